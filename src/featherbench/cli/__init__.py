@@ -1,0 +1,1 @@
+"""Thin commands. A command imports what is heavy inside its own body."""

@@ -1,0 +1,44 @@
+"""The ``featherbench`` command: one module in this package for each subcommand."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from featherbench import __version__
+from featherbench.core.errors import exit_on_error
+
+COMMANDS = {
+    "Set up and run a study": ("init", "preset", "inspect", "plan", "distribute"),
+    "Choose and ship a model": ("select", "export", "predict"),
+    "Without a study": ("profile", "compare", "pareto"),
+}
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for panel, names in COMMANDS.items():
+    for name in names:
+        if find_spec(f"featherbench.cli.{name}"):
+            app.command(name, rich_help_panel=panel)(
+                import_module(f"featherbench.cli.{name}").command
+            )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"featherbench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find the small image classifier to ship, for your data and your hardware."""
+
+
+def main() -> None:
+    with exit_on_error():
+        app(prog_name="featherbench")

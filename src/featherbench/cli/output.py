@@ -1,0 +1,29 @@
+"""What commands print: a readable table, or JSON alone."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+
+_UNLIMITED_WIDTH = 10_000
+
+
+def print_json(content: object) -> None:
+    print(json.dumps(content, indent=2, allow_nan=False))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print cells as plain text, never as markup, and never cut one short to fit the terminal."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in header:
+        table.add_column(Text(name))
+    for row in rows:
+        table.add_row(*(Text(str(cell)) for cell in row))
+    Console(width=_UNLIMITED_WIDTH).print(table)

@@ -1,0 +1,1 @@
+"""Training a study's outstanding runs on Ray."""

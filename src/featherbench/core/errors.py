@@ -1,0 +1,42 @@
+"""Errors that a user can act on, and how they reach the terminal."""
+
+import difflib
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class FeatherbenchError(ValueError):
+    """A problem with the user's input or setup. The message names the cause and the next step."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return `` Did you mean "x"?`` for the nearest known name, or nothing when none is near."""
+    by_lower = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    return f' Did you mean "{by_lower[nearest[0]]}"?' if nearest else ""
+
+
+def some(items: Iterable[object], most: int = 5) -> str:
+    """Quote the first few items and count the rest, for use in a message."""
+    quoted = [f'"{item}"' for item in items]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def note(message: str) -> None:
+    """Tell the user something on standard error, which leaves standard output to results."""
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """End a command or stage without a traceback when the cause lies outside our code."""
+    try:
+        yield
+    except (FeatherbenchError, OSError) as error:
+        note(f"error: {error}")
+        raise SystemExit(2) from None
+    except KeyboardInterrupt:
+        note("interrupted")
+        raise SystemExit(130) from None

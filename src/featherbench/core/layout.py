@@ -1,0 +1,87 @@
+"""Where a study keeps its files. ``dvc.yaml`` names the same paths."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from featherbench.core.errors import FeatherbenchError
+from featherbench.core.study import RunKey, Schedule
+
+Place = Literal["study", "focus"]
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+
+    @classmethod
+    def find(cls) -> Self:
+        """The study that holds the current folder."""
+        here = Path.cwd()
+        for folder in (here, *here.parents):
+            if (folder / "params.yaml").is_file():
+                return cls(folder)
+        raise FeatherbenchError(
+            f"There is no params.yaml in {here} or above it. Run this inside a study, or start "
+            "one with `featherbench init DIR`."
+        )
+
+    @property
+    def workspace(self) -> Path:
+        """The user's own folder, which is not ``root`` in a queued or temporary experiment."""
+        home = Path(os.environ.get("DVC_ROOT", self.root))
+        return home if self.root.is_relative_to(home / ".dvc") else self.root
+
+    @property
+    def scratch(self) -> Path:
+        """Untracked caches and unfinished work, shared by a workspace and its experiments."""
+        return self.workspace / ".dvc" / "tmp" / "featherbench"
+
+    def user_path(self, text: str) -> Path:
+        """A path from ``params.yaml``. Experiments find files that git lacks in the workspace."""
+        path = Path(text).expanduser()
+        return self.root / path if (self.root / path).exists() else self.workspace / path
+
+    @property
+    def inputs(self) -> Path:
+        return self.root / "data" / "inputs"
+
+    def code_input(self, layer: str) -> Path:
+        return self.inputs / "code" / f"{layer}.json"
+
+    def dataset_input(self, name: str) -> Path:
+        return self.inputs / "datasets" / f"{name}.json"
+
+    def model_input(self, model: str, schedule: Schedule) -> Path:
+        return self.inputs / "models" / f"{model}-{schedule}.json"
+
+    def dataset(self, name: str) -> Path:
+        return self.root / "data" / "datasets" / name
+
+    def split(self, name: str) -> Path:
+        return self.root / "data" / "splits" / f"{name}.csv"
+
+    def run(self, key: RunKey, place: Place = "study") -> Path:
+        return self.root / "data" / place / "runs" / str(key)
+
+    def checkpoint(self, key: RunKey, place: Place = "study") -> Path:
+        return self.root / "data" / place / "checkpoints" / f"{key}.safetensors"
+
+    def profile(self, place: Place = "study") -> Path:
+        return self.root / "data" / "profiles" / f"{place}.json"
+
+    def runtime(self, name: str) -> Path:
+        return self.root / "data" / "runtimes" / name
+
+    @property
+    def analysis(self) -> Path:
+        return self.root / "data" / "analysis"
+
+    @property
+    def metrics(self) -> Path:
+        return self.root / "metrics"
+
+    @property
+    def plots(self) -> Path:
+        return self.root / "plots"

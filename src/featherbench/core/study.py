@@ -1,0 +1,94 @@
+"""Which runs a study holds, as ``params.yaml`` lists them."""
+
+from collections import Counter
+from collections.abc import Hashable
+from itertools import product
+from typing import Annotated, Literal, NamedTuple, TypeVar, get_args
+
+from pydantic import AfterValidator, Field, StrictInt
+
+from featherbench.core.errors import some
+from featherbench.core.params import Params, Section
+
+Schedule = Literal["pretrained", "scratch", "scratch_long"]
+SCHEDULES: tuple[Schedule, ...] = get_args(Schedule)
+Score = Literal["top1", "macro_f1", "balanced_accuracy"]
+
+T = TypeVar("T", bound=Hashable)
+
+
+def _distinct(items: list[T]) -> list[T]:
+    if repeated := [item for item, count in Counter(items).items() if count > 1]:
+        raise ValueError(f"{some(repeated)} is listed twice. List it once.")
+    return items
+
+
+def _plain(name: str) -> str:
+    # Names become file names, DVC stage names and words of a shell command.
+    if not name[:1].isalnum() or not all(c.isalnum() or c in "_.:-" for c in name):
+        raise ValueError(
+            f'"{name}" cannot be a name. Start with a letter or digit, '
+            "and use only letters, digits and _ . : -"
+        )
+    return name
+
+
+Distinct = Annotated[list[T], AfterValidator(_distinct)]
+Name = Annotated[str, AfterValidator(_plain)]
+Count = Annotated[StrictInt, Field(ge=1)]
+Seed = Annotated[StrictInt, Field(ge=0, lt=2**32)]
+
+
+class RunKey(NamedTuple):
+    """One training run. Its text is the ``${key}`` of the matrix in ``dvc.yaml``."""
+
+    model: str
+    dataset: str
+    schedule: Schedule
+    seed: int
+
+    def __str__(self) -> str:
+        return "-".join(map(str, self))
+
+
+class Study(Section):
+    datasets: Distinct[Name] = Field(min_length=1)
+    seeds: Distinct[Seed] = Field(min_length=1)
+    pretrained: Distinct[Name]
+    scratch: Distinct[Name]
+    scratch_long: Distinct[Name]
+
+    def models_of(self, schedule: Schedule) -> list[str]:
+        return list(getattr(self, schedule))
+
+    @property
+    def models(self) -> list[str]:
+        """Every model once, in the order of first mention."""
+        return list(dict.fromkeys(m for s in SCHEDULES for m in self.models_of(s)))
+
+    def runs_of(self, models: list[str], schedule: Schedule) -> list[RunKey]:
+        return [
+            RunKey(model, dataset, schedule, seed)
+            for model, dataset, seed in product(models, self.datasets, self.seeds)
+        ]
+
+    @property
+    def runs(self) -> list[RunKey]:
+        return [run for s in SCHEDULES for run in self.runs_of(self.models_of(s), s)]
+
+
+class StudyParams(Params):
+    model: Name
+    schedule: Schedule
+    reference: Name
+    image_size: Annotated[StrictInt, Field(ge=8, le=2048)]
+    score: Score = "top1"
+    study: Study
+
+    @property
+    def focus_models(self) -> list[str]:
+        return list(dict.fromkeys([self.model, self.reference]))
+
+    @property
+    def focus_runs(self) -> list[RunKey]:
+        return self.study.runs_of(self.focus_models, self.schedule)

@@ -1,0 +1,1 @@
+"""Sources of images, the decoded store, and splits."""

@@ -1,0 +1,1 @@
+"""Export to ONNX, quantization, and prediction from a bundle."""

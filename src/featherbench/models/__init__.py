@@ -1,0 +1,1 @@
+"""The catalogue, networks by name, and weights with their provenance."""

@@ -1,0 +1,72 @@
+"""A user's own architecture, named as ``module:function``."""
+
+import hashlib
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from featherbench.core.errors import FeatherbenchError, suggest
+from featherbench.core.layout import Layout
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+def is_user_model(name: str) -> bool:
+    return ":" in name
+
+
+def module_file(name: str) -> Path:
+    """Find the module in the study's folder (or the current one), else among installed packages."""
+    module = name.partition(":")[0]
+    try:
+        layout = Layout.find()
+        folders = [layout.root, layout.workspace]
+    except FeatherbenchError:
+        folders = [Path.cwd()]
+    sys.path[:0] = [str(folder) for folder in folders if str(folder) not in sys.path]
+    try:
+        spec = find_spec(module)
+    except (ImportError, ValueError):
+        spec = None
+    if spec is None or spec.origin is None or not spec.has_location:
+        raise FeatherbenchError(
+            f'no module "{module}" for the model "{name}". '
+            f"Put {module.replace('.', '/')}.py in {folders[0]}, or install it."
+        )
+    return Path(spec.origin)
+
+
+def module_sha256(name: str) -> str | None:
+    """The hash of the file that defines a user's model; nothing for any other model."""
+    if not is_user_model(name):
+        return None
+    return hashlib.sha256(module_file(name).read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+
+
+def build_user_model(name: str, num_classes: int) -> "nn.Module":
+    from torch import nn
+
+    path = module_file(name)
+    module_name, _, function_name = name.partition(":")
+    try:
+        module = import_module(module_name)
+    except Exception as error:
+        raise FeatherbenchError(f"importing {path} failed with {error!r}.") from None
+    if not callable(getattr(module, function_name, None)):
+        hint = suggest(function_name, vars(module))
+        raise FeatherbenchError(f'{path} has no function "{function_name}".{hint}')
+    try:
+        model = getattr(module, function_name)(num_classes=num_classes)
+    except Exception as error:
+        raise FeatherbenchError(
+            f"{function_name}(num_classes={num_classes}) in {path} failed with {error!r}."
+        ) from None
+    if not isinstance(model, nn.Module):
+        raise FeatherbenchError(
+            f"{function_name} in {path} must return a torch.nn.Module, "
+            f"and returned {type(model).__name__}."
+        )
+    return model

@@ -1,0 +1,1 @@
+"""Static counts, latency, memory, and the description of a machine."""

@@ -1,0 +1,1 @@
+"""Tables, figures, plot data and the HTML page."""

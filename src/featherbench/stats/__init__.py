@@ -1,0 +1,1 @@
+"""Frontiers, paired tests and correlations over plain arrays."""

@@ -1,0 +1,1 @@
+"""Augmentation, the loop, evaluation, resuming, and the record of a run."""

@@ -1,0 +1,84 @@
+"""What a finished run keeps, beside its checkpoint. Reading it needs no torch."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from featherbench.core.records import Record
+from featherbench.core.study import RunKey, Schedule, Score
+from featherbench.models.records import Normalization, Weights
+from featherbench.training.predictions import Predictions
+from featherbench.training.scores import Scores
+
+RUN_FILE = "run.json"
+HeldOut = Literal["val", "test"]
+
+
+class Epoch(BaseModel, frozen=True):
+    """``seconds`` is cumulative, and covers training and validation."""
+
+    epoch: int
+    lr: float
+    train_loss: float
+    val_loss: float
+    val: Scores
+    seconds: float
+
+
+class Environment(BaseModel, frozen=True):
+    device: str
+    threads: int
+    precision: str
+    fast_paths: list[str]
+    versions: dict[str, str]
+
+
+class Run(Record):
+    """``val`` and ``test`` score the checkpoint of ``best_epoch``.
+
+    ``fingerprint`` is a hash of the configuration, code and data that made the run, and
+    ``invocation`` tells apart the DVC commands that runs were trained under.
+    """
+
+    model: str
+    dataset: str
+    schedule: Schedule
+    seed: int
+    library: str
+    architecture: str
+    weights: Weights | None
+    classes: list[str]
+    image_size: int
+    normalization: Normalization
+    score: Score
+    recipe: dict[str, Any]
+    epochs: int
+    patience: int
+    best_epoch: int
+    val: Scores
+    test: Scores
+    history: list[Epoch]
+    environment: Environment
+    fingerprint: str
+    invocation: str | None = None
+
+    @property
+    def key(self) -> RunKey:
+        return RunKey(self.model, self.dataset, self.schedule, self.seed)
+
+    @property
+    def train_seconds(self) -> float:
+        return self.history[-1].seconds
+
+
+def predictions_file(folder: Path, split: HeldOut) -> Path:
+    return folder / f"{split}_predictions.csv"
+
+
+def load_run(folder: Path) -> Run:
+    return Run.load(folder / RUN_FILE)
+
+
+def load_predictions(folder: Path, split: HeldOut, classes: list[str]) -> Predictions:
+    return Predictions.load(predictions_file(folder, split), classes)

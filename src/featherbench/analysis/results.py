@@ -1,0 +1,376 @@
+"""Everything that the analysis finds, as one stored record. The report is drawn from it.
+
+Scores are percentages and differences are percentage points. ``None`` means not measured or not
+defined, and a ``reason`` beside it says why. A *point* is a model in a runtime. A row that names
+no runtime is about eager PyTorch.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from featherbench.core.records import Record
+from featherbench.core.study import Schedule, Score
+from featherbench.models.records import Weights
+from featherbench.profiling.records import Machine
+from featherbench.training.records import Environment, HeldOut
+
+RESULTS_FILE = "results.json"
+EAGER = "torch"
+ALPHA = 0.05
+
+Family = Literal[
+    "cost_latency", "latency_latency", "params_memory", "dataset_dataset", "year_score"
+]
+
+
+class Row(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Summary(Row):
+    """One figure over seeds. ``sd`` is the sample deviation, and ``None`` with one seed."""
+
+    mean: float
+    sd: float | None
+    by_seed: list[float]
+
+
+class ScoreSummary(Row):
+    """``top5`` is ``None`` with five classes or fewer."""
+
+    top1: Summary
+    top5: Summary | None
+    macro_f1: Summary
+    balanced_accuracy: Summary
+
+    def of(self, score: Score) -> Summary:
+        return getattr(self, score)
+
+
+class Point(Row):
+    model: str
+    runtime: str = EAGER
+
+    @property
+    def label(self) -> str:
+        return self.model if self.runtime == EAGER else f"{self.model} ({self.runtime})"
+
+
+class DatasetRow(Row):
+    """``train``, ``val`` and ``test`` count images, and ``duplicates`` sets of identical ones."""
+
+    name: str
+    classes: list[str]
+    train: int
+    val: int
+    test: int
+    height: int
+    width: int
+    grouped: bool
+    duplicates: int
+    skipped: int
+    derived_from_imagenet: bool
+    notes: list[str]
+
+
+class ModelRow(Row):
+    """``year`` is known for the catalogue's models only. ``uncounted`` is left out of GMACs."""
+
+    model: str
+    title: str
+    year: int | None
+    library: str
+    architecture: str
+    uncounted: list[str]
+
+
+class RunRow(Row):
+    """One run's provenance. It stopped after ``epochs_run`` of at most ``epochs``."""
+
+    model: str
+    dataset: str
+    schedule: Schedule
+    seed: int
+    weights: Weights | None
+    environment: Environment
+    epochs: int
+    epochs_run: int
+    best_epoch: int
+    train_seconds: float
+
+
+class MachineRow(Row):
+    """``target`` is ``None`` for the study's own machine. ``classes`` is the head profiled."""
+
+    target: str | None
+    machine: Machine | None
+    classes: int | None
+
+
+class Column(Row):
+    """A resource on one machine, such as ``cpu_1t_ms`` or ``pi.cpu_1t_ms``.
+
+    ``label`` names the target and not the unit. ``main`` resources get a frontier; the three
+    lesser CUDA figures do not. ``reason`` is set when no model has a value.
+    """
+
+    name: str
+    label: str
+    unit: str
+    kind: Literal["static", "latency", "memory"]
+    target: str | None
+    main: bool
+    reason: str | None
+
+
+class Cost(Point):
+    """One cost of one point. A latency is a median, and ``rounds`` holds each round's median."""
+
+    resource: str
+    value: float | None
+    p95: float | None = None
+    rounds: list[float] = []
+    spread: float | None = None
+    noisy: bool = False
+    reason: str | None = None
+
+
+class ScoreRow(Point):
+    """A point's scores. The training figures are the same in each of a model's runtimes."""
+
+    dataset: str
+    schedule: Schedule
+    val: ScoreSummary
+    test: ScoreSummary
+    train_seconds: Summary
+    epochs_run: Summary
+    best_epoch: Summary
+
+
+class Failure(Point):
+    """A model that could not be run in a runtime. It has no scores there, and is on no frontier."""
+
+    dataset: str
+    schedule: Schedule
+    reason: str
+
+
+class FrontierPoint(Point):
+    """``costs`` follows the frontier's ``resources``. ``support`` is a share, from 0 to 1."""
+
+    score: Summary
+    costs: list[float]
+    on_frontier: bool
+    support: float
+
+
+class Frontier(Row):
+    """Test score against one resource, or against several for the joint frontier.
+
+    ``runtimes`` is ``["torch"]`` for the paper's frontiers. A study of other runtimes has further
+    frontiers across them. ``points`` is empty when the resource was not measured at all.
+    """
+
+    dataset: str
+    schedule: Schedule
+    resources: list[str]
+    runtimes: list[str]
+    points: list[FrontierPoint]
+    unmeasured: list[Point]
+
+
+class Difference(Row):
+    """A minus B in ``score`` on the same examples, with a 95% interval.
+
+    Where no method is valid, the interval and both p are ``None``, and ``notes`` says so.
+    ``only_a`` and ``only_b`` count examples that one side alone got right.
+    """
+
+    score: Score
+    n: int
+    diff: float
+    ci_low: float | None
+    ci_high: float | None
+    p: float | None
+    p_holm: float | None
+    only_a: float
+    only_b: float
+    method: str
+    notes: list[str]
+
+    @property
+    def better(self) -> Literal["a", "b"] | None:
+        """The side that the adjusted test calls better, if either."""
+        if self.p_holm is None or self.p_holm >= ALPHA:
+            return None
+        return "a" if self.diff > 0 else "b"
+
+
+class PairRow(Difference):
+    """Two models. ``listed`` is false for a pair that only ``analysis.all_pairs`` asked for."""
+
+    dataset: str
+    schedule: Schedule
+    a: str
+    b: str
+    listed: bool
+
+
+class ScheduleRow(Difference):
+    """One model under schedule ``a`` minus ``b``. ``time_ratio`` is a's training time over b's."""
+
+    dataset: str
+    model: str
+    a: Schedule
+    b: Schedule
+    time_ratio: float | None
+
+
+class RuntimeRow(Difference):
+    """One model in ``runtime`` minus the same model in eager PyTorch."""
+
+    dataset: str
+    schedule: Schedule
+    model: str
+    runtime: str
+
+
+class Leader(Row):
+    """The highest test score. It is shown better than ``beats``, and not than ``ties``."""
+
+    dataset: str
+    schedule: Schedule
+    model: str
+    ties: list[str]
+    beats: list[str]
+    notes: list[str]
+
+
+class Correlation(Row):
+    """Spearman's rho over ``n`` models, or ``None`` with a ``reason`` that is ready to print.
+
+    ``x`` and ``y`` are resources, two datasets, or ``year`` and a dataset. The last two families
+    rank test scores, and so have a ``schedule``.
+    """
+
+    family: Family
+    x: str
+    y: str
+    schedule: Schedule | None
+    n: int
+    rho: float | None
+    p: float | None
+    reason: str | None
+
+
+class LatencyRanks(Row):
+    """Models in one environment: a latency in a runtime. Rank 1 is the fastest."""
+
+    label: str
+    resource: str
+    runtime: str
+    ranks: dict[str, float]
+    latency_ms: dict[str, float]
+
+
+class Candidate(Point):
+    """A point under a budget. ``over`` holds each broken limit's cost over that limit.
+
+    ``behind`` is the choice minus this point, on the split that decided.
+    """
+
+    val: Summary
+    test: Summary
+    costs: dict[str, float | None]
+    over: dict[str, float] = {}
+    behind: Difference | None = None
+
+
+class Selection(Row):
+    """The best point within ``limits``, or no ``choice`` and the ``nearest`` misses.
+
+    ``ties`` fit too and cannot be told apart from the choice. ``cheapest`` is the one of the
+    choice and its ties that is lowest in ``cheapest_by``. ``command`` exports the choice.
+    """
+
+    budget: str | None
+    limits: dict[str, float]
+    dataset: str
+    schedule: Schedule
+    score: Score
+    chosen_on: HeldOut
+    choice: Candidate | None
+    ties: list[Candidate]
+    beaten: list[Candidate]
+    cheapest: Candidate | None
+    cheapest_by: list[str]
+    nearest: list[Candidate]
+    unmeasured: list[Point]
+    warnings: list[str]
+    notes: list[str]
+    command: str | None
+
+
+class ClassRow(Row):
+    """``precision`` is ``None`` if a seed never predicted the class, ``recall`` with no images."""
+
+    name: str
+    images: int
+    precision: Summary | None
+    recall: Summary | None
+
+
+class Mistake(Row):
+    id: str
+    label: str
+    prediction: str
+    confidence: float
+
+
+class Diagnosis(Row):
+    """Where one model goes wrong on the test set.
+
+    ``best`` marks the model of its dataset and schedule with the highest validation score.
+    ``mistakes`` are the most confident ones of ``seed``, this model's best seed on validation.
+    """
+
+    dataset: str
+    schedule: Schedule
+    model: str
+    best: bool
+    classes: list[ClassRow]
+    seed: int
+    mistakes: list[Mistake]
+
+
+class Results(Record):
+    """``pairs``, ``schedule_gains`` and ``runtime_changes`` are each one family for Holm.
+
+    ``notes`` says what was skipped, and ``limits`` what these results do not cover.
+    """
+
+    score: Score
+    image_size: int
+    seeds: list[int]
+    runtimes: list[str]
+    resamples: int
+    datasets: list[DatasetRow]
+    models: list[ModelRow]
+    runs: list[RunRow]
+    machines: list[MachineRow]
+    columns: list[Column]
+    costs: list[Cost]
+    scores: list[ScoreRow]
+    failures: list[Failure]
+    frontiers: list[Frontier]
+    leaders: list[Leader]
+    pairs: list[PairRow]
+    schedule_gains: list[ScheduleRow]
+    runtime_changes: list[RuntimeRow]
+    correlations: list[Correlation]
+    latency_ranks: list[LatencyRanks]
+    budgets: list[Selection]
+    diagnoses: list[Diagnosis]
+    notes: list[str]
+    limits: list[str]

@@ -1,0 +1,81 @@
+"""The one list of resources, with their labels and units. Less of each is better."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from featherbench.core.errors import FeatherbenchError, suggest
+
+Kind = Literal["static", "latency", "memory"]
+
+
+@dataclass(frozen=True)
+class Resource:
+    """A column of costs. A static one is the same on every machine.
+
+    ``unit`` is empty where the label says it all. ``target`` names another machine's column.
+    """
+
+    name: str
+    label: str
+    unit: str
+    kind: Kind
+    target: str | None = None
+
+    @property
+    def heading(self) -> str:
+        """The label with its unit, for an axis or a table."""
+        return f"{self.label} ({self.unit})" if self.unit else self.label
+
+
+RESOURCES = {
+    entry.name: entry
+    for entry in (
+        Resource("params", "Parameters", "", "static"),
+        Resource("fp32_mib", "FP32 storage", "MiB", "static"),
+        Resource("gmacs", "GMACs", "", "static"),
+        Resource("file_mib", "File size", "MiB", "static"),
+        Resource("gpu_ms", "GPU latency", "ms", "latency"),
+        Resource("latency_ms", "Latency", "ms", "latency"),
+        Resource("peak_cpu_mib", "Peak CPU tensor memory", "MiB", "memory"),
+        Resource("peak_cuda_mib", "Peak CUDA memory", "MiB", "memory"),
+        Resource("baseline_cuda_mib", "Baseline CUDA memory", "MiB", "memory"),
+        Resource("incremental_cuda_mib", "Incremental peak CUDA memory", "MiB", "memory"),
+        Resource("reserved_cuda_mib", "Reserved CUDA memory", "MiB", "memory"),
+    )
+}
+CUDA_MEMORY = ("peak_cuda_mib", "baseline_cuda_mib", "incremental_cuda_mib", "reserved_cuda_mib")
+
+
+def cpu_latency(threads: int) -> str:
+    """The column of median CPU latency at this thread count."""
+    return f"cpu_{threads}t_ms"
+
+
+def p95_column(latency: str) -> str:
+    """The column beside a median latency: ``cpu_1t_p95_ms`` for ``cpu_1t_ms``."""
+    return f"{latency.removesuffix('_ms')}_p95_ms"
+
+
+def resource(name: str) -> Resource:
+    """Describe a column such as ``gmacs``, ``cpu_4t_p95_ms`` or a target's ``pi.cpu_1t_ms``."""
+    target, dot, column = name.rpartition(".")
+    found = _describe(column)
+    if found is None or (dot and not target):
+        known = [*RESOURCES, cpu_latency(1), cpu_latency(4)]
+        hint = suggest(name, (target + dot + option for option in known))
+        hint = hint or f" The resources are {', '.join(known)}."
+        raise FeatherbenchError(f'no resource "{name}".{hint}')
+    if not target:
+        return found
+    return replace(found, name=name, label=f"{found.label} on {target}", target=target)
+
+
+def _describe(column: str) -> Resource | None:
+    if match := re.fullmatch(r"cpu_([1-9][0-9]*)t_ms", column):
+        threads = "1 thread" if match[1] == "1" else f"{match[1]} threads"
+        return Resource(column, f"CPU latency, {threads}", "ms", "latency")
+    stem = column.removesuffix("_p95_ms")
+    if stem != column and (median := _describe(f"{stem}_ms")):
+        return replace(median, name=column, label=f"{median.label}, p95")
+    return RESOURCES.get(column)

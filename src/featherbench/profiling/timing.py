@@ -1,0 +1,73 @@
+"""Timing of plain callables, for any runtime. Nothing here imports torch."""
+
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from time import perf_counter_ns
+
+import numpy as np
+
+from featherbench.core.terminal import progress
+from featherbench.profiling.config import ProfileConfig
+from featherbench.profiling.records import Measurement
+
+NOISY_SPREAD = 0.10
+NOISY_TAIL = 1.5
+
+
+def time_interleaved(
+    calls: Mapping[str, Callable[[], object]], config: ProfileConfig, label: str = "Timing"
+) -> dict[str, list[list[float]]]:
+    """Time each call, and return its milliseconds as ``[round][pass]``.
+
+    Every call is warmed up first. Then each round visits them all, so that a machine that slows
+    down or heats up affects them alike.
+    """
+    times_ms: dict[str, list[list[float]]] = {name: [] for name in calls}
+    with progress(label, len(calls) * (config.warmup + config.rounds * config.passes)) as advance:
+        for call in calls.values():
+            for _ in range(config.warmup):
+                call()
+            advance(config.warmup)
+        for _ in range(config.rounds):
+            for name, call in calls.items():
+                with collector_paused():
+                    times_ms[name].append([_time_ms(call) for _ in range(config.passes)])
+                advance(config.passes)
+    return times_ms
+
+
+def with_timing(row: Measurement, rounds_ms: Sequence[Sequence[float]]) -> Measurement:
+    """Fill in a row's median, p95, rounds, spread and noisy flag from ``[round][pass]`` times."""
+    passes_ms = np.concatenate(rounds_ms)
+    median, p95 = (float(x) for x in np.percentile(passes_ms, [50, 95]))
+    medians = [float(np.median(times)) for times in rounds_ms]
+    spread = (max(medians) - min(medians)) / median if len(medians) > 1 else None
+    return row.model_copy(
+        update={
+            "value": round(median, 6),
+            "p95": round(p95, 6),
+            "rounds": [round(x, 6) for x in medians],
+            "spread": None if spread is None else round(spread, 4),
+            "noisy": (spread or 0) > NOISY_SPREAD or p95 > NOISY_TAIL * median,
+            "reason": None,
+        }
+    )
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Keep Python's garbage collection, which is no cost of the model, out of a timed block."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _time_ms(call: Callable[[], object]) -> float:
+    start = perf_counter_ns()
+    call()
+    return (perf_counter_ns() - start) / 1e6

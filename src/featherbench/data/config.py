@@ -1,0 +1,39 @@
+"""The ``datasets`` and ``split`` sections of ``params.yaml``."""
+
+from typing import Annotated
+
+from pydantic import Field, StrictBool
+
+from featherbench.core.errors import FeatherbenchError, suggest
+from featherbench.core.params import Params, Section
+from featherbench.core.study import Name, Seed
+
+BUILT_IN = ("fashion_sample", "cifar10", "cifar100", "tiny_imagenet")
+
+Fraction = Annotated[float, Field(gt=0, lt=1)]
+
+
+class DatasetConfig(Section):
+    path: Annotated[str, Field(min_length=1)] | None = None
+    skip_unreadable: StrictBool = False
+
+
+class SplitConfig(Section):
+    val_fraction: Fraction = 0.1
+    test_fraction: Fraction = 0.2
+    seed: Seed = 42
+
+
+class DataParams(Params):
+    datasets: dict[Name, DatasetConfig] = Field(default_factory=dict)
+    split: SplitConfig = SplitConfig()
+
+    def dataset(self, name: str) -> DatasetConfig:
+        """The settings of a dataset that ``study.datasets`` names. A built-in one needs none."""
+        if name not in self.datasets and name not in BUILT_IN:
+            raise FeatherbenchError(
+                f'params.yaml: study.datasets: no dataset "{name}".'
+                f"{suggest(name, [*self.datasets, *BUILT_IN])} "
+                f"For your own images, set datasets.{name}.path."
+            )
+        return self.datasets.get(name, DatasetConfig())

@@ -1,0 +1,143 @@
+"""The decoded store: a dataset's pixels in one mapped array, and a row for each example."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from featherbench.core.errors import FeatherbenchError
+from featherbench.core.files import atomic_file, atomic_folder
+from featherbench.core.records import Record, check_version
+
+INFO_FILE = "dataset.json"
+IMAGES_FILE = "images.bin"
+_EXAMPLES_FILE = "examples.csv"
+_EXAMPLE_COLUMNS = ("id", "label", "split", "group")
+_CSV_VERSION = 1
+
+
+class DatasetInput(Record):
+    """Where a dataset comes from. ``fingerprint`` changes only when its content does."""
+
+    name: str
+    path: str | None = None
+    skip_unreadable: bool = False
+    fingerprint: str = ""
+
+
+class DatasetInfo(Record):
+    """``duplicates`` holds sets of ids with the same pixels; ``skipped`` maps an id to a reason."""
+
+    name: str
+    classes: list[str]
+    count: int
+    height: int
+    width: int
+    duplicates: list[list[str]] = Field(default_factory=list)
+    skipped: dict[str, str] = Field(default_factory=dict)
+    notes: list[str] = Field(default_factory=list)
+    source: DatasetInput
+    derived_from_imagenet: bool = False
+
+
+@dataclass(frozen=True)
+class Example:
+    """A labelled image. ``split`` and ``group`` are what the source says, or empty."""
+
+    id: str
+    label: str
+    split: str = ""
+    group: str = ""
+
+
+@dataclass(frozen=True)
+class Store:
+    """``images`` is read-only, [count, height, width, 3]. ``labels`` index ``info.classes``."""
+
+    info: DatasetInfo
+    images: NDArray[np.uint8]
+    ids: list[str]
+    labels: NDArray[np.int64]
+    groups: list[str]
+    examples: list[Example]
+
+
+def open_store(folder: Path) -> Store:
+    info = DatasetInfo.load(folder / INFO_FILE)
+    examples = read_examples(folder / _EXAMPLES_FILE)
+    shape = (info.count, info.height, info.width, 3)
+    pixels = folder / IMAGES_FILE
+    index = {name: position for position, name in enumerate(info.classes)}
+    if (
+        len(examples) != info.count
+        or any(example.label not in index for example in examples)
+        or not pixels.is_file()
+        or pixels.stat().st_size != np.prod(shape)
+    ):
+        raise FeatherbenchError(f"The files in {folder} are damaged. {Record.REMEDY}")
+    return Store(
+        info,
+        np.memmap(pixels, np.uint8, "r", shape=shape),
+        [example.id for example in examples],
+        np.array([index[example.label] for example in examples], dtype=np.int64),
+        [example.group for example in examples],
+        examples,
+    )
+
+
+def write_store(
+    folder: Path,
+    images: NDArray[np.uint8],
+    labels: Iterable[int],
+    classes: Sequence[str],
+    *,
+    ids: Sequence[str] | None = None,
+    groups: Sequence[str] | None = None,
+    derived_from_imagenet: bool = False,
+) -> Store:
+    """Write an array [count, height, width, 3] as a store that is named after its folder."""
+    count, height, width, _ = images.shape
+    info = DatasetInfo(
+        name=folder.name,
+        classes=list(classes),
+        count=count,
+        height=height,
+        width=width,
+        source=DatasetInput(name=folder.name),
+        derived_from_imagenet=derived_from_imagenet,
+    )
+    rows = zip(ids or map(str, range(count)), labels, groups or [""] * count, strict=True)
+    with atomic_folder(folder) as partial:
+        images.tofile(partial / IMAGES_FILE)
+        write_index(partial, info, [Example(i, classes[label], "", g) for i, label, g in rows])
+    return open_store(folder)
+
+
+def write_index(folder: Path, info: DatasetInfo, examples: Iterable[Example]) -> None:
+    """Write everything in a store but its pixels."""
+    info.save(folder / INFO_FILE)
+    write_examples(folder / _EXAMPLES_FILE, examples)
+
+
+def write_examples(path: Path, examples: Iterable[Example]) -> None:
+    with atomic_file(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow([*_EXAMPLE_COLUMNS, "format_version"])
+        writer.writerows((e.id, e.label, e.split, e.group, _CSV_VERSION) for e in examples)
+
+
+def read_examples(path: Path) -> list[Example]:
+    try:
+        with path.open(encoding="utf-8", newline="") as file:
+            rows = list(csv.DictReader(file))
+        for version in {row.get("format_version") or "" for row in rows}:
+            check_version(path, int(version) if version.isdecimal() else None, _CSV_VERSION)
+        return [Example(*(row[column] for column in _EXAMPLE_COLUMNS)) for row in rows]
+    except (OSError, KeyError, UnicodeError, csv.Error) as error:
+        raise FeatherbenchError(
+            f"{path} is missing or damaged ({error!r}). {Record.REMEDY}"
+        ) from None

@@ -1,0 +1,118 @@
+"""``featherbench profile``"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from featherbench.cli.output import AsJson, print_json, print_table
+from featherbench.core.errors import FeatherbenchError, note
+
+if TYPE_CHECKING:
+    from featherbench.profiling.records import Measurement, Profile
+
+
+def command(
+    models: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="MODEL...",
+            help="One of the nine, a timm or torchvision name, or module:function.",
+        ),
+    ],
+    image_size: Annotated[int, typer.Option(min=8, max=2048, help="The input's side.")] = 224,
+    num_classes: Annotated[
+        int, typer.Option(min=1, max=100_000, help="The size of the head.")
+    ] = 200,
+    threads: Annotated[
+        list[int] | None,
+        typer.Option(min=1, show_default="1 and 4", help="A CPU thread count. Repeat for more."),
+    ] = None,
+    static: Annotated[bool, typer.Option("--static", help="Count only; time nothing.")] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help="Also write a file to list under a study's targets."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure models' size, latency and memory on this machine, at batch 1."""
+    from featherbench.profiling.caveats import caveats, uncounted_operators
+    from featherbench.profiling.config import ProfileConfig
+    from featherbench.profiling.measure import profile_models
+
+    if static and (out or threads):
+        raise FeatherbenchError(
+            f"--static times nothing, and {'--out' if out else '--threads'} is for timings. "
+            "Leave one of them out."
+        )
+    if out:
+        _check_destination(out)
+    config = ProfileConfig(threads=list(dict.fromkeys(threads))) if threads else ProfileConfig()
+    profile = profile_models(models, num_classes, image_size, config, static_only=static)
+    if as_json:
+        print_json(_json_rows(profile))
+    else:
+        print(f"{image_size} px, {num_classes} classes, batch 1, on {profile.machine.name}")
+        _print_costs(profile)
+    for line in (*uncounted_operators(profile), *caveats(profile)):
+        note(line)
+    if out:
+        profile.save(out)
+        note(f"Wrote {out}. List it under targets in a study's params.yaml.")
+
+
+def _check_destination(out: Path) -> None:
+    """Fail now, not after minutes of timing, and replace nothing but an earlier profile."""
+    from featherbench.profiling.records import Profile
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if not out.exists():
+        out.touch()
+        out.unlink()
+        return
+    try:
+        Profile.load(out)
+    except FeatherbenchError:
+        raise FeatherbenchError(
+            f"{out} exists and is not a profile. Give --out another name, or remove that file."
+        ) from None
+
+
+def _json_rows(profile: "Profile") -> list[dict[str, object]]:
+    from featherbench.profiling.records import wide
+
+    rows: list[dict[str, object]] = []
+    for model, costs in wide(profile).items():
+        own = [row for row in profile.measurements if row.model == model]
+        rows.append(
+            {
+                "model": model,
+                **costs,
+                "uncounted": next(row.uncounted for row in own if row.resource == "gmacs"),
+                "spread": {row.resource: row.spread for row in own if row.rounds},
+                "noisy": [row.resource for row in own if row.noisy],
+                "not_measured": {row.resource: row.reason for row in own if row.value is None},
+            }
+        )
+    return rows
+
+
+def _print_costs(profile: "Profile") -> None:
+    """Without a GPU, its five columns are left to the notes, which give the reason."""
+    cells = {(row.model, row.resource): _cell(row) for row in profile.measurements}
+    models = dict.fromkeys(row.model for row in profile.measurements)
+    columns = dict.fromkeys(
+        row.resource for row in profile.measurements if row.value is not None or row.threads
+    )
+    print_table(["model", *columns], ([m, *(cells[m, c] for c in columns)] for m in models))
+
+
+def _cell(row: "Measurement") -> str:
+    if row.value is None:
+        return "not measured"
+    if row.resource == "params":
+        return f"{row.value:,.0f}"
+    if row.p95 is None:
+        return f"{row.value:.4g}"
+    spread = "" if row.spread is None else f", spread {row.spread:.0%}"
+    return f"{row.value:.4g} (p95 {row.p95:.4g}{spread}{', noisy' if row.noisy else ''})"

@@ -1,0 +1,64 @@
+"""What one fresh process is asked to measure, and how it is started. Nothing here imports torch."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from featherbench.core.errors import FeatherbenchError
+from featherbench.core.records import Record
+from featherbench.profiling.config import ProfileConfig
+from featherbench.profiling.records import Measurement
+
+_STDERR = 2
+_WORKER_ENVIRONMENT = {
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # The driver's order, in which the machine's GPU is named.
+    "KINETO_LOG_LEVEL": "6",  # Else torch's profiler logs every start and stop.
+}
+
+
+class Job(Record):
+    """``threads`` asks for CPU latency, ``static`` for counts, ``devices`` for memory and GPU."""
+
+    models: list[str]
+    classes: int
+    image_size: int
+    machine: str
+    config: ProfileConfig
+    threads: int | None = None
+    static: bool = False
+    devices: bool = False
+
+    def row(self, model: str, resource: str, **fields: object) -> Measurement:
+        """A row of this job, which is not measured unless ``fields`` holds a value."""
+        key = {"model": model, "classes": self.classes, "machine": self.machine}
+        return Measurement.model_validate(key | {"resource": resource, "value": None} | fields)
+
+
+class Outcome(Record):
+    measurements: list[Measurement]
+    error: str | None = None
+
+
+def run_in_fresh_process(job: Job) -> list[Measurement]:
+    """A process sizes its thread pools once, so each thread count needs its own."""
+    pools = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(job.threads or 1))
+    with tempfile.TemporaryDirectory(prefix="featherbench-") as folder:
+        job_file, outcome_file = Path(folder, "job.json"), Path(folder, "outcome.json")
+        job.save(job_file)
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", "featherbench.profiling.worker", job_file, outcome_file],
+            env=os.environ | _WORKER_ENVIRONMENT | pools,
+            stdout=_STDERR,  # Whatever a user's model prints must stay out of --json.
+            check=False,
+        )
+        if done.returncode != 0:
+            raise FeatherbenchError(
+                f"the measuring process ended with status {done.returncode}. If it gave no cause "
+                "above, memory probably ran out: profile fewer models, or smaller images."
+            )
+        outcome = Outcome.load(outcome_file)
+    if outcome.error is not None:
+        raise FeatherbenchError(outcome.error)
+    return outcome.measurements

@@ -1,0 +1,46 @@
+"""A whole profile of this machine, gathered from one fresh process for each thread count."""
+
+from collections.abc import Sequence
+
+from featherbench.profiling.config import ProfileConfig
+from featherbench.profiling.jobs import Job, run_in_fresh_process
+from featherbench.profiling.machine import describe_machine, too_many_threads
+from featherbench.profiling.records import Measurement, Profile
+from featherbench.profiling.resources import CUDA_MEMORY, cpu_latency
+
+
+def profile_models(
+    models: Sequence[str],
+    classes: int,
+    image_size: int,
+    config: ProfileConfig,
+    *,
+    static_only: bool = False,
+) -> Profile:
+    """Measure every cost of the named models, with random weights and heads for ``classes``."""
+    machine = describe_machine()
+    names = list(dict.fromkeys(models))
+    base = Job(
+        models=names, classes=classes, image_size=image_size, machine=machine.name, config=config
+    )
+    rows: list[Measurement] = []
+    timed: list[int | None] = []
+    for threads in [] if static_only else config.threads:
+        if reason := too_many_threads(threads, machine):
+            rows += [
+                base.row(n, cpu_latency(threads), threads=threads, reason=reason) for n in names
+            ]
+        else:
+            timed.append(threads)
+    if names:
+        # Importing torch takes seconds, so the first process also does all that is not timed.
+        first, *others = timed or [None]
+        untimed = {"static": True, "devices": not static_only}
+        for asked in ({"threads": first, **untimed}, *({"threads": n} for n in others)):
+            rows += run_in_fresh_process(base.model_copy(update=asked))
+
+    latencies = [*map(cpu_latency, config.threads), "gpu_ms"]
+    columns = ["params", "fp32_mib", "gmacs", *latencies, "peak_cpu_mib", *CUDA_MEMORY]
+    rows.sort(key=lambda row: (names.index(row.model), columns.index(row.resource)))
+    protocol = None if static_only else config
+    return Profile(image_size=image_size, machine=machine, protocol=protocol, measurements=rows)

@@ -16,6 +16,7 @@ _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 100
 _SAVE_AS = 'Save it as "CSV UTF-8".'
 _RULE = re.compile(r"[-=:+ ]*(---|===)[-=:+ ]*")
+_SPLIT_NUMBER = re.compile(r"(^|,)\d{1,3},\d{3}[.,]")
 _SUMMARY = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
 
 
@@ -30,8 +31,12 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
     width = max(at for at, title in enumerate(header) if title) + 1
 
     rows: dict[int, list[str]] = {}
-    for line, cells in _records(path, lines, start, delimiter):
-        if any(cells[width:]):
+    records = list(_records(path, lines, start, delimiter))
+    usual = max(len(header), min((len(cells) for _, cells in records if any(cells)), default=0))
+    for line, cells in records:
+        # An unquoted 1,014 pushes just an empty cell off the end when the last column is blank.
+        split_number = len(cells) > usual and _SPLIT_NUMBER.search(delimiter.join(cells))
+        if any(cells[width:]) or split_number:
             raise FeatherbenchError(
                 f"{path}, line {line}: the row has more cells than the header's {width}. Name "
                 f"every column, and put quotes around a value that holds {delimiter!r}, such as "

@@ -88,6 +88,7 @@ def _json_rows(profile: "Profile") -> list[dict[str, object]]:
             {
                 "model": model,
                 **costs,
+                "machine": profile.machine.name,
                 "uncounted": next(row.uncounted for row in own if row.resource == "gmacs"),
                 "spread": {row.resource: row.spread for row in own if row.rounds},
                 "noisy": [row.resource for row in own if row.noisy],

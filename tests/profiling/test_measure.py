@@ -1,0 +1,42 @@
+import os
+from collections import Counter
+
+import pytest
+
+from featherbench.core.errors import FeatherbenchError
+from featherbench.profiling import measure
+from featherbench.profiling.caveats import caveats
+from featherbench.profiling.config import ProfileConfig
+from featherbench.profiling.records import Machine, wide
+
+
+def test_each_thread_count_that_fits_gets_a_fresh_process(nets, monkeypatch):
+    monkeypatch.setattr(measure, "describe_machine", lambda: Machine(name="m", usable_cores=2))
+    config = ProfileConfig(threads=[1, 4, 2], warmup=2, rounds=3, passes=5)
+    profile = measure.profile_models(["nets:tiny"], 7, 16, config)
+
+    lines = Counter(tuple(line.split()) for line in (nets / "passes.log").read_text().splitlines())
+    (first, *one_thread), (second, *two_threads) = lines
+    assert len({first, second, str(os.getpid())}) == 3
+    assert (one_thread, two_threads) == (["1", "False"], ["2", "False"])
+    assert lines[second, "2", "False"] == 2 + 3 * 5
+
+    rows = {row.resource: row for row in profile.measurements}
+    assert len(rows["cpu_1t_ms"].rounds) == len(rows["cpu_2t_ms"].rounds) == 3
+    assert {(row.classes, row.machine) for row in rows.values()} == {(7, "m")}
+    assert wide(profile)["nets:tiny"]["cpu_4t_ms"] is None
+    assert caveats(profile)[0].startswith("not measured: cpu_4t_ms: 4 threads exceed")
+
+
+def test_a_model_that_cannot_be_traced_keeps_its_other_costs(nets):
+    config = ProfileConfig(threads=[10_000])
+    profile = measure.profile_models(["nets:untraceable"], 2, 16, config)
+    costs = wide(profile)["nets:untraceable"]
+    assert (costs["params"], costs["gmacs"]) == (8, None)
+    assert costs["peak_cpu_mib"] > 0
+    assert "cannot trace nets:untraceable: no tracing here" in caveats(profile)[0]
+
+
+def test_a_process_that_dies_is_an_error(nets):
+    with pytest.raises(FeatherbenchError, match="ended with status 9"):
+        measure.profile_models(["nets:dies"], 2, 16, ProfileConfig())

@@ -13,11 +13,11 @@ from featherbench.core.records import Record
 from featherbench.core.study import Schedule, Score
 from featherbench.models.records import Weights
 from featherbench.profiling.records import Machine
+from featherbench.stats.examples import ALPHA
 from featherbench.training.records import Environment, HeldOut
 
 RESULTS_FILE = "results.json"
 EAGER = "torch"
-ALPHA = 0.05
 
 Family = Literal[
     "cost_latency", "latency_latency", "params_memory", "dataset_dataset", "year_score"
@@ -184,7 +184,7 @@ class Difference(Row):
     """A minus B in ``score`` on the same examples, with a 95% interval.
 
     Where no method is valid, the interval and both p are ``None``, and ``notes`` says so.
-    ``only_a`` and ``only_b`` count examples that one side alone got right.
+    ``only_a`` and ``only_b`` count examples that one side alone got right, with one seed only.
     """
 
     score: Score
@@ -194,8 +194,8 @@ class Difference(Row):
     ci_high: float | None
     p: float | None
     p_holm: float | None
-    only_a: float
-    only_b: float
+    only_a: int | None
+    only_b: int | None
     method: str
     notes: list[str]
 
@@ -275,7 +275,7 @@ class LatencyRanks(Row):
 
 
 class Candidate(Point):
-    """A point under a budget. ``over`` holds each broken limit's cost over that limit.
+    """A point under a budget. ``over`` holds cost divided by limit, for each broken limit.
 
     ``behind`` is the choice minus this point, on the split that decided.
     """

@@ -1,0 +1,103 @@
+"""The costs of every point, from the study's machine, its runtimes and its targets."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from featherbench.analysis.results import EAGER, Column, Cost, Point
+from featherbench.core.layout import Layout
+from featherbench.deploy.records import RuntimeResults
+from featherbench.profiling.records import Profile
+from featherbench.profiling.resources import CUDA_MEMORY, p95_column, resource
+
+# These describe the architecture, so they hold in every runtime. Nothing else carries over.
+ARCHITECTURE = ("params", "fp32_mib", "gmacs")
+
+
+@dataclass(frozen=True)
+class Costs:
+    """``rows`` holds each measurement once. ``of`` also knows p95s and what runtimes share."""
+
+    rows: list[Cost]
+
+    @cached_property
+    def _index(self) -> dict[tuple[str, str, str], Cost]:
+        index = {(row.model, row.runtime, row.resource): row for row in self.rows}
+        for row in self.rows:
+            if resource(row.resource).kind == "latency":
+                name = p95_column(row.resource)
+                tail = {"resource": name, "value": row.p95, "p95": None, "rounds": []}
+                index.setdefault((row.model, row.runtime, name), row.model_copy(update=tail))
+        return index
+
+    @cached_property
+    def names(self) -> set[str]:
+        """Every resource that the study has a column for, measured or not."""
+        return {name for _, _, name in self._index}
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        columns = []
+        for name in dict.fromkeys(row.resource for row in self.rows):
+            rows, about = [row for row in self.rows if row.resource == name], resource(name)
+            measured = any(row.value is not None for row in rows)
+            columns.append(
+                Column(
+                    name=name,
+                    label=about.label,
+                    unit=about.unit,
+                    kind=about.kind,
+                    target=about.target,
+                    main=name.rpartition(".")[2] not in CUDA_MEMORY[1:],
+                    reason=None if measured else rows[0].reason or "not measured",
+                )
+            )
+        return columns
+
+    def of(self, point: Point, name: str) -> Cost:
+        """The cost, with no value where it was not measured."""
+        runtime = EAGER if name in ARCHITECTURE else point.runtime
+        found = self._index.get((point.model, runtime, name))
+        return found or Cost(**point.model_dump(), resource=name, value=None)
+
+    def own(self, runtime: str) -> set[str]:
+        """The resources that were profiled in this runtime itself."""
+        return {row.resource for row in self.rows if row.runtime == runtime}
+
+    def by_model(self, name: str, runtime: str = EAGER) -> dict[str, float]:
+        """The measured values of one resource in one runtime."""
+        return {
+            row.model: row.value
+            for row in self.rows
+            if (row.resource, row.runtime) == (name, runtime) and row.value is not None
+        }
+
+
+def gather(
+    models: list[str],
+    profile: Profile,
+    exported: Iterable[RuntimeResults],
+    targets: Mapping[str, Profile],
+) -> Costs:
+    """Join the profiles, leaving out models that the study does not hold."""
+    own = [profile, *(results.profile for results in exported if results.profile)]
+    rows = [row for each in own for row in _rows(each, "")]
+    rows += [row for name, each in targets.items() for row in _rows(each, f"{name}.")]
+    return Costs([row for row in rows if row.model in models])
+
+
+def load_targets(layout: Layout) -> dict[str, Profile]:
+    """The resolve stage keeps this folder equal to ``targets`` in ``params.yaml``."""
+    paths = sorted((layout.inputs / "targets").glob("*.json"))
+    return {path.stem: Profile.load(path) for path in paths}
+
+
+def _rows(profile: Profile, prefix: str) -> Iterator[Cost]:
+    for row in profile.measurements:
+        yield Cost(
+            **row.model_dump(include={"model", "value", "p95", "rounds", "spread", "noisy"}),
+            # Another tool gives no accuracy, so its latency goes with the trained model's.
+            runtime=EAGER if row.runtime == "external" else row.runtime,
+            resource=prefix + row.resource,
+            reason=row.reason,
+        )

@@ -1,0 +1,93 @@
+"""What the results rest on, and what they do not cover."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from featherbench.analysis.costs import Costs
+from featherbench.analysis.results import DatasetRow, MachineRow, ModelRow, Point, RunRow
+from featherbench.core.errors import some
+from featherbench.core.layout import Layout
+from featherbench.data.store import INFO_FILE, DatasetInfo, read_examples
+from featherbench.models.catalogue import CATALOGUE
+from featherbench.profiling.records import Profile
+from featherbench.training.records import Run
+
+
+def dataset_row(layout: Layout, name: str) -> DatasetRow:
+    info = DatasetInfo.load(layout.dataset(name) / INFO_FILE)
+    examples = read_examples(layout.split(name))
+    sizes = Counter(example.split for example in examples)
+    groups = [example.group for example in examples if example.group]
+    return DatasetRow(
+        **info.model_dump(include={"classes", "height", "width", "derived_from_imagenet", "notes"}),
+        name=name,
+        train=sizes["train"],
+        val=sizes["val"],
+        test=sizes["test"],
+        grouped=len(set(groups)) < len(groups),
+        duplicates=len(info.duplicates),
+        skipped=len(info.skipped),
+    )
+
+
+def model_row(run: Run, profile: Profile) -> ModelRow:
+    entry = CATALOGUE.get(run.model)
+    own = [row for row in profile.measurements if row.model == run.model]
+    return ModelRow(
+        model=run.model,
+        title=entry.title if entry else run.model,
+        year=entry.year if entry else None,
+        library=run.library,
+        architecture=run.architecture,
+        uncounted=sorted({operator for row in own for operator in row.uncounted}),
+    )
+
+
+def run_row(run: Run) -> RunRow:
+    return RunRow(**dict(run), epochs_run=len(run.history), train_seconds=run.train_seconds)
+
+
+def machine_rows(profile: Profile, targets: Mapping[str, Profile]) -> list[MachineRow]:
+    return [
+        MachineRow(
+            target=target,
+            machine=own.machine,
+            classes=next((row.classes for row in own.measurements), None),
+        )
+        for target, own in [(None, profile), *targets.items()]
+    ]
+
+
+def limits(
+    runs: list[Run], datasets: list[DatasetRow], machines: list[MachineRow], costs: Costs
+) -> Iterator[str]:
+    if len({run.seed for run in runs}) == 1:
+        yield (
+            "Each model was trained with one seed, so training noise is not covered: another seed "
+            "could reorder close results. Add seeds to study.seeds to cover it."
+        )
+    for dataset in datasets:
+        if dataset.derived_from_imagenet:
+            yield (
+                f"{dataset.name} derives from ImageNet, so it is not independent of ImageNet "
+                "pretraining."
+            )
+        if dataset.grouped:
+            yield f"{dataset.name} has groups, which intervals and resamples treat as whole units."
+    for column in costs.columns:
+        if column.main and column.reason:
+            yield f"{column.label} was not measured: {column.reason.rstrip('.')}."
+    noisy = (Point(model=row.model, runtime=row.runtime) for row in costs.rows if row.noisy)
+    if labels := dict.fromkeys(point.label for point in noisy):
+        yield f"Timings were noisy for {some(labels)}. Profile again on a quiet machine."
+    for row in machines[1:]:
+        if row.classes is None:
+            yield (
+                f"The latencies on {row.target} come from another tool. They are set against the "
+                "accuracy in PyTorch, which that tool's conversion may not keep."
+            )
+        elif row.classes != machines[0].classes:
+            yield (
+                f"{row.target} was profiled with {row.classes} classes, and this machine with "
+                f"{machines[0].classes}."
+            )

@@ -1,0 +1,79 @@
+"""One budget put to a finished study, as ``featherbench select`` does."""
+
+from collections.abc import Mapping
+
+from featherbench.analysis.config import AnalysisParams
+from featherbench.analysis.contests import load_contest, load_exported
+from featherbench.analysis.costs import gather, load_targets
+from featherbench.analysis.results import Selection
+from featherbench.analysis.selection import Rules, choose
+from featherbench.core.errors import FeatherbenchError, some, suggest
+from featherbench.core.layout import Layout
+from featherbench.core.study import SCHEDULES, Schedule, Study, StudyParams
+from featherbench.deploy.config import DeployParams
+from featherbench.profiling.config import ProfileParams
+from featherbench.profiling.records import Profile
+from featherbench.profiling.resources import resource
+
+
+def select(
+    layout: Layout,
+    limits: Mapping[str, float],
+    dataset: str | None = None,
+    schedule: str | None = None,
+) -> Selection:
+    """Choose on validation data, whatever ``analysis.choose_on`` says."""
+    params = StudyParams.load(layout.root)
+    runtimes: list[str] = list(DeployParams.load(layout.root).runtimes)
+    replicates = AnalysisParams.load(layout.root).analysis.replicates
+    dataset = _dataset(params.study, dataset)
+    under, notes = _schedule(params.study, schedule)
+    targets = load_targets(layout)
+    _check_targets(limits, ProfileParams.load(layout.root).targets, targets)
+
+    exported = load_exported(layout, runtimes)
+    contest = load_contest(layout, params, dataset, under, exported)
+    costs = gather(params.study.models, Profile.load(layout.profile()), exported, targets)
+    found = choose(contest, costs, limits, Rules(params.score, "val", runtimes, replicates))
+    return found.model_copy(update={"notes": notes + found.notes})
+
+
+def _dataset(study: Study, wanted: str | None) -> str:
+    if wanted is None and len(study.datasets) > 1:
+        raise FeatherbenchError(
+            f"The study has several datasets. Give --dataset with one of {some(study.datasets, 20)}."
+        )
+    if wanted is not None and wanted not in study.datasets:
+        raise _unknown("--dataset", "dataset", wanted, study.datasets)
+    return wanted or study.datasets[0]
+
+
+def _schedule(study: Study, wanted: str | None) -> tuple[Schedule, list[str]]:
+    trained = [schedule for schedule in SCHEDULES if study.models_of(schedule)]
+    if not trained:
+        raise FeatherbenchError("The study has no models. List some under study in params.yaml.")
+    if wanted is not None:
+        if wanted not in trained:
+            raise _unknown("--schedule", "models under", wanted, list(trained))
+        return next(schedule for schedule in trained if schedule == wanted), []
+    widest = max(trained, key=lambda schedule: len(study.models_of(schedule)))
+    others = " or ".join(schedule for schedule in trained if schedule != widest)
+    told = f"No schedule has more models than {widest}, so it is used. --schedule takes {others}."
+    return widest, [told] if others else []
+
+
+def _check_targets(
+    limits: Mapping[str, float], listed: Mapping[str, str], loaded: Mapping[str, Profile]
+) -> None:
+    for target in filter(None, (resource(name).target for name in limits)):
+        if target not in listed:
+            raise FeatherbenchError(
+                f'--max: targets in params.yaml has no machine "{target}".{suggest(target, listed)}'
+            )
+        if target not in loaded:
+            raise FeatherbenchError(f'The target "{target}" has not been read. Run `dvc repro`.')
+
+
+def _unknown(flag: str, what: str, wanted: str, known: list[str]) -> FeatherbenchError:
+    hint = suggest(wanted, known) or f" It has {some(known, 20)}."
+    return FeatherbenchError(f'{flag}: the study has no {what} "{wanted}".{hint}')

@@ -1,0 +1,149 @@
+"""The best point within a budget, the points that tie with it, and the nearest misses."""
+
+import math
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from featherbench.analysis.answers import Answers
+from featherbench.analysis.contests import Contest, Entrant
+from featherbench.analysis.costs import Costs
+from featherbench.analysis.differences import adjusted, caveats, difference
+from featherbench.analysis.results import Candidate, Point, Selection
+from featherbench.core.errors import some
+from featherbench.core.study import Score
+from featherbench.profiling.resources import resource
+from featherbench.training.records import HeldOut
+
+NEAREST = 3
+# Rounds that follow each other closely agree better than timings on different days do.
+LEAST_TIMING_NOISE = 0.05
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a study's selections share. ``chosen_on`` is the only split that decides anything."""
+
+    score: Score
+    chosen_on: HeldOut
+    runtimes: list[str]
+    replicates: int
+
+
+def choose(
+    contest: Contest,
+    costs: Costs,
+    limits: Mapping[str, float],
+    rules: Rules,
+    budget: str | None = None,
+) -> Selection:
+    """A cost equal to its limit fits, and one that was not measured does not."""
+    entrants = {entrant.point: entrant for entrant in contest.in_runtimes(rules.runtimes)}
+    scale = dict(limits) or {_usual_cost(costs, list(entrants)): 1.0}
+    known = {p: _candidate(e, costs, limits, list(scale), rules) for p, e in entrants.items()}
+    unmeasured = [p for p in known if any(known[p].costs[name] is None for name in limits)]
+    measured = [point for point in known if point not in unmeasured]
+
+    def answers(point: Point) -> Answers:
+        return getattr(entrants[point], rules.chosen_on)
+
+    def expense(candidate: Candidate) -> list[float]:
+        """Its shares of the limits, largest first."""
+        shares = ((candidate.costs[name], limit) for name, limit in scale.items())
+        return sorted((math.inf if c is None else c / limit for c, limit in shares), reverse=True)
+
+    fitting = sorted(
+        (point for point in measured if not known[point].over),
+        key=lambda point: (-answers(point).scores.of(rules.score).mean, expense(known[point])),
+    )
+    choice = known[fitting[0]] if fitting else None
+    gaps = adjusted(
+        [
+            difference(answers(fitting[0]), answers(other), rules.score, rules.replicates)
+            for other in fitting[1:]
+        ]
+    )
+    others = [
+        known[point].model_copy(update={"behind": gap})
+        for point, gap in zip(fitting[1:], gaps, strict=True)
+    ]
+    ties = [other for other in others if other.behind and not other.behind.better]
+    return Selection(
+        budget=budget,
+        limits=dict(limits),
+        dataset=contest.dataset,
+        schedule=contest.schedule,
+        score=rules.score,
+        chosen_on=rules.chosen_on,
+        choice=choice,
+        ties=ties,
+        beaten=[other for other in others if other not in ties],
+        cheapest=min([choice, *ties], key=expense) if choice else None,
+        cheapest_by=list(scale),
+        nearest=[] if choice else sorted((known[p] for p in measured), key=expense)[:NEAREST],
+        unmeasured=unmeasured,
+        warnings=[text for point in measured for text in _timing_warnings(point, costs, limits)],
+        notes=[
+            *_unmeasured_notes(unmeasured, costs, limits),
+            *(f"{f.label} could not be exported: {f.reason}" for f in contest.failures),
+            *caveats(gaps),
+        ],
+        command=export_command(choice, contest) if choice else None,
+    )
+
+
+def export_command(point: Point, contest: Contest) -> str:
+    words = ["featherbench", "export", point.model, "--out", "bundle"]
+    words += ["--dataset", contest.dataset, "--schedule", contest.schedule]
+    return shlex.join([*words, "--int8"] if point.runtime == "onnx_int8" else words)
+
+
+def _candidate(
+    entrant: Entrant, costs: Costs, limits: Mapping[str, float], shown: list[str], rules: Rules
+) -> Candidate:
+    own = {name: costs.of(entrant.point, name).value for name in shown}
+    return Candidate(
+        **dict(entrant.point),
+        val=entrant.val.scores.of(rules.score),
+        test=entrant.test.scores.of(rules.score),
+        costs=own,
+        over={n: cost / limit for n, limit in limits.items() if (cost := own[n] or 0) > limit},
+    )
+
+
+def _usual_cost(costs: Costs, points: list[Point]) -> str:
+    """What "cheapest" means without a limit: the first latency that every point has."""
+    for column in costs.columns:
+        if column.kind == "latency" and all(costs.of(p, column.name).value for p in points):
+            return column.name
+    return "params"
+
+
+def _timing_warnings(point: Point, costs: Costs, limits: Mapping[str, float]) -> Iterator[str]:
+    """Warn only where timing noise could change whether the point fits."""
+    close = {}
+    for name, limit in limits.items():
+        cost = costs.of(point, name)
+        value, timed = cost.value or 0, resource(name).kind == "latency"
+        noise = max(cost.spread or 0, LEAST_TIMING_NOISE) if timed else 0
+        if value * (1 - noise) > limit:
+            return
+        if value * (1 + noise) > limit:
+            close[name] = value, noise
+    for name, (value, noise) in close.items():
+        yield (
+            f"{point.label} has {name} {value:.4g}, within timing noise ({noise:.0%}) of the limit "
+            f"{limits[name]:g}. Another timing could put it on the other side."
+        )
+
+
+def _unmeasured_notes(
+    points: list[Point], costs: Costs, limits: Mapping[str, float]
+) -> Iterator[str]:
+    for name in limits:
+        if missing := [p for p in points if costs.of(p, name).value is None]:
+            reason = costs.of(missing[0], name).reason
+            yield (
+                f"{name} was not measured{f' ({reason})' if reason else ''}, which rules out "
+                f"{some(point.label for point in missing)}."
+            )

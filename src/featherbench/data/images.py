@@ -27,6 +27,7 @@ _UNSUPPORTED_SUFFIXES = {
     *(".fits", ".raw", ".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".orf", ".raf"),
     *(".rw2", ".pef", ".srw"),
 }
+_HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1")
 _SYSTEM_NAMES = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
 
 # ImageOps.exif_transpose also rewrites the metadata, which fails on some cameras' sound photos.
@@ -143,8 +144,8 @@ def is_image(path: Path) -> bool:
     if not path.is_file():
         return False
     try:
-        with Image.open(path, formats=_FORMATS):
-            return True
+        with path.open("rb") as file:
+            return file.read(12)[4:] in _HEIC_BRANDS or bool(Image.open(file, formats=_FORMATS))
     except Image.DecompressionBombError:
         return True
     except (OSError, ValueError):
@@ -152,7 +153,8 @@ def is_image(path: Path) -> bool:
 
 
 def visible_children(folder: Path) -> list[Path]:
-    return [folder / name for name in sorted(os.listdir(folder)) if not is_hidden(name)]  # noqa: PTH208
+    names = sorted(child.name for child in folder.iterdir() if not is_hidden(child.name))
+    return [folder / name for name in names]
 
 
 def find_images(folder: Path) -> list[Path]:

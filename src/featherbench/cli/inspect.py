@@ -1,0 +1,56 @@
+"""``featherbench inspect``."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from featherbench.cli.output import AsJson, print_json, print_table
+
+if TYPE_CHECKING:
+    from featherbench.data.inspection import Inspection
+
+_SIZES_SHOWN = 4
+
+
+def command(
+    path: Annotated[
+        Path, typer.Argument(help="Class folders, a zip or tar of them, or a table of path,label.")
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Show what a dataset holds, and what is wrong with it."""
+    from featherbench.data.inspection import inspect_source
+
+    found = inspect_source(path)
+    if as_json:
+        print_json(asdict(found))
+    else:
+        _print(found)
+
+
+def _print(found: "Inspection") -> None:
+    print(f"{found.images:,} images in {len(found.classes):,} classes ({found.kind})\n")
+    print_table(
+        ["class", "images", *found.splits],
+        (
+            [name, count, *(split.get(name, 0) for split in found.splits.values())]
+            for name, count in found.classes.items()
+        ),
+    )
+    if found.imbalance:
+        sizes = [f"{size} ({count:,})" for size, count in found.sizes.items()]
+        rest = f" and {len(sizes) - _SIZES_SHOWN:,} more" if sizes[_SIZES_SHOWN:] else ""
+        print(f"\nSizes: {', '.join(sizes[:_SIZES_SHOWN])}{rest}")
+        print(f"Imbalance: the largest class is {found.imbalance:.2f} times the smallest")
+    if found.groups:
+        print(f"Groups: {found.groups:,}")
+    for title, lines in {
+        "Unreadable": [f"{name}: {reason}" for name, reason in found.reasons.items()],
+        "Duplicates": [" = ".join(ids) for ids in found.duplicates],
+        "Conflicting labels": [" = ".join(ids) for ids in found.conflicts],
+        "Notes": found.notes,
+        "Problems that stop a study": "\n".join(found.problems).splitlines(),
+    }.items():
+        print(f"{title}:", *(f"\n  {line}" for line in lines), "" if lines else " none", sep="")

@@ -1,0 +1,150 @@
+"""Unpacking a zip or tar. Only plain files and folders are made, and only inside the target."""
+
+import lzma
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PureWindowsPath
+from typing import IO
+
+from featherbench.core.errors import FeatherbenchError
+from featherbench.core.terminal import progress
+from featherbench.data.disk import require_space
+
+MAX_UNPACKED_GIB = 200
+MAX_MEMBERS = 5_000_000
+
+_ZIP_SUFFIXES = (".zip",)
+_TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, OSError)
+_MOST_PADDING_BYTES = 2**24
+_BY_HAND = "unpack it yourself and give the folder"
+
+
+@dataclass(frozen=True)
+class _Member:
+    """A file, or a folder when ``open`` is None."""
+
+    name: str
+    size_bytes: int
+    open: Callable[[], IO[bytes] | None] | None
+
+
+def is_archive(path: Path) -> bool:
+    if not path.is_file() or path.suffix.lower() in (".xlsx", ".ods"):  # These are zips too.
+        return False
+    named = path.name.lower().endswith(_ZIP_SUFFIXES + _TAR_SUFFIXES)
+    return named or zipfile.is_zipfile(path) or _is_tar(path)
+
+
+def _is_tar(path: Path) -> bool:
+    try:
+        return tarfile.is_tarfile(path)
+    except _DAMAGE:
+        return False
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    """Check every member's name and size, and only then write them under ``folder``."""
+    try:
+        with _members(archive) as found:
+            members = _checked(archive, found, folder)
+            with progress(f"Unpacking {archive.name}", len(members)) as advance:
+                for member, target in members:
+                    _write(member, target)
+                    advance(1)
+    except UnicodeDecodeError:
+        raise FeatherbenchError(f"The names in {archive} are not UTF-8: {_BY_HAND}.") from None
+    except FileExistsError as error:
+        raise FeatherbenchError(
+            f'{archive} holds "{Path(error.filename).relative_to(folder).as_posix()}" twice. '
+            "Pack the images again, with a name of its own for each."
+        ) from None
+    # zipfile raises RuntimeError for a password, or a compression method that it lacks.
+    except (*_DAMAGE, RuntimeError) as error:
+        raise FeatherbenchError(
+            f"Cannot unpack {archive}: {error}. Get a whole copy of it, or {_BY_HAND}."
+        ) from None
+
+
+@contextmanager
+def _members(archive: Path) -> Iterator[Iterator[_Member]]:
+    if _is_tar(archive) or archive.name.lower().endswith(_TAR_SUFFIXES):
+        with tarfile.open(archive) as tar:
+            yield _tar_members(archive, tar)
+    else:
+        # macOS and Linux write UTF-8 names without marking them so.
+        with zipfile.ZipFile(archive, metadata_encoding="utf-8") as file:
+            yield (
+                _Member(
+                    info.filename,
+                    info.file_size,
+                    None
+                    if info.filename.endswith(("/", "\\"))
+                    else partial(file.open, info.filename),
+                )
+                for info in file.infolist()
+            )
+
+
+def _tar_members(archive: Path, tar: tarfile.TarFile) -> Iterator[_Member]:
+    for info in tar:
+        if info.isdir():
+            yield _Member(info.name, 0, None)
+            continue
+        # A link to another member becomes a copy of it. Nothing is ever read from outside.
+        try:
+            content = tar.extractfile(info)
+        except (KeyError, RecursionError):
+            content = None
+        if content is None:
+            raise FeatherbenchError(
+                f'{archive}: "{info.name}" is neither a file nor a link to one in the archive. '
+                "Pack the files themselves, as `tar --dereference` does."
+            )
+        size_bytes = info.size if info.isfile() else content.seek(0, 2)
+        yield _Member(info.name, size_bytes, partial(tar.extractfile, info))
+    # tarfile takes a cut or garbled header for the end, and stops short of gzip's checksum.
+    tar.fileobj.seek(tar.offset)
+    padding = tar.fileobj.read(_MOST_PADDING_BYTES)
+    if not padding.startswith(bytes(tarfile.BLOCKSIZE)):
+        raise tarfile.ReadError("it is cut short or damaged")
+
+
+def _checked(archive: Path, found: Iterator[_Member], folder: Path) -> list[tuple[_Member, Path]]:
+    members: list[tuple[_Member, Path]] = []
+    total_bytes = 0
+    for member in found:
+        # Windows' rules are the stricter: both slashes divide, and a drive is an anchor.
+        name = PureWindowsPath(member.name)
+        target = folder.joinpath(*name.parts)
+        if name.anchor or ".." in name.parts or not target.is_relative_to(folder):
+            raise FeatherbenchError(
+                f'{archive}: "{member.name}" would be written outside the archive\'s folder. '
+                "Pack the images again, with relative paths."
+            )
+        members.append((member, target))
+        total_bytes += member.size_bytes
+        if total_bytes > MAX_UNPACKED_GIB * 2**30 or len(members) > MAX_MEMBERS:
+            raise FeatherbenchError(
+                f"{archive} unpacks to more than the limit of {MAX_UNPACKED_GIB} GiB or "
+                f"{MAX_MEMBERS:,} files. If you trust it, {_BY_HAND}."
+            )
+        require_space(folder, total_bytes, f"Unpacking {archive.name}")
+    return members
+
+
+def _write(member: _Member, target: Path) -> None:
+    content = member.open() if member.open else None
+    if content is None:
+        target.mkdir(parents=True, exist_ok=True)
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # "x" refuses a name that comes twice, where one image would silently replace another.
+    with content, target.open("xb") as file:
+        shutil.copyfileobj(content, file)

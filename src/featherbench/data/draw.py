@@ -1,0 +1,119 @@
+"""Drawing the splits that a source lacks: stratified, leak-free and stable.
+
+Examples are taken in the order of a hash of their name, and not of a shuffle, so one more image
+moves only the image at the edge of its class's quota.
+"""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from featherbench.core.errors import FeatherbenchError
+from featherbench.data.config import SplitConfig
+from featherbench.data.store import Example
+
+
+@dataclass(frozen=True)
+class _Unit:
+    """Rows that move together. A ``pinned`` one has a twin in a given val or test set."""
+
+    name: str
+    rows: list[int]
+    counts: Counter[str]
+    pinned: bool
+
+
+def draw_splits(
+    examples: Sequence[Example], duplicates: list[list[str]], config: SplitConfig
+) -> list[str]:
+    """Return each example's split. Those that the source gave to val or test never move."""
+    of_group = {e.group: e.split for e in examples if e.group and e.split}
+    splits = [e.split or of_group.get(e.group, "train") for e in examples]
+    fractions = {"test": config.test_fraction, "val": config.val_fraction}
+    missing = [name for name in fractions if name not in splits]
+    units = []
+    for linked in _linked_rows(examples, duplicates):
+        if rows := [row for row in linked if splits[row] == "train"]:
+            name = min(examples[row].group or examples[row].id for row in rows)
+            counts = Counter(examples[row].label for row in rows)
+            units.append(_Unit(name, rows, counts, pinned=len(rows) < len(linked)))
+    for position, split in enumerate(missing):
+        units.sort(key=lambda unit: _rank(config.seed, split, unit.name))
+        taken = _take(units, fractions[split], keep=len(missing) - position)
+        for index in taken:
+            for row in units[index].rows:
+                splits[row] = split
+        units = [unit for index, unit in enumerate(units) if index not in taken]
+    _require_every_class(examples, splits, ["train", *missing])
+    return splits
+
+
+def _rank(seed: int, split: str, name: str) -> bytes:
+    return hashlib.sha256(f"{seed} {split} {name}".encode()).digest()
+
+
+def _linked_rows(examples: Sequence[Example], duplicates: list[list[str]]) -> list[list[int]]:
+    """Partition the rows, joining any two that share a group or their pixels."""
+    row_of = {example.id: row for row, example in enumerate(examples)}
+    by_group = defaultdict(list)
+    for row, example in enumerate(examples):
+        if example.group:
+            by_group[example.group].append(row)
+    part_of = [[row] for row in range(len(examples))]
+    for first, *others in [*by_group.values(), *([row_of[i] for i in ids] for ids in duplicates)]:
+        for other in others:
+            small, large = sorted((part_of[first], part_of[other]), key=len)
+            if small is not large:
+                large += small
+                for row in small:
+                    part_of[row] = large
+    return [part for row, part in enumerate(part_of) if part[0] == row]
+
+
+def _take(units: list[_Unit], fraction: float, keep: int) -> set[int]:
+    """Choose about ``fraction`` of each class, leaving it at least ``keep`` units."""
+    totals: Counter[str] = Counter()
+    for unit in units:
+        totals.update(unit.counts)
+    units_left = Counter(label for unit in units for label in unit.counts)
+    quota = {label: max(1, int(fraction * total + 0.5)) for label, total in totals.items()}
+    have: Counter[str] = Counter()
+    taken: set[int] = set()
+
+    def take_if_free(index: int) -> None:
+        unit = units[index]
+        if not unit.pinned and all(units_left[label] > keep for label in unit.counts):
+            taken.add(index)
+            have.update(unit.counts)
+            units_left.subtract(unit.counts.keys())
+
+    for index, unit in enumerate(units):
+        # The change in the squared distance from the quotas, each class weighed by its quota.
+        change = sum(
+            count * (count - 2 * (quota[label] - have[label])) / quota[label]
+            for label, count in unit.counts.items()
+        )
+        if change < 0:
+            take_if_free(index)
+    # A class whose groups all overshoot its quota must still be in the split.
+    for index in sorted(range(len(units)), key=lambda index: len(units[index].rows)):
+        if any(not have[label] for label in units[index].counts):
+            take_if_free(index)
+    return taken
+
+
+def _require_every_class(examples: Sequence[Example], splits: list[str], needed: list[str]) -> None:
+    present = {(example.label, split) for example, split in zip(examples, splits, strict=True)}
+    counts = Counter(example.label for example in examples if example.split in ("", "train"))
+    small = [
+        f'The class "{label}" is too small to split: its {count} '
+        f"image{'s' * (count > 1)} cannot fill {', '.join(needed)}."
+        for label, count in sorted(counts.items())
+        if any((label, split) not in present for split in needed)
+    ]
+    if small:
+        raise FeatherbenchError(
+            "\n".join(small) + f"\nEach class needs {len(needed)} distinct images or more, from "
+            "different groups if it has groups. Add images, merge classes, or remove the class."
+        )

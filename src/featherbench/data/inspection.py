@@ -1,0 +1,69 @@
+"""What a dataset holds and what is wrong with it, found as ``prepare`` and ``split`` would."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from featherbench.core.errors import FeatherbenchError
+from featherbench.data.checks import class_counts, differing, find_notes, find_problems, imbalance
+from featherbench.data.config import SplitConfig
+from featherbench.data.draw import draw_splits
+from featherbench.data.scan import Scan
+from featherbench.data.sources import open_source
+from featherbench.data.splits import SPLITS
+
+_THUMBNAIL_SIDE = 8  # The pixels are thrown away.
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """The JSON of ``featherbench inspect``. Counts are of readable images, named by their ids."""
+
+    kind: str
+    images: int
+    classes: dict[str, int]
+    splits: dict[str, dict[str, int]]
+    groups: int
+    sizes: dict[str, int]
+    imbalance: float | None
+    unreadable: list[str]
+    reasons: dict[str, str]
+    duplicates: list[list[str]]
+    conflicts: list[list[str]]
+    problems: list[str]
+    notes: list[str]
+
+
+def inspect_source(path: Path) -> Inspection:
+    scan = Scan()
+    with open_source(path) as listing:
+        for _ in scan.read(listing, _THUMBNAIL_SIDE):
+            pass
+    examples, duplicates = scan.examples, scan.duplicates
+    problems = find_problems(examples)
+    try:
+        draw_splits(examples, duplicates, SplitConfig())
+    except FeatherbenchError as error:
+        problems.append(str(error))
+    if scan.unreadable:
+        problems.append(
+            f"{len(scan.unreadable):,} of the images cannot be read. Repair or remove them, or "
+            "set the dataset's skip_unreadable to true in params.yaml."
+        )
+    counts = class_counts(examples)
+    given = {split: class_counts(e for e in examples if e.split == split) for split in SPLITS}
+    named = [*listing.classes, *(example.label for example, _ in listing.items)]
+    return Inspection(
+        kind=listing.kind,
+        images=len(examples),
+        classes=counts,
+        splits={split: classes for split, classes in given.items() if classes},
+        groups=len({example.group for example in examples} - {""}),
+        sizes={f"{width}x{height}": n for (width, height), n in scan.sizes.most_common()},
+        imbalance=imbalance(counts),
+        unreadable=list(scan.unreadable),
+        reasons=scan.unreadable,
+        duplicates=duplicates,
+        conflicts=differing(examples, duplicates, "label"),
+        problems=problems,
+        notes=[*listing.notes, *find_notes(examples, named, duplicates)],
+    )

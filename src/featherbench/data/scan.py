@@ -1,0 +1,91 @@
+"""Decoding a whole listing in parallel, and noting what is unreadable or repeated."""
+
+import hashlib
+import os
+from collections import Counter, defaultdict, deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from featherbench.core.terminal import progress
+from featherbench.data.images import UnreadableImageError, decode, resize
+from featherbench.data.listing import Content, Listing
+from featherbench.data.store import Example
+
+_MOST_THREADS = 8
+_BATCH = 8  # Handing a tiny image to a thread costs more than decoding it.
+
+
+@dataclass(frozen=True)
+class _Decoded:
+    pixels: NDArray[np.uint8]
+    full_size: tuple[int, int]
+    digest: bytes
+
+
+@dataclass
+class Scan:
+    """What ``read`` has found so far. ``sizes`` counts each (width, height)."""
+
+    examples: list[Example] = field(default_factory=list)
+    unreadable: dict[str, str] = field(default_factory=dict)
+    sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
+    _ids_by_digest: dict[bytes, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def duplicates(self) -> list[list[str]]:
+        """Sets of ids whose decoded pixels are the same."""
+        return [ids for ids in self._ids_by_digest.values() if len(ids) > 1]
+
+    def read(self, listing: Listing, size: int) -> Generator[NDArray[np.uint8], None, None]:
+        """Yield each readable image in order: whole if it fits in ``size``, or else resized."""
+        with progress("Reading images", len(listing.items)) as advance:
+            results = _decode_all([content for _, content in listing.items], size)
+            for (example, _), result in zip(listing.items, results, strict=True):
+                advance(1)
+                if isinstance(result, str):
+                    self.unreadable[example.id] = result
+                    continue
+                self.examples.append(example)
+                self.sizes[result.full_size] += 1
+                self._ids_by_digest[result.digest].append(example.id)
+                yield result.pixels
+
+
+def _decode_all(contents: list[Content], size: int) -> Iterator[_Decoded | str]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    threads = min(cores or 1, _MOST_THREADS)
+    # Executor.map would queue everything at once, and memory would grow with the dataset.
+    pending: deque[Future[list[_Decoded | str]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(contents), _BATCH):
+            pending.append(pool.submit(_decode_batch, contents[start : start + _BATCH], size))
+            if len(pending) > 2 * threads:
+                yield from pending.popleft().result()
+        for future in pending:
+            yield from future.result()
+
+
+def _decode_batch(contents: list[Content], size: int) -> list[_Decoded | str]:
+    return [_decode_one(content, size) for content in contents]
+
+
+def _decode_one(content: Content, size: int) -> _Decoded | str:
+    """Decode an image, or give the reason why it cannot be read."""
+    if isinstance(content, Path):
+        try:
+            image, full_size = decode(content, size)
+        except UnreadableImageError as error:
+            return error.reason
+    else:
+        image = Image.fromarray(content).convert("RGB")
+        full_size = image.size
+    digest = hashlib.sha256(repr(full_size).encode())
+    digest.update(image.tobytes())
+    pixels = np.asarray(image) if max(full_size) <= size else resize(image, size)
+    return _Decoded(pixels, full_size, digest.digest())

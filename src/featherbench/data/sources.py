@@ -1,0 +1,59 @@
+"""Telling a source's kind from its content, and listing it."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from featherbench.core.errors import FeatherbenchError
+from featherbench.data.archives import is_archive, unpack
+from featherbench.data.cifar import find_cifar, list_cifar
+from featherbench.data.folders import list_class_folders, loose_images, subfolders
+from featherbench.data.images import is_image
+from featherbench.data.listing import SPLIT_NAMES, Listing
+from featherbench.data.table import list_table
+from featherbench.data.tiny_imagenet import is_tiny_imagenet, list_tiny_imagenet
+
+
+@contextmanager
+def open_source(path: Path, scratch: Path | None = None) -> Iterator[Listing]:
+    """List a folder, archive or table. An archive stays unpacked until the block ends."""
+    if not is_archive(path):
+        yield list_source(path)
+        return
+    if scratch:
+        scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="unpacked-", dir=scratch) as temporary:
+        folder = Path(temporary, path.name)  # Messages then name the user's archive.
+        folder.mkdir()
+        unpack(path, folder)
+        yield list_source(folder)
+
+
+def list_source(path: Path) -> Listing:
+    """List a folder or a table."""
+    if path.is_dir():
+        root = dataset_root(path)
+        if cifar := find_cifar(root):
+            return list_cifar(root, cifar)
+        return list_tiny_imagenet(root) if is_tiny_imagenet(root) else list_class_folders(root)
+    if not path.is_file() or is_image(path) or path.suffix.lower() in (".rar", ".7z"):
+        cause = "is not a dataset that can be read" if path.exists() else "does not exist"
+        raise FeatherbenchError(
+            f"{path} {cause}. Give a folder of class folders, a zip or tar of one, "
+            "or a table with the columns path and label."
+        )
+    return list_table(path)
+
+
+def dataset_root(folder: Path) -> Path:
+    """Step through folders that only wrap the dataset, as an archive's top folder does."""
+    seen = [folder.resolve()]
+    while len(inner := subfolders(seen[-1])) == 1 and not find_cifar(seen[-1]):
+        (only,) = inner
+        # Images with one folder beside them are a lone class, and not a dataset.
+        wraps = find_cifar(only) or len(subfolders(only)) > bool(loose_images(only))
+        if not wraps or only.name.lower() in SPLIT_NAMES or only.resolve() in seen:
+            break
+        seen.append(only.resolve())
+    return seen[-1]

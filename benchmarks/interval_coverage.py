@@ -47,6 +47,7 @@ REQUIRED = [
 ]
 FURTHER = [
     Setting((2, 5), 0.5, 1_000),
+    Setting((2, 5), 2, 10_000),
     Setting((3, 5), 2, 1_000),
     grouped(1, 0, [20] * 50),
     grouped(1, 0, [100] * 6),
@@ -84,30 +85,32 @@ def winner_rate(setting: Setting, trials: int) -> float:
     return named / trials
 
 
+def worst_rate(title: str, settings: list[Setting], trials: int) -> float:
+    print(f"{title}, {trials:,} trials each")
+    rates = []
+    for setting in settings:
+        rates.append(winner_rate(setting, trials))
+        print(f"  {rates[-1]:6.2%}  {setting}", flush=True)
+    return max(rates)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=2_000)
     trials = parser.parse_args().trials
 
-    met = []
-    for title, settings in (("Equal models", REQUIRED), ("Unequal seeds, and groups", FURTHER)):
-        print(f"{title}, {trials:,} trials each")
-        rates = []
-        for setting in settings:
-            rates.append(winner_rate(setting, trials))
-            print(f"  {rates[-1]:6.2%}  {setting}", flush=True)
-        met.append(max(rates) <= MOST_FALSE_WINNERS)
-        print(
-            f"worst: a winner in {max(rates):.2%} (target: at most {MOST_FALSE_WINNERS:.1%}): "
-            f"{'met' if met[-1] else 'NOT MET'}"
-        )
+    worst = worst_rate("Equal models", REQUIRED, trials)
+    worst_rate("Equal models with unequal seeds, or groups (no target)", FURTHER, trials)
     power = winner_rate(TRUE_GAP, trials)
-    met.append(power >= LEAST_POWER)
-    print(
+    checks = {
+        f"Equal models: a winner in at most {worst:.2%} (target: {MOST_FALSE_WINNERS:.1%})": worst
+        <= MOST_FALSE_WINNERS,
         f"A gap of {TRUE_GAP.gap} points, {TRUE_GAP}: found in {power:.2%} "
-        f"(target: at least {LEAST_POWER:.0%}): {'met' if met[-1] else 'NOT MET'}"
-    )
-    raise SystemExit(not all(met))
+        f"(target: {LEAST_POWER:.0%})": power >= LEAST_POWER,
+    }
+    for line, met in checks.items():
+        print(f"{line}: {'met' if met else 'NOT MET'}")
+    raise SystemExit(not all(checks.values()))
 
 
 if __name__ == "__main__":

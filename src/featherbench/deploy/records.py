@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from featherbench.core.layout import Layout
 from featherbench.core.records import Record
@@ -52,7 +52,7 @@ class RuntimeResults(Record):
     """
 
     runtime: Runtime
-    runs: list[RuntimeRun] = []
+    runs: list[RuntimeRun] = Field(default_factory=list)
     profile: Profile | None = None
 
 

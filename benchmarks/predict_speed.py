@@ -1,0 +1,175 @@
+"""How near `featherbench predict` comes to its slower part, and whether its memory is flat.
+
+    python benchmarks/predict_speed.py [--bundle DIR] [--images N]
+
+Decoding alone and ONNX Runtime alone each get every core, in their quickest arrangement. `predict`
+is the whole command, printing JSON, in a process that has already imported it. Without --bundle,
+the model is MobileNetV3-Small at 224 px with random weights, which cost what trained ones do.
+"""
+
+import argparse
+import contextlib
+import io
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import psutil
+from PIL import Image
+
+from featherbench.cli.predict import command
+from featherbench.core.files import file_sha256
+from featherbench.data.images import find_images, load_pixels
+from featherbench.deploy.bundle import (
+    BUNDLE_FILE,
+    MODEL_FILE,
+    Bundle,
+    Check,
+    Provenance,
+    load_bundle,
+)
+from featherbench.deploy.preprocessing import Preprocessing
+from featherbench.deploy.session import Session
+from featherbench.models.records import Normalization
+from featherbench.profiling.machine import describe_machine, usable_cores
+from featherbench.training.scores import Scores
+
+TARGET_SHARE = 0.8
+FLAT_GROWTH = 1.15
+ROUNDS = 3
+# The side of each JPEG, and the share of --images to time: the model is the slower part with the
+# first, and decoding with the last. Between them, the two parts compete for the same cores.
+FOLDERS = {"thumbnails": (64, 1), "web photos": (500, 0.5), "camera photos": (3000, 0.05)}
+
+
+def write_bundle(folder: Path) -> Path:
+    """A bundle that is fit for timing only: it has no data, so its scores are placeholders."""
+    import torch
+
+    from featherbench.deploy.convert import OPSET, write_onnx
+    from featherbench.models.build import build_model
+
+    folder.mkdir()
+    model, example = build_model("mobilenetv3_small", 10, 224), torch.randn(2, 3, 224, 224)
+    torch.optim.swa_utils.update_bn([example], model)
+    write_onnx(model, example.numpy(), folder / MODEL_FILE)
+    zero = Scores(top1=0, top5=None, macro_f1=0, balanced_accuracy=0)
+    texts = {name: "" for name, field in Provenance.model_fields.items() if field.annotation is str}
+    Bundle(
+        classes=list("0123456789"),
+        preprocessing=Preprocessing(image_size=224, **Normalization().model_dump()),
+        precision="fp32",
+        model_sha256=file_sha256(folder / MODEL_FILE),
+        provenance=Provenance(
+            **texts,
+            schedule="scratch",
+            seed=0,
+            weights=None,
+            best_epoch=0,
+            fused=False,
+            opset=OPSET,
+            versions={},
+        ),
+        check=Check(images=0, test=zero, test_torch=zero, agreement=0, fp32_logit_error=0),
+        machine=describe_machine(),
+        costs=[],
+        int8=None,
+        warnings=[],
+    ).save(folder / BUNDLE_FILE)
+    return folder
+
+
+def write_photos(folder: Path, side: int, count: int) -> Path:
+    folder.mkdir()
+    detail = np.random.default_rng(0).integers(256, size=(side // 8, side // 8, 3), dtype=np.uint8)
+    Image.fromarray(detail).resize((side * 4 // 3, side)).save(folder / "0.jpg", quality=90)
+    for index in range(1, count):
+        shutil.copy(folder / "0.jpg", folder / f"{index}.jpg")
+    return folder
+
+
+def spread_over(workers: int, call: Callable[..., object], items: list) -> None:
+    with ThreadPoolExecutor(workers) as pool:
+        for _ in pool.map(call, items):
+            pass
+
+
+def run_predict(bundle: Path, folder: Path) -> None:
+    with contextlib.redirect_stdout(io.StringIO()):
+        command(bundle, [folder], as_json=True)
+
+
+def images_per_second(bundle: Path, folder: Path) -> dict[str, float]:
+    """The median over interleaved rounds, for the quickest arrangement of each contender."""
+    preprocessing, cores = load_bundle(bundle).preprocessing, usable_cores()
+    files, decode = find_images(folder), partial(load_pixels, size=preprocessing.image_size)
+    image = preprocessing.normalize([decode(files[0])])
+    calls = {("predict", ""): partial(run_predict, bundle, folder)}
+    for workers in {1, cores}:
+        calls["decoding", f"{workers}"] = partial(spread_over, workers, decode, files)
+        session = Session(bundle / MODEL_FILE, threads=cores // workers)
+        for size in (1, 8):
+            whole, rest = divmod(len(files), size)
+            batches = [image.repeat(size, axis=0)] * whole + [image] * rest
+            calls["runtime", f"{workers} {size}"] = partial(spread_over, workers, session, batches)
+    seconds = {key: [] for key in calls}
+    for _ in range(ROUNDS):
+        for key, call in calls.items():
+            start = time.perf_counter()
+            call()
+            seconds[key].append(time.perf_counter() - start)
+    return {
+        part: len(files) / min(median(times) for key, times in seconds.items() if key[0] == part)
+        for part in ("decoding", "runtime", "predict")
+    }
+
+
+def peak_mib(bundle: Path, folder: Path) -> float:
+    """Polled, since the peak that the system reports for a child includes its parent's."""
+    arguments = [sys.executable, "-m", "featherbench", "predict", bundle, folder, "--json"]
+    process, peak = psutil.Popen(arguments, stdout=subprocess.DEVNULL), 0
+    while process.poll() is None:
+        time.sleep(0.02)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            peak = max(peak, process.memory_info().rss)
+    if process.returncode:
+        raise SystemExit("featherbench predict failed")
+    return peak / 2**20
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bundle", type=Path)
+    parser.add_argument("--images", type=int, default=800)
+    given = parser.parse_args()
+    print(describe_machine().name)
+    with TemporaryDirectory() as scratch:
+        bundle = given.bundle or write_bundle(Path(scratch, "bundle"))
+        for name, (side, share) in FOLDERS.items():
+            folder = write_photos(Path(scratch, name), side, int(given.images * share))
+            rate = images_per_second(bundle, folder)
+            reached = rate["predict"] / min(rate["decoding"], rate["runtime"])
+            print(
+                f"{name}: decoding {rate['decoding']:.0f}, ONNX Runtime {rate['runtime']:.0f} and "
+                f"predict {rate['predict']:.0f} images a second; {reached:.0%} of the slower part "
+                f"(target {TARGET_SHARE:.0%}: {'met' if reached >= TARGET_SHARE else 'not met'})"
+            )
+        counts = (given.images // 2, given.images * 5)
+        few, many = (peak_mib(bundle, write_photos(Path(scratch, str(n)), 64, n)) for n in counts)
+    print(
+        f"peak memory: {few:.0f} MiB for {counts[0]} images, {many:.0f} MiB for {counts[1]}; "
+        f"{many / few:.2f} times (target at most {FLAT_GROWTH}: "
+        f"{'met' if many / few <= FLAT_GROWTH else 'not met'})"
+    )
+
+
+if __name__ == "__main__":
+    main()

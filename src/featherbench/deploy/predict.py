@@ -1,0 +1,102 @@
+"""Labels for image files, from a bundle. Nothing here imports torch or DVC."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from math import ceil
+from pathlib import Path
+
+import numpy as np
+
+from featherbench.core.errors import FeatherbenchError
+from featherbench.data.images import UnreadableImageError, find_images, load_pixels
+from featherbench.deploy.bundle import BUNDLE_FILE, MODEL_FILE, Bundle, load_bundle
+from featherbench.deploy.session import Session, require_extra
+from featherbench.profiling.machine import usable_cores
+
+
+@dataclass(frozen=True)
+class Label:
+    """``confidence`` is the softmax probability of the prediction, from 0 to 1."""
+
+    path: Path
+    prediction: str
+    confidence: float
+
+
+Outcome = Label | UnreadableImageError
+
+
+def list_images(paths: Iterable[Path]) -> tuple[list[Path], list[UnreadableImageError]]:
+    """Expand folders at any depth. Return each file once, and the folders that gave none."""
+    files: list[Path] = []
+    problems = []
+    for path in paths:
+        try:
+            found = find_images(path) if path.is_dir() else [path]
+        except OSError as error:
+            problems.append(UnreadableImageError(path, str(error)))
+            continue
+        files += found
+        if not found:
+            problems.append(UnreadableImageError(path, "the folder holds no images"))
+    return list(dict.fromkeys(files)), problems
+
+
+class Predictor:
+    def __init__(self, folder: Path) -> None:
+        require_extra("`featherbench predict`", ("onnxruntime",))
+        self.bundle = load_bundle(folder)
+        size, classes = self.bundle.preprocessing.image_size, len(self.bundle.classes)
+        try:
+            self._session = Session(folder / MODEL_FILE, threads=1)
+        except Exception as error:  # ONNX Runtime's errors share no other type.
+            raise FeatherbenchError(
+                f"This ONNX Runtime cannot load {folder / MODEL_FILE}: {error} The file was "
+                f"checked with version {self.bundle.provenance.versions.get('onnxruntime')}."
+            ) from None
+        if self._session.image_shape != [3, size, size] or (
+            self._session(np.zeros((1, 3, size, size), np.float32)).shape != (1, classes)
+        ):
+            raise FeatherbenchError(
+                f"{folder / BUNDLE_FILE} is damaged: {MODEL_FILE} does not take {size} px images "
+                f"to {classes} classes. {Bundle.REMEDY}"
+            )
+
+    def label(self, files: Sequence[Path]) -> Iterator[Outcome]:
+        """Yield an outcome for each file, in order, holding only a few batches at a time.
+
+        Each core takes whole batches, from decoding to logits, so none idles whichever of the two
+        is slower. Pillow and ONNX Runtime both release the GIL.
+        """
+        workers = usable_cores()
+        step = max(1, min(self.bundle.preprocessing.batch_size, ceil(len(files) / workers)))
+        pending: deque[Future[list[Outcome]]] = deque()
+        pool = ThreadPoolExecutor(workers)
+        try:
+            for start in range(0, len(files), step):
+                pending.append(pool.submit(self._label_batch, files[start : start + step]))
+                if len(pending) > 2 * workers:
+                    yield from pending.popleft().result()
+            while pending:
+                yield from pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _label_batch(self, files: Sequence[Path]) -> list[Outcome]:
+        preprocessing = self.bundle.preprocessing
+        outcomes: dict[Path, Outcome] = {}
+        pixels = {}
+        for path in files:
+            try:
+                pixels[path] = load_pixels(path, preprocessing.image_size)
+            except UnreadableImageError as error:
+                # A new error, since the caught one's traceback would keep this batch alive.
+                outcomes[path] = UnreadableImageError(path, error.reason)
+        if pixels:
+            logits = self._session(preprocessing.normalize(list(pixels.values())))
+            confidence = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
+            for path, best, chance in zip(pixels, logits.argmax(axis=1), confidence, strict=True):
+                outcomes[path] = Label(path, self.bundle.classes[best], round(float(chance), 6))
+        return [outcomes[path] for path in files]

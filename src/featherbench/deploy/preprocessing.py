@@ -1,0 +1,40 @@
+"""From pixels to a model's input, the same way for scoring, calibration and prediction."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, PositiveFloat, PositiveInt
+
+from featherbench.deploy.session import Floats
+from featherbench.models.records import Rgb
+
+_BATCH_PIXELS = 8 * 224 * 224
+_LARGEST_BATCH = 64
+
+
+class Preprocessing(BaseModel, frozen=True, allow_inf_nan=False):
+    """The fixed fields spell out, for a reader in any language, what this release always does."""
+
+    image_size: PositiveInt
+    mean: Rgb
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+    orientation: Literal["exif"] = "exif"
+    channels: Literal["RGB"] = "RGB"
+    resize: Literal["pillow_bicubic"] = "pillow_bicubic"
+    crop: None = None
+    divide_by: Literal[255] = 255
+    layout: Literal["NCHW"] = "NCHW"
+
+    @property
+    def batch_size(self) -> int:
+        """Enough images to spread the cost of a call, and few enough to keep memory small."""
+        return min(max(_BATCH_PIXELS // self.image_size**2, 1), _LARGEST_BATCH)
+
+    def normalize(self, pixels: Sequence[NDArray[np.uint8]]) -> Floats:
+        """Turn ``[size, size, 3]`` images into one ``[images, 3, size, size]`` batch."""
+        batch = np.stack(pixels).transpose(0, 3, 1, 2).astype(np.float32, order="C")
+        batch -= np.array(self.mean, np.float32)[:, None, None] * self.divide_by
+        batch /= np.array(self.std, np.float32)[:, None, None] * self.divide_by
+        return batch

@@ -1,0 +1,122 @@
+"""A finished run: finding it in a study, and its images as an exported model takes them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, get_args
+
+import numpy as np
+from PIL import Image
+
+from featherbench.core.errors import FeatherbenchError, note, some, suggest
+from featherbench.core.layout import Layout, Place
+from featherbench.core.study import RunKey, StudyParams
+from featherbench.data.images import resize
+from featherbench.data.splits import load_split
+from featherbench.data.store import Store, open_store
+from featherbench.deploy.preprocessing import Preprocessing
+from featherbench.deploy.session import Floats
+from featherbench.training.predictions import Predictions
+from featherbench.training.records import RUN_FILE, HeldOut, Run, load_predictions, load_run
+from featherbench.training.scores import Indices
+
+
+@dataclass(frozen=True)
+class Trained:
+    run: Run
+    checkpoint: Path
+    store: Store
+    rows: dict[str, Indices]
+
+    @classmethod
+    def open(cls, layout: Layout, key: RunKey, place: Place = "study") -> Self:
+        """Refuse a run whose splits have changed: it may have trained on today's test images."""
+        folder = layout.run(key, place)
+        run, store = load_run(folder), open_store(layout.dataset(key.dataset))
+        rows: dict[str, Indices] = {**load_split(layout.split(key.dataset), store)}
+        recorded = {s: load_predictions(folder, s, run.classes) for s in get_args(HeldOut)}
+        if run.classes != store.info.classes or any(
+            dict(zip(seen.ids, seen.labels, strict=True))
+            != {store.ids[row]: store.labels[row] for row in rows[split]}
+            for split, seen in recorded.items()
+        ):
+            raise FeatherbenchError(
+                f'The dataset "{key.dataset}" or its split has changed since {key} was trained. '
+                "Run `dvc repro` first."
+            )
+        return cls(run, layout.checkpoint(key, place), store, rows)
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(image_size=self.run.image_size, **self.run.normalization.model_dump())
+
+    def batches(self, rows: Indices, batch_size: int | None = None) -> Iterator[Floats]:
+        """Stored images, resized as `predict` resizes the files that they came from."""
+        preprocessing = self.preprocessing
+        step = batch_size or preprocessing.batch_size
+        for start in range(0, len(rows), step):
+            stored = self.store.images[rows[start : start + step]]
+            yield preprocessing.normalize(
+                [resize(Image.fromarray(pixels), self.run.image_size) for pixels in stored]
+            )
+
+    def logits(
+        self, model: Callable[[Floats], Floats], rows: Indices, batch_size: int | None = None
+    ) -> Floats:
+        return np.concatenate([model(batch) for batch in self.batches(rows, batch_size)])
+
+    def predictions(self, split: HeldOut, logits: Floats) -> Predictions:
+        rows = self.rows[split]
+        ids = [self.store.ids[row] for row in rows]
+        return Predictions.from_logits(self.run.classes, ids, self.store.labels[rows], logits)
+
+
+def choose_run(
+    layout: Layout, model: str, dataset: str | None, schedule: str | None, seed: int | None
+) -> Trained:
+    """Of the model's runs that match, open the one with the best validation score, and say so."""
+    params = StudyParams.load(layout.root)
+    places: dict[RunKey, Place] = dict.fromkeys(params.study.runs, "study")
+    for key in params.focus_runs:
+        if key not in places or not (layout.run(key) / RUN_FILE).exists():
+            places[key] = "focus"
+    listed = _matching(list(places), model=model, dataset=dataset, schedule=schedule, seed=seed)
+    folders = {key: layout.run(key, places[key]) for key in listed}
+    runs = [load_run(folder) for folder in folders.values() if (folder / RUN_FILE).exists()]
+    runs = [run for run in runs if run.image_size == params.image_size]
+    if pending := [key for key in listed if key not in {run.key for run in runs}]:
+        problem = f"{some(pending)} has not been trained at {params.image_size} px"
+        if not runs:
+            raise FeatherbenchError(f"{problem}. Run `dvc repro` or `dvc pull` first.")
+        note(f"note: {problem}, and is passed over.")
+
+    best = max(runs, key=lambda run: getattr(run.val, params.score))
+    why = (
+        f"the best of {len(runs)} runs by validation {params.score} "
+        f"({getattr(best.val, params.score):.2f}). --dataset, --schedule and --seed pick another"
+        if len(runs) > 1
+        else "the only run that matches"
+    )
+    note(
+        f"Exporting {model} (dataset {best.dataset}, schedule {best.schedule}, "
+        f"seed {best.seed}): {why}."
+    )
+    return Trained.open(layout, best.key, places[best.key])
+
+
+def _matching(keys: list[RunKey], **wanted: str | int | None) -> list[RunKey]:
+    scope = "This study"
+    for field, value in wanted.items():
+        if value is None:
+            continue
+        known = list(dict.fromkeys(str(getattr(key, field)) for key in keys))
+        if str(value) not in known:
+            hint = suggest(value, known) if isinstance(value, str) else ""
+            raise FeatherbenchError(
+                f'{scope} has no run with the {field} "{value}".{hint} '
+                f"It has {some(known, most=12)}; to train another, list it in params.yaml and "
+                "run `dvc repro`."
+            )
+        keys = [key for key in keys if getattr(key, field) == value]
+        scope = keys[0].model
+    return keys

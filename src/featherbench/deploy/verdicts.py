@@ -1,0 +1,49 @@
+"""What a user must be told about an export that passed its checks."""
+
+from collections.abc import Iterator
+
+from featherbench.deploy.bundle import Check, Int8Effect
+from featherbench.profiling.records import Measurement
+from featherbench.profiling.resources import resource
+
+MUCH_WORSE_POINTS = 2.0
+LOW_AGREEMENT = 90.0
+LEAST_SPEEDUP = 1.05
+# Training resizes on its own device and may use mixed precision, which moves a few answers.
+_STUDY_GAP_POINTS = 0.5
+
+
+def change_text(effect: Int8Effect) -> str:
+    return f"{effect.diff:+.2f} points (95% interval {effect.ci_low:+.2f} to {effect.ci_high:+.2f})"
+
+
+def run_warnings(check: Check, study_top1: float, varies: bool) -> Iterator[str]:
+    if not varies:
+        yield (
+            "This model gives nearly the same logits for every test image, so its agreement with "
+            "PyTorch says little. Train it for longer, or turn recipe.refresh_batch_norm on."
+        )
+    if abs(check.test_torch.top1 - study_top1) > _STUDY_GAP_POINTS:
+        yield (
+            f"The checkpoint scores {check.test_torch.top1:.2f} in PyTorch now, and the study "
+            f"recorded {study_top1:.2f}. Rounding can move a few of the {check.images} answers; "
+            "if the images or the model's code have changed, run `dvc repro`."
+        )
+
+
+def int8_warnings(effect: Int8Effect, check: Check, costs: list[Measurement]) -> Iterator[str]:
+    if effect.diff <= -MUCH_WORSE_POINTS:
+        yield (
+            f"int8 is much worse than FP32: top-1 changes by {change_text(effect)}. "
+            "Export without --int8 unless that loss is acceptable."
+        )
+    elif check.agreement < LOW_AGREEMENT:
+        yield f"int8 changes the answer for {100 - check.agreement:.1f}% of the test images."
+    for after, before in zip(costs, effect.fp32_costs, strict=True):
+        if not (after.threads and after.value and before.value):
+            continue
+        if before.value / after.value < LEAST_SPEEDUP:
+            yield (
+                f"int8 is no faster than FP32 on this machine ({resource(after.resource).label}): "
+                f"{after.value:.3g} ms against {before.value:.3g} ms."
+            )

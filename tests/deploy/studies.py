@@ -1,0 +1,114 @@
+"""Finished studies for the tests of export, from a few plain steps of training."""
+
+import numpy as np
+import torch
+from ruamel.yaml import YAML
+from safetensors.torch import save_file
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
+
+from featherbench.core.layout import Layout
+from featherbench.core.study import StudyParams
+from featherbench.data.splits import save_split
+from featherbench.data.store import write_store
+from featherbench.models.build import build_model
+from featherbench.models.records import Normalization
+from featherbench.training.predictions import Predictions
+from featherbench.training.records import RUN_FILE, Environment, Run, predictions_file
+from tests.images import write_class_folders
+
+SIZE = 24
+NORMALIZATION = Normalization(mean=(0.3, 0.5, 0.7), std=(0.2, 0.3, 0.4))
+TO_INPUT = transforms.Compose(
+    [
+        transforms.Resize((SIZE, SIZE), transforms.InterpolationMode.BICUBIC),
+        transforms.ToTensor(),
+        transforms.Normalize(NORMALIZATION.mean, NORMALIZATION.std),
+    ]
+)
+
+
+def network(name):
+    return f"tests.deploy.networks:{name}"
+
+
+SMALL = network("Small")
+
+
+def write_study(root, models=(SMALL,), *, seeds=(0,), focus=None, groups=None):
+    """Train on root/images, stored at 16 px, and keep the runs as a real study keeps them."""
+    layout = Layout(root)
+    folder = ImageFolder(write_class_folders(root / "images", classes=6, per_class=15))
+    store = write_store(
+        layout.dataset("hues"),
+        np.stack([np.asarray(image) for image, _ in folder]),
+        folder.targets,
+        folder.classes,
+        ids=["/".join(path.rsplit("/", 2)[1:]) for path, _ in folder.samples],
+        groups=groups,
+    )
+    rows = {name: np.arange(start, 90, 3) for start, name in enumerate(("train", "val", "test"))}
+    save_split(layout.split("hues"), store, rows)
+    content = {
+        "model": focus or models[0],
+        "reference": models[0],
+        "schedule": "scratch",
+        "image_size": SIZE,
+        "study": {
+            "datasets": ["hues"],
+            "seeds": list(seeds),
+            "pretrained": [],
+            "scratch": list(models),
+            "scratch_long": [],
+        },
+        "profile": {"threads": [1, 4096], "warmup": 1, "rounds": 2, "passes": 3},
+    }
+    YAML().dump(content, root / "params.yaml")
+    params = StudyParams.load(root)
+    inputs = torch.stack([TO_INPUT(image) for image, _ in folder])
+    for key in dict.fromkeys(params.study.runs + params.focus_runs):
+        place = "study" if key.model in models else "focus"
+        _train(layout, key, place, store, rows, inputs)
+    return layout
+
+
+def _train(layout, key, place, store, rows, inputs):
+    torch.manual_seed(key.seed)
+    classes = store.info.classes
+    model = build_model(key.model, len(classes), SIZE)
+    images, labels = inputs[rows["train"]], torch.from_numpy(store.labels[rows["train"]])
+    optimizer = torch.optim.Adam(model.parameters(), 0.003)
+    for _ in range(25):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(images), labels).backward()
+        optimizer.step()
+    torch.optim.swa_utils.update_bn([images], model)
+    layout.checkpoint(key, place).parent.mkdir(parents=True, exist_ok=True)
+    save_file(model.state_dict(), layout.checkpoint(key, place))
+    scores = {}
+    for split in ("val", "test"):
+        logits = model.eval()(inputs[rows[split]]).detach().numpy()
+        ids = [store.ids[row] for row in rows[split]]
+        predictions = Predictions.from_logits(classes, ids, store.labels[rows[split]], logits)
+        predictions.save(predictions_file(layout.run(key, place), split))
+        scores[split] = predictions.scores
+    Run(
+        **key._asdict(),
+        **scores,
+        library="user",
+        architecture=key.model,
+        weights=None,
+        classes=classes,
+        image_size=SIZE,
+        normalization=NORMALIZATION,
+        score="top1",
+        recipe={},
+        epochs=1,
+        patience=1,
+        best_epoch=1,
+        history=[],
+        environment=Environment(
+            device="cpu", threads=1, precision="fp32", fast_paths=[], versions={}
+        ),
+        fingerprint="",
+    ).save(layout.run(key, place) / RUN_FILE)

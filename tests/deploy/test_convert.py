@@ -1,0 +1,52 @@
+import numpy as np
+import onnx
+import pytest
+import torch
+
+from featherbench.deploy.convert import ExportError, largest_logit_error, write_onnx
+from featherbench.deploy.session import Session
+from featherbench.models.build import build_model
+from featherbench.models.catalogue import CATALOGUE
+
+FUSABLE = ("repvit_m1", "mobileone_s0", "fastvit_t8")
+QUICK = ("repvit_m1",)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow)
+        for name in dict.fromkeys((*CATALOGUE, *FUSABLE))
+    ],
+)
+def test_models_export_with_pytorchs_logits_at_batches_of_1_and_7(name, tmp_path):
+    torch.manual_seed(0)
+    images = torch.randn(32, 3, 64, 64) + torch.randn(32, 3, 1, 1)
+    model = build_model(name, 10, 64)
+    # With its initial statistics, a network can give the same logits for every image.
+    torch.optim.swa_utils.update_bn([images], model)
+    expected = model.eval()(images[:7]).detach().numpy()
+    assert np.ptp(expected, axis=0).max() > 0.02
+
+    path = tmp_path / "model.onnx"
+    assert write_onnx(model, images[-2:].numpy(), path) == (name in FUSABLE)
+    session = Session(path, threads=1)
+    for batch in (1, 7):
+        np.testing.assert_allclose(session(images[:batch].numpy()), expected[:batch], 0, 1e-3)
+    in_file = sum(node.op_type == "Conv" for node in onnx.load(path).graph.node)
+    in_model = sum(isinstance(module, torch.nn.Conv2d) for module in model.modules())
+    assert in_file < in_model if name in FUSABLE else in_file == in_model
+
+
+@pytest.mark.parametrize(
+    ("exported", "reference"),
+    [([1.002, 0], [1, 0]), ([np.nan, 0], [1, 0]), ([np.inf, 0], [np.inf, 0]), ([1], [1, 1])],
+)
+def test_logits_that_differ_or_are_not_finite_are_an_error(exported, reference):
+    with pytest.raises(ExportError):
+        largest_logit_error(np.array([exported]), np.array([reference]))
+
+
+def test_huge_logits_are_allowed_their_rounding_error():
+    error = largest_logit_error(np.array([[5000.01, 0]]), np.array([[5000, 0]]))
+    assert error == pytest.approx(0.01)

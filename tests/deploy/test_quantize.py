@@ -1,0 +1,51 @@
+import numpy as np
+import onnx
+import pytest
+
+from featherbench.deploy.bundle import Int8Effect, load_bundle
+from featherbench.deploy.quantize import write_best_int8
+from featherbench.deploy.verdicts import int8_warnings
+from tests.deploy.studies import SIZE
+
+
+@pytest.mark.parametrize(
+    ("agreements", "setting", "largest_weight"),
+    [([80, 85, 97, 90], "8bit_minmax", 127), ([90, 90, 90, 90], "7bit_minmax", 64)],
+)
+def test_the_best_setting_is_kept_and_a_tie_goes_to_the_portable_one(
+    small_bundle, tmp_path, agreements, setting, largest_weight
+):
+    images = np.random.default_rng(0).standard_normal((2, 4, 3, SIZE, SIZE), np.float32)
+    scores, path = iter(agreements), tmp_path / "int8.onnx"
+    best, tried = write_best_int8(
+        small_bundle / "model.onnx", path, lambda: iter(images), lambda file: next(scores)
+    )
+    assert (best, list(tried.values())) == (setting, agreements)
+    kernels = [t for t in onnx.load(path).graph.initializer if len(t.dims) == 4]
+    assert {onnx.numpy_helper.to_array(t).max() for t in kernels} == {largest_weight}
+
+
+@pytest.mark.parametrize(
+    ("diff", "agreement", "int8_ms", "expected"),
+    [
+        (-0.5, 98, 0.5, None),
+        (-2, 98, 0.5, "much worse"),
+        (0, 80, 0.5, "changes the answer for 20.0%"),
+        (0, 98, 0.99, "no faster"),
+    ],
+)
+def test_int8_is_warned_of_only_when_worse_or_no_faster(
+    small_bundle, diff, agreement, int8_ms, expected
+):
+    bundle = load_bundle(small_bundle)
+
+    def costs(latency_ms):
+        return [
+            row.model_copy(update={"value": latency_ms}) if row.threads == 1 else row
+            for row in bundle.costs
+        ]
+
+    effect = Int8Effect.model_construct(diff=diff, ci_low=-3, ci_high=1, fp32_costs=costs(1))
+    check = bundle.check.model_copy(update={"agreement": agreement})
+    found = [expected in text for text in int8_warnings(effect, check, costs(int8_ms))]
+    assert found == ([True] if expected else [])

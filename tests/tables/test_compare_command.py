@@ -52,6 +52,7 @@ def test_published_predictions_give_the_known_results(
         (A, B),
         ("Run 7\n\n" + A.upper().replace(",", ";"), B),
         (A.replace("1,cat,cat", "1.0,cat,Cat"), B),
+        (A.replace("1,cat,cat", "1,cat.,\uff43at"), B),
         (
             A.replace("cat", "0").replace("dog", "1"),
             B.replace("cat", "0.0").replace("dog", "1.0"),

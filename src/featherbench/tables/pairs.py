@@ -104,15 +104,19 @@ def _check_agreement(
         )
 
 
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+
+
 def _class_spelling(a: Table, b: Table) -> tuple[Callable[[str], str], list[str]]:
-    """Letter case tells classes apart only where the labels of both files use it so."""
+    """Case, width and a final point tell classes apart only where both files' labels do."""
     labels = set(_values(a, "label")) & set(_values(b, "label"))
     names = {name for table in (a, b) for column in _COLUMNS[1:] for name in _values(table, column)}
-    spellings = Counter(map(str.casefold, names))
-    varied = sorted(name for name in names if spellings[name.casefold()] > 1)
-    if not varied or len(set(map(str.casefold, labels))) < len(labels):
+    spellings = Counter(map(_folded, names))
+    varied = sorted(name for name in names if spellings[_folded(name)] > 1)
+    if not varied or len(set(map(_folded, labels))) < len(labels):
         return str, []
-    return str.casefold, [f"Names that differ only in letter case are one class: {some(varied)}."]
+    return _folded, [f"Spellings of the same name count as one class: {some(varied)}."]
 
 
 def _check_classes(table: Table, labels: set[str], predictions: list[str]) -> list[str]:

@@ -36,7 +36,7 @@ class Layout:
     @property
     def scratch(self) -> Path:
         """Untracked caches and unfinished work, shared by a workspace and its experiments."""
-        return self.workspace / ".dvc" / "tmp" / "featherbench"
+        return self.workspace / ".featherbench"
 
     def user_path(self, text: str) -> Path:
         """A path from ``params.yaml``. Experiments find files that git lacks in the workspace."""

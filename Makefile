@@ -1,0 +1,39 @@
+VENV ?= .venv
+PYTHON ?= python3
+
+# DVC stages run the `python` on PATH.
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.featherbench-installed
+# One test process for each core, each with one thread.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+
+.PHONY: study install lint test test-slow help
+
+study: install ## Install, then run the study (the default)
+	$(BIN)/dvc repro
+
+install: $(INSTALLED) ## Install the package with every extra into VENV
+	@# A VENV that is shared between clones must run this clone's code.
+	@$(BIN)/python -c 'import featherbench as f, os, sys; sys.exit(not os.path.samefile(f.__path__[0], "src/featherbench"))' \
+		2>/dev/null || $(BIN)/pip install --quiet --no-deps --editable .
+
+$(INSTALLED): requirements.txt pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --requirement requirements.txt --editable '.[onnx,ray,dev]'
+	touch $@
+
+lint: install ## Run ruff, mypy and the import layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint ## Run the checks and the quick tests
+	$(PYTEST)
+
+test-slow: install ## Run the long tests
+	$(PYTEST) -m slow
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)

@@ -1,0 +1,216 @@
+# Every setting is in params.yaml. Stages depend on single files in data/inputs/, which `resolve`
+# writes from the installed package, so a change reruns only the stages that it affects.
+
+stages:
+  resolve:
+    desc: Check params.yaml, and fingerprint the code, datasets, weights and machine
+    cmd: python -m featherbench.pipeline.resolve
+    always_changed: true
+    outs: [data/inputs]
+
+  prepare:
+    foreach: ${study.datasets}
+    do:
+      desc: Decode a dataset into one array
+      cmd: python -m featherbench.data.prepare ${item}
+      deps:
+        - data/inputs/code/core.json
+        - data/inputs/code/tables.json
+        - data/inputs/code/data.json
+        - data/inputs/datasets/${item}.json
+      params: [image_size]
+      outs:
+        - data/datasets/${item}
+
+  split:
+    foreach: ${study.datasets}
+    do:
+      desc: Assign each example to training, validation or test
+      cmd: python -m featherbench.data.split ${item}
+      deps:
+        - data/inputs/code/core.json
+        - data/inputs/code/data.json
+        - data/datasets/${item}
+      params: [split]
+      outs:
+        - data/splits/${item}.csv
+
+  train: &train
+    desc: Train one model on one dataset, under one schedule and seed
+    matrix:
+      model: ${study.pretrained}
+      dataset: ${study.datasets}
+      schedule: [pretrained]
+      seed: ${study.seeds}
+    wdir: data/study
+    cmd: python -m featherbench.training.stage ${item.model} ${item.dataset} ${item.schedule} ${item.seed}
+    deps:
+      - ../inputs/code/core.json
+      - ../inputs/code/data.json
+      - ../inputs/code/models.json
+      - ../inputs/code/training.json
+      - ../inputs/models/${item.model}-${item.schedule}.json
+      - ../datasets/${item.dataset}
+      - ../splits/${item.dataset}.csv
+    params:
+      - ../../params.yaml:
+          - image_size
+          - score
+          - recipe
+          - compute
+          - schedules.${item.schedule}
+    outs:
+      - checkpoints/${key}.safetensors
+      - runs/${key}
+
+  scratch:
+    <<: *train
+    matrix:
+      model: ${study.scratch}
+      dataset: ${study.datasets}
+      schedule: [scratch]
+      seed: ${study.seeds}
+
+  scratch_long:
+    <<: *train
+    matrix:
+      model: ${study.scratch_long}
+      dataset: ${study.datasets}
+      schedule: [scratch_long]
+      seed: ${study.seeds}
+
+  # Only wdir differs from the stages above, and DVC's run cache ignores it: a run that the study
+  # already holds is restored here, not trained.
+  train_focus:
+    <<: *train
+    matrix:
+      model: ["${model}", "${reference}"]
+      dataset: ${study.datasets}
+      schedule: ["${schedule}"]
+      seed: ${study.seeds}
+    wdir: data/focus
+
+  profile:
+    desc: Measure the costs of the study's models on this machine
+    cmd: python -m featherbench.profiling.stage study
+    deps:
+      - data/inputs/code/core.json
+      - data/inputs/code/models.json
+      - data/inputs/code/profiling.json
+      - data/inputs/machine.json
+      - data/inputs/profiled/study.json
+      - data/datasets
+    params: [image_size, profile, study.datasets]
+    outs: [data/profiles/study.json]
+
+  profile_focus:
+    desc: Measure the costs of the focus model and its reference
+    cmd: python -m featherbench.profiling.stage focus
+    deps:
+      - data/inputs/code/core.json
+      - data/inputs/code/models.json
+      - data/inputs/code/profiling.json
+      - data/inputs/machine.json
+      - data/inputs/profiled/focus.json
+      - data/datasets
+    params: [image_size, profile, study.datasets]
+    outs: [data/profiles/focus.json]
+
+  runtime:
+    foreach: ${runtimes}
+    do:
+      desc: Score and time the trained models in one runtime
+      cmd: python -m featherbench.deploy.stage ${item}
+      deps:
+        - data/inputs/code/core.json
+        - data/inputs/code/data.json
+        - data/inputs/code/models.json
+        - data/inputs/code/training.json
+        - data/inputs/code/profiling.json
+        - data/inputs/code/deploy.json
+        - data/inputs/machine.json
+        - data/datasets
+        - data/splits
+        - data/study/checkpoints
+        - data/study/runs
+      params: [study, image_size, profile]
+      outs:
+        - data/runtimes/${item}
+
+  analyze:
+    desc: Scores, frontiers, paired tests and budgets
+    cmd: python -m featherbench.analysis.stage
+    deps:
+      - data/inputs/code/core.json
+      - data/inputs/code/stats.json
+      - data/inputs/code/profiling.json
+      - data/inputs/code/analysis.json
+      - data/inputs/targets
+      - data/datasets
+      - data/splits
+      - data/study/runs
+      - data/profiles/study.json
+      - data/runtimes
+    params: [study, image_size, score, runtimes, analysis, budgets]
+    outs: [data/analysis]
+    metrics:
+      - metrics/study.json: {cache: false}
+      - metrics/resources.json: {cache: false}
+
+  report:
+    desc: Tables, figures, plot data and plots/report.html
+    cmd: python -m featherbench.report.stage
+    deps:
+      - data/inputs/code/core.json
+      - data/inputs/code/tables.json
+      - data/inputs/code/analysis.json
+      - data/inputs/code/report.json
+      - data/datasets
+      - data/study/runs
+      - data/analysis
+    params: [analysis.published]
+    outs:
+      - plots/report.html
+      - plots/figures
+      - plots/tables
+      - plots/page
+      - plots/data: {cache: false}
+
+  focus:
+    desc: The focus model against its reference
+    cmd: python -m featherbench.analysis.focus
+    deps:
+      - data/inputs/code/core.json
+      - data/inputs/code/stats.json
+      - data/inputs/code/profiling.json
+      - data/inputs/code/analysis.json
+      - data/splits
+      - data/focus/runs
+      - data/profiles/focus.json
+    params: [model, reference, schedule, score, study.datasets, study.seeds, analysis]
+    metrics:
+      - metrics/focus.json: {cache: false}
+
+plots:
+  - frontiers:
+      template: plots/templates/frontiers.json
+      title: Test score against cost, with each frontier
+      x: cost
+      y: {plots/data/frontiers.json: score}
+  - curves_by_epoch:
+      template: plots/templates/curves.json
+      title: Validation score by epoch
+      x: epoch
+      x_label: Epoch
+      y: {plots/data/curves.json: score}
+  - curves_by_time:
+      template: plots/templates/curves.json
+      title: Validation score by training time
+      x: minutes
+      x_label: Cumulative training time (minutes)
+      y: {plots/data/curves.json: score}
+  - confusion:
+      template: plots/templates/confusion.json
+      title: Confusion on the test set
+      x: predicted
+      y: {plots/data/confusion.json: actual}

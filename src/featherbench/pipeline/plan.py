@@ -1,0 +1,122 @@
+"""What ``dvc repro`` would train, and how much time and disk that would take."""
+
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+from featherbench.core.layout import Layout
+from featherbench.core.study import RunKey
+from featherbench.core.terminal import progress
+from featherbench.pipeline.settings import Settings
+from featherbench.pipeline.stages import Outlook, outlook, prepare_for_training
+from featherbench.profiling.machine import usable_cores
+from featherbench.training.job import files_of, read_jobs
+from featherbench.training.trial import Trial, run_trial
+
+# The stages that mostly import, count and draw, in units of one training stage's start-up. That
+# start-up is measured, so these follow the machine's speed.
+_ANALYSIS_AND_REPORT = 2.0
+_FIGURES_OF_A_SCHEDULE = 0.5
+_BOOKKEEPING_OF_A_STAGE = 0.05
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    key: RunKey
+    epochs: int
+    seconds: float
+    disk_mib: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """``seconds`` covers all of ``dvc repro`` but the ONNX runtimes, with no early stopping."""
+
+    done: list[RunKey]
+    runs: list[PlannedRun]
+    seconds: float
+    disk_mib: float
+    free_mib: float
+    caveats: list[str]
+
+
+def make_plan(layout: Layout) -> Plan:
+    """Prepare the data and weights, which is work that ``dvc repro`` then skips, and estimate."""
+    settings = Settings.load(layout.root)
+    prepare_for_training(layout)
+    ahead = outlook(layout)
+    free_mib = shutil.disk_usage(layout.root).free / 2**20
+    if not ahead.outstanding:
+        return Plan(ahead.done, [], 0, 0, free_mib, [])
+
+    startup_seconds = _startup_seconds()
+    trials = _trials(layout, ahead.outstanding)
+    runs = []
+    for key in ahead.outstanding:
+        trial = trials[key.model, key.dataset]
+        epochs = getattr(settings.schedules, key.schedule).epochs
+        # DVC keeps a second copy of each output in its cache, and the focus has a third.
+        copies = 2 + (key in settings.focus_runs and key in settings.study.runs)
+        seconds = startup_seconds + trial.once_seconds + epochs * trial.epoch_seconds
+        runs.append(PlannedRun(key, epochs, seconds, copies * trial.weights_mib))
+    # Saved state is the weights, the best weights and two moments, twice while it is replaced.
+    state_mib = 8 * max(trial.weights_mib for trial in trials.values())
+    disk_mib = sum(run.disk_mib for run in runs) + state_mib
+    seconds = sum(run.seconds for run in runs)
+    seconds += _other_stages_seconds(settings, ahead, trials, startup_seconds)
+
+    caveats = ["Early stopping, and compiling in long runs, can make it shorter."]
+    if settings.runtimes != ["torch"]:
+        caveats.append("The time of the ONNX runtimes' stages is not estimated.")
+    if disk_mib > free_mib:
+        caveats.append("There is not enough free disk for this study.")
+    return Plan(ahead.done, runs, seconds, disk_mib, free_mib, caveats)
+
+
+def _startup_seconds() -> float:
+    started = time.perf_counter()
+    script = (
+        "import gc, os; gc.disable(); import featherbench.training.loop, torchvision; os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+    return time.perf_counter() - started
+
+
+def _trials(layout: Layout, keys: list[RunKey]) -> dict[tuple[str, str], Trial]:
+    """One trial for each model and dataset: the schedule and seed do not change a step's cost."""
+    distinct = list({(key.model, key.dataset): key for key in keys}.values())
+    trials = {}
+    with progress("Timing a few steps of each model", len(distinct)) as advance:
+        for job in read_jobs(layout, distinct):
+            trials[job.key.model, job.key.dataset] = run_trial(job, files_of(job, layout))
+            advance(1)
+    return trials
+
+
+def _other_stages_seconds(
+    settings: Settings,
+    ahead: Outlook,
+    trials: dict[tuple[str, str], Trial],
+    startup_seconds: float,
+) -> float:
+    profile = settings.profile
+    processes = sum(threads <= usable_cores() for threads in profile.threads)
+    passes = processes * (profile.warmup + profile.rounds * profile.passes)
+    pass_seconds = {model: trial.single_image_seconds for (model, _), trial in trials.items()}
+    seconds = 0.0
+    for stage, models in (
+        ("profile", settings.study.models),
+        ("profile_focus", settings.focus_models),
+    ):
+        if stage in ahead.stale_stages:
+            seconds += max(1, processes) * startup_seconds
+            seconds += passes * sum(pass_seconds.get(model, 0) for model in models)
+    panels = len({(run.dataset, run.schedule) for run in settings.study.runs})
+    overheads = (
+        _ANALYSIS_AND_REPORT
+        + _FIGURES_OF_A_SCHEDULE * panels
+        + _BOOKKEEPING_OF_A_STAGE * len(ahead.stale_stages)
+    )
+    return seconds + overheads * startup_seconds

@@ -1,0 +1,66 @@
+"""Whole ``params.yaml`` files by name."""
+
+import io
+import re
+import unicodedata
+from itertools import count
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from featherbench.core.code import PACKAGE
+from featherbench.core.errors import FeatherbenchError, suggest
+from featherbench.core.files import write_text
+from featherbench.pipeline.git import git
+
+PRESETS = ("quick", "paper", "custom")
+
+
+def preset_text(name: str) -> str:
+    if name not in PRESETS:
+        hint = suggest(name, PRESETS) or f" The presets are {', '.join(PRESETS)}."
+        raise FeatherbenchError(f'no preset "{name}".{hint}')
+    return (PACKAGE / "presets" / f"{name}.yaml").read_text(encoding="utf-8")
+
+
+def with_dataset(text: str, path: str) -> str:
+    """A preset's text, comments and all, with the images at ``path`` as its only dataset."""
+    name = _dataset_name(path)
+    yaml = YAML()
+    yaml.width = 10_000
+    yaml.indent(sequence=4, offset=2)
+    yaml.representer.add_representer(
+        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    params = yaml.load(text)
+    params["study"]["datasets"][:] = [name]
+    params["datasets"] = yaml.load(preset_text("custom"))["datasets"]
+    section = params["datasets"]
+    comment = section.ca.items["photos"]
+    section[name] = section.pop("photos")
+    section.ca.items[name] = comment
+    section[name]["path"] = path
+    written = io.StringIO()
+    yaml.dump(params, written)
+    return written.getvalue()
+
+
+def _dataset_name(path: str) -> str:
+    stem = Path(path).name.partition(".")[0]
+    plain = unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode().lower()
+    return re.sub(r"[^a-z0-9]+", "_", plain).strip("_")[:40] or "photos"
+
+
+def apply_preset(root: Path, name: str) -> Path | None:
+    """Write a preset. Return where the old file was kept, unless git or a preset has it too."""
+    text = preset_text(name)
+    params = root / "params.yaml"
+    old = params.read_bytes() if params.exists() else b""
+    safe = [b"", git(root, "show", "HEAD:./params.yaml").stdout]
+    backup = None
+    if old not in safe + [preset_text(other).encode() for other in PRESETS]:
+        names = (root / f"params.yaml.{number}.bak" for number in count(1))
+        backup = next(path for path in names if not path.exists())
+        backup.write_bytes(old)
+    write_text(params, text)
+    return backup

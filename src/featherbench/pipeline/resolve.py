@@ -1,0 +1,124 @@
+"""The first stage: check everything that can be checked early, and write ``data/inputs/``.
+
+It runs on every ``dvc repro``, so it imports torch only for a model that it has not seen.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+from featherbench.core.code import layer_sha256
+from featherbench.core.errors import FeatherbenchError, exit_on_error
+from featherbench.core.files import atomic_folder
+from featherbench.core.layout import Layout
+from featherbench.core.records import Record
+from featherbench.core.study import Schedule
+from featherbench.data.inputs import describe_dataset
+from featherbench.models.catalogue import CATALOGUE
+from featherbench.models.inputs import describe_model, describe_pretrained
+from featherbench.models.user import module_sha256
+from featherbench.pipeline.settings import Settings
+from featherbench.profiling.machine import describe_machine
+from featherbench.profiling.targets import load_target
+
+STAGE_LAYERS = (
+    "core",
+    "tables",
+    "stats",
+    "data",
+    "models",
+    "training",
+    "profiling",
+    "deploy",
+    "analysis",
+    "report",
+)
+
+
+class CodeInput(Record):
+    sha256: str
+
+
+class ProfiledModels(Record):
+    """The models of one profile, each with the hash of its module if it is the user's own."""
+
+    models: dict[str, str | None]
+
+
+def resolve(layout: Layout) -> None:
+    settings = Settings.load(layout.root)
+    _check_runtimes(settings)
+    inputs: dict[Path, Record] = {
+        layout.code_input(layer): CodeInput(sha256=layer_sha256(layer)) for layer in STAGE_LAYERS
+    }
+    inputs[layout.inputs / "machine.json"] = describe_machine()
+    for name in settings.study.datasets:
+        inputs[layout.dataset_input(name)] = describe_dataset(name, settings.dataset(name), layout)
+    for name, path in settings.targets.items():
+        with _about(f"targets.{name}"):
+            inputs[layout.inputs / "targets" / f"{name}.json"] = load_target(
+                name, layout.user_path(path), settings.image_size, settings.study.models
+            )
+    inputs |= _model_inputs(settings, layout)
+    for place, models in (("study", settings.study.models), ("focus", settings.focus_models)):
+        inputs[layout.inputs / "profiled" / f"{place}.json"] = ProfiledModels(
+            models={name: module_sha256(name) for name in sorted(models)}
+        )
+
+    with atomic_folder(layout.inputs) as folder:
+        for file, record in inputs.items():
+            record.save(folder / file.relative_to(layout.inputs))
+        # `analyze` depends on this folder, and DVC does not keep an empty one.
+        (folder / "targets").mkdir(exist_ok=True)
+        (folder / "targets" / ".keep").touch()
+
+
+def _model_inputs(settings: Settings, layout: Layout) -> dict[Path, Record]:
+    keys: dict[tuple[str, Schedule], str] = {
+        (settings.reference, settings.schedule): "reference",
+        (settings.model, settings.schedule): "model",
+    } | {(run.model, run.schedule): f"study.{run.schedule}" for run in settings.study.runs}
+    inputs: dict[Path, Record] = {}
+    # Every name is checked before the first download starts.
+    for (name, schedule), key in keys.items():
+        with _about(key):
+            inputs[layout.model_input(name, schedule)] = describe_model(
+                name, settings.image_size, layout
+            )
+    for name in settings.weights.keys() - CATALOGUE.keys():
+        with _about("weights"):
+            describe_model(name, settings.image_size, layout)
+    own_normalization = settings.recipe.normalization == "checkpoint"
+    for (name, schedule), key in keys.items():
+        if schedule == "pretrained":
+            with _about(f"weights.{name}" if name in settings.weights else key):
+                inputs[layout.model_input(name, schedule)] = describe_pretrained(
+                    name, settings.image_size, layout, settings.weights.get(name), own_normalization
+                )
+    return inputs
+
+
+def _check_runtimes(settings: Settings) -> None:
+    if settings.runtimes != ["torch"] and not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise FeatherbenchError(
+            "params.yaml: runtimes: the ONNX runtimes need the onnx extra. "
+            "Run `pip install onnx onnxruntime`, or list torch alone."
+        )
+
+
+@contextmanager
+def _about(key: str) -> Iterator[None]:
+    try:
+        yield
+    except FeatherbenchError as error:
+        raise FeatherbenchError(f"params.yaml: {key}: {error}") from None
+
+
+def main() -> None:
+    with exit_on_error():
+        resolve(Layout.find())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""The files that make a folder a study."""
+
+import os
+import shutil
+from pathlib import Path
+
+from featherbench.core.errors import FeatherbenchError, some
+from featherbench.core.files import write_text
+from featherbench.pipeline.git import git
+from featherbench.pipeline.presets import preset_text, with_dataset
+from featherbench.pipeline.settings import PIPELINE_FILE
+from featherbench.report.dvc_plots import install_templates
+
+_DVC_CONFIG = """\
+[core]
+    analytics = false
+    check_update = false
+[plots]
+    html_template = ../plots/page/template.html
+"""
+
+# With these in place DVC adds no lines of its own, and the two `wdir` folders exist in a clone.
+FIXED_FILES = {
+    ".dvc/config": _DVC_CONFIG,
+    ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
+    ".dvcignore": "/.featherbench/\n",
+    ".gitattributes": "* text=auto eol=lf\n",
+    "data/.gitignore": "/analysis\n/datasets\n/inputs\n/profiles\n/runtimes\n/splits\n",
+    "data/focus/.gitignore": "/checkpoints\n/runs\n",
+    "data/study/.gitignore": "/checkpoints\n/runs\n",
+    "plots/.gitignore": "/figures\n/page\n/report.html\n/tables\n",
+}
+_IGNORED = "/.featherbench/\n/dvc_plots/\n/params.yaml.*.bak\n__pycache__/\n*.partial\n"
+
+
+def write_study_files(root: Path, params: str) -> None:
+    pipeline = PIPELINE_FILE.read_text(encoding="utf-8")
+    files = FIXED_FILES | {".gitignore": _IGNORED, "dvc.yaml": pipeline, "params.yaml": params}
+    for name, text in files.items():
+        write_text(root / name, text)
+    install_templates(root)
+
+
+def create_study(root: Path, preset: str | None, data: Path | None) -> bool:
+    """Make a git and DVC study. Return whether git could commit it, which needs a user's name."""
+    params = preset_text(preset or ("custom" if data else "quick"))
+    if data:
+        params = with_dataset(params, _data_path(root, data))
+    elif preset == "custom":
+        raise FeatherbenchError("The custom preset is for your own images. Add --data PATH.")
+    tracked = {".gitignore", "dvc.yaml", "params.yaml", *(n.split("/")[0] for n in FIXED_FILES)}
+    if root.exists() and not root.is_dir():
+        raise FeatherbenchError(f"{root} is a file. Name a new folder.")
+    ours = [root / name for name in sorted(tracked | {".git", "dvc.lock", "metrics"})]
+    if taken := [path.name for path in ours if os.path.lexists(path)]:
+        raise FeatherbenchError(
+            f"{root} already holds {some(taken)}, and init overwrites nothing. Name a new folder."
+        )
+    try:
+        write_study_files(root, params)
+        for command in (["init"], ["add", "--force", "--", *sorted(tracked)]):
+            if (done := git(root, *command)).returncode:
+                reason = done.stderr.decode(errors="replace")
+                raise FeatherbenchError(f"`git {command[0]}` failed in {root}: {reason}")
+    except BaseException:
+        for path in ours:
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        raise
+    return git(root, "commit", "--message", "Start a featherbench study").returncode == 0
+
+
+def _data_path(root: Path, data: Path) -> str:
+    """Relative inside the study, so that the two move together, and absolute elsewhere."""
+    if not data.exists():
+        raise FeatherbenchError(f"--data: {data} does not exist. Give a folder, archive or table.")
+    root, data = root.resolve(), data.resolve()
+    if root.is_relative_to(data):
+        raise FeatherbenchError(
+            f"{root} lies inside the images' folder, where it would be read as a class. "
+            "Put the study beside it."
+        )
+    return (data.relative_to(root) if data.is_relative_to(root) else data).as_posix()

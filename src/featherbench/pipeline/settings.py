@@ -1,0 +1,36 @@
+"""The whole of ``params.yaml``, checked against every layer's model."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import ConfigDict, model_validator
+
+from featherbench.analysis.config import AnalysisParams
+from featherbench.core.study import StudyParams
+from featherbench.data.config import DataParams
+from featherbench.deploy.config import DeployParams
+from featherbench.models.config import ModelParams
+from featherbench.profiling.config import ProfileParams
+from featherbench.training.config import TrainingParams
+
+PIPELINE_FILE = Path(__file__).with_name("dvc.yaml")
+
+
+class Settings(
+    StudyParams,
+    DataParams,
+    ModelParams,
+    TrainingParams,
+    ProfileParams,
+    DeployParams,
+    AnalysisParams,
+):
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="after")
+    def _trains_something(self) -> Self:
+        if not self.study.models:
+            raise ValueError(
+                "study: pretrained, scratch and scratch_long are all empty. List a model."
+            )
+        return self

@@ -1,0 +1,91 @@
+# The custom preset: four pretrained models for a few hundred to a few thousand photos.
+# Run `featherbench plan` after an edit, to see what it will cost.
+
+model: mobilenetv3_small   # the model in focus: dvc exp run -S model=mobilenetv4
+schedule: pretrained       # the schedule that the focus model and its reference train under
+reference: resnet18        # what the focus model is compared with
+image_size: 160            # the side of a model's input, in pixels
+score: top1                # picks checkpoints and ranks models: top1, macro_f1 or balanced_accuracy
+
+study:                     # one run for each model, dataset and seed of each schedule
+  datasets: [photos]       # names from the datasets section
+  seeds: [42]              # two or more let intervals cover training noise
+  pretrained:              # fine-tuned from ImageNet weights; any of the three lists may be empty
+    - mobilenetv3_small
+    - mobilenetv4
+    - efficientnet_b0
+    - resnet18
+  scratch: []              # trained from random weights
+  scratch_long: []         # trained from random weights, for longer
+
+weights:                   # a hub id or a file in place of a model's own ImageNet checkpoint
+  resnet18: timm/resnet18.a1_in1k   # applies to the pretrained schedule only
+
+datasets:                  # where each dataset comes from
+  photos:                  # your images
+    path: photos           # class folders, a zip or tar of them, or a table of path,label
+    skip_unreadable: false # true leaves out images that cannot be read, and records them
+
+split:                     # for the splits that a dataset does not bring
+  val_fraction: 0.15       # the share of each class's training images held out for validation
+  test_fraction: 0.2       # the share of each class's images held out for the test
+  seed: 42                 # fixes the splits, whatever the training seeds
+
+recipe:                    # the same for every run
+  lr: 0.001                # AdamW's learning rate in the first epoch
+  min_lr: 0.00001          # where the cosine schedule ends
+  weight_decay: 0.0001     # AdamW's decoupled weight decay
+  betas: [0.9, 0.999]      # AdamW's decay rates
+  eps: 1.0e-8              # AdamW's epsilon
+  clip_norm: 1.0           # the largest gradient norm
+  label_smoothing: 0.1     # in the cross-entropy loss
+  class_weights: false     # true weighs each class by the inverse of its frequency
+  batch_size: 32           # images in a training step; the last partial batch is dropped
+  eval_batch_size: 64      # images in an evaluation step
+  refresh_batch_norm: true # recompute batch-norm statistics before each validation
+  normalization: checkpoint    # the pretrained checkpoint's own mean and deviation, or imagenet
+  augment:                 # drawn anew for each image in each epoch
+    crop_scale: [0.8, 1.0] # the crop's share of the image's area
+    crop_ratio: [0.9, 1.1] # the crop's width over its height
+    flip: 0.5              # the chance of a horizontal flip; 0 turns it off
+    brightness: 0.15       # colour jitter; 0 turns this part off
+    contrast: 0.15         # likewise
+    saturation: 0.15       # likewise
+    hue: 0.05              # likewise, as a share of the colour circle
+
+schedules:                 # the most epochs, and how many without a better score end a run
+  pretrained: {epochs: 8, patience: 5}       # for study.pretrained
+  scratch: {epochs: 30, patience: 10}        # for study.scratch
+  scratch_long: {epochs: 100, patience: 15}  # for study.scratch_long
+
+compute:                   # how training runs
+  device: auto             # cpu, cuda, mps, or auto for the best one present
+  precision: auto          # fp32, fp16, bf16, or auto: mixed on CUDA and fp32 elsewhere
+  compile: auto            # torch.compile: always, never, or auto for long runs on a CPU
+  resident_data: false     # keep a dataset in GPU memory when it fits; not yet run on a GPU
+  cuda_graph: false        # replay each step as a CUDA graph; not yet run on a GPU
+
+profile:                   # how costs are measured, at batch 1
+  num_classes: null        # the size of the head; null for the most classes in any dataset
+  threads: [1, 4]          # CPU thread counts; one above the usable cores is not measured
+  warmup: 30               # untimed CPU passes
+  rounds: 3                # timed rounds, interleaved between models
+  passes: 100              # CPU passes in a round
+  gpu_warmup: 50           # untimed GPU passes
+  gpu_passes: 500          # timed GPU passes
+
+runtimes: [torch]          # add onnx and onnx_int8 to rank models as they are deployed
+
+targets: {}                # other machines, as name: a `featherbench profile --out` file or a table
+
+analysis:                  # editing this section retrains nothing
+  pairs: []                # the models to compare, each as {a: MODEL, b: MODEL}
+  all_pairs: true          # true compares every two models of a schedule
+  replicates: 50000        # bootstrap replicates for a paired interval
+  joint: [fp32_mib, cpu_1t_ms]   # the resources of the joint frontier
+  choose_on: val           # the split that decides the budget table: val, or test as in the paper
+  published: false         # true sets the paper's figures beside ours in the report
+
+budgets:                   # the best model under each of these limits goes in the report
+  small: {fp32_mib: 10}    # at most 10 MiB of weights
+  fast: {cpu_1t_ms: 10}    # at most 10 ms on one CPU thread

@@ -1,0 +1,105 @@
+# The paper preset: the 39 runs of "Do Newer Lightweight CNNs Perform Better Under Resource
+# Constraints?" (Tasnim Shahriar, arXiv 2607.01984). It needs a GPU and many hours.
+
+model: mobilenetv3_small   # the model in focus: dvc exp run -S model=mobilenetv4
+schedule: pretrained       # the schedule that the focus model and its reference train under
+reference: mobilenetv4     # what the focus model is compared with
+image_size: 224            # the side of a model's input, in pixels
+score: top1                # picks checkpoints and ranks models: top1, macro_f1 or balanced_accuracy
+
+study:                     # one run for each model, dataset and seed of each schedule
+  datasets: [cifar10, cifar100, tiny_imagenet]   # names from the datasets section
+  seeds: [42]              # two or more let intervals cover training noise
+  pretrained:              # fine-tuned from ImageNet weights; any of the three lists may be empty
+    - squeezenet
+    - resnet18
+    - mobilenetv2
+    - shufflenetv2
+    - mobilenetv3_small
+    - efficientnet_b0
+    - efficientnetv2_s
+    - repvit_m1
+    - mobilenetv4
+  scratch: [efficientnet_b0, mobilenetv3_small, mobilenetv4]   # trained from random weights
+  scratch_long: [efficientnet_b0]   # trained from random weights, for longer
+
+weights: {}                # model: a hub id or a file, in place of its own ImageNet checkpoint
+
+datasets:                  # where each dataset comes from
+  cifar10:                 # 50,000 training and 10,000 test images in 10 classes
+    path: null             # null downloads it; or give the archive, or a folder
+  cifar100:                # the same numbers, in 100 classes
+    path: null             # likewise
+  tiny_imagenet:           # 100,000 and 10,000 images in 200 classes
+    path: null             # likewise
+
+split:                     # for the splits that a dataset does not bring
+  val_fraction: 0.1        # the share of each class's training images held out for validation
+  test_fraction: 0.2       # the share of each class's images held out for the test
+  seed: 42                 # fixes the splits, whatever the training seeds
+
+recipe:                    # the same for every run
+  lr: 0.0003               # AdamW's learning rate in the first epoch
+  min_lr: 0.000003         # where the cosine schedule ends
+  weight_decay: 0.0001     # AdamW's decoupled weight decay
+  betas: [0.9, 0.999]      # AdamW's decay rates
+  eps: 1.0e-8              # AdamW's epsilon
+  clip_norm: 1.0           # the largest gradient norm
+  label_smoothing: 0.1     # in the cross-entropy loss
+  class_weights: false     # true weighs each class by the inverse of its frequency
+  batch_size: 32           # images in a training step; the last partial batch is dropped
+  eval_batch_size: 64      # images in an evaluation step
+  refresh_batch_norm: false # recompute batch-norm statistics before each validation
+  normalization: imagenet  # the pretrained checkpoint's own mean and deviation, or imagenet
+  augment:                 # drawn anew for each image in each epoch
+    crop_scale: [0.8, 1.0] # the crop's share of the image's area
+    crop_ratio: [0.9, 1.1] # the crop's width over its height
+    flip: 0.5              # the chance of a horizontal flip; 0 turns it off
+    brightness: 0.15       # colour jitter; 0 turns this part off
+    contrast: 0.15         # likewise
+    saturation: 0.15       # likewise
+    hue: 0.05              # likewise, as a share of the colour circle
+
+schedules:                 # the most epochs, and how many without a better score end a run
+  pretrained: {epochs: 20, patience: 5}      # for study.pretrained
+  scratch: {epochs: 20, patience: 5}         # for study.scratch
+  scratch_long: {epochs: 100, patience: 15}  # for study.scratch_long
+
+compute:                   # how training runs
+  device: auto             # cpu, cuda, mps, or auto for the best one present
+  precision: auto          # fp32, fp16, bf16, or auto: mixed on CUDA and fp32 elsewhere
+  compile: auto            # torch.compile: always, never, or auto for long runs on a CPU
+  resident_data: false     # keep a dataset in GPU memory when it fits; not yet run on a GPU
+  cuda_graph: false        # replay each step as a CUDA graph; not yet run on a GPU
+
+profile:                   # how costs are measured, at batch 1
+  num_classes: 200         # the size of the head; null for the most classes in any dataset
+  threads: [1, 4]          # CPU thread counts; one above the usable cores is not measured
+  warmup: 30               # untimed CPU passes
+  rounds: 3                # timed rounds, interleaved between models
+  passes: 100              # CPU passes in a round
+  gpu_warmup: 50           # untimed GPU passes
+  gpu_passes: 500          # timed GPU passes
+
+runtimes: [torch]          # add onnx and onnx_int8 to rank models as they are deployed
+
+targets: {}                # other machines, as name: a `featherbench profile --out` file or a table
+
+analysis:                  # editing this section retrains nothing
+  pairs:                   # the models to compare on each dataset, as A minus B
+    - {a: efficientnetv2_s, b: efficientnet_b0, schedule: pretrained}
+    - {a: efficientnet_b0, b: repvit_m1, schedule: pretrained}
+    - {a: repvit_m1, b: efficientnetv2_s, schedule: pretrained}
+    - {a: mobilenetv3_small, b: mobilenetv4, schedule: pretrained}
+    - {a: mobilenetv3_small, b: mobilenetv4, schedule: scratch}
+  all_pairs: false         # true compares every two models of a schedule
+  replicates: 50000        # bootstrap replicates for a paired interval
+  joint: [fp32_mib, cpu_1t_ms]   # the resources of the joint frontier
+  choose_on: test          # the split that decides the budget table: val, or test as in the paper
+  published: true          # true sets the paper's figures beside ours in the report
+
+budgets:                   # the best model under each of these limits goes in the report
+  small: {fp32_mib: 10}    # at most 10 MiB of weights
+  light: {gmacs: 0.2}      # at most 0.2 GMACs for an image
+  fast: {cpu_1t_ms: 20}    # at most 20 ms on one CPU thread
+  fast_gpu: {gpu_ms: 5}    # at most 5 ms on the GPU

@@ -1,0 +1,121 @@
+"""Stored images to a model's input, a batch at a time, on the model's device.
+
+Every image has its own draw, yet no shape or branch depends on the draws, so the work can be
+captured in a CUDA graph. The results follow Pillow's, to within its rounding.
+"""
+
+import torch
+from torch import Tensor
+
+from featherbench.models.records import Normalization
+from featherbench.training.draws import FACTORS, FLIP, HEIGHT, LEFT, TOP, TURNS, WIDTH
+
+
+class Transform:
+    """Turns uint8 ``[images, height, width, 3]`` into normalized ``[images, 3, size, size]``."""
+
+    def __init__(
+        self, size: int, normalization: Normalization, jitters: bool, device: torch.device
+    ) -> None:
+        self.size, self.jitters = size, jitters
+        mean, std = torch.tensor([normalization.mean, normalization.std], device=device)
+        # Spelled out along a whole row, since broadcasting over three channels is slow.
+        self.gain, self.offset = (1 / (255 * std)).repeat(size), (-mean / std).repeat(size)
+        self.luma = torch.tensor([0.299, 0.587, 0.114], device=device)
+
+    def train(self, images: Tensor, draws: Tensor) -> Tensor:
+        """Crop, resize, flip and jitter each image as its row of ``draws`` says."""
+        _, height, width, _ = images.shape
+        rows = _bicubic(draws[:, TOP], draws[:, HEIGHT], height, self.size)
+        columns = _bicubic(draws[:, LEFT], draws[:, WIDTH], width, self.size)
+        columns = torch.where(draws[:, FLIP, None, None] > 0, columns.flip(1), columns)
+        planes = _planes(images)
+        if self.jitters:
+            # Stored images are never larger than the input, and often far smaller, so colours
+            # change before the resize. Contrast still pivots on the mean of the crop alone.
+            share = rows.mean(1)[:, :, None] * columns.mean(1)[:, None, :]
+            planes = _jitter(planes.flatten(2), draws, share.flatten(1), self.luma).view_as(planes)
+        return self._normalize(_resample(planes, rows, columns))
+
+    def evaluate(self, images: Tensor) -> Tensor:
+        """Resize whole images directly."""
+        _, height, width, _ = images.shape
+        if (height, width) == (self.size, self.size):
+            return self._normalize(images.flatten(2).float())
+        start = self.gain.new_zeros(1)
+        rows = _bicubic(start, start + height, height, self.size)
+        columns = _bicubic(start, start + width, width, self.size)
+        return self._normalize(_resample(_planes(images), rows, columns).round_())
+
+    def _normalize(self, pixels: Tensor) -> Tensor:
+        pixels = torch.addcmul(self.offset, pixels, self.gain, out=pixels)
+        return pixels.unflatten(2, (self.size, 3)).permute(0, 3, 1, 2)
+
+
+def _planes(images: Tensor) -> Tensor:
+    return images.permute(0, 3, 1, 2).contiguous().float()
+
+
+def _bicubic(start: Tensor, length: Tensor, source: int, size: int) -> Tensor:
+    """``[images, size, source]`` matrices that resize a span of pixels with Pillow's kernel.
+
+    torch's own bicubic sampling uses a = -0.75, where Pillow has a = -0.5.
+    """
+    start, length = start[:, None, None], length[:, None, None]
+    step = length / size
+    pixels = torch.arange(source, device=start.device) + 0.5 - start
+    centres = (torch.arange(size, device=start.device)[:, None] + 0.5) * step
+    distance = (pixels - centres).abs_().div_(step.clamp(min=1)).clamp_(max=2)
+    near = (1.5 * distance - 2.5) * distance * distance + 1
+    far = ((2.5 - 0.5 * distance) * distance - 4) * distance + 2
+    weights = torch.where(distance < 1, near, far) * ((pixels > 0) & (pixels < length))
+    return weights.div_(weights.sum(2, keepdim=True))
+
+
+def _resample(planes: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Resize to ``[images, size, size * 3]``, which is already the channels-last order."""
+    count, _, height, width = planes.shape
+    wide = (planes.view(count, 3 * height, width) @ columns.mT).clamp_(0, 255)
+    interleaved = wide.view(count, 3, height, -1).permute(0, 2, 3, 1).flatten(2)
+    return (rows @ interleaved).clamp_(0, 255)
+
+
+def _jitter(pixels: Tensor, draws: Tensor, share: Tensor, luma: Tensor) -> Tensor:
+    """Jitter ``[images, 3, pixels]``, each image in its own order.
+
+    Up to three blends come before an image's hue shift and the rest after it. A blend is an affine
+    map of colours, and is the identity for the images that have none at that place.
+    """
+    factors, turns = draws[:, FACTORS], draws[:, TURNS]
+    blend_turns, hue_turn = turns[:, :3], turns[:, 3:]
+    identity = torch.eye(3, device=pixels.device)
+    for place in (-3, -2, -1, 0, 1, 2, 3):
+        if place == 0:
+            pixels = _shift_hue(pixels, factors[:, 3])
+            continue
+        now = torch.where(blend_turns - hue_turn == place, factors[:, :3], 1)
+        brightness, contrast, saturation = now[:, :, None, None].unbind(1)
+        mean_grey = (pixels @ share[:, :, None]).mT @ luma[:, None]
+        matrix = brightness * contrast * (saturation * identity + (1 - saturation) * luma)
+        # Pillow truncates a blend, which darkens it by half a level on average.
+        offset = (1 - contrast) * mean_grey - 0.5 * (now != 1).any(1)[:, None, None]
+        pixels = torch.baddbmm(offset, matrix, pixels).clamp_(0, 255)
+    return pixels
+
+
+def _shift_hue(pixels: Tensor, shift: Tensor) -> Tensor:
+    red, green, blue = pixels.unbind(1)
+    high = torch.maximum(torch.maximum(red, green), blue)
+    chroma = high - torch.minimum(torch.minimum(red, green), blue)
+    sextants = torch.where(
+        high == red,
+        green - blue,
+        torch.where(
+            high == green, (blue - red).add_(chroma, alpha=2), (red - green).add_(chroma, alpha=4)
+        ),
+    ).div_(chroma.clamp(min=1e-6))
+    # Pillow keeps hue in 8 bits, so it shifts by whole 255ths of the circle.
+    sextants += (shift[:, None] * 255).trunc() * (6 / 255)
+    away = sextants[:, None] - torch.arange(0, 6, 2, device=pixels.device)[:, None]
+    away -= (away / 6).round_().mul_(6)
+    return torch.addcmul(high[:, None], chroma[:, None], away.abs_().sub_(1).clamp_(0, 1), value=-1)

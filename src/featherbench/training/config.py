@@ -1,0 +1,85 @@
+"""The ``recipe``, ``schedules`` and ``compute`` sections. The defaults are the paper's."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, StrictInt, model_validator
+
+from featherbench.core.params import Params, Section
+from featherbench.core.study import Count
+
+
+def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError(f"give the lower bound first, as in [{bounds[1]}, {bounds[0]}].")
+    return bounds
+
+
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+PositiveShare = Annotated[float, Field(gt=0, le=1)]
+Decay = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Augment(Section):
+    crop_scale: Annotated[tuple[PositiveShare, PositiveShare], AfterValidator(_ascending)] = (
+        0.8,
+        1.0,
+    )
+    crop_ratio: Annotated[tuple[Positive, Positive], AfterValidator(_ascending)] = (0.9, 1.1)
+    flip: Share = 0.5
+    brightness: Share = 0.15
+    contrast: Share = 0.15
+    saturation: Share = 0.15
+    hue: Annotated[float, Field(ge=0, le=0.5)] = 0.05
+
+    @property
+    def jitters(self) -> bool:
+        return any((self.brightness, self.contrast, self.saturation, self.hue))
+
+
+class Recipe(Section):
+    lr: Positive = 3e-4
+    min_lr: Annotated[float, Field(ge=0)] = 3e-6
+    weight_decay: Annotated[float, Field(ge=0)] = 1e-4
+    betas: tuple[Decay, Decay] = (0.9, 0.999)
+    eps: Positive = 1e-8
+    clip_norm: Positive = 1.0
+    label_smoothing: Decay = 0.1
+    class_weights: bool = False
+    # Batch norm cannot train on one image once a network has shrunk it to one pixel.
+    batch_size: Annotated[StrictInt, Field(ge=2)] = 32
+    eval_batch_size: Count = 64
+    refresh_batch_norm: bool = False
+    normalization: Literal["imagenet", "checkpoint"] = "imagenet"
+    augment: Augment = Augment()
+
+    @model_validator(mode="after")
+    def _rate_falls(self) -> Self:
+        if self.min_lr > self.lr:
+            raise ValueError(f"min_lr ({self.min_lr}) is above lr ({self.lr}). Lower min_lr.")
+        return self
+
+
+class Duration(Section):
+    epochs: Count
+    patience: Count
+
+
+class Schedules(Section):
+    pretrained: Duration = Duration(epochs=20, patience=5)
+    scratch: Duration = Duration(epochs=20, patience=5)
+    scratch_long: Duration = Duration(epochs=100, patience=15)
+
+
+class Compute(Section):
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
+    compile: Literal["auto", "always", "never"] = "auto"
+    resident_data: bool = False
+    cuda_graph: bool = False
+
+
+class TrainingParams(Params):
+    recipe: Recipe
+    schedules: Schedules
+    compute: Compute = Compute()

@@ -1,0 +1,182 @@
+"""A run from its first epoch to its files: early stopping, checkpoint choice and the test."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from safetensors.torch import save
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from featherbench.core.code import library_versions
+from featherbench.core.errors import FeatherbenchError, note
+from featherbench.core.files import atomic_file, atomic_folder, file_sha256
+from featherbench.core.study import Score
+from featherbench.core.terminal import progress
+from featherbench.data.splits import load_split
+from featherbench.data.store import Store, open_store
+from featherbench.models.build import build_model
+from featherbench.models.weights import build_pretrained
+from featherbench.training.job import Job, JobFiles
+from featherbench.training.predictions import Predictions
+from featherbench.training.records import RUN_FILE, Environment, Epoch, Run, predictions_file
+from featherbench.training.resume import State, load_state, save_state
+from featherbench.training.trainer import Rows, Trainer
+
+
+def best_epoch(history: list[Epoch], score: Score) -> int:
+    """The epoch with the best validation score. Macro F1, then top-1, then age break ties."""
+    return max(history, key=lambda e: (getattr(e.val, score), e.val.macro_f1, e.val.top1)).epoch
+
+
+def is_finished(history: list[Epoch], job: Job) -> bool:
+    if not history:
+        return False
+    stalled = len(history) - best_epoch(history, job.score) >= job.duration.patience
+    return stalled or len(history) >= job.duration.epochs
+
+
+def starting_model(job: Job, num_classes: int, weights_file: Path | None) -> nn.Module:
+    torch.manual_seed(job.key.seed)
+    weights = job.model.weights
+    if weights is None:
+        return build_model(job.key.model, num_classes, job.image_size)
+    if weights_file is None or file_sha256(weights_file) != weights.sha256:
+        raise FeatherbenchError(
+            f"{weights.source} has changed since this run was planned. Run `dvc repro` again."
+        )
+    return build_pretrained(
+        job.key.model, num_classes, job.image_size, weights.source, weights_file
+    )
+
+
+def train(
+    job: Job,
+    files: JobFiles,
+    state_folder: Path,
+    run_folder: Path,
+    checkpoint: Path,
+    invocation: str | None = None,
+    say: Callable[[str], None] = lambda line: print(line, flush=True),
+) -> Run:
+    """Train a job, going on from any state in ``state_folder``, and write its outputs."""
+    store = open_store(files.dataset)
+    split = load_split(files.split, store)
+    model = starting_model(job, len(store.info.classes), files.weights)
+    trainer = Trainer(job, model, store.images, store.labels, split["train"])
+    environment = _environment(trainer)
+    try:
+        history, best = _fit(trainer, store, split["val"], state_folder, environment, say)
+        model.load_state_dict(best)
+        # The test set is first seen here, when the checkpoint is already chosen.
+        val, test = (_evaluate(trainer, store, split[name])[0] for name in ("val", "test"))
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "alloc" not in str(
+            error
+        ):
+            raise
+        raise FeatherbenchError(
+            f"{job.key} ran out of memory on {environment.device}. Free some and run `dvc repro` "
+            "to go on from the last finished epoch, or lower recipe.batch_size or image_size."
+        ) from None
+
+    run = Run(
+        **job.key._asdict(),
+        library=job.model.library,
+        architecture=job.model.architecture,
+        weights=job.model.weights,
+        classes=list(store.info.classes),
+        image_size=job.image_size,
+        normalization=job.model.normalization,
+        score=job.score,
+        recipe=job.recipe.model_dump(mode="json"),
+        epochs=job.duration.epochs,
+        patience=job.duration.patience,
+        best_epoch=best_epoch(history, job.score),
+        val=val.scores,
+        test=test.scores,
+        history=history,
+        environment=environment,
+        fingerprint=job.fingerprint,
+        invocation=invocation,
+    )
+    with atomic_file(checkpoint) as partial:
+        partial.write_bytes(save(best, metadata={"format_version": str(Run.VERSION)}))
+    with atomic_folder(run_folder) as partial:
+        val.save(predictions_file(partial, "val"))
+        test.save(predictions_file(partial, "test"))
+        run.save(partial / RUN_FILE)
+    return run
+
+
+def _fit(
+    trainer: Trainer,
+    store: Store,
+    val_rows: Rows,
+    state_folder: Path,
+    environment: Environment,
+    say: Callable[[str], None],
+) -> tuple[list[Epoch], dict[str, Tensor]]:
+    job = trainer.job
+    setting = f"{trainer.runtime.device.type} in {environment.precision}"
+    history: list[Epoch] = []
+    best: dict[str, Tensor] = {}
+    if state := load_state(state_folder, setting):
+        history, best = state.history, state.best
+        trainer.load_state_dict(state.trainer)
+        note(f"{job.key}: resuming after {len(history)} finished epoch(s).")
+        del state
+
+    while not is_finished(history, job):
+        epoch = len(history) + 1
+        label = f"{job.key} epoch {epoch}/{job.duration.epochs}"
+        started = time.perf_counter()
+        with progress(label, trainer.steps_per_epoch) as advance:
+            train_loss = trainer.train_epoch(epoch, advance)
+            if job.recipe.refresh_batch_norm:
+                trainer.refresh_batch_norm()
+            val, val_loss = _evaluate(trainer, store, val_rows)
+        now = Epoch(
+            epoch=epoch,
+            lr=trainer.learning_rate(epoch),
+            train_loss=train_loss,
+            val_loss=val_loss,
+            val=val.scores,
+            seconds=(history[-1].seconds if history else 0) + time.perf_counter() - started,
+        )
+        history.append(now)
+        if best_epoch(history, job.score) == epoch:
+            best = _weights_of(trainer.model)
+        save_state(state_folder, State(setting, trainer.state_dict(), best, history))
+        say(
+            f"{label}  loss {train_loss:.3f}  val {job.score} {getattr(now.val, job.score):.2f}"
+            f"  {now.seconds:.1f} s"
+        )
+    return history, best
+
+
+def _evaluate(trainer: Trainer, store: Store, rows: Rows) -> tuple[Predictions, float]:
+    logits, labels = trainer.logits(rows), store.labels[rows]
+    smoothing = trainer.recipe.label_smoothing
+    loss = cross_entropy(logits, torch.from_numpy(labels), label_smoothing=smoothing)
+    ids = [store.ids[row] for row in rows]
+    return Predictions.from_logits(store.info.classes, ids, labels, logits.numpy()), loss.item()
+
+
+def _weights_of(model: nn.Module) -> dict[str, Tensor]:
+    return {
+        name: tensor.to("cpu", copy=True).contiguous()
+        for name, tensor in model.state_dict().items()
+    }
+
+
+def _environment(trainer: Trainer) -> Environment:
+    device = trainer.runtime.device.type
+    return Environment(
+        device=f"cuda ({torch.cuda.get_device_name()})" if device == "cuda" else device,
+        threads=torch.get_num_threads(),
+        precision=trainer.runtime.precision,
+        fast_paths=trainer.fast_paths,
+        versions=library_versions(),
+    )

@@ -1,0 +1,63 @@
+"""Folders for unfinished runs, each held by one live process at most.
+
+They lie outside a stage's outputs, which DVC deletes before it runs the stage.
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain, count
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from featherbench.training.job import Job
+
+STATE_FILE = "state.pt"
+
+
+@contextmanager
+def claim_slot(scratch: Path, job: Job) -> Iterator[Path]:
+    """Hold a folder for a job's state, and remove it if the block ends without an error.
+
+    A folder that a dead process left for the same job is taken before a new one. The system
+    releases a lock when its process dies, however that happens.
+    """
+    home = scratch / "unfinished"
+    home.mkdir(parents=True, exist_ok=True)
+    stem = job.fingerprint[:24]
+    # Held while slots are made or removed, so that no lock file vanishes under another process.
+    guard = FileLock(scratch / "unfinished.lock")
+    with guard:
+        saved = [path.parent for path in home.glob(f"{stem}-*/{STATE_FILE}")]
+        saved.sort(key=lambda slot: (slot / STATE_FILE).stat().st_mtime, reverse=True)
+        for slot in chain(saved, (home / f"{stem}-{number}" for number in count())):
+            if lock := _try_lock(slot):
+                break
+    assert lock is not None
+    try:
+        for leftover in slot.glob(".*.partial"):
+            leftover.unlink()
+        yield slot
+    finally:
+        lock.release()
+    discard_slots(scratch, job)
+
+
+def discard_slots(scratch: Path, job: Job) -> None:
+    """Remove a finished job's state, but for any that a live process holds."""
+    if slots := list((scratch / "unfinished").glob(f"{job.fingerprint[:24]}-*")):
+        with FileLock(scratch / "unfinished.lock"):
+            for slot in slots:
+                if lock := _try_lock(slot):
+                    lock.release()
+                    shutil.rmtree(slot)
+
+
+def _try_lock(slot: Path) -> BaseFileLock | None:
+    slot.mkdir(exist_ok=True)
+    lock = FileLock(slot / "lock")
+    with suppress(Timeout):
+        lock.acquire(blocking=False)
+        return lock
+    return None

@@ -1,0 +1,199 @@
+"""A model with its optimizer and data: one step, one epoch, one evaluation."""
+
+import math
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from featherbench.core.errors import FeatherbenchError, note
+from featherbench.training.augment import Transform
+from featherbench.training.draws import draw
+from featherbench.training.feed import Feed
+from featherbench.training.graph import GraphedStep
+from featherbench.training.job import Job
+from featherbench.training.runtime import choose_runtime, keep_freed_pages
+
+Rows = NDArray[np.int64]
+
+REFRESH_BATCHES = 16
+
+
+class Trainer:
+    """``images`` and ``labels`` cover a whole store, and ``rows`` picks its training examples."""
+
+    def __init__(
+        self, job: Job, model: nn.Module, images: NDArray[np.uint8], labels: Rows, rows: Rows
+    ) -> None:
+        self.job, self.labels, self.rows = job, labels, rows
+        recipe = self.recipe = job.recipe
+        # Dropping the partial batch must leave a tiny dataset something to train on.
+        self.batch_size = min(recipe.batch_size, len(rows))
+        self.steps_per_epoch = len(rows) // self.batch_size
+        runtime = self.runtime = choose_runtime(
+            job.compute, len(rows) * job.duration.epochs * job.image_size**2
+        )
+        device = runtime.device
+        kept_pages = device.type == "cpu" and keep_freed_pages()
+        self.model = model.to(device, memory_format=runtime.memory_format)  # type: ignore[call-overload]
+        self.feed = Feed(images, runtime)
+        self.transform = Transform(
+            job.image_size, job.model.normalization, recipe.augment.jitters, device
+        )
+        self.class_weights = self.feed.send(self._class_weights())
+        self.optimizer = torch.optim.AdamW(
+            model.parameters(),
+            lr=recipe.lr,
+            betas=recipe.betas,
+            eps=recipe.eps,
+            weight_decay=recipe.weight_decay,
+            fused=not runtime.is_mps,
+            capturable=runtime.cuda_graph,
+        )
+        # A graph replays with the address of the rate, so there it must stay one tensor.
+        self.graphed_lr = torch.zeros((), device=device) if runtime.cuda_graph else None
+        self.scaler = torch.amp.GradScaler("cuda", enabled=runtime.precision == "fp16")
+        self.forward = self._compiled() if runtime.compile else model
+        self.step = GraphedStep(self._step) if runtime.cuda_graph else self._step
+        used = {
+            "channels_last": not runtime.is_mps,
+            "fused_adamw": not runtime.is_mps,
+            "kept_pages": kept_pages,
+            "compiled": self.forward is not model,
+            "resident_data": self.feed.resident is not None,
+            "cuda_graph": runtime.cuda_graph,
+        }
+        self.fast_paths = [name for name, on in used.items() if on]
+
+    def learning_rate(self, epoch: int) -> float:
+        """The cosine schedule's rate in an epoch, counted from 1."""
+        fall = (1 + math.cos(math.pi * (epoch - 1) / self.job.duration.epochs)) / 2
+        return self.recipe.min_lr + (self.recipe.lr - self.recipe.min_lr) * fall
+
+    def batches(self, epoch: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """An epoch's images, labels and augmentation draws. They follow from the seed and epoch."""
+        rng = np.random.default_rng([self.job.key.seed, epoch])
+        torch.manual_seed(int(rng.integers(2**63)))
+        order = rng.permutation(self.rows)
+        _, height, width, _ = self.feed.images.shape
+        draws = self.feed.send(draw(rng, len(order), height, width, self.recipe.augment))
+        labels = self.feed.send(self.labels[order])
+        for step in range(self.steps_per_epoch):
+            batch = slice(step * self.batch_size, (step + 1) * self.batch_size)
+            yield self.feed[order[batch]], labels[batch], draws[batch]
+
+    def steps(self, epoch: int) -> Iterator[Tensor]:
+        """Train through an epoch, yielding each step's loss as a tensor on the device."""
+        lr = self.learning_rate(epoch)
+        self.optimizer.param_groups[0]["lr"] = (
+            lr if self.graphed_lr is None else self.graphed_lr.fill_(lr)
+        )
+        self.model.train()
+        for batch in self.batches(epoch):
+            yield self.step(*batch)
+
+    def train_epoch(self, epoch: int, advance: Callable[[float], None]) -> float:
+        """Return the epoch's mean loss. An accelerator is read once, at the end."""
+        total = torch.zeros((), device=self.runtime.device)
+        for loss in self.steps(epoch):
+            total += loss
+            advance(1)
+            if total.is_cpu and not total.isfinite():
+                break
+        self._require_finite(total, f"the training loss in epoch {epoch}")
+        return total.item() / self.steps_per_epoch
+
+    def _step(self, images: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
+        self.optimizer.zero_grad()
+        loss = self._loss(self.forward, self.transform.train(images, draws), labels)
+        self.scaler.scale(loss).backward()
+        self.scaler.unscale_(self.optimizer)
+        parameters = self.optimizer.param_groups[0]["params"]
+        nn.utils.clip_grad_norm_(parameters, self.recipe.clip_norm, foreach=not self.runtime.is_mps)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return loss.detach()
+
+    def _loss(self, forward: Callable[[Tensor], Tensor], inputs: Tensor, labels: Tensor) -> Tensor:
+        with self.runtime.autocast():
+            logits = forward(inputs.contiguous(memory_format=self.runtime.memory_format))
+        losses = cross_entropy(
+            logits.float(), labels, label_smoothing=self.recipe.label_smoothing, reduction="none"
+        )
+        # cross_entropy's own `weight` would also tilt the smoothed targets towards rare classes.
+        return (losses * self.class_weights[labels]).mean()
+
+    def _class_weights(self) -> NDArray[np.float32]:
+        counts = np.bincount(self.labels[self.rows])
+        balanced = len(self.rows) / (np.count_nonzero(counts) * np.maximum(counts, 1))
+        return (balanced if self.recipe.class_weights else np.ones(len(counts))).astype(np.float32)
+
+    def _compiled(self) -> Callable[[Tensor], Tensor]:
+        """Compile on a trial batch, so that a failure comes before training and changes nothing."""
+        note("Compiling the model. This takes minutes once, and is cached.")
+        before = deepcopy(self.model.state_dict())
+        compiled: Callable[[Tensor], Tensor] = torch.compile(self.model.train(), dynamic=False)
+        images, labels, draws = next(self.batches(0))
+        try:
+            self._loss(compiled, self.transform.train(images, draws), labels).backward()
+        except torch._dynamo.exc.TorchDynamoException as error:
+            reason = str(error).strip().partition("\n")[0]
+            note(f"note: torch.compile is unavailable ({reason}); training without it.")
+            compiled = self.model
+        self.model.load_state_dict(before)
+        return compiled
+
+    @torch.no_grad()
+    def refresh_batch_norm(self, batches: int = REFRESH_BATCHES) -> None:
+        """Set running statistics from training images; in a short run they lag far behind."""
+        norms = [m for m in self.model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+        if not norms:
+            return
+        momenta = [norm.momentum for norm in norms]
+        self.model.eval()
+        for norm in norms:
+            norm.reset_running_stats()
+            norm.train().momentum = None
+        batches = min(batches, self.steps_per_epoch)
+        sample = np.random.default_rng(self.job.key.seed).permutation(self.rows)
+        for rows in sample[: batches * self.batch_size].reshape(batches, -1):
+            self._infer(rows)
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.momentum = momentum
+
+    @torch.no_grad()
+    def logits(self, rows: Rows) -> Tensor:
+        """Evaluate in FP32, as an exported model will be."""
+        self.model.eval()
+        size = self.recipe.eval_batch_size
+        logits = torch.cat([self._infer(rows[at : at + size]) for at in range(0, len(rows), size)])
+        self._require_finite(logits, "the model's output")
+        return logits.cpu()
+
+    def _infer(self, rows: Rows) -> Tensor:
+        inputs = self.transform.evaluate(self.feed[rows])
+        logits: Tensor = self.model(inputs.contiguous(memory_format=self.runtime.memory_format))
+        return logits
+
+    def _require_finite(self, values: Tensor, what: str) -> None:
+        if not values.isfinite().all():
+            overflow = ", or set compute.precision to fp32" * (self.runtime.precision == "fp16")
+            raise FeatherbenchError(
+                f"{self.job.key}: {what} is not finite (NaN or infinite), so training has "
+                f"diverged. Lower recipe.lr, which is {self.recipe.lr}{overflow}."
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._stateful().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._stateful().items():
+            part.load_state_dict(state[name])
+
+    def _stateful(self) -> dict[str, Any]:
+        return {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler}

@@ -1,0 +1,73 @@
+"""A few timed steps of a job, from which its whole time follows."""
+
+import io
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import chain, count
+from statistics import median
+
+import torch
+
+from featherbench.data.splits import load_split
+from featherbench.data.store import open_store
+from featherbench.training.job import Job, JobFiles
+from featherbench.training.loop import starting_model
+from featherbench.training.trainer import REFRESH_BATCHES, Trainer
+
+_TRIAL_SECONDS = 1.0
+_MOST_REPEATS = 15
+
+
+@dataclass(frozen=True)
+class Trial:
+    """``once_seconds`` is what a run spends outside its epochs, imports aside."""
+
+    epoch_seconds: float
+    once_seconds: float
+    single_image_seconds: float
+    weights_mib: float
+
+
+def run_trial(job: Job, files: JobFiles) -> Trial:
+    """Time the real trainer on the real data, uncompiled: compiling would outlast the trial."""
+    job = job.model_copy(update={"compute": job.compute.model_copy(update={"compile": "never"})})
+    started = time.perf_counter()
+    store = open_store(files.dataset)
+    split = load_split(files.split, store)
+    model = starting_model(job, len(store.info.classes), files.weights)
+    trainer = Trainer(job, model, store.images, store.labels, split["train"])
+    steps = chain.from_iterable(map(trainer.steps, count(1)))
+    next(steps).item()
+    setup_seconds = time.perf_counter() - started
+
+    step_seconds = _typical_seconds(lambda: next(steps).item())
+    batch = split["train"][: job.recipe.eval_batch_size]
+    trainer.refresh_batch_norm(batches=1)
+    image_seconds = _typical_seconds(lambda: trainer.logits(batch)) / len(batch)
+    save_seconds = _typical_seconds(lambda: torch.save(trainer.state_dict(), io.BytesIO()), 1)
+    refreshed = min(REFRESH_BATCHES, trainer.steps_per_epoch) * trainer.batch_size
+    inferred = len(split["val"]) + refreshed * job.recipe.refresh_batch_norm
+
+    model.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    image = torch.zeros(1, 3, job.image_size, job.image_size)
+    with torch.no_grad():
+        single_image_seconds = _typical_seconds(lambda: model(image))
+    return Trial(
+        epoch_seconds=trainer.steps_per_epoch * step_seconds
+        + inferred * image_seconds
+        + save_seconds,
+        once_seconds=setup_seconds + (len(split["val"]) + len(split["test"])) * image_seconds,
+        single_image_seconds=single_image_seconds,
+        weights_mib=sum(tensor.nbytes for tensor in model.state_dict().values()) / 2**20,
+    )
+
+
+def _typical_seconds(work: Callable[[], object], most: int = _MOST_REPEATS) -> float:
+    """The median of a few calls. The first warms up, and counts only if it is the only one."""
+    times: list[float] = []
+    while len(times) < min(2, most) or (len(times) < most and sum(times) < _TRIAL_SECONDS):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return median(times[1:] or times)

@@ -1,0 +1,17 @@
+"""The shape of an answer."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A ``verdict`` of a sentence or two, the ``details`` behind it, and the section to see."""
+
+    question: str
+    section: str
+    verdict: str
+    details: list[str] = field(default_factory=list)
+
+
+def unanswered(question: str, section: str, why: str, details: list[str] | None = None) -> Answer:
+    return Answer(question, section, f"This is not measured: {why}.", details or [])

@@ -1,0 +1,143 @@
+"""Answers about costs: frontiers, latency, budgets and runtimes."""
+
+from collections import Counter
+
+from featherbench.analysis.results import EAGER, Frontier, Selection
+from featherbench.deploy.config import RUNTIME_LABELS
+from featherbench.profiling.resources import resource
+from featherbench.report.answers.answer import Answer, unanswered
+from featherbench.report.findings import Findings, Group, frontier_name, members
+from featherbench.report.tables.costs import limits_text
+from featherbench.report.wording import (
+    NOT_MEASURED,
+    capital,
+    counted,
+    evidence,
+    listing,
+    rho,
+    sentence,
+    share,
+    spread,
+)
+
+# Where "closely" and "loosely" begin, for a rank correlation.
+_CLOSE, _LOOSE = 0.8, 0.5
+
+
+def efficient_models(findings: Findings) -> Answer:
+    question, section = "2. Which models are Pareto efficient?", "frontiers"
+    groups = [g for g in findings.contests if len(findings.ranked[g]) > 1 and findings.drawable(g)]
+    if not groups:
+        return unanswered(question, section, "it takes two models under one schedule")
+    verdicts, details = [], []
+    for schedule in dict.fromkeys(group.schedule for group in groups):
+        frontiers = [f for g in groups if g.schedule == schedule for f in findings.drawable(g)]
+        counts = Counter(model for frontier in frontiers for model in members(frontier))
+        most = max(counts.values())
+        names = [model for model, count in counts.items() if count == most]
+        extent = "all" if most == len(frontiers) else f"the most, {most} of"
+        verdicts.append(
+            f"{capital(schedule)}: {listing(names)} {'is' if len(names) == 1 else 'are'} on "
+            f"{extent} {counted(len(frontiers), 'measured frontier')}."
+        )
+    for group in groups:
+        details += [
+            f"{frontier_name(frontier)} ({group}): {_members(frontier)}."
+            for frontier in findings.frontiers(group)
+            if frontier.points
+        ]
+    absent = (frontier_name(f) for g in groups for f in findings.frontiers(g) if not f.points)
+    if names := list(dict.fromkeys(absent)):
+        verdicts.append(f"{'; '.join(names)}: {NOT_MEASURED}.")
+    return Answer(question, section, " ".join(verdicts), details)
+
+
+def _members(frontier: Frontier) -> str:
+    support = {point.label: share(point.support) for point in frontier.points}
+    return listing(f"{label} [{support[label]}]" for label in members(frontier))
+
+
+def predictors(findings: Findings) -> Answer:
+    question, section = "3. How well do theoretical costs predict measured latency?", "latency"
+    rows = findings.correlations("cost_latency")
+    defined = [row for row in rows if row.rho is not None]
+    if not defined:
+        why = "it takes at least three timed models that differ in cost"
+        return unanswered(question, section, why)
+    verdicts, details = [], []
+    for cost in dict.fromkeys(row.x for row in defined):
+        values = [row.rho for row in defined if row.x == cost and row.rho is not None]
+        ends = (min(values), max(values))
+        how = " to ".join(dict.fromkeys(map(_strength, ends)))
+        span = " to ".join(dict.fromkeys(f"{end:.2f}" for end in ends))
+        verdicts.append(f"{resource(cost).label}: {how} (Spearman's ρ {span}).")
+    for latency in dict.fromkeys(row.y for row in rows):
+        own = [row for row in defined if row.y == latency]
+        found = listing(f"{rho(row)} with {resource(row.x).label}" for row in own)
+        lacking = NOT_MEASURED if findings.columns[latency].reason else "not defined"
+        text = f"ρ is {found}, over {own[0].n} models" if own else lacking
+        details.append(f"{resource(latency).label}: {text}.")
+    for place in findings.results.latency_ranks:
+        best = min(place.ranks.values(), default=None)
+        if fastest := [model for model, rank in place.ranks.items() if rank == best]:
+            details.append(f"Lowest median in {place.label}: {listing(fastest)}.")
+    return Answer(question, section, " ".join(verdicts), details)
+
+
+def _strength(value: float) -> str:
+    return "well" if value >= _CLOSE else "loosely" if value >= _LOOSE else "poorly"
+
+
+def budgets(findings: Findings) -> Answer | None:
+    rows = [r for r in findings.results.budgets if (r.dataset, r.schedule) in findings.contests]
+    if not rows:
+        return None
+    verdicts = []
+    for name in dict.fromkeys(row.budget for row in rows):
+        own = [row for row in rows if row.budget == name]
+        choices = list(dict.fromkeys(map(_chosen, own)))
+        varies = ", by dataset and schedule" * (len(choices) > 1)
+        verdicts.append(f"For {limits_text(own[0])}: {' or '.join(choices)}{varies}.")
+    details = [_choice(findings, row) for row in rows]
+    return Answer("Which model should I choose?", "budgets", " ".join(verdicts), details)
+
+
+def _chosen(row: Selection) -> str:
+    if row.choice:
+        return row.choice.label
+    return "nothing fits" if row.nearest else NOT_MEASURED
+
+
+def _choice(findings: Findings, row: Selection) -> str:
+    text = f"{row.budget} ({Group(row.dataset, row.schedule)}): {_chosen(row)}"
+    if row.choice:
+        text += f", with {spread(row.choice.test)}% test {findings.score_name}"
+    if row.ties and row.cheapest:
+        text += f". It cannot be told apart from {listing((tie.label for tie in row.ties), 5)}"
+        text += f"; the cheapest of them all is {row.cheapest.label}"
+    return " ".join(map(sentence, [text, *row.warnings]))
+
+
+def runtimes(findings: Findings) -> Answer | None:
+    results = findings.results
+    verdicts, details = [], []
+    for runtime in (name for name in results.runtimes if name != EAGER):
+        changes = [row for row in results.runtime_changes if row.runtime == runtime]
+        worse = [row for row in changes if row.better == "b"]
+        failures = {row.model: row.reason for row in results.failures if row.runtime == runtime}
+        parts = []
+        if worse:
+            parts.append(f"lowers the score of {listing(dict.fromkeys(r.model for r in worse))}")
+        elif changes:
+            tested = any(row.p_holm is not None for row in changes)
+            parts.append("no clear loss of score" if tested else "changes in score are not tested")
+        if failures:
+            parts.append(f"{listing(failures)} could not be exported")
+        verdicts.append(f"{RUNTIME_LABELS[runtime]}: {'; '.join(parts) or NOT_MEASURED}.")
+        details += [
+            f"{row.model} in {runtime} ({row.dataset}, {row.schedule}): {evidence(row)}."
+            for row in worse
+        ]
+        details += [sentence(f"{model} in {runtime}: {why}") for model, why in failures.items()]
+    question = "What changes when the models are exported?"
+    return Answer(question, "runtimes", " ".join(verdicts), details) if verdicts else None

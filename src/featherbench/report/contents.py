@@ -1,0 +1,103 @@
+"""Which figures and tables the report holds, in the order that it shows them."""
+
+from dataclasses import dataclass
+
+from featherbench.analysis.results import EAGER
+from featherbench.report.answers import accuracy, efficiency
+from featherbench.report.answers.answer import Answer
+from featherbench.report.curves import Curve
+from featherbench.report.figures.forest import pairs_chart, runtimes_chart
+from featherbench.report.figures.learning import mobilenet_chart, schedule_charts
+from featherbench.report.figures.ranks import rank_chart
+from featherbench.report.figures.scatter import frontier_charts, year_chart
+from featherbench.report.figures.style import Chart
+from featherbench.report.findings import Findings
+from featherbench.report.published import published_table
+from featherbench.report.tables import comparisons, costs, provenance, scores
+from featherbench.report.tables.table import Table
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    title: str
+    charts: list[Chart]
+    tables: list[Table]
+
+
+def answers(findings: Findings) -> list[Answer]:
+    found = [
+        accuracy.newer_is_better(findings),
+        accuracy.pretrained_models(findings),
+        efficiency.efficient_models(findings),
+        efficiency.predictors(findings),
+        accuracy.schedules(findings),
+        accuracy.mobilenets(findings),
+        efficiency.budgets(findings),
+        efficiency.runtimes(findings),
+    ]
+    return [answer for answer in found if answer]
+
+
+def sections(
+    findings: Findings, curves: list[Curve], colours: dict[str, str], *, published: bool
+) -> list[Section]:
+    found = [
+        Section("scores", "Scores", [], [scores.scores_table(findings)]),
+        Section(
+            "year", "Release year", [year_chart(findings, colours)], [scores.years_table(findings)]
+        ),
+        Section(
+            "frontiers",
+            "Frontiers",
+            frontier_charts(findings, colours, across_runtimes=False),
+            [
+                costs.membership_table(findings, across_runtimes=False),
+                costs.resources_table(findings),
+            ],
+        ),
+        Section(
+            "latency",
+            "Latency",
+            [rank_chart(findings, colours)],
+            [
+                costs.latency_table(findings),
+                costs.ranks_table(findings),
+                comparisons.spearman_table(findings),
+            ],
+        ),
+        Section(
+            "schedules",
+            "Schedules",
+            list(schedule_charts(findings, curves, colours)),
+            [scores.schedules_table(findings), comparisons.gains_table(findings)],
+        ),
+        Section(
+            "pairs",
+            "Model against model",
+            [pairs_chart(findings), mobilenet_chart(findings, curves, colours)],
+            [comparisons.pairs_table(findings)],
+        ),
+        Section("budgets", "Budgets", [], [costs.budgets_table(findings)]),
+    ]
+    if set(findings.results.runtimes) - {EAGER}:
+        charts = frontier_charts(findings, colours, across_runtimes=True)
+        tables = [
+            scores.runtimes_table(findings),
+            comparisons.changes_table(findings),
+            costs.membership_table(findings, across_runtimes=True),
+        ]
+        found.append(Section("runtimes", "Runtimes", [runtimes_chart(findings), *charts], tables))
+    if published:
+        found.append(Section("published", "Published figures", [], [published_table(findings)]))
+    origins = [
+        provenance.datasets_table(findings),
+        provenance.models_table(findings),
+        provenance.machines_table(findings),
+        provenance.runs_table(findings),
+    ]
+    return [
+        *found,
+        Section("mistakes", "Mistakes", [], [scores.class_table(findings, every_model=False)]),
+        Section("provenance", "Provenance", [], origins),
+    ]

@@ -1,0 +1,65 @@
+"""How the order of latencies changes from one environment to the next."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from featherbench.analysis.results import LatencyRanks
+from featherbench.report.figures.labels import spread_apart
+from featherbench.report.figures.style import FAINT, LABEL_PT, Chart, panels, wrapped
+from featherbench.report.findings import Findings
+from featherbench.report.wording import amount
+
+_COLUMN_PT, _ROW_PT = 92.0, 19.0
+
+
+def rank_chart(findings: Findings, colours: dict[str, str]) -> Chart:
+    name, title = "rank_shift", "Latency rank in each environment"
+    places = [place for place in findings.results.latency_ranks if place.ranks]
+    if not places:
+        return Chart(name, title, "no latency was timed")
+    models = list(dict.fromkeys(model for place in places for model in place.ranks))
+    size = (_COLUMN_PT * max(len(places), 2), _ROW_PT * (len(models) + 0.4))
+    key = "The fastest model is at the top. Each box holds a median latency in ms."
+    figure, (ax,) = panels(1, size, title, key)
+    rows = [_rows(place.ranks, len(models)) for place in places]
+    for model in models:
+        line = [row.get(model, np.nan) for row in rows]
+        ax.plot(line, color=colours[model], lw=1.8)
+        for x, (place, y) in enumerate(zip(places, line, strict=True)):
+            if model in place.ranks:
+                box = {"boxstyle": "round,pad=0.25", "fc": "white", "ec": colours[model], "lw": 1.3}
+                text = amount(place.latency_ms[model])
+                ax.text(x, y, text, size=LABEL_PT, ha="center", va="center", bbox=box)
+    _name_lines(ax, rows, models, colours)
+    ax.set_xticks(range(len(places)), [wrapped(p.label, _COLUMN_PT - 10) for p in places])
+    ax.set_yticks(range(1, len(models) + 1))
+    ax.set(xlim=(-0.5, len(places) - 0.5), ylim=(len(models) + 0.7, 0.3), ylabel="Rank")
+    ax.grid(visible=False)
+    return Chart(name, title, _caption(places, models), figure)
+
+
+def _rows(ranks: dict[str, float], last: int) -> dict[str, float]:
+    """Tied models share a rank, but cannot share a row."""
+    rows = spread_apart(np.array(list(ranks.values())), gap=1, low=1, high=last)
+    return dict(zip(ranks, rows.tolist(), strict=True))
+
+
+def _name_lines(
+    ax: Axes, rows: list[dict[str, float]], models: list[str], colours: dict[str, str]
+) -> None:
+    # Names follow the last environment, and those that it lacks come below.
+    ends = {m: max((x, row[m]) for x, row in enumerate(rows) if m in row) for m in models}
+    edge = len(rows) - 0.5
+    for y, model in enumerate(sorted(models, key=lambda m: (-ends[m][0], ends[m][1])), start=1):
+        x, end = ends[model]
+        solid = x == len(rows) - 1
+        ax.plot([x, edge], [end, y], color=colours[model] if solid else FAINT, lw=0.7, ls=":")
+        ax.text(edge, y, f" {model}", va="center")
+
+
+def _caption(places: list[LatencyRanks], models: list[str]) -> str:
+    if len(places) == 1:
+        return "Latency was measured in one environment only, so a shift is not measured."
+    if any(len(place.ranks) < len(models) for place in places):
+        return "A model with no box in a column was not measured there."
+    return ""

@@ -1,0 +1,54 @@
+"""``report.html``: one file, with no script and nothing to fetch."""
+
+import base64
+import io
+from collections.abc import Mapping
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from featherbench.report import wording
+from featherbench.report.contents import Section, answers
+from featherbench.report.figures.style import DPI
+from featherbench.report.findings import Findings
+from featherbench.report.mistakes import Gallery
+from featherbench.report.published import CITATION
+
+_PAGE_DPI = 96
+
+
+def render_page(
+    findings: Findings,
+    sections: list[Section],
+    pictures: Mapping[str, bytes],
+    galleries: list[Gallery],
+) -> str:
+    """``pictures`` holds the PNG of each drawn chart, by its name."""
+    environment = Environment(
+        loader=PackageLoader("featherbench.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["png"] = _data_url
+    environment.filters["width"] = _width_px
+    return environment.get_template("report.html").render(
+        findings=findings,
+        results=findings.results,
+        answers=answers(findings),
+        sections=sections,
+        pictures=pictures,
+        galleries=galleries,
+        citation=CITATION,
+        wording=wording,
+    )
+
+
+def _width_px(png: bytes) -> int:
+    return round(Image.open(io.BytesIO(png)).width * _PAGE_DPI / DPI)
+
+
+def _data_url(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()

@@ -1,0 +1,1 @@
+"""The tables, each built from the findings alone."""

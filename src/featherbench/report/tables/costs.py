@@ -1,0 +1,151 @@
+"""Tables of costs, and of the choices that they allow."""
+
+from collections.abc import Iterable
+
+from featherbench.analysis.results import EAGER, Candidate, Cost, FrontierPoint, Selection
+from featherbench.profiling.resources import resource
+from featherbench.report.findings import Findings, frontier_name
+from featherbench.report.tables.table import Cell, Cells, Number, Table, measured, over_seeds
+from featherbench.report.wording import NOT_MEASURED, amount, listing, sentence, share
+
+
+def cost_cell(cost: Cost | None) -> Cell:
+    if cost and cost.value is not None and cost.noisy:
+        return Number(f"{amount(cost.value)} (noisy)", cost.value, {"flag": "noisy"})
+    return measured(cost.value if cost else None)
+
+
+def _reasons(findings: Findings, names: Iterable[str]) -> str:
+    by_reason: dict[str, list[str]] = {}
+    for name in names:
+        if reason := findings.columns[name].reason:
+            by_reason.setdefault(reason, []).append(resource(name).label)
+    return " ".join(
+        sentence(f"{listing(labels)}: {NOT_MEASURED}; {reason}")
+        for reason, labels in by_reason.items()
+    )
+
+
+def resources_table(findings: Findings) -> Table:
+    names = [
+        column.name
+        for column in findings.results.columns
+        if column.kind != "latency" and column.name != "file_mib"
+    ]
+    rows: list[Cells] = [
+        {"Model": row.model}
+        | {resource(name).heading: cost_cell(findings.cost(row.model, name)) for name in names}
+        for row in findings.results.models
+    ]
+    size = findings.results.image_size
+    caption = f"Eager PyTorch, for one image of {size} × {size} px. {_reasons(findings, names)}"
+    return Table("resources", "Static resources and memory", caption, rows)
+
+
+def latency_table(findings: Findings) -> Table:
+    names = [column.name for column in findings.results.columns if column.kind == "latency"]
+    rows: list[Cells] = []
+    for name in names:
+        costs = [cost for cost in findings.results.costs if cost.resource == name]
+        for cost in sorted(costs, key=lambda c: (c.runtime != EAGER, c.runtime, c.value or 0)):
+            rounds = None if cost.spread is None else 100 * cost.spread
+            rows.append(
+                {
+                    "Environment": resource(name).label,
+                    "Runtime": "another tool" if name.endswith("latency_ms") else cost.runtime,
+                    "Model": cost.model,
+                    "Median (ms)": measured(cost.value),
+                    "p95 (ms)": measured(cost.p95),
+                    "Spread between rounds (%)": measured(rounds),
+                    "Note": "noisy" if cost.noisy else cost.reason or "",
+                }
+            )
+    caption = (
+        "Batch 1, without preprocessing. The spread is the range of the rounds' medians, as a "
+        f"share of the median. {_reasons(findings, names)}"
+    )
+    return Table("latency", "Latency", caption, rows)
+
+
+def ranks_table(findings: Findings) -> Table:
+    places = findings.results.latency_ranks
+    rows: list[Cells] = [
+        {"Model": row.model} | {p.label: measured(p.ranks.get(row.model)) for p in places}
+        for row in findings.results.models
+        if places
+    ]
+    caption = "Rank 1 is the fastest. Tied models share the mean of their ranks."
+    return Table("latency_ranks", "Latency ranks", caption, rows, "no latency was timed")
+
+
+def _membership(point: FrontierPoint | None) -> Cell:
+    if point is None:
+        return NOT_MEASURED
+    text = "yes" if point.on_frontier else "no"
+    return Number(f"{text} [{share(point.support)}]", text, {"support": point.support})
+
+
+def membership_table(findings: Findings, *, across_runtimes: bool) -> Table:
+    rows: list[Cells] = []
+    for group in findings.ranked:
+        frontiers = findings.frontiers(group, across_runtimes=across_runtimes)
+        points = [{point.label: point for point in frontier.points} for frontier in frontiers]
+        everyone = (p.label for f in frontiers for p in [*f.points, *f.unmeasured])
+        for label in dict.fromkeys(everyone):
+            cells: Cells = {"Dataset": group.dataset, "Schedule": group.schedule, "Model": label}
+            for frontier, own in zip(frontiers, points, strict=True):
+                cells[frontier_name(frontier)] = _membership(own.get(label))
+            rows.append(cells)
+    caption = (
+        f"Whether no other model has at least this test {findings.score_name} at no more cost. In "
+        f"brackets: the share of {findings.results.resamples:,} resamples of examples, seeds and "
+        "timing rounds that put the model on the frontier. A joint frontier weighs its costs "
+        "together."
+    )
+    if across_runtimes:
+        title, absent = "Frontier membership across runtimes", "only one runtime has results"
+        return Table("frontier_membership_runtimes", title, caption, rows, absent)
+    return Table("frontier_membership", "Frontier membership", caption, rows)
+
+
+def limits_text(selection: Selection) -> str:
+    return ", ".join(f"{name} ≤ {limit:,.12g}" for name, limit in selection.limits.items())
+
+
+def _costs_text(candidate: Candidate, names: Iterable[str]) -> str:
+    return ", ".join(f"{name} {measured(candidate.costs.get(name))}" for name in names)
+
+
+def budgets_table(findings: Findings) -> Table:
+    rows: list[Cells] = []
+    for row in findings.results.budgets:
+        choice, remarks = row.choice, list(row.warnings)
+        if not choice and row.nearest:
+            misses = (f"{miss.label} ({_costs_text(miss, row.limits)})" for miss in row.nearest)
+            remarks.append(f"Nearest misses: {listing(misses)}.")
+        if row.unmeasured:
+            remarks.append(f"Cost not measured for {listing(p.label for p in row.unmeasured)}.")
+        score = findings.score_name
+        rows.append(
+            {
+                "Budget": row.budget or "",
+                "Limits": limits_text(row),
+                "Dataset": row.dataset,
+                "Schedule": row.schedule,
+                "Choice": choice.label if choice else "none",
+                f"Validation {score} (%)": over_seeds(choice.val) if choice else "",
+                f"Test {score} (%)": over_seeds(choice.test) if choice else "",
+                "Its costs": _costs_text(choice, row.limits) if choice else "",
+                "Cannot be told apart from": ", ".join(tie.label for tie in row.ties),
+                "Cheapest of these": row.cheapest.label if row.cheapest else "",
+                "Note": " ".join(remarks),
+            }
+        )
+    on_test = any(row.chosen_on == "test" for row in findings.results.budgets)
+    basis = (
+        "Chosen by point estimates on the test set, so the choice's test score is optimistic."
+        if on_test
+        else "Chosen on the validation set; the test score played no part."
+    )
+    caption = f"{basis} {findings.spread_note}"
+    return Table("budgets", "Best model under each budget", caption, rows, "no budget applies")

@@ -1,0 +1,102 @@
+"""Numbers and lists as the report prints them."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from featherbench.analysis.results import Correlation, Difference, Summary
+
+NOT_MEASURED = "not measured"
+NOT_DEFINED = "not defined"
+
+SCORES = {
+    "top1": "top-1",
+    "macro_f1": "macro F1",
+    "top5": "top-5",
+    "balanced_accuracy": "balanced accuracy",
+}
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def sentence(text: str) -> str:
+    return text.rstrip(".") + "."
+
+
+def amount(value: float) -> str:
+    """Three significant digits, or every digit before the point; never an exponent."""
+    if abs(value) >= 100:
+        return f"{value:,.0f}"
+    return np.format_float_positional(value, precision=3, fractional=False, trim="-")
+
+
+def spread(summary: Summary, digits: int = 2) -> str:
+    """The mean, and its standard deviation over seeds where there is one."""
+    deviation = "" if summary.sd is None else f" ± {summary.sd:.{digits}f}"
+    return f"{summary.mean:.{digits}f}{deviation}"
+
+
+def minutes(seconds: Summary) -> Summary:
+    return Summary(
+        mean=seconds.mean / 60,
+        sd=None if seconds.sd is None else seconds.sd / 60,
+        by_seed=[value / 60 for value in seconds.by_seed],
+    )
+
+
+def share(fraction: float) -> str:
+    """A whole percentage that never rounds to "always" or "never"."""
+    if 0 < fraction < 0.01:
+        return "<1%"
+    return ">99%" if 0.99 < fraction < 1 else f"{fraction:.0%}"
+
+
+def p_value(p: float) -> str:
+    """Rounded down, so that a p just under the threshold doesn't print as the threshold."""
+    return "< 0.001" if p < 0.001 else f"{np.floor(round(p * 1000, 6)) / 1000:.3f}"
+
+
+def p_is(p: float) -> str:
+    return f"p {p_value(p)}" if p < 0.001 else f"p = {p_value(p)}"
+
+
+def interval(difference: Difference) -> str:
+    if difference.ci_low is None or difference.ci_high is None:
+        return "no interval"
+    return f"{difference.ci_low:+.2f} to {difference.ci_high:+.2f}"
+
+
+def evidence(difference: Difference) -> str:
+    if difference.p_holm is None:
+        return f"{difference.diff:+.2f} points, with no interval or test"
+    return (
+        f"{difference.diff:+.2f} points, 95% interval {interval(difference)}, "
+        f"Holm-adjusted {p_is(difference.p_holm)}"
+    )
+
+
+def verdict(difference: Difference, a: str, b: str) -> str:
+    """Call a side better only when the adjusted test does."""
+    if difference.p_holm is None:
+        return "not tested"
+    if difference.better is None:
+        return "no clear difference"
+    return f"{a if difference.better == 'a' else b} is better"
+
+
+def rho(correlation: Correlation) -> str:
+    return NOT_DEFINED if correlation.rho is None else f"{correlation.rho:.2f}"
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    """``a, b and c``, counting what lies past the first ``most``."""
+    items = list(names)
+    if len(items) > most + 1:
+        items = [*items[:most], f"{len(items) - most} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -12,6 +12,8 @@ from scipy.special import stdtr, stdtrit
 
 from featherbench.stats.examples import ALPHA
 
+PerExample = NDArray[np.bool_] | NDArray[np.float64]
+
 _ROUNDING = 1e-24  # a variance below this is floating-point error
 
 
@@ -22,11 +24,12 @@ def effective_units(sizes: NDArray[np.integer]) -> float:
 
 
 def t_interval(
-    a: NDArray[np.bool_], b: NDArray[np.bool_], diff: float, units: NDArray[np.intp]
+    a: PerExample, b: PerExample, diff: float, units: NDArray[np.intp]
 ) -> tuple[float, float, float]:
     """The 95% interval around ``diff``, as shares, and the two-sided p.
 
-    ``a`` and ``b`` are ``[seeds, examples]``. ``units`` numbers each example's unit from 0.
+    ``a`` and ``b`` are ``[seeds, examples]``: correctness, or another score's pseudo-values.
+    ``units`` numbers each example's unit from 0.
     """
     sizes = np.bincount(units)
     if len(sizes) == 1:

@@ -10,11 +10,13 @@ from torch.utils.benchmark import Timer
 from featherbench.models.build import build_model
 from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.machine import describe_machine
-from featherbench.profiling.timing import time_interleaved
+from featherbench.profiling.records import Measurement
+from featherbench.profiling.timing import time_interleaved, with_timing
 
 MODELS = ("mobilenetv3_small", "mobilenetv4", "resnet18")
 IMAGE_SIZES = (32, 224)
-TURNS = 3
+TURNS = 6
+ONE_TURN = ProfileConfig(warmup=10, rounds=1, passes=25)
 TOLERANCE = 0.15
 
 
@@ -26,10 +28,10 @@ def medians_ms(name: str, image_size: int) -> tuple[float, float]:
     ours, theirs = [], []
     with torch.inference_mode():
         for _ in range(TURNS):
-            (times_ms,) = time_interleaved({name: call}, ProfileConfig(rounds=1, passes=50))[name]
-            ours += times_ms
-            theirs += [1000 * s for s in timer.blocked_autorange(min_run_time=1).times]
-    return statistics.median(ours), statistics.median(theirs)
+            ours += time_interleaved({name: call}, ONE_TURN)[name]
+            theirs += [1000 * s for s in timer.blocked_autorange(min_run_time=0.5).times]
+    row = Measurement(model=name, classes=200, machine="", resource="cpu_1t_ms", value=None)
+    return with_timing(row, ours).value, statistics.median(theirs)
 
 
 def main() -> int:

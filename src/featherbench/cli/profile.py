@@ -16,7 +16,7 @@ def command(
     models: Annotated[
         list[str],
         typer.Argument(
-            metavar="MODEL...",
+            metavar="MODEL",
             help="One of the nine, a timm or torchvision name, or module:function.",
         ),
     ],

@@ -79,17 +79,18 @@ def schedule_gains(contests: list[Contest], score: Score, replicates: int) -> li
 
 
 def runtime_changes(contests: list[Contest], score: Score, replicates: int) -> list[RuntimeRow]:
-    rows = [
-        RuntimeRow(
-            **dict(difference(own.test, contest.eager[own.point.model].test, score, replicates)),
-            **dict(own.point),
-            dataset=contest.dataset,
-            schedule=contest.schedule,
-        )
-        for contest in contests
-        for own in contest.entrants
-        if own.point.runtime != EAGER
-    ]
+    rows = []
+    for contest in contests:
+        for own in (e for e in contest.entrants if e.point.runtime != EAGER):
+            eager = contest.eager[own.point.model]
+            rows.append(
+                RuntimeRow(
+                    **dict(difference(own.test, eager.test, score, replicates, same_runs=True)),
+                    **dict(own.point),
+                    dataset=contest.dataset,
+                    schedule=contest.schedule,
+                )
+            )
     return adjusted(rows)
 
 

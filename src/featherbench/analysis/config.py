@@ -27,10 +27,10 @@ class Pair(Section):
 
 
 class AnalysisConfig(Section):
-    pairs: list[Pair] = []
+    pairs: list[Pair] = Field(default_factory=list)
     all_pairs: bool = False
     replicates: Annotated[StrictInt, Field(ge=100, le=1_000_000)] = 50_000
-    joint: Distinct[ResourceName] = []
+    joint: Distinct[ResourceName] = Field(default_factory=list)
     choose_on: Literal["val", "test"] = "val"
     published: bool = False
 

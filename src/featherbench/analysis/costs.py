@@ -26,7 +26,12 @@ class Costs:
         for row in self.rows:
             if resource(row.resource).kind == "latency":
                 name = p95_column(row.resource)
-                tail = {"resource": name, "value": row.p95, "p95": None, "rounds": []}
+                tail: dict[str, object] = {
+                    "resource": name,
+                    "value": row.p95,
+                    "p95": None,
+                    "rounds": [],
+                }
                 index.setdefault((row.model, row.runtime, name), row.model_copy(update=tail))
         return index
 

@@ -17,19 +17,30 @@ from featherbench.stats.paired import compare
 D = TypeVar("D", bound=Difference)
 
 
-def difference(a: Answers, b: Answers, score: Score, replicates: int) -> Difference:
-    """A minus B on the same split. ``p_holm`` is left for ``adjusted`` to fill."""
+def difference(
+    a: Answers, b: Answers, score: Score, replicates: int, *, same_runs: bool = False
+) -> Difference:
+    """A minus B on the same split. ``p_holm`` is left for ``adjusted`` to fill.
+
+    ``same_runs`` says that these are the same checkpoints in two runtimes, so seeds pair up too.
+    """
     split = a.split
     grouped = split.units.max() + 1 < len(split.units)
     groups = split.units if grouped else None
     paired = compare(a.correct, b.correct, replicates=replicates, groups=groups)
     accuracy = Difference(score="top1", p_holm=None, **vars(paired))
-    if score == "top1":
+    if score == "top1" and not (same_runs and len(a.predicted) > 1):
         return accuracy
 
     diff = round(a.scores.of(score).mean - b.scores.of(score).mean, DECIMALS)
-    found = {"score": score, "diff": diff, "ci_low": None, "ci_high": None, "p": None}
-    if small := _small_classes(a):
+    found: dict[str, object] = {
+        "score": score,
+        "diff": diff,
+        "ci_low": None,
+        "ci_high": None,
+        "p": None,
+    }
+    if score != "top1" and (small := _small_classes(a)):
         kind = "groups" if grouped else "images"
         why = (
             f"There is no interval for {score}: it needs {FEWEST_IN_A_CLASS} {split.name} {kind} "
@@ -41,8 +52,12 @@ def difference(a: Answers, b: Answers, score: Score, replicates: int) -> Differe
         np.stack([pseudo_values(split.labels, seed, score) for seed in side.predicted])
         for side in (a, b)
     )
+    if same_runs:
+        values_a, values_b = values_a - values_b, np.zeros_like(values_b[:1])
     low, high, p = t_interval(values_a, values_b, diff / 100, split.units)
-    found |= {"ci_low": 100 * low, "ci_high": 100 * high, "p": p, "method": "jackknife"}
+    found |= {"ci_low": 100 * low, "ci_high": 100 * high, "p": p}
+    found["method"] = "paired_seeds" if score == "top1" else "jackknife"
+    # The note on an exact p is about McNemar's test, which is not the one used here.
     notes = [note for note in paired.notes if "exact" not in note]
     return accuracy.model_copy(update=found | {"notes": notes})
 

@@ -18,12 +18,10 @@ def focus(layout: Layout) -> dict[str, Any]:
     """Compute and save the metrics. No key names a model, so that diffs line up."""
     params = StudyParams.load(layout.root)
     replicates = AnalysisParams.load(layout.root).analysis.replicates
-    by_dataset = {
-        name: _scores(
-            load_contest(layout, params, name, params.schedule, [], "focus"), params, replicates
-        )
-        for name in params.study.datasets
-    }
+    by_dataset = {}
+    for name in params.study.datasets:
+        contest = load_contest(layout, params, name, params.schedule, [], "focus")
+        by_dataset[name] = _scores(contest, params, replicates)
     costs = gather([params.model], Profile.load(layout.profile("focus")), [], {})
     scores = by_dataset if len(by_dataset) > 1 else by_dataset[params.study.datasets[0]]
     metrics = {**scores, **resource_metrics([params.model], costs)[params.model]}

@@ -13,15 +13,17 @@ from featherbench.core.study import Score
 from featherbench.training.scores import Indices
 
 # In smaller classes the approximation names false winners too often.
-FEWEST_IN_A_CLASS = 10
+FEWEST_IN_A_CLASS = 15
 
 
 def pseudo_values(labels: Indices, predicted: Indices, score: Score) -> NDArray[Any]:
     """One value for each example, whose mean is the score as a share.
 
-    Every class that occurs must have at least three examples.
+    Those of top-1 are 0 or 1. The other scores need three examples in each class that occurs.
     """
     right = labels == predicted
+    if score == "top1":
+        return right.astype(float)
     size = int(max(labels.max(), predicted.max())) + 1
     hits = np.bincount(labels[right], minlength=size)
     actual = np.bincount(labels, minlength=size)

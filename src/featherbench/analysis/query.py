@@ -41,7 +41,7 @@ def select(
 def _dataset(study: Study, wanted: str | None) -> str:
     if wanted is None and len(study.datasets) > 1:
         raise FeatherbenchError(
-            f"The study has several datasets. Give --dataset with one of {some(study.datasets, 20)}."
+            f"The study has several datasets. Give --dataset, one of {some(study.datasets, 20)}."
         )
     if wanted is not None and wanted not in study.datasets:
         raise _unknown("--dataset", "dataset", wanted, study.datasets)

@@ -30,8 +30,8 @@ def resample_scores(answers: Mapping[Point, Answers], score: Score) -> dict[Poin
     parts: dict[Point, list[Floats]] = {point: [] for point in answers}
     for start in range(0, RESAMPLES, step):
         draws = rng.integers(count, size=(min(step, RESAMPLES - start), count))
-        weights = np.column_stack([np.bincount(d, minlength=count)[units] for d in draws])
-        weights = weights.astype(np.float32)
+        copies = np.column_stack([np.bincount(d, minlength=count)[units] for d in draws])
+        weights = copies.astype(np.float32)
         for point, own in answers.items():
             parts[point].append(weighted_scores(own, weights, score))
     resampled = {}

@@ -9,7 +9,7 @@ from featherbench.analysis.answers import Answers
 from featherbench.analysis.contests import Contest, Entrant
 from featherbench.analysis.costs import Costs
 from featherbench.analysis.differences import adjusted, caveats, difference
-from featherbench.analysis.results import Candidate, Point, Selection
+from featherbench.analysis.results import Candidate, Difference, Point, Selection
 from featherbench.core.errors import some
 from featherbench.core.study import Score
 from featherbench.profiling.resources import resource
@@ -47,6 +47,10 @@ def choose(
     def answers(point: Point) -> Answers:
         return getattr(entrants[point], rules.chosen_on)
 
+    def gap(a: Point, b: Point) -> Difference:
+        same = a.model == b.model
+        return difference(answers(a), answers(b), rules.score, rules.replicates, same_runs=same)
+
     def expense(candidate: Candidate) -> list[float]:
         """Its shares of the limits, largest first."""
         shares = ((candidate.costs[name], limit) for name, limit in scale.items())
@@ -57,17 +61,13 @@ def choose(
         key=lambda point: (-answers(point).scores.of(rules.score).mean, expense(known[point])),
     )
     choice = known[fitting[0]] if fitting else None
-    gaps = adjusted(
-        [
-            difference(answers(fitting[0]), answers(other), rules.score, rules.replicates)
-            for other in fitting[1:]
-        ]
-    )
+    gaps = adjusted([gap(fitting[0], other) for other in fitting[1:]])
     others = [
-        known[point].model_copy(update={"behind": gap})
-        for point, gap in zip(fitting[1:], gaps, strict=True)
+        known[point].model_copy(update={"behind": behind})
+        for point, behind in zip(fitting[1:], gaps, strict=True)
     ]
     ties = [other for other in others if other.behind and not other.behind.better]
+    cheapest = min([choice, *ties], key=expense) if choice else None
     return Selection(
         budget=budget,
         limits=dict(limits),
@@ -78,7 +78,7 @@ def choose(
         choice=choice,
         ties=ties,
         beaten=[other for other in others if other not in ties],
-        cheapest=min([choice, *ties], key=expense) if choice else None,
+        cheapest=cheapest,
         cheapest_by=list(scale),
         nearest=[] if choice else sorted((known[p] for p in measured), key=expense)[:NEAREST],
         unmeasured=unmeasured,
@@ -87,6 +87,7 @@ def choose(
             *_unmeasured_notes(unmeasured, costs, limits),
             *(f"{f.label} could not be exported: {f.reason}" for f in contest.failures),
             *caveats(gaps),
+            *_risk_of(cheapest),
         ],
         command=export_command(choice, contest) if choice else None,
     )
@@ -117,6 +118,16 @@ def _usual_cost(costs: Costs, points: list[Point]) -> str:
         if column.kind == "latency" and all(costs.of(p, column.name).value for p in points):
             return column.name
     return "params"
+
+
+def _risk_of(cheapest: Candidate | None) -> Iterator[str]:
+    """With few seeds or examples, a point can tie from far behind."""
+    if cheapest and (gap := cheapest.behind) and gap.diff > 0:
+        worst = "" if gap.ci_high is None else f", and could be {gap.ci_high:.1f} behind"
+        yield (
+            f"A tie is not proof of equality: {cheapest.label} is {gap.diff:.1f} points behind the "
+            f"choice{worst}."
+        )
 
 
 def _timing_warnings(point: Point, costs: Costs, limits: Mapping[str, float]) -> Iterator[str]:

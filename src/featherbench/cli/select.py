@@ -34,7 +34,7 @@ def command(
     from featherbench.core.layout import Layout
 
     found = select(Layout.find(), limits, dataset, schedule)
-    for text in found.notes + [f"warning: {warning}" for warning in found.warnings]:
+    for text in [*found.notes, *(f"warning: {warning}" for warning in found.warnings)]:
         note(text)
     if as_json:
         print_json(_as_json(found))
@@ -110,7 +110,7 @@ def _print(found: "Selection") -> None:
         print(f"Cannot be told apart from it: {', '.join(tie.label for tie in found.ties)}")
         print(f"Cheapest of these, by {' and '.join(found.cheapest_by)}: {found.cheapest.label}")
     else:
-        print("Every other model that fits is worse." if found.beaten else "No other model fits.")
+        print("All else that fits is worse." if found.beaten else "Nothing else fits.")
     print(f"\n{found.command}")
 
 
@@ -137,4 +137,6 @@ def _gap(candidate: "Candidate") -> list[str]:
 
 
 def _excess(candidate: "Candidate") -> str:
-    return ", ".join(f"{name} by {ratio - 1:.1%}" for name, ratio in candidate.over.items())
+    return ", ".join(
+        f"{name} at {ratio:.4g} times its limit" for name, ratio in candidate.over.items()
+    )

@@ -1,0 +1,203 @@
+import json
+import shlex
+import shutil
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from statsmodels.stats.multitest import multipletests
+
+from featherbench.analysis.contests import load_contest, load_exported
+from featherbench.analysis.costs import gather
+from featherbench.analysis.query import select
+from featherbench.analysis.results import Point
+from featherbench.analysis.selection import Rules, choose, export_command
+from featherbench.analysis.stage import analyze
+from featherbench.core.layout import Layout
+from featherbench.core.study import StudyParams
+from featherbench.profiling.records import Profile, wide
+from tests.synthetic import write_study
+
+RUNTIMES = ["torch", "onnx", "onnx_int8"]
+RULES = Rules("top1", "val", RUNTIMES, 100)
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    return write_study(tmp_path_factory.mktemp("plain"), targets=["pi"])
+
+
+@pytest.fixture(scope="module")
+def deployed(tmp_path_factory):
+    layout = write_study(tmp_path_factory.mktemp("deployed"), models=5, runtimes=RUNTIMES)
+    params, exported = StudyParams.load(layout.root), load_exported(layout, RUNTIMES)
+    contest = load_contest(layout, params, "fashion_sample", "scratch", exported)
+    return contest, gather(params.study.models, Profile.load(layout.profile()), exported, {})
+
+
+@pytest.fixture
+def run(plain, cli, monkeypatch):
+    monkeypatch.chdir(plain.root)
+    return lambda *arguments: cli("select", *arguments)
+
+
+def top1(layout, split):
+    files = layout.root.glob(f"data/study/runs/*-scratch-42/{split}_predictions.csv")
+    return {
+        path.parent.name.split("-")[0]: 100 * pd.read_csv(path).eval("label == prediction").mean()
+        for path in files
+    }
+
+
+limits = st.dictionaries(
+    st.sampled_from(["fp32_mib", "cpu_1t_ms", "file_mib", "peak_cpu_mib"]), st.floats(0.01, 20)
+)
+
+
+@given(limits, st.floats(1, 10))
+def test_the_choice_fits_and_a_looser_budget_never_lowers_it(deployed, budget, slack):
+    contest, costs = deployed
+    tight = choose(contest, costs, budget, RULES)
+    loose = choose(contest, costs, {name: v * slack for name, v in budget.items()}, RULES)
+    fitting = {
+        entrant.point.label: 100 * entrant.val.correct.mean()
+        for entrant in contest.entrants
+        if all((costs.of(entrant.point, n).value or 1e9) <= limit for n, limit in budget.items())
+    }
+    assert bool(tight.choice) == bool(fitting)
+    if tight.choice:
+        assert {c.label for c in [tight.choice, *tight.ties, *tight.beaten]} == set(fitting)
+        assert fitting[tight.choice.label] == max(fitting.values())
+        assert loose.choice.val.mean >= tight.choice.val.mean
+
+
+@given(limits, st.randoms(use_true_random=False))
+def test_shuffling_test_answers_among_models_changes_no_verdict(deployed, budget, random):
+    contest, costs = deployed
+    tests = random.sample([entrant.test for entrant in contest.entrants], len(contest.entrants))
+    shuffled = [replace(e, test=test) for e, test in zip(contest.entrants, tests, strict=True)]
+
+    def verdict(entrants):
+        found = choose(replace(contest, entrants=entrants), costs, budget, RULES)
+        return [c and c.label for c in [found.choice, found.cheapest, *found.ties]]
+
+    assert verdict(shuffled) == verdict(contest.entrants)
+
+
+def test_perfect_test_predictions_move_only_a_budget_table_that_chooses_on_test(tmp_path):
+    params = {"analysis": {"choose_on": "test"}, "budgets": {"any": {"params": 1e12}}}
+    layout = write_study(tmp_path, models=3, params=params)
+    before, val = select(layout, {}).choice, top1(layout, "val")
+    worst = min(val, key=val.get)
+    (path,) = layout.root.glob(f"data/study/runs/{worst}-*-scratch-42/test_predictions.csv")
+    pd.read_csv(path).assign(prediction=lambda table: table.label).to_csv(path, index=False)
+    assert select(layout, {}).choice == before
+    table = next(b for b in analyze(layout).budgets if (b.budget, b.schedule) == ("any", "scratch"))
+    assert table.choice.model == worst != before.model
+
+
+def test_the_budget_table_agrees_with_select(plain):
+    rows = [row for row in analyze(plain).budgets if row.schedule == "scratch"]
+    assert len(rows) == 3
+    for row in rows:
+        assert select(plain, row.limits, schedule="scratch") == row.model_copy(
+            update={"budget": None}
+        )
+
+
+def test_json_gives_the_best_on_validation_its_test_score_and_holm_ties(run, plain):
+    costs, val = wide(Profile.load(plain.profile())), top1(plain, "val")
+    fitting = [m for m in val if costs[m]["fp32_mib"] <= 15 and costs[m]["cpu_1t_ms"] <= 500]
+    found = json.loads(run("--max", "fp32_mib=15", "--max", "cpu_1t_ms=500", "--json").stdout)
+    assert 2 < len(fitting) < 9
+    assert found["model"] == max(fitting, key=val.get)
+    assert found["test_score"] == pytest.approx(top1(plain, "test")[found["model"]])
+    others = found["candidates"][1:]
+    worse = multipletests([other["behind"]["p"] for other in others], method="holm")[0]
+    assert 0 < worse.sum() < len(others)
+    assert found["ties"] == [o["model"] for o, out in zip(others, worse, strict=True) if not out]
+    tied = [found["model"], *found["ties"]]
+    assert found["cheapest"] == min(tied, key=lambda model: costs[model]["fp32_mib"])
+
+
+def test_the_output_ends_with_the_export_command(run, plain):
+    val = top1(plain, "val")
+    assert shlex.split(run().stdout.splitlines()[-1]) == [
+        *("featherbench", "export", max(val, key=val.get), "--out", "bundle"),
+        *("--dataset", "fashion_sample", "--schedule", "scratch"),
+    ]
+
+
+def test_only_an_int8_choice_is_exported_with_int8(deployed):
+    commands = [export_command(Point(model="m", runtime=r), deployed[0]) for r in RUNTIMES]
+    assert [command.endswith(" --int8") for command in commands] == [False, False, True]
+
+
+@pytest.mark.parametrize(("factor", "warned"), [(0.98, True), (1.02, True), (1.5, False)])
+def test_a_latency_close_to_its_limit_is_warned_of(run, plain, factor, warned):
+    latency = wide(Profile.load(plain.profile()))["resnet18"]["cpu_1t_ms"]
+    told = run("--max", f"cpu_1t_ms={latency * factor}").stderr
+    assert ("warning: resnet18 has cpu_1t_ms" in told) == warned
+
+
+def test_a_cost_equal_to_its_limit_fits_and_one_above_is_the_nearest_miss(run, plain):
+    sizes = {model: c["params"] for model, c in wide(Profile.load(plain.profile())).items()}
+    smallest = sorted(sizes, key=sizes.get)[:3]
+    least = sizes[smallest[0]]
+    assert json.loads(run("--max", f"params={least}", "--json").stdout)["model"] == smallest[0]
+    found = json.loads(run("--max", f"params={least - 1}", "--json").stdout)
+    assert (found["model"], found["ties"]) == (None, [])
+    assert [miss["model"] for miss in found["nearest"]] == smallest
+    assert "Nothing fits" in run("--max", f"params={least - 1}").stdout
+
+
+@pytest.mark.parametrize("name", ["gpu_ms", "cpu_8t_ms", "pi.gpu_ms"])
+def test_a_cost_that_was_not_measured_never_passes(run, name):
+    done = run("--max", f"{name}=1e9", "--json")
+    assert json.loads(done.stdout)["model"] is None
+    assert f"{name} was not measured" in done.stderr
+
+
+def test_limits_apply_to_targets_and_to_p95(plain):
+    pi = wide(Profile.load(plain.inputs / "targets" / "pi.json"))
+    fastest = min(pi, key=lambda model: pi[model]["cpu_1t_ms"])
+    median, p95 = pi[fastest]["cpu_1t_ms"], pi[fastest]["cpu_1t_p95_ms"]
+    assert select(plain, {"pi.cpu_1t_ms": median}).choice.model == fastest
+    assert select(plain, {"pi.cpu_1t_p95_ms": median}).choice is None
+    assert select(plain, {"pi.cpu_1t_p95_ms": p95}).choice.model == fastest
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--max", "cpu1t_ms=2"], 'Did you mean "cpu_1t_ms"'),
+        (["--max", "pie.cpu_1t_ms=2"], 'Did you mean "pi"'),
+        *((["--max", f"gmacs{rest}"], "plain number") for rest in ("", "=2ms", "=1,5", "=nan")),
+        (["--dataset", "fashion"], 'Did you mean "fashion_sample"'),
+        (["--schedule", "scrach"], 'Did you mean "scratch"'),
+    ],
+)
+def test_a_mistake_exits_2_with_its_cause(run, arguments, message):
+    done = run(*arguments)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+def test_several_datasets_need_one_named(tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(write_study(tmp_path, models=1, datasets=2, examples=30).root)
+    assert "Give --dataset" in cli("select").stderr
+    assert (
+        json.loads(cli("select", "--dataset", "cifar10", "--json").stdout)["dataset"] == "cifar10"
+    )
+
+
+@pytest.mark.parametrize("edit", [("image_size: 32", "image_size: 64"), ("- 42", "- 7")])
+def test_runs_that_params_has_moved_past_are_refused(plain, tmp_path, cli, monkeypatch, edit):
+    params = Layout(shutil.copytree(plain.root, tmp_path / "copy")).root / "params.yaml"
+    params.write_text(params.read_text("utf-8").replace(*edit), "utf-8")
+    monkeypatch.chdir(params.parent)
+    done = cli("select")
+    assert done.returncode == 2
+    assert "dvc repro" in done.stderr

@@ -1,0 +1,114 @@
+"""Intervals for scores other than accuracy, and the resamples behind frontier support."""
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from featherbench.analysis.answers import Answers, Split
+from featherbench.analysis.differences import adjusted, difference
+from featherbench.analysis.jackknife import FEWEST_IN_A_CLASS, pseudo_values
+from featherbench.analysis.resampling import resample_cost, resample_scores, weighted_scores
+from featherbench.analysis.results import Cost, Point
+
+SKLEARN = {
+    "top1": metrics.accuracy_score,
+    "macro_f1": lambda labels, predicted: metrics.f1_score(labels, predicted, average="macro"),
+    "balanced_accuracy": metrics.balanced_accuracy_score,
+}
+BY_CLASS = ["macro_f1", "balanced_accuracy"]
+
+
+def answers(labels, predicted, units=None):
+    predicted = np.atleast_2d(predicted)
+    classes = [f"c{index}" for index in range(max(labels.max(), predicted.max()) + 1)]
+    units = np.arange(len(labels)) if units is None else units
+    split = Split("test", classes, list(map(str, range(len(labels)))), labels, units)
+    return Answers(split, predicted, np.ones(predicted.shape), 1 + (predicted != labels))
+
+
+def guess(labels, accuracy, rng, seeds=1):
+    count, shape = labels.max() + 1, (seeds, len(labels))
+    wrong = (labels + rng.integers(1, count, shape)) % count
+    return np.where(rng.random(shape) < accuracy, labels, wrong)
+
+
+@pytest.mark.parametrize("score", SKLEARN)
+def test_pseudo_values_match_leaving_each_example_out(score):
+    labels = np.repeat([0, 1, 2], [20, 8, 4])
+    (predicted,) = guess(labels, 0.6, np.random.default_rng(0))
+    without = [SKLEARN[score](np.delete(labels, i), np.delete(predicted, i)) for i in range(32)]
+    expected = SKLEARN[score](labels, predicted) + 31 * (np.mean(without) - np.array(without))
+    assert pseudo_values(labels, predicted, score) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seeds", [1, 3])
+@pytest.mark.parametrize("score", BY_CLASS)
+def test_equal_models_seldom_get_a_winner_with_the_smallest_class_allowed(score, seeds):
+    rng, labels = np.random.default_rng(0), np.repeat([0, 1, 2], [150, 40, FEWEST_IN_A_CLASS])
+
+    def model():
+        return answers(labels, guess(labels, 0.8, rng, seeds))
+
+    assert np.mean([difference(model(), model(), score, 100).p < 0.05 for _ in range(600)]) < 0.07
+
+
+@pytest.mark.parametrize("score", BY_CLASS)
+def test_a_real_gap_is_found_in_the_chosen_score(score):
+    rng, labels = np.random.default_rng(0), np.repeat([0, 1], [900, 100])
+    (careful,), lazy = guess(labels, 0.9, rng), np.zeros_like(labels)
+    found = difference(answers(labels, careful), answers(labels, lazy), score, 100)
+    expected = 100 * (SKLEARN[score](labels, careful) - SKLEARN[score](labels, lazy))
+    assert found.diff == pytest.approx(expected)
+    assert 0 < found.ci_low < expected < found.ci_high
+
+
+def test_a_class_that_is_too_small_gets_a_statement_and_no_winner():
+    labels = np.repeat([0, 1], [100, FEWEST_IN_A_CLASS - 1])
+    found = difference(answers(labels, labels), answers(labels, 1 - labels), "macro_f1", 100)
+    (found,) = adjusted([found])
+    assert (found.diff, found.ci_low, found.p, found.p_holm, found.better) == (100, *[None] * 4)
+    assert "no interval for macro_f1" in found.notes[0]
+    assert '"c1"' in found.notes[0]
+
+
+@pytest.mark.parametrize("score", SKLEARN)
+def test_copies_within_a_group_add_no_certainty(score):
+    rng, labels = np.random.default_rng(0), np.arange(200) % 2
+    a, b = guess(labels, 0.8, rng), guess(labels, 0.7, rng)
+    copies = np.repeat(np.arange(200), 9)
+    plain = answers(labels, a), answers(labels, b)
+    copied = [answers(labels[copies], side[:, copies], copies) for side in (a, b)]
+    gaps = [difference(*sides, score, 5000) for sides in (plain, copied)]
+    assert gaps[1].ci_high == pytest.approx(gaps[0].ci_high, abs=0.6)
+    point = Point(model="a")
+    spreads = [resample_scores({point: s[0]}, score)[point].std() for s in (plain, copied)]
+    assert spreads[1] == pytest.approx(spreads[0], rel=0.1)
+
+
+@pytest.mark.parametrize("score", SKLEARN)
+def test_weighted_scores_equal_scikit_learn_on_the_resampled_rows(score):
+    rng, labels = np.random.default_rng(0), np.repeat([0, 1, 2], [40, 15, 10])
+    predicted, counts = guess(labels, 0.7, rng, seeds=2), rng.poisson(1, (65, 3))
+    found = weighted_scores(answers(labels, predicted), counts.astype(np.float32), score)
+    for seed, draw in np.ndindex(found.shape):
+        rows = np.repeat(np.arange(65), counts[:, draw])
+        expected = SKLEARN[score](labels[rows], predicted[seed, rows])
+        assert found[seed, draw] == pytest.approx(100 * expected)
+
+
+def test_resamples_are_paired_on_examples_and_cover_seeds():
+    labels, order = np.zeros(400, dtype=int), np.arange(400)
+    steady = answers(labels, (order >= 320).astype(int))
+    unsteady = answers(labels, np.stack([labels, labels + 1]))
+    points = [Point(model=name) for name in "abc"]
+    found = resample_scores(dict(zip(points, [steady, steady, unsteady], strict=True)), "top1")
+    a, b, c = found.values()
+    assert (a == b).all()
+    assert a.std() == pytest.approx(100 * np.sqrt(0.8 * 0.2 / 400), rel=0.1)
+    assert set(c) == {0, 50, 100}
+
+
+def test_only_timed_costs_vary_and_they_centre_on_the_value():
+    timed = Cost(model="a", resource="cpu_1t_ms", value=10.5, rounds=[9, 10, 12])
+    assert set(resample_cost(timed)) == {9.5, 10.5, 12.5}
+    assert set(resample_cost(Cost(model="a", resource="params", value=7))) == {7}

@@ -22,6 +22,7 @@ class _Unit:
     rows: list[int]
     counts: Counter[str]
     pinned: bool
+    has_group: bool
 
 
 def draw_splits(
@@ -37,7 +38,8 @@ def draw_splits(
         if rows := [row for row in linked if splits[row] == "train"]:
             name = min(examples[row].group or examples[row].id for row in rows)
             counts = Counter(examples[row].label for row in rows)
-            units.append(_Unit(name, rows, counts, pinned=len(rows) < len(linked)))
+            has_group = any(examples[row].group for row in rows)
+            units.append(_Unit(name, rows, counts, len(rows) < len(linked), has_group))
     for position, split in enumerate(missing):
         units.sort(key=lambda unit: _rank(config.seed, split, unit.name))
         taken = _take(units, fractions[split], keep=len(missing) - position)
@@ -94,7 +96,9 @@ def _take(units: list[_Unit], fraction: float, keep: int) -> set[int]:
             count * (count - 2 * (quota[label] - have[label])) / quota[label]
             for label, count in unit.counts.items()
         )
-        if change < 0:
+        fits = all(have[label] + count <= quota[label] for label, count in unit.counts.items())
+        # Single images can fill a quota exactly, so only a group may overshoot one.
+        if fits or (unit.has_group and change < 0):
             take_if_free(index)
     # A class whose groups all overshoot its quota must still be in the split.
     for index in sorted(range(len(units)), key=lambda index: len(units[index].rows)):

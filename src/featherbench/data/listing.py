@@ -29,7 +29,8 @@ class Listing:
 
 def portable(name: str) -> str:
     """Spell a name alike on every system: macOS splits accents, and Linux allows any bytes."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", text)
 
 
 def example_id(path: Path, root: Path) -> str:

@@ -42,6 +42,8 @@ def joint_obstacle(costs: Costs, joint: list[str]) -> str | None:
         return "The joint frontier is skipped: analysis.joint needs at least two resources."
     points = {Point(model=row.model, runtime=row.runtime) for row in costs.rows}
     for name in joint:
+        if name.endswith("_p95_ms"):
+            return f"The joint frontier is skipped: it takes median latencies, and not {name}."
         if all(costs.of(point, name).value is None for point in points):
             return f"The joint frontier is skipped: {name} was not measured in this study."
     return None

@@ -58,7 +58,7 @@ def _schedule(study: Study, wanted: str | None) -> tuple[Schedule, list[str]]:
         return next(schedule for schedule in trained if schedule == wanted), []
     widest = max(trained, key=lambda schedule: len(study.models_of(schedule)))
     others = " or ".join(schedule for schedule in trained if schedule != widest)
-    told = f"No schedule has more models than {widest}, so it is used. --schedule takes {others}."
+    told = f"Choosing among the {widest} runs. For the others, give --schedule {others}."
     return widest, [told] if others else []
 
 

@@ -1,10 +1,11 @@
 """How near `featherbench predict` comes to its slower part, and whether its memory is flat.
 
-    python benchmarks/predict_speed.py [--bundle DIR] [--images N]
+    python benchmarks/predict_speed.py [--scale X]
 
 Decoding alone and ONNX Runtime alone each get every core, in their quickest arrangement. `predict`
-is the whole command, printing JSON, in a process that has already imported it. Without --bundle,
-the model is MobileNetV3-Small at 224 px with random weights, which cost what trained ones do.
+is the whole command, printing JSON, less the time that it takes to start. It must do both jobs on
+those same cores, so the share that their two times add up to is given too. Models are at
+224 px, with random weights, which cost what trained ones do.
 """
 
 import argparse
@@ -36,6 +37,7 @@ from featherbench.deploy.bundle import (
     Provenance,
     load_bundle,
 )
+from featherbench.deploy.predict import Predictor
 from featherbench.deploy.preprocessing import Preprocessing
 from featherbench.deploy.session import Session
 from featherbench.models.records import Normalization
@@ -45,12 +47,17 @@ from featherbench.training.scores import Scores
 TARGET_SHARE = 0.8
 FLAT_GROWTH = 1.15
 ROUNDS = 3
-# The side of each JPEG, and the share of --images to time: the model is the slower part with the
-# first, and decoding with the last. Between them, the two parts compete for the same cores.
-FOLDERS = {"thumbnails": (64, 1), "web photos": (500, 0.5), "camera photos": (3000, 0.05)}
+# A model, the height of each JPEG, and how many: from a slow model to slow decoding.
+CASES = [
+    ("resnet18", 64, 96),
+    ("mobilenetv3_small", 64, 480),
+    ("mobilenetv3_small", 500, 192),
+    ("mobilenetv3_small", 3000, 16),
+]
+MEMORY_IMAGES = 400
 
 
-def write_bundle(folder: Path) -> Path:
+def write_bundle(folder: Path, name: str) -> Path:
     """A bundle that is fit for timing only: it has no data, so its scores are placeholders."""
     import torch
 
@@ -58,7 +65,7 @@ def write_bundle(folder: Path) -> Path:
     from featherbench.models.build import build_model
 
     folder.mkdir()
-    model, example = build_model("mobilenetv3_small", 10, 224), torch.randn(2, 3, 224, 224)
+    model, example = build_model(name, 10, 224), torch.randn(2, 3, 224, 224)
     torch.optim.swa_utils.update_bn([example], model)
     write_onnx(model, example.numpy(), folder / MODEL_FILE)
     zero = Scores(top1=0, top5=None, macro_f1=0, balanced_accuracy=0)
@@ -112,7 +119,10 @@ def images_per_second(bundle: Path, folder: Path) -> dict[str, float]:
     preprocessing, cores = load_bundle(bundle).preprocessing, usable_cores()
     files, decode = find_images(folder), partial(load_pixels, size=preprocessing.image_size)
     image = preprocessing.normalize([decode(files[0])])
-    calls = {("predict", ""): partial(run_predict, bundle, folder)}
+    calls = {
+        ("predict", ""): partial(run_predict, bundle, folder),
+        ("start", ""): partial(Predictor, bundle),
+    }
     for workers in {1, cores}:
         calls["decoding", f"{workers}"] = partial(spread_over, workers, decode, files)
         session = Session(bundle / MODEL_FILE, threads=cores // workers)
@@ -126,10 +136,12 @@ def images_per_second(bundle: Path, folder: Path) -> dict[str, float]:
             start = time.perf_counter()
             call()
             seconds[key].append(time.perf_counter() - start)
-    return {
-        part: len(files) / min(median(times) for key, times in seconds.items() if key[0] == part)
-        for part in ("decoding", "runtime", "predict")
+    best = {
+        part: min(median(times) for key, times in seconds.items() if key[0] == part)
+        for part, _ in seconds
     }
+    best["predict"] -= best.pop("start")
+    return {part: len(files) / taken for part, taken in best.items()}
 
 
 def peak_mib(bundle: Path, folder: Path) -> float:
@@ -147,22 +159,26 @@ def peak_mib(bundle: Path, folder: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bundle", type=Path)
-    parser.add_argument("--images", type=int, default=800)
-    given = parser.parse_args()
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the image counts")
+    scale = parser.parse_args().scale
     print(describe_machine().name)
     with TemporaryDirectory() as scratch:
-        bundle = given.bundle or write_bundle(Path(scratch, "bundle"))
-        for name, (side, share) in FOLDERS.items():
-            folder = write_photos(Path(scratch, name), side, int(given.images * share))
+        for index, (model, side, count) in enumerate(CASES):
+            bundle = Path(scratch, model)
+            if not bundle.exists():
+                write_bundle(bundle, model)
+            folder = write_photos(Path(scratch, f"case{index}"), side, int(count * scale))
             rate = images_per_second(bundle, folder)
-            reached = rate["predict"] / min(rate["decoding"], rate["runtime"])
+            slower, faster = sorted((rate["decoding"], rate["runtime"]))
+            reached = rate["predict"] / slower
             print(
-                f"{name}: decoding {rate['decoding']:.0f}, ONNX Runtime {rate['runtime']:.0f} and "
-                f"predict {rate['predict']:.0f} images a second; {reached:.0%} of the slower part "
-                f"(target {TARGET_SHARE:.0%}: {'met' if reached >= TARGET_SHARE else 'not met'})"
+                f"{model}, {side} px JPEGs: decoding {rate['decoding']:.0f}, ONNX Runtime "
+                f"{rate['runtime']:.0f} and predict {rate['predict']:.0f} images a second\n"
+                f"  {reached:.0%} of the slower part (target {TARGET_SHARE:.0%}: "
+                f"{'met' if reached >= TARGET_SHARE else 'not met'}); "
+                f"the two parts in turn would give {faster / (slower + faster):.0%}"
             )
-        counts = (given.images // 2, given.images * 5)
+        counts = (int(MEMORY_IMAGES * scale), 10 * int(MEMORY_IMAGES * scale))
         few, many = (peak_mib(bundle, write_photos(Path(scratch, str(n)), 64, n)) for n in counts)
     print(
         f"peak memory: {few:.0f} MiB for {counts[0]} images, {many:.0f} MiB for {counts[1]}; "

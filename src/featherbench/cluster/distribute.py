@@ -1,0 +1,159 @@
+"""From a study to the cluster and back: prepare, train what is outstanding, and record it."""
+
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import ray
+from filelock import FileLock, Timeout
+
+from featherbench.cluster.connection import check_address, existing_cluster, local_cluster
+from featherbench.cluster.dispatch import dispatch
+from featherbench.cluster.nodes import last_line, needs_of_a_run, threads_of_a_run
+from featherbench.cluster.orders import longest_first, make_orders
+from featherbench.cluster.parcels import parcels_folder
+from featherbench.core.errors import FeatherbenchError, note
+from featherbench.core.files import atomic_folder
+from featherbench.core.layout import Layout
+from featherbench.core.study import RunKey
+from featherbench.core.terminal import progress
+from featherbench.pipeline.settings import Settings
+from featherbench.pipeline.stages import TRAINING_STAGES, outlook, prepare_for_training, reproduce
+from featherbench.profiling.machine import usable_cores
+from featherbench.training.job import Job, read_jobs
+from featherbench.training.stage import delivery
+
+
+@dataclass
+class Summary:
+    """``changed`` runs were trained on inputs that are no longer the study's.
+
+    ``stopped`` says why the cluster could not go on, and ``seconds`` is the time of each phase.
+    """
+
+    recorded: list[RunKey] = field(default_factory=list)
+    changed: list[RunKey] = field(default_factory=list)
+    failed: dict[RunKey, str] = field(default_factory=dict)
+    stopped: str | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+
+
+def distribute(layout: Layout, address: str | None = None) -> Summary:
+    """Train on the cluster at ``address``, or else on a private one, and enter the runs in DVC."""
+    Settings.load(layout.root)
+    threads = threads_of_a_run()
+    if address is not None:
+        check_address(address)
+    summary = Summary()
+    with _alone(layout):
+        with _timed(summary, "preparing"):
+            jobs, _ = _outstanding(layout)
+        if to_train := [job for job in jobs if not delivery(layout, job).is_dir()]:
+            with _timed(summary, "training"):
+                try:
+                    _train(layout, to_train, address, threads, summary)
+                except (FeatherbenchError, ray.exceptions.RayError) as error:
+                    ours = isinstance(error, FeatherbenchError)
+                    summary.stopped = str(error) if ours else f"Ray failed: {last_line(error)}"
+        if arrived := [job.key for job in jobs if delivery(layout, job).is_dir()]:
+            with _timed(summary, "recording"):
+                summary.recorded = _record(layout)
+            summary.changed = [key for key in arrived if key not in summary.recorded]
+    return summary
+
+
+def _outstanding(layout: Layout) -> tuple[list[Job], set[str]]:
+    prepare_for_training(layout)
+    ahead = outlook(layout)
+    return read_jobs(layout, ahead.outstanding), ahead.stale_stages
+
+
+def _train(
+    layout: Layout, jobs: list[Job], address: str | None, threads: int, summary: Summary
+) -> None:
+    jobs = longest_first(layout, jobs)
+    device = jobs[0].compute.device
+    with _cluster(layout, address, device, threads) as home:
+        orders = make_orders(layout, jobs)
+        if read_jobs(layout, [job.key for job in jobs]) != jobs:
+            raise FeatherbenchError("the study changed while it was being sent. Run this again.")
+        needs = needs_of_a_run(device, threads)
+        note(f"Training {len(jobs)} run(s), each with {needs}.")
+        with progress("Runs", len(jobs)) as advance:
+            for count, (job, outcome) in enumerate(dispatch(orders, needs, home, _say), 1):
+                if isinstance(outcome, str):
+                    summary.failed[job.key] = outcome
+                    note(f"{job.key} failed ({count} of {len(jobs)}): {outcome}")
+                else:
+                    _deliver(delivery(layout, job), outcome)
+                    note(f"{job.key} finished ({count} of {len(jobs)}).")
+                advance(1)
+
+
+@contextmanager
+def _cluster(
+    layout: Layout, address: str | None, device: str, threads: int
+) -> Iterator[Path | None]:
+    """Connect, and yield the workers' folder if it is not each node's own."""
+    if address is not None:
+        with existing_cluster(address):
+            yield None
+        return
+    gpus = 0
+    if device in ("auto", "cuda"):
+        import torch
+
+        gpus = torch.cuda.device_count()
+    try:
+        with local_cluster(max(usable_cores(), threads), gpus):
+            # Here `dvc repro` and `distribute` can each resume what the other began.
+            yield layout.scratch
+    finally:
+        shutil.rmtree(parcels_folder(layout.scratch), ignore_errors=True)
+
+
+def _say(line: str) -> None:
+    # In a terminal, only what goes to standard error is drawn above the bar.
+    print(line, file=sys.stderr if sys.stdout.isatty() else sys.stdout, flush=True)
+
+
+def _deliver(folder: Path, files: dict[str, bytes]) -> None:
+    with atomic_folder(folder) as partial:
+        for name, content in files.items():
+            (partial / name).parent.mkdir(exist_ok=True)
+            (partial / name).write_bytes(content)
+
+
+def _record(layout: Layout) -> list[RunKey]:
+    """Run the stages that have a delivery for their inputs as those are now, and no others."""
+    jobs, stale = _outstanding(layout)
+    keys = [job.key for job in jobs if delivery(layout, job).is_dir()]
+    names = (f"{group}@{key}" for key in keys for group in TRAINING_STAGES)
+    if stages := [name for name in names if name in stale]:
+        # In one command, since a focus stage copies its twin only from the same command.
+        reproduce(layout, "--single-item", *stages)
+    return keys
+
+
+@contextmanager
+def _alone(layout: Layout) -> Iterator[None]:
+    layout.scratch.mkdir(exist_ok=True)
+    try:
+        held = FileLock(layout.scratch / "distribute.lock").acquire(blocking=False)
+    except Timeout:
+        raise FeatherbenchError(
+            "Another `featherbench distribute` is running in this study. Wait for it to end."
+        ) from None
+    with held:
+        yield
+
+
+@contextmanager
+def _timed(summary: Summary, phase: str) -> Iterator[None]:
+    started = time.perf_counter()
+    yield
+    summary.seconds[phase] = time.perf_counter() - started

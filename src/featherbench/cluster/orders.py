@@ -1,0 +1,101 @@
+"""Turning jobs into orders that a node can fill without the study's folder, longest first."""
+
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from featherbench.cluster.parcels import Parcel, pack
+from featherbench.core.layout import Layout
+from featherbench.data.splits import load_split
+from featherbench.data.store import open_store
+from featherbench.models.user import is_user_model, module_file
+from featherbench.training.job import Job, JobFiles, files_of
+
+_DATASET, _SPLIT = "dataset", "split.csv"
+_ANY_CLASSES = 7
+
+
+@dataclass(frozen=True)
+class Order:
+    job: Job
+    data: Parcel
+    weights: Parcel | None
+    modules: Parcel | None
+
+
+def longest_first(layout: Layout, jobs: list[Job]) -> list[Job]:
+    """Rank by epochs × training images × operations for an image. Early stopping is unknown."""
+
+    @cache
+    def images(name: str) -> int:
+        return len(load_split(layout.split(name), open_store(layout.dataset(name)))["train"])
+
+    def work(job: Job) -> int:
+        return job.duration.epochs * images(job.key.dataset) * flops[job.key.model]
+
+    sizes = {job.key.model: job.image_size for job in jobs}
+    flops = {name: _try_model(name, px) if len(sizes) > 1 else 1 for name, px in sizes.items()}
+    return sorted(jobs, key=work, reverse=True)
+
+
+def make_orders(layout: Layout, jobs: list[Job]) -> list[Order]:
+    """Pack each dataset, weights file and user's model once, however many runs share it."""
+
+    @cache
+    def data(dataset: Path, split: Path) -> Parcel:
+        return pack({f"{_DATASET}/{f.name}": f for f in dataset.iterdir()} | {_SPLIT: split})
+
+    @cache
+    def weights(path: Path | None) -> Parcel | None:
+        # The suffix tells the readers the format.
+        return pack({f"weights{path.suffix}": path}) if path else None
+
+    own = {job.key.model: job.image_size for job in jobs if is_user_model(job.key.model)}
+    # One parcel for all, since a worker's process imports a module once and serves many runs.
+    sources = {k: v for name, px in own.items() for k, v in _module_files(name, px).items()}
+    modules = pack(sources) if sources else None
+    return [
+        Order(job, data(files.dataset, files.split), weights(files.weights), modules)
+        for job in jobs
+        for files in [files_of(job, layout)]
+    ]
+
+
+def files_in(data: Path, weights: Path | None) -> JobFiles:
+    """A job's files, given the folders that its parcels were unpacked to."""
+    return JobFiles(data / _DATASET, data / _SPLIT, next(weights.iterdir()) if weights else None)
+
+
+@cache
+def _try_model(name: str, image_size: int) -> int:
+    """Build a model and run it once. Return the operations counted, and at least 1."""
+    import torch
+    from torch.utils.flop_counter import FlopCounterMode
+
+    from featherbench.models.build import build_model
+
+    try:
+        model = build_model(name, _ANY_CLASSES, image_size).eval()
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+            model(torch.zeros(2, 3, image_size, image_size))
+    except Exception:  # The model's own runs will report this, and the others must go on.
+        return 1
+    return max(1, counter.get_total_flops())
+
+
+def _module_files(name: str, image_size: int) -> dict[str, Path]:
+    """A user's module, with all that it imports from beside it. Nothing if it is installed."""
+    file = module_file(name)
+    base = file.parents[name.partition(":")[0].count(".") + (file.stem == "__init__")]
+    if base.name in ("site-packages", "dist-packages"):
+        return {}
+    _try_model(name, image_size)
+    files = {file}
+    for module_name, module in list(sys.modules.items()):
+        top = module_name.partition(".")[0]
+        path = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+        # A virtual environment may lie in the same folder, so being under it is not enough.
+        if top != "featherbench" and (path == base / f"{top}.py" or base / top in path.parents):
+            files.add(path)
+    return {path.relative_to(base).as_posix(): path for path in files}

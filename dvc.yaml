@@ -143,7 +143,9 @@ stages:
     deps:
       - data/inputs/code/core.json
       - data/inputs/code/stats.json
+      - data/inputs/code/models.json
       - data/inputs/code/profiling.json
+      - data/inputs/code/deploy.json
       - data/inputs/code/analysis.json
       - data/inputs/targets
       - data/datasets

@@ -21,20 +21,24 @@ NETS = """
 from torch import nn
 
 
-def small(num_classes, width=8):
+def small(num_classes, width=8, dropout=0.1):
     return nn.Sequential(
         nn.Conv2d(3, width, 3, stride=2),
         nn.BatchNorm2d(width),
         nn.ReLU(),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
-        nn.Dropout(0.1),
+        nn.Dropout(dropout),
         nn.Linear(width, num_classes),
     )
 
 
 def wide(num_classes):
     return small(num_classes, 16)
+
+
+def steady(num_classes):
+    return small(num_classes, dropout=0)
 """
 
 TINY = {

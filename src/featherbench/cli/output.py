@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from featherbench.core.errors import printable
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 
 _UNLIMITED_WIDTH = 10_000
@@ -23,7 +25,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     """Print cells as plain text, never as markup, and never cut one short to fit the terminal."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in header:
-        table.add_column(Text(name))
+        table.add_column(Text(printable(name)))
     for row in rows:
-        table.add_row(*(Text(str(cell)) for cell in row))
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
     Console(width=_UNLIMITED_WIDTH).print(table)

@@ -1,6 +1,7 @@
 """Errors that a user can act on, and how they reach the terminal."""
 
 import difflib
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -24,9 +25,14 @@ def some(items: Iterable[object], most: int = 5) -> str:
     return ", ".join(quoted[:most]) + rest
 
 
+def printable(text: str) -> str:
+    """Spell out control characters, so that a user's text cannot steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
+
+
 def note(message: str) -> None:
     """Tell the user something on standard error, which leaves standard output to results."""
-    print(message, file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 @contextmanager

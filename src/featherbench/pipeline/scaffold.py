@@ -1,6 +1,7 @@
 """The files that make a folder a study."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -33,9 +34,9 @@ FIXED_FILES = {
 _IGNORED = "/.featherbench/\n/dvc_plots/\n/params.yaml.*.bak\n__pycache__/\n*.partial\n"
 
 
-def write_study_files(root: Path, params: str) -> None:
+def write_study_files(root: Path, params: str, ignored: str = _IGNORED) -> None:
     pipeline = PIPELINE_FILE.read_text(encoding="utf-8")
-    files = FIXED_FILES | {".gitignore": _IGNORED, "dvc.yaml": pipeline, "params.yaml": params}
+    files = FIXED_FILES | {".gitignore": ignored, "dvc.yaml": pipeline, "params.yaml": params}
     for name, text in files.items():
         write_text(root / name, text)
     install_templates(root)
@@ -44,8 +45,12 @@ def write_study_files(root: Path, params: str) -> None:
 def create_study(root: Path, preset: str | None, data: Path | None) -> bool:
     """Make a git and DVC study. Return whether git could commit it, which needs a user's name."""
     params = preset_text(preset or ("custom" if data else "quick"))
+    ignored = _IGNORED
     if data:
-        params = with_dataset(params, _data_path(root, data))
+        path = _data_path(root, data)
+        params = with_dataset(params, path)
+        if not Path(path).is_absolute():
+            ignored += "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) + "\n"
     elif preset == "custom":
         raise FeatherbenchError("The custom preset is for your own images. Add --data PATH.")
     tracked = {".gitignore", "dvc.yaml", "params.yaml", *(n.split("/")[0] for n in FIXED_FILES)}
@@ -57,7 +62,7 @@ def create_study(root: Path, preset: str | None, data: Path | None) -> bool:
             f"{root} already holds {some(taken)}, and init overwrites nothing. Name a new folder."
         )
     try:
-        write_study_files(root, params)
+        write_study_files(root, params, ignored)
         for command in (["init"], ["add", "--force", "--", *sorted(tracked)]):
             if (done := git(root, *command)).returncode:
                 reason = done.stderr.decode(errors="replace")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictInt, model_validator
+from pydantic import AfterValidator, Field, StrictFloat, StrictInt, model_validator
 
 from featherbench.core.params import Params, Section
 from featherbench.core.study import Count
@@ -14,10 +14,11 @@ def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
-Positive = Annotated[float, Field(gt=0)]
-Share = Annotated[float, Field(ge=0, le=1)]
-PositiveShare = Annotated[float, Field(gt=0, le=1)]
-Decay = Annotated[float, Field(ge=0, lt=1)]
+Positive = Annotated[StrictFloat, Field(gt=0)]
+NonNegative = Annotated[StrictFloat, Field(ge=0)]
+Share = Annotated[StrictFloat, Field(ge=0, le=1)]
+PositiveShare = Annotated[StrictFloat, Field(gt=0, le=1)]
+Decay = Annotated[StrictFloat, Field(ge=0, lt=1)]
 
 
 class Augment(Section):
@@ -30,7 +31,7 @@ class Augment(Section):
     brightness: Share = 0.15
     contrast: Share = 0.15
     saturation: Share = 0.15
-    hue: Annotated[float, Field(ge=0, le=0.5)] = 0.05
+    hue: Annotated[StrictFloat, Field(ge=0, le=0.5)] = 0.05
 
     @property
     def jitters(self) -> bool:
@@ -39,8 +40,8 @@ class Augment(Section):
 
 class Recipe(Section):
     lr: Positive = 3e-4
-    min_lr: Annotated[float, Field(ge=0)] = 3e-6
-    weight_decay: Annotated[float, Field(ge=0)] = 1e-4
+    min_lr: NonNegative = 3e-6
+    weight_decay: NonNegative = 1e-4
     betas: tuple[Decay, Decay] = (0.9, 0.999)
     eps: Positive = 1e-8
     clip_norm: Positive = 1.0

@@ -1,0 +1,74 @@
+import subprocess
+import sys
+
+import pytest
+
+from featherbench.core.errors import FeatherbenchError
+from featherbench.pipeline.resolve import resolve
+from featherbench.pipeline.settings import Settings
+from tests.tiny import prepared_study, set_params
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"imagesize": 32}, 'imagesize: no such key. Did you mean "image_size"'),
+        ({"recipe.augment.flipp": 0}, 'recipe.augment.flipp: no such key. Did you mean "flip"'),
+        ({"datasets.toy.pth": "x"}, 'datasets.toy.pth: no such key. Did you mean "path"'),
+        ({"schedules.scratch.epoch": 1}, 'Did you mean "epochs"'),
+        ({"schedule": "scrach"}, 'schedule: .*Did you mean "scratch"'),
+        ({"study.scratch": ["mobilenet4"]}, 'study.scratch: no model "mobilenet4".*"mobilenetv4"'),
+        ({"model": "resnet81"}, 'model: no model "resnet81". Did you mean "resnet18"'),
+        ({"weights": {"resnet81": "w.pt"}}, 'weights: no model "resnet81"'),
+        ({"study.datasets": ["cifar1O"]}, 'study.datasets: .*Did you mean "cifar10"'),
+        ({"study.seeds": [1, 1]}, 'study.seeds: "1" is listed twice'),
+        ({"study.scratch": ["a; touch b"]}, "study.scratch.0: .* cannot be a name"),
+        ({"study.scratch": []}, "all empty"),
+        ({"recipe.lr": "fast"}, "recipe.lr: should be a valid number"),
+        ({"recipe.lr": True}, "recipe.lr: .*number"),
+        ({"schedules.scratch.epochs": 0}, "schedules.scratch.epochs: should be greater"),
+        ({"budgets": {"a": {"gmac": 1}}}, 'budgets.a.gmac: .*"gmacs"'),
+        (
+            {"study.pretrained": ["squeezenet"], "weights": {"squeezenet": "gone.pth"}},
+            "weights.squeezenet: there is no weights file",
+        ),
+    ],
+)
+def test_a_mistake_in_params_names_its_key_and_the_nearest_name(tmp_path, changes, message):
+    with pytest.raises(FeatherbenchError, match=message):
+        prepared_study(tmp_path, changes)
+    assert not (tmp_path / "data" / "inputs").exists()
+
+
+def test_weights_apply_to_the_pretrained_schedule_alone(tmp_path):
+    import torch
+
+    layout = prepared_study(tmp_path)
+    scratch = layout.model_input("tiny_nets:small", "scratch").read_text()
+    torch.save(sys.modules["tiny_nets"].small(5).state_dict(), tmp_path / "w.pt")
+    set_params(
+        tmp_path, {"study.pretrained": ["tiny_nets:small"], "weights": {"tiny_nets:small": "w.pt"}}
+    )
+    resolve(layout)
+    assert "w.pt" in layout.model_input("tiny_nets:small", "pretrained").read_text()
+    assert layout.model_input("tiny_nets:small", "scratch").read_text() == scratch
+
+
+def test_resolving_known_models_again_imports_no_torch(tmp_path):
+    prepared_study(
+        tmp_path,
+        dict.fromkeys(["model", "reference"], "squeezenet") | {"study.scratch": ["squeezenet"]},
+    )
+    script = (
+        "import sys, featherbench.pipeline.resolve as r; r.main(); print('torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).split() == [
+        b"False"
+    ]
+
+
+def test_params_saved_on_windows_read_the_same(tmp_path):
+    prepared_study(tmp_path)
+    expected, params = Settings.load(tmp_path), tmp_path / "params.yaml"
+    params.write_text(params.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert Settings.load(tmp_path) == expected

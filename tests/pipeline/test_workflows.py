@@ -1,0 +1,148 @@
+"""What users do with DVC, on a tiny study."""
+
+import csv
+import io
+import json
+import re
+import shutil
+
+import pytest
+
+from tests.tiny import commit, epochs_in, run, set_params
+
+pytestmark = pytest.mark.xdist_group("workflows")
+
+SMALL, V4 = "tiny_nets:small-toy-scratch-42", "mobilenetv4-toy-scratch-42"
+
+
+def trained(output):
+    """Each run once for each time that it was trained."""
+    return sorted(key for key, epoch in epochs_in(output) if epoch == 1)
+
+
+def ran(output):
+    return set(re.findall(r"Running stage '(.+)':", output))
+
+
+def repro(root, *arguments, **environment):
+    return run(root, "dvc", "repro", *arguments, **environment).stdout
+
+
+def metrics(root, name):
+    return json.loads((root / "metrics" / f"{name}.json").read_text())
+
+
+def test_the_first_repro_trains_each_run_once_and_writes_the_results(reproduced):
+    root, output = reproduced
+    assert trained(output) == [V4, SMALL]
+    assert len(re.findall(r"epoch \d+/\d+", output)) == 4
+    assert list(metrics(root, "study")["toy"]["scratch"]) == ["tiny_nets:small", "mobilenetv4"]
+    assert metrics(root, "resources")["mobilenetv4"]["cpu_1t_ms"] > 0
+    assert "mobilenetv4" in (root / "plots" / "report.html").read_text()
+    for record in (root / "data").rglob("*.json"):
+        assert json.loads(record.read_text())["format_version"] == 1
+    assert not list((root / ".featherbench" / "unfinished").iterdir())
+
+
+def test_a_second_repro_runs_nothing_but_resolve_and_changes_nothing(study):
+    assert ran(repro(study)) == {"resolve"}
+    assert run(study, "git", "status", "--porcelain").stdout == ""
+
+
+def test_editing_analysis_code_trains_nothing(study, edited_package):
+    stages = ran(repro(study, PYTHONPATH=edited_package("analysis")))
+    assert stages == {"resolve", "analyze", "report", "focus"}
+
+
+def test_a_study_model_comes_into_focus_without_training(study):
+    before = metrics(study, "focus")
+    assert trained(run(study, "dvc", "exp", "run", "-S", "model=mobilenetv4").stdout) == []
+    after = metrics(study, "focus")
+    assert after != before
+    assert after.keys() == before.keys()
+
+    output = run(study, "dvc", "exp", "run", "-S", "model=lcnet_050").stdout
+    assert trained(output) == ["lcnet_050-toy-scratch-42"]
+    assert not ran(output) & {"profile", "analyze", "report"}
+    shown = run(study, "dvc", "exp", "show", "--only-changed", "--csv").stdout
+    rows = list(csv.DictReader(io.StringIO(shown)))
+    assert {row["model"] for row in rows} == {"tiny_nets:small", "mobilenetv4", "lcnet_050"}
+    assert len(rows[0]) < 40
+
+
+def test_metrics_and_plots_diff_between_branches_and_a_new_seed_trains_alone(study):
+    run(study, "git", "switch", "--create", "seeds")
+    set_params(study, {"study.seeds": [42, 1], "study.scratch": ["tiny_nets:small"]})
+    assert trained(repro(study)) == ["tiny_nets:small-toy-scratch-1"]
+    commit(study)
+    assert list(metrics(study, "study")["toy"]["scratch"]) == ["tiny_nets:small"]
+
+    diff = json.loads(run(study, "dvc", "metrics", "diff", "main", "seeds", "--json").stdout)
+    assert diff["metrics/study.json"]["toy.scratch.mobilenetv4.top1"]["new"] is None
+    plots = json.loads(run(study, "dvc", "plots", "diff", "main", "seeds", "--json").stdout)
+    assert "errors" not in plots
+    assert {plot[0]["revisions"][1] for plot in plots["data"].values()} == {"seeds"}
+
+    set_params(study, {"analysis.replicates": 2000, "budgets": {"tiny": {"params": 999}}})
+    assert ran(repro(study)) <= {"resolve", "analyze", "report", "focus"}
+
+
+def test_a_fresh_clone_trains_its_focus_once_and_force_trains_again(study, tmp_path):
+    run(tmp_path, "git", "clone", study, clone := tmp_path / "clone")
+    targets = [f"scratch@{SMALL}", "train_focus"]
+    assert trained(repro(clone, *targets)) == [SMALL]
+    assert trained(repro(clone, "--force", "--single-item", f"train_focus@{SMALL}")) == [SMALL]
+
+
+def test_a_mistyped_key_stops_dvc_before_any_training(study):
+    set_params(study, {"recipe.learning_rate": 0.1})
+    done = run(study, "dvc", "repro", check=False)
+    assert done.returncode != 0
+    assert "recipe.learning_rate: no such key" in done.stdout
+    assert (ran(done.stdout), "Traceback" in done.stdout) == ({"resolve"}, False)
+
+
+@pytest.mark.slow
+def test_plan_follows_edits_to_code_modules_and_images(study, edited_package):
+    def planned(**environment):
+        output = run(study, "featherbench", "plan", "--json", **environment).stdout
+        return [row["model"] for row in json.loads(output[output.index("{\n") :])["to_train"]]
+
+    both = ["tiny_nets:small", "mobilenetv4"]
+    assert planned() == []
+    assert planned(PYTHONPATH=edited_package("training")) == both
+    with (study / "tiny_nets.py").open("a") as file:
+        file.write("EDITED = True\n")
+    assert planned() == ["tiny_nets:small"]
+    assert trained(repro(study)) == [SMALL]
+    run(study, "git", "restore", "tiny_nets.py")
+    assert planned() == []  # The run cache still holds the first run.
+    shutil.move(study / "images/class_0/000.png", study / "images/class_1/moved.png")
+    assert planned() == both
+
+
+@pytest.mark.slow
+def test_a_teammate_pulls_and_rebuilds_the_report_without_training_or_images(study, tmp_path):
+    run(study, "dvc", "remote", "add", "--default", "team", tmp_path / "remote")
+    shutil.rmtree(study / "images")
+    commit(study)
+    run(study, "dvc", "push", "--run-cache")
+    run(tmp_path, "git", "clone", study, clone := tmp_path / "clone")
+    run(clone, "dvc", "pull", "--run-cache")
+    set_params(clone, {"budgets": {"teammates_budget": {"params": 999}}})
+    assert trained(repro(clone)) == []
+    assert "teammates_budget" in (clone / "plots" / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_queued_sweep_trains_each_experiment_with_images_that_git_lacks(study):
+    run(study, "git", "rm", "-r", "--cached", "images")
+    with (study / ".gitignore").open("a") as file:
+        file.write("/images\n")
+    set_params(study, {"study.scratch": ["tiny_nets:small"]})
+    commit(study)
+    run(study, "dvc", "exp", "run", "--queue", "-S", "recipe.lr=0.001,0.03")
+    run(study, "dvc", "exp", "run", "--run-all")
+    assert run(study, "dvc", "queue", "status").stdout.count("Success") == 2
+    shown = csv.DictReader(io.StringIO(run(study, "dvc", "exp", "show", "--csv").stdout))
+    assert {row["recipe.lr"] for row in shown} == {"0.001", "0.02", "0.03"}

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from copy import deepcopy
 
 from ruamel.yaml import YAML
 
@@ -72,7 +73,7 @@ def set_params(root, changes):
         section = params
         for key in parents:
             section = section[key]
-        section[last] = value
+        section[last] = deepcopy(value)
     yaml.dump(params, root / "params.yaml")
 
 

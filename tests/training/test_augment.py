@@ -67,6 +67,7 @@ def test_evaluation_is_a_direct_bicubic_resize_with_imagenet_normalization(size)
     resized = [Image.fromarray(image).resize((size, size), Image.BICUBIC) for image in images]
     theirs = F.normalize(torch.stack(list(map(F.to_tensor, resized))), imagenet.mean, imagenet.std)
     assert (ours - theirs).abs().max() < 1.1 / 255 / min(imagenet.std)
+    assert ((ours - theirs).abs() > 1e-4).float().mean() < 0.01
 
 
 @pytest.mark.parametrize(("height", "width"), [(32, 32), (224, 224), (30, 60)])

@@ -5,7 +5,6 @@ It runs on every ``dvc repro``, so it imports torch only for a model that it has
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 
 from featherbench.core.code import layer_sha256
@@ -15,6 +14,7 @@ from featherbench.core.layout import Layout
 from featherbench.core.records import Record
 from featherbench.core.study import Schedule
 from featherbench.data.inputs import describe_dataset
+from featherbench.deploy.stage import check_installed
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.models.inputs import describe_model, describe_pretrained
 from featherbench.models.user import module_sha256
@@ -48,7 +48,8 @@ class ProfiledModels(Record):
 
 def resolve(layout: Layout) -> None:
     settings = Settings.load(layout.root)
-    _check_runtimes(settings)
+    for runtime in settings.runtimes:
+        check_installed(runtime)
     inputs: dict[Path, Record] = {
         layout.code_input(layer): CodeInput(sha256=layer_sha256(layer)) for layer in STAGE_LAYERS
     }
@@ -97,14 +98,6 @@ def _model_inputs(settings: Settings, layout: Layout) -> dict[Path, Record]:
                     name, settings.image_size, layout, settings.weights.get(name), own_normalization
                 )
     return inputs
-
-
-def _check_runtimes(settings: Settings) -> None:
-    if settings.runtimes != ["torch"] and not (find_spec("onnx") and find_spec("onnxruntime")):
-        raise FeatherbenchError(
-            "params.yaml: runtimes: the ONNX runtimes need the onnx extra. "
-            "Run `pip install onnx onnxruntime`, or list torch alone."
-        )
 
 
 @contextmanager

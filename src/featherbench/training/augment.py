@@ -4,6 +4,8 @@ Every image has its own draw, yet no shape or branch depends on the draws, so th
 captured in a CUDA graph. The results follow Pillow's, to within its rounding.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -35,17 +37,17 @@ class Transform:
             # change before the resize. Contrast still pivots on the mean of the crop alone.
             share = rows.mean(1)[:, :, None] * columns.mean(1)[:, None, :]
             planes = _jitter(planes.flatten(2), draws, share.flatten(1), self.luma).view_as(planes)
-        return self._normalize(_resample(planes, rows, columns))
+        return self._normalize(_resample(planes, rows, columns, _clip))
 
     def evaluate(self, images: Tensor) -> Tensor:
-        """Resize whole images directly."""
+        """Resize whole images directly, rounding as Pillow does so that `predict` agrees."""
         _, height, width, _ = images.shape
         if (height, width) == (self.size, self.size):
             return self._normalize(images.flatten(2).float())
         start = self.gain.new_zeros(1)
         rows = _bicubic(start, start + height, height, self.size)
         columns = _bicubic(start, start + width, width, self.size)
-        return self._normalize(_resample(_planes(images), rows, columns).round_())
+        return self._normalize(_resample(_planes(images), rows, columns, _clip_and_round))
 
     def _normalize(self, pixels: Tensor) -> Tensor:
         pixels = torch.addcmul(self.offset, pixels, self.gain, out=pixels)
@@ -72,12 +74,22 @@ def _bicubic(start: Tensor, length: Tensor, source: int, size: int) -> Tensor:
     return weights.div_(weights.sum(2, keepdim=True))
 
 
-def _resample(planes: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+def _clip(pixels: Tensor) -> Tensor:
+    return pixels.clamp_(0, 255)
+
+
+def _clip_and_round(pixels: Tensor) -> Tensor:
+    return _clip(pixels).add_(0.5).floor_()
+
+
+def _resample(
+    planes: Tensor, rows: Tensor, columns: Tensor, settle: Callable[[Tensor], Tensor]
+) -> Tensor:
     """Resize to ``[images, size, size * 3]``, which is already the channels-last order."""
     count, _, height, width = planes.shape
-    wide = (planes.view(count, 3 * height, width) @ columns.mT).clamp_(0, 255)
+    wide = settle(planes.view(count, 3 * height, width) @ columns.mT)
     interleaved = wide.view(count, 3, height, -1).permute(0, 2, 3, 1).flatten(2)
-    return (rows @ interleaved).clamp_(0, 255)
+    return settle(rows @ interleaved)
 
 
 def _jitter(pixels: Tensor, draws: Tensor, share: Tensor, luma: Tensor) -> Tensor:

@@ -30,6 +30,22 @@ class WrongAlone(Small):
         return super().forward(images) * (2 if len(images) == 1 else 1)
 
 
+class NotFinite(Small):
+    def forward(self, images):
+        return super().forward(images) * (torch.nan if torch.onnx.is_in_onnx_export() else 1)
+
+
+class Random(Small):
+    def forward(self, images):
+        logits = super().forward(images)
+        return logits + 0.004 * torch.rand_like(logits)
+
+
+class Huge(Small):
+    def forward(self, images):
+        return super().forward(images) * (1 if self.training else 1e5)
+
+
 class Unsupported(Small):
     def forward(self, images):
         return torch.lgamma(super().forward(images).exp() + 2)

@@ -3,7 +3,7 @@ import onnx
 import pytest
 import torch
 
-from featherbench.deploy.convert import ExportError, largest_logit_error, write_onnx
+from featherbench.deploy.convert import write_onnx
 from featherbench.deploy.session import Session
 from featherbench.models.build import build_model
 from featherbench.models.catalogue import CATALOGUE
@@ -36,17 +36,3 @@ def test_models_export_with_pytorchs_logits_at_batches_of_1_and_7(name, tmp_path
     in_file = sum(node.op_type == "Conv" for node in onnx.load(path).graph.node)
     in_model = sum(isinstance(module, torch.nn.Conv2d) for module in model.modules())
     assert in_file < in_model if name in FUSABLE else in_file == in_model
-
-
-@pytest.mark.parametrize(
-    ("exported", "reference"),
-    [([1.002, 0], [1, 0]), ([np.nan, 0], [1, 0]), ([np.inf, 0], [np.inf, 0]), ([1], [1, 1])],
-)
-def test_logits_that_differ_or_are_not_finite_are_an_error(exported, reference):
-    with pytest.raises(ExportError):
-        largest_logit_error(np.array([exported]), np.array([reference]))
-
-
-def test_huge_logits_are_allowed_their_rounding_error():
-    error = largest_logit_error(np.array([[5000.01, 0]]), np.array([[5000, 0]]))
-    assert error == pytest.approx(0.01)

@@ -119,7 +119,9 @@ def test_a_run_is_not_scored_on_a_split_that_it_may_have_trained_on(cli, study):
     ("name", "message"),
     [
         ("Drifting", "disagrees with PyTorch"),
-        ("WrongAlone", "disagrees with PyTorch on 1 of 1"),
+        ("WrongAlone", "disagrees with PyTorch"),
+        ("NotFinite", "disagrees with PyTorch"),
+        ("Random", "disagrees with PyTorch"),
         ("Unsupported", "lgamma"),
     ],
 )
@@ -135,6 +137,13 @@ def test_a_failed_export_leaves_no_bundle_and_spares_the_old_one(
         assert message in done.stderr
     assert set(root.iterdir()) == before
     assert contents(root / "old") == contents(small_bundle)
+
+
+def test_a_difference_that_float32_rounding_explains_is_a_warning(cli, study_of):
+    study_of(network("Huge"))
+    done = cli("export", network("Huge"), "--out", "b", "--json")
+    assert json.loads(done.stdout)["fp32_logit_error"] > 1e-3
+    assert "own float32 rounding" in done.stderr
 
 
 def test_parity_that_holds_only_because_logits_are_constant_is_flagged(cli, study_of):

@@ -1,19 +1,12 @@
 """A run's ONNX files, each scored on held-out images and compared with PyTorch."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from featherbench.deploy.convert import (
-    ExportError,
-    as_export_error,
-    largest_logit_error,
-    torch_logits,
-    varies_with_input,
-    write_onnx,
-)
+from featherbench.deploy.convert import ExportError, as_export_error, write_onnx
+from featherbench.deploy.parity import check_parity
 from featherbench.deploy.quantize import write_best_int8
 from featherbench.deploy.records import Int8Choice
 from featherbench.deploy.session import Session
@@ -26,7 +19,6 @@ from featherbench.training.records import HeldOut
 CALIBRATION_IMAGES = 256
 _CALIBRATION_BATCH = 4
 _TRACED_BATCH = 2
-_OTHER_BATCHES = (1, 7)
 
 
 @dataclass(frozen=True)
@@ -49,25 +41,19 @@ def agreement(a: Predictions, b: Predictions) -> float:
 
 def export_fp32(trained: Trained, path: Path) -> Checked:
     """Write the file, and raise ``ExportError`` unless it gives the unfused model's logits."""
-    run, test_rows = trained.run, trained.rows["test"]
+    run = trained.run
     model = load_trained(run.model, len(run.classes), run.image_size, trained.checkpoint)
     fused = write_onnx(model, next(trained.batches(trained.rows["train"], _TRACED_BATCH)), path)
     with as_export_error("Checking the ONNX file"):
-        session, eager = Session(path, usable_cores()), partial(torch_logits, model)
-        # A trace can keep its batch size as a constant, so other sizes are tried too.
-        errors = [
-            largest_logit_error(session(batch), eager(batch))
-            for size in _OTHER_BATCHES
-            for batch in trained.batches(np.resize(test_rows, size), size)
-        ]
-        logits, reference = trained.logits(session, test_rows), trained.logits(eager, test_rows)
+        session = Session(path, usable_cores())
+        parity = check_parity(trained, model, session)
         return Checked(
             val=_predict(trained, session, "val"),
-            test=trained.predictions("test", logits),
-            torch_test=trained.predictions("test", reference),
+            test=trained.predictions("test", parity.exported),
+            torch_test=trained.predictions("test", parity.reference),
             fused=fused,
-            logit_error=max(*errors, largest_logit_error(logits, reference)),
-            varies=varies_with_input(reference),
+            logit_error=parity.error,
+            varies=parity.varies,
         )
 
 

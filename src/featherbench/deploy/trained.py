@@ -11,6 +11,7 @@ from PIL import Image
 from featherbench.core.errors import FeatherbenchError, note, some, suggest
 from featherbench.core.layout import Layout, Place
 from featherbench.core.study import RunKey, StudyParams
+from featherbench.core.terminal import progress
 from featherbench.data.images import resize
 from featherbench.data.splits import load_split
 from featherbench.data.store import Store, open_store
@@ -60,10 +61,13 @@ class Trained:
                 [resize(Image.fromarray(pixels), self.run.image_size) for pixels in stored]
             )
 
-    def logits(
-        self, model: Callable[[Floats], Floats], rows: Indices, batch_size: int | None = None
-    ) -> Floats:
-        return np.concatenate([model(batch) for batch in self.batches(rows, batch_size)])
+    def logits(self, model: Callable[[Floats], Floats], rows: Indices) -> Floats:
+        parts = []
+        with progress("Scoring", len(rows)) as advance:
+            for batch in self.batches(rows):
+                parts.append(model(batch))
+                advance(len(batch))
+        return np.concatenate(parts)
 
     def predictions(self, split: HeldOut, logits: Floats) -> Predictions:
         rows = self.rows[split]

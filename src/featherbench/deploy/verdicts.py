@@ -6,6 +6,7 @@ from featherbench.deploy.bundle import Check, Int8Effect
 from featherbench.profiling.records import Measurement
 from featherbench.profiling.resources import resource
 
+TOLERANCE = 1e-3
 MUCH_WORSE_POINTS = 2.0
 LOW_AGREEMENT = 90.0
 LEAST_SPEEDUP = 1.05
@@ -22,6 +23,12 @@ def run_warnings(check: Check, study_top1: float, varies: bool) -> Iterator[str]
         yield (
             "This model gives nearly the same logits for every test image, so its agreement with "
             "PyTorch says little. Train it for longer, or turn recipe.refresh_batch_norm on."
+        )
+    if check.fp32_logit_error > TOLERANCE:
+        yield (
+            f"Logits differ from PyTorch's by up to {check.fp32_logit_error:.2g}. PyTorch's own "
+            "float32 rounding is of that order for this model, which is often a sign of too "
+            "little training."
         )
     if abs(check.test_torch.top1 - study_top1) > _STUDY_GAP_POINTS:
         yield (

@@ -9,8 +9,8 @@ from featherbench.report.curves import Curve
 from featherbench.report.figures.forest import pairs_chart, runtimes_chart
 from featherbench.report.figures.learning import mobilenet_chart, schedule_charts
 from featherbench.report.figures.ranks import rank_chart
-from featherbench.report.figures.scatter import frontier_charts, year_chart
 from featherbench.report.figures.style import Chart
+from featherbench.report.figures.tradeoffs import frontier_charts, year_chart
 from featherbench.report.findings import Findings
 from featherbench.report.published import published_table
 from featherbench.report.tables import comparisons, costs, provenance, scores

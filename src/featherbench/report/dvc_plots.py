@@ -4,6 +4,7 @@ Revisions are overlaid only when DVC fills a template, so labels cannot be place
 They stand in a column beside each panel, spread apart by the template itself.
 """
 
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from featherbench.core.files import write_json, write_text
 
 Spec = dict[str, Any]
 
-_WIDTH_PX, _HEIGHT_PX, _LINE_PX = 300, 360, 13
+_WIDTH_PX, _HEIGHT_PX, _LINE_PX = 300, 420, 13
 _X = "<DVC_METRIC_X>"
 _REVISION = {"field": "rev", "title": "Revision", "sort": None}
 _MODEL_COLOUR = {"field": "colour", "type": "nominal", "scale": None}
@@ -43,13 +44,18 @@ def install_templates(root: Path) -> None:
         write_json(root / "plots" / "templates" / f"{name}.json", spec)
 
 
-def write_page_template(path: Path) -> None:
-    """Write the page for DVC's ``plots.html_template``, with Vega inside it in place of a CDN."""
-    import vl_convert
+def write_page_template(path: Path, cache: Path) -> None:
+    """Write the page for DVC's ``plots.html_template``, with Vega inside it in place of a CDN.
 
-    # The stub asks for a snippet, which the library itself makes optional.
-    bundle = vl_convert.javascript_bundle(vl_version="5.21")  # type: ignore[call-arg]
-    write_text(path, _PAGE.replace("BUNDLE", bundle))
+    Bundling Vega takes seconds, so the bundle is kept in the folder ``cache``.
+    """
+    bundle = cache / f"vega-{version('vl-convert-python')}.js"
+    if not bundle.exists():
+        import vl_convert
+
+        # The stub asks for a snippet, which the library itself makes optional.
+        write_text(bundle, vl_convert.javascript_bundle())  # type: ignore[call-arg]
+    write_text(path, _PAGE.replace("BUNDLE", bundle.read_text(encoding="utf-8")))
 
 
 def inert(text: str) -> str:
@@ -70,7 +76,7 @@ def _number(field: str, **more: Any) -> Spec:
 
 def _panels(transform: list[Spec], panel: Spec, subtitle: str) -> Spec:
     return {
-        "$schema": "https://vega.github.io/schema/vega-lite/v5.json",
+        "$schema": "https://vega.github.io/schema/vega-lite/v6.json",
         "data": {"values": "<DVC_METRIC_DATA>"},
         "title": {"text": "<DVC_METRIC_TITLE>", "subtitle": subtitle, "fontSize": 18},
         "transform": transform,
@@ -132,7 +138,8 @@ def _label_column() -> list[Spec]:
 
 def _labelled(marks: list[Spec], x: Spec, label: str) -> Spec:
     """Draw ``marks``, which take their position from here, with labels and the score's name."""
-    y = _number("score", title=None, scale={"zero": False, "nice": False, "padding": 12})
+    scale = {"zero": False, "nice": False, "padding": 12}
+    y = _number("score", title=None, scale=scale, axis={"format": ".4~r"})
     leaders = {
         "transform": [{"filter": "datum.last"}],
         "mark": {"type": "rule", "strokeWidth": 0.6, "opacity": 0.5},
@@ -144,7 +151,7 @@ def _labelled(marks: list[Spec], x: Spec, label: str) -> Spec:
     }
     labels = {
         "transform": [{"filter": "datum.last && datum.copy == 1"}, {"calculate": label, "as": "l"}],
-        "mark": {"type": "text", "align": "left", "aria": True},
+        "mark": {"type": "text", "align": "left"},
         "encoding": {
             "x": {"value": _WIDTH_PX + 17},
             "y": {**y, "field": "label_y"},
@@ -177,7 +184,8 @@ def _tooltip(*fields: str) -> list[Spec]:
 
 
 def _frontiers() -> Spec:
-    revision = {"color": {**_REVISION, "scale": {"range": ["#222", "#D55E00", "#0072B2", "#999"]}}}
+    inks = {"range": ["#222", "#D55E00", "#0072B2", "#999"]}
+    revision = {"color": {**_REVISION, "title": "Frontier of", "scale": inks}}
     marks: list[Spec] = [
         {
             "transform": [{"filter": "datum.frontier"}],
@@ -192,13 +200,18 @@ def _frontiers() -> Spec:
             "mark": {"type": "point", "filled": True, "opacity": 0.9},
             "encoding": {
                 "color": _MODEL_COLOUR,
-                "shape": _REVISION,
+                "shape": {**_REVISION, "title": "Points of"},
                 "size": {"condition": {"test": "datum.frontier", "value": 130}, "value": 45},
                 "tooltip": _tooltip("score", "cost", "frontier", "support"),
             },
         },
     ]
-    axis = {"format": "~g", "labelOverlap": "greedy", "labelSeparation": 6, "labelFlush": False}
+    axis = {
+        "labelExpr": "format(datum.value, datum.value < 1e4 ? '.3~r' : '.3~s')",
+        "labelOverlap": "greedy",
+        "labelSeparation": 6,
+        "labelFlush": False,
+    }
     x = _number("cost", title=None, scale={"type": "log", "nice": False, "padding": 14}, axis=axis)
     panel = _labelled(marks, x, "datum.revisions == 1 ? datum.label : datum.model")
     panel["layer"].append(_axis_title("cost_title", x=_WIDTH_PX / 2, y=_HEIGHT_PX + 30))
@@ -238,8 +251,8 @@ def _confusion() -> Spec:
     dark = {"condition": {"test": "datum.share > 55", "value": "white"}, "value": "black"}
     shade = _number("share", title="% of the true class", scale={"domain": [0, 100]})
     panel = {
-        "width": {"step": 26},
-        "height": {"step": 20},
+        "width": 400,
+        "height": 320,
         "encoding": {
             "x": classes("predicted", "Predicted class", labelAngle=-90, labelLimit=0),
             "y": classes("actual", "True class", labelLimit=0),

@@ -42,11 +42,9 @@ def _band(mean: float, sd: float) -> Datum:
 
 
 def _frontiers(findings: Findings, colours: dict[str, str]) -> Iterator[Datum]:
-    # Groups with several models come first: a frontier of one says little.
-    groups = dict.fromkeys([*findings.contests, *findings.ranked])
     frontiers = [
         (group, frontier)
-        for group, across in product(groups, (False, True))
+        for group, across in product(findings.contests, (False, True))
         for frontier in findings.drawable(group, across_runtimes=across)
     ]
     for order, (group, frontier) in enumerate(frontiers):

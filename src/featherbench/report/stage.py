@@ -41,7 +41,7 @@ def report(layout: Layout) -> Path:
         class_table(findings, every_model=True).save(folder)
 
     write_plot_data(layout, findings, curves, colours)
-    write_page_template(layout.plots / "page" / "template.html")
+    write_page_template(layout.plots / "page" / "template.html", layout.scratch)
     page = layout.plots / "report.html"
     write_text(page, render_page(findings, contents, pictures, load_galleries(layout, results)))
     return page

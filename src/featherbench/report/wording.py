@@ -25,11 +25,11 @@ def sentence(text: str) -> str:
     return text.rstrip(".") + "."
 
 
-def amount(value: float) -> str:
-    """Three significant digits, or every digit before the point; never an exponent."""
-    if abs(value) >= 100:
+def amount(value: float, digits: int = 3) -> str:
+    """So many significant digits, or every digit before the point; never an exponent."""
+    if abs(value) >= 10 ** (digits - 1):
         return f"{value:,.0f}"
-    return np.format_float_positional(value, precision=3, fractional=False, trim="-")
+    return np.format_float_positional(value, precision=digits, fractional=False, trim="-")
 
 
 def spread(summary: Summary, digits: int = 2) -> str:

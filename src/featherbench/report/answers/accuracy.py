@@ -45,7 +45,7 @@ def newer_is_better(findings: Findings) -> Answer:
         )
     score = capital(findings.score_name)
     if trends["unclear"] == len(rows):
-        text = f"Not shown here. {score} has no clear trend with release year."
+        text = f"This study does not show it. {score} has no clear trend with release year."
     elif trends["rises"] == len(rows):
         text = f"Yes, on the whole. {score} rises with release year."
     elif trends["falls"] == len(rows):
@@ -54,7 +54,7 @@ def newer_is_better(findings: Findings) -> Answer:
         clear = (f"{way} in {trends[way]}" for way in ("rises", "falls") if trends[way])
         text = f"Not consistently. With release year, {findings.score_name} {listing(clear)} "
         text += f"of {len(rows)} settings."
-    return Answer(question, section, text, details)
+    return Answer(question, section, [text], details)
 
 
 def _by_age(findings: Findings, group: Group) -> str:
@@ -82,21 +82,28 @@ def pretrained_models(findings: Findings) -> Answer:
         for group in groups
         if group.schedule == "pretrained" or group in findings.contests
     ]
-    contests = [g for g in groups if g.schedule == "pretrained" and len(findings.ranked[g]) > 1]
-    if not contests:
-        why = "the study has fewer than two pretrained models. Its other results follow"
-        return unanswered(question, section, why, details)
+    contests = [group for group in groups if len(findings.ranked[group]) > 1]
+    verdicts = [
+        _highest(findings, [leaders[group] for group in contests if group.schedule == schedule])
+        for schedule in dict.fromkeys(group.schedule for group in contests)
+    ]
+    if not any(group.schedule == "pretrained" for group in contests):
+        verdicts.insert(0, f"Pretrained: {NOT_MEASURED}, as that takes two pretrained models.")
+    return Answer(question, section, verdicts, details)
+
+
+def _highest(findings: Findings, leaders: list[Leader]) -> str:
     datasets: dict[str, list[str]] = {}
-    for group in contests:
-        datasets.setdefault(leaders[group].model, []).append(group.dataset)
-    highest = "; ".join(f"{model} on {listing(names)}" for model, names in datasets.items())
-    clear = [g.dataset for g in contests if leaders[g].beats and not leaders[g].ties]
+    for leader in leaders:
+        datasets.setdefault(leader.model, []).append(leader.dataset)
+    highest = ", and ".join(f"{model} on {listing(names)}" for model, names in datasets.items())
+    clear = [leader.dataset for leader in leaders if not leader.ties]
     sure = (
         f"The lead over every other model holds up on {listing(clear)}."
         if clear
         else "No model is shown to be better than all the others."
     )
-    return Answer(question, section, f"Highest {findings.score_name}: {highest}. {sure}", details)
+    return f"{capital(leaders[0].schedule)}: first in {findings.score_name} is {highest}. {sure}"
 
 
 def _standing(findings: Findings, group: Group, leader: Leader) -> str:
@@ -113,7 +120,7 @@ def _standing(findings: Findings, group: Group, leader: Leader) -> str:
     last = f"{rows[-1].model}, at {spread(rows[-1].test.of(findings.results.score))}%"
     text = f"{group}: {first.model} leads {len(rows)} models, with {scores}. Last is {last}."
     if leader.beats:
-        text += f" The adjusted test shows the leader better than {listing(leader.beats, 8)}."
+        text += f" Adjusted for all pairs, the leader is better than {listing(leader.beats, 8)}."
     if leader.ties:
         text += f" The leader is not shown to be better than {listing(leader.ties, 8)}."
     return text
@@ -164,7 +171,7 @@ def schedules(findings: Findings) -> Answer:
             f"{row.dataset}, {row.model}: {row.a} minus {row.b} is {evidence(row)}; "
             f"{times} minutes."
         )
-    return Answer(question, "schedules", " ".join(verdicts), details)
+    return Answer(question, "schedules", verdicts, details)
 
 
 def mobilenets(findings: Findings) -> Answer:
@@ -190,4 +197,4 @@ def mobilenets(findings: Findings) -> Answer:
         f"{capital(schedule)}: {_tally(rows, *both) if rows else NOT_MEASURED}."
         for schedule, rows in tested.items()
     )
-    return Answer(question, section, " ".join(verdicts), details)
+    return Answer(question, section, list(verdicts), details)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Answer:
-    """A ``verdict`` of a sentence or two, the ``details`` behind it, and the section to see."""
+    """A ``verdict`` of a few lines, the ``details`` behind it, and the section to see."""
 
     question: str
     section: str
-    verdict: str
+    verdict: list[str]
     details: list[str] = field(default_factory=list)
 
 
 def unanswered(question: str, section: str, why: str, details: list[str] | None = None) -> Answer:
-    return Answer(question, section, f"This is not measured: {why}.", details or [])
+    return Answer(question, section, [f"This is not measured: {why}."], details or [])

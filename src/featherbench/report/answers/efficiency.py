@@ -48,8 +48,8 @@ def efficient_models(findings: Findings) -> Answer:
         ]
     absent = (frontier_name(f) for g in groups for f in findings.frontiers(g) if not f.points)
     if names := list(dict.fromkeys(absent)):
-        verdicts.append(f"{'; '.join(names)}: {NOT_MEASURED}.")
-    return Answer(question, section, " ".join(verdicts), details)
+        verdicts.append(f"These are {NOT_MEASURED}: {'; '.join(names)}.")
+    return Answer(question, section, verdicts, details)
 
 
 def _members(frontier: Frontier) -> str:
@@ -70,7 +70,10 @@ def predictors(findings: Findings) -> Answer:
         ends = (min(values), max(values))
         how = " to ".join(dict.fromkeys(map(_strength, ends)))
         span = " to ".join(dict.fromkeys(f"{end:.2f}" for end in ends))
-        verdicts.append(f"{resource(cost).label}: {how} (Spearman's ρ {span}).")
+        models = min(row.n for row in defined if row.x == cost)
+        verdicts.append(
+            f"{resource(cost).label} predict it {how}: Spearman's ρ is {span} ({models} models)."
+        )
     for latency in dict.fromkeys(row.y for row in rows):
         own = [row for row in defined if row.y == latency]
         found = listing(f"{rho(row)} with {resource(row.x).label}" for row in own)
@@ -81,7 +84,7 @@ def predictors(findings: Findings) -> Answer:
         best = min(place.ranks.values(), default=None)
         if fastest := [model for model, rank in place.ranks.items() if rank == best]:
             details.append(f"Lowest median in {place.label}: {listing(fastest)}.")
-    return Answer(question, section, " ".join(verdicts), details)
+    return Answer(question, section, verdicts, details)
 
 
 def _strength(value: float) -> str:
@@ -97,9 +100,11 @@ def budgets(findings: Findings) -> Answer | None:
         own = [row for row in rows if row.budget == name]
         choices = list(dict.fromkeys(map(_chosen, own)))
         varies = ", by dataset and schedule" * (len(choices) > 1)
-        verdicts.append(f"For {limits_text(own[0])}: {' or '.join(choices)}{varies}.")
+        verdicts.append(f"With {limits_text(own[0])}: {' or '.join(choices)}{varies}.")
+    if rows[0].chosen_on == "test":
+        verdicts.append("These were chosen on the test set, so their scores are optimistic.")
     details = [_choice(findings, row) for row in rows]
-    return Answer("Which model should I choose?", "budgets", " ".join(verdicts), details)
+    return Answer("Which model should I choose?", "budgets", verdicts, details)
 
 
 def _chosen(row: Selection) -> str:
@@ -140,4 +145,4 @@ def runtimes(findings: Findings) -> Answer | None:
         ]
         details += [sentence(f"{model} in {runtime}: {why}") for model, why in failures.items()]
     question = "What changes when the models are exported?"
-    return Answer(question, "runtimes", " ".join(verdicts), details) if verdicts else None
+    return Answer(question, "runtimes", verdicts, details) if verdicts else None

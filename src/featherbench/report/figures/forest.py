@@ -36,15 +36,14 @@ def runtimes_chart(findings: Findings) -> Chart:
 
 
 def _chart(findings: Findings, entries: Sequence[_Entry], name: str, title: str) -> Chart:
-    caption = ""
-    if len(entries) > _MOST_ROWS:
-        caption = f"The first {_MOST_ROWS} of {len(entries):,} comparisons. The table has them all."
     key = (
         "Bars are 95% intervals, each taken alone. A filled point is a difference that holds after "
         "Holm's adjustment. "
-    ) + ("Means over seeds." if findings.several_seeds else findings.spread_note)
+    ) + ("Points are means over seeds." if findings.several_seeds else findings.spread_note)
+    if len(entries) > _MOST_ROWS:
+        key += f" These are the first {_MOST_ROWS} of {len(entries):,}; the table has them all."
     x_title = f"Difference in test {findings.score_name} (percentage points)"
-    return Chart(name, title, caption, _draw(entries[:_MOST_ROWS], title, key, x_title))
+    return Chart(name, title, "", _draw(entries[:_MOST_ROWS], title, key, x_title))
 
 
 def _draw(entries: Sequence[_Entry], title: str, key: str, x_title: str) -> Figure:

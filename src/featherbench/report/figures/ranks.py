@@ -31,11 +31,15 @@ def rank_chart(findings: Findings, colours: dict[str, str]) -> Chart:
                 text = amount(place.latency_ms[model])
                 ax.text(x, y, text, size=LABEL_PT, ha="center", va="center", bbox=box)
     _name_lines(ax, rows, models, colours)
-    ax.set_xticks(range(len(places)), [wrapped(p.label, _COLUMN_PT - 10) for p in places])
+    ax.set_xticks(range(len(places)), [_heading(place) for place in places])
     ax.set_yticks(range(1, len(models) + 1))
     ax.set(xlim=(-0.5, len(places) - 0.5), ylim=(len(models) + 0.7, 0.3), ylabel="Rank")
     ax.grid(visible=False)
     return Chart(name, title, _caption(places, models), figure)
+
+
+def _heading(place: LatencyRanks) -> str:
+    return "\n".join(wrapped(part, _COLUMN_PT - 10) for part in place.label.split(", "))
 
 
 def _rows(ranks: dict[str, float], last: int) -> dict[str, float]:

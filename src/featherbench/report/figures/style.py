@@ -45,8 +45,8 @@ RC: dict[Any, Any] = {
 
 # Paul Tol's "muted" scheme, which stays distinct under the common kinds of colour blindness.
 _PALETTE = (
-    *("#DDCC77", "#332288", "#88CCEE", "#999933", "#CC6677"),
-    *("#44AA99", "#882255", "#AA4499", "#117733"),
+    *("#DDCC77", "#117733", "#88CCEE", "#999933", "#CC6677"),
+    *("#44AA99", "#882255", "#AA4499", "#332288"),
 )
 _GUTTER_PT = (62.0, 74.0)
 
@@ -95,8 +95,8 @@ def panels(
         left, bottom = column * step_x / width, (rows - 1 - row) * step_y / height
         axes.append(figure.add_axes((left, bottom, size_pt[0] / width, size_pt[1] / height)))
     key = wrapped(key, max(width, 380), 8.5)
-    figure.text(0, 1 + 24 / height, key, va="bottom", size=8.5, color="#555555")
-    above_key = 1 + (30 + 11 * len(key.splitlines())) / height
+    figure.text(0, 1 + 31 / height, key, va="bottom", size=8.5, color="#555555")
+    above_key = 1 + (37 + 11 * len(key.splitlines())) / height
     figure.text(0, above_key, wrapped(title, max(width, 380), 13), va="bottom", size=12)
     return figure, axes
 

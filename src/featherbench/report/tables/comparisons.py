@@ -71,7 +71,9 @@ def gains_table(findings: Findings) -> Table:
         for row in gains
     ]
     absent = "no model was trained under two schedules"
-    return Table("schedule_gains", "Schedules compared", _caption(findings, gains), rows, absent)
+    return Table(
+        "schedule_gains", "Differences between schedules", _caption(findings, gains), rows, absent
+    )
 
 
 def changes_table(findings: Findings) -> Table:

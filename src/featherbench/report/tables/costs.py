@@ -113,7 +113,9 @@ def limits_text(selection: Selection) -> str:
 
 
 def _costs_text(candidate: Candidate, names: Iterable[str]) -> str:
-    return ", ".join(f"{name} {measured(candidate.costs.get(name))}" for name in names)
+    # Enough digits that a near miss doesn't print as its limit.
+    costs = {name: candidate.costs.get(name) for name in names}
+    return ", ".join(f"{name} {amount(v, 5)}" for name, v in costs.items() if v is not None)
 
 
 def budgets_table(findings: Findings) -> Table:

@@ -37,8 +37,9 @@ class Table:
     absent: str = "the study has no runs"
 
     @property
-    def header(self) -> list[str]:
-        return _headings(self.rows)
+    def filled(self) -> list[str]:
+        """The headings of the columns that hold something."""
+        return [h for h in _headings(self.rows) if any(row.get(h, "") != "" for row in self.rows)]
 
     @property
     def numeric(self) -> set[str]:

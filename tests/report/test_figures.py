@@ -1,0 +1,102 @@
+from itertools import combinations
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg, RendererAgg
+from matplotlib.text import Text
+
+from featherbench.models.catalogue import CATALOGUE
+from featherbench.report.contents import sections
+from featherbench.report.curves import Curve, Trace, load_curves
+from featherbench.report.figures.ranks import rank_chart
+from featherbench.report.figures.style import RC, model_colours
+from featherbench.report.figures.tradeoffs import frontier_charts
+from featherbench.report.findings import Group
+from tests.report.studies import analysed
+
+LONG = "a_rather_long_name.that_someone_chose_in_2024_for_this_one"
+SHAPES = {
+    "1 model": {"models": 1},
+    "9 models": {"seeds": 2, "gpu": True, "targets": ("pi", "table")},
+    "40 models": {"models": 40, "examples": 60, "targets": ("pi",)},
+    "long names": {"models": ["resnet18", "squeezenet", LONG], "datasets": [LONG]},
+}
+
+
+@pytest.fixture(autouse=True)
+def _style():
+    with matplotlib.rc_context(RC):
+        yield
+
+
+def colours(findings):
+    return model_colours(row.model for row in findings.results.models)
+
+
+def drawn_texts(figure, monkeypatch):
+    """Only what is really drawn: an axis also holds labels for ticks outside its limits."""
+    drawn = {}
+
+    def record(text, renderer):
+        if text.get_visible() and text.get_text():
+            drawn[text] = text.get_window_extent(renderer)
+
+    monkeypatch.setattr(Text, "draw", record)
+    monkeypatch.setattr(RendererAgg, "draw_path", lambda *_: None)
+    FigureCanvasAgg(figure).draw()
+    return [(text.get_text(), box) for text, box in drawn.items()]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_no_text_collides_in_any_figure(shape, tmp_path, monkeypatch):
+    layout, findings = analysed(tmp_path, **SHAPES[shape])
+    curves = load_curves(layout, findings.results)
+    contents = sections(findings, curves, colours(findings), published=False)
+    charts = [chart for section in contents for chart in section.charts if chart.figure]
+    assert len(charts) >= 2
+    for chart in charts:
+        texts = drawn_texts(chart.figure, monkeypatch)
+        clashes = [(a, b) for (a, one), (b, two) in combinations(texts, 2) if one.overlaps(two)]
+        assert not clashes, chart.name
+        if chart.name.startswith(("frontiers", "rank_shift")):
+            assert set(colours(findings)) <= {text.split()[0] for text, _ in texts}
+
+
+def test_filled_points_are_those_that_nothing_dominates(nine):
+    (chart,) = frontier_charts(nine, colours(nine), across_runtimes=False)
+    rows = nine.ranked[Group("fashion_sample", "scratch")]
+    points = [(nine.cost(row.model, "params").value, row.test.top1.mean) for row in rows]
+    expected = {
+        (x, y) for x, y in points if not any(u <= x and v >= y for u, v in set(points) - {(x, y)})
+    }
+    ax = chart.figure.axes[0]
+    filled = [line for line in ax.lines if line.get_marker() == "o" and line.get_mfc() != "white"]
+    assert ax.get_xlabel().startswith("Parameters")
+    assert {tuple(line.get_xydata()[0]) for line in filled} == expected
+    assert 1 < len(expected) < 9
+
+
+def test_rank_shift_holds_targets_and_runtimes(reported):
+    _, findings = reported
+    (ax,) = rank_chart(findings, colours(findings)).figure.axes
+    headings = " ".join(" ".join(label.get_text().split()) for label in ax.get_xticklabels())
+    assert "on pi" in headings
+    assert "int8" in headings
+
+
+def test_a_model_keeps_its_colour_and_a_newcomer_takes_a_spare_one():
+    everyone = model_colours(CATALOGUE)
+    few = model_colours(["own", "squeezenet", "mobilenetv4"])
+    assert len(set(everyone.values())) == 9
+    assert few["mobilenetv4"] == everyone["mobilenetv4"]
+    assert len(set(few.values())) == 3
+
+
+def test_the_mean_curve_ends_where_the_first_seed_stopped():
+    short = Trace(np.array([1.0, 2.0]), np.array([50.0, 60.0]))
+    long = Trace(np.array([3.0, 6.0, 9.0]), np.array([54.0, 60.0, 99.0]))
+    curve = Curve("m", Group("d", "scratch"), [short, long])
+    assert curve.mean.score.tolist() == [52, 60]
+    assert curve.mean.minutes.tolist() == [2, 4]
+    assert curve.sd == pytest.approx([8**0.5, 0])

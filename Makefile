@@ -8,7 +8,7 @@ INSTALLED := $(VENV)/.featherbench-installed
 # One test process for each core, each with one thread.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: study install lint test test-slow help
+.PHONY: study install lint test test-slow test-gpu help
 
 study: install ## Install, then run the study (the default)
 	$(BIN)/dvc repro
@@ -34,6 +34,13 @@ test: lint ## Run the checks and the quick tests
 
 test-slow: install ## Run the long tests
 	$(PYTEST) -m slow
+
+test-gpu: install ## On a CUDA machine: its tests, costs and training speed (DATA=folder with train/)
+	$(BIN)/pytest -m cuda
+	$(BIN)/featherbench profile squeezenet resnet18 mobilenetv2 shufflenetv2 mobilenetv3_small \
+		efficientnet_b0 efficientnetv2_s repvit_m1 mobilenetv4 --threads 4
+	$(BIN)/python benchmarks/train_speed.py "$(DATA)" --seconds 1 \
+		--compute '{"cuda_graph": true, "resident_data": true}'
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -71,6 +72,8 @@ def local_cluster(cpus: int, gpus: int) -> Iterator[None]:
     resources = no_other_accelerators()
     with (
         loopback_only(),
+        # A token for this cluster alone. Ray would otherwise write one to the user's home.
+        patch.dict(os.environ, RAY_AUTH_TOKEN=secrets.token_hex(32)),
         _session(
             "local", num_cpus=cpus, num_gpus=gpus, resources=resources, include_dashboard=False
         ),

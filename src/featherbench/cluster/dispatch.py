@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import ray
 
@@ -25,7 +25,7 @@ _GRACE_SECONDS = 120
 class _Attempt:
     order: Order
     number: int = 1
-    node: str | None = None
+    node: str = ""
 
 
 def dispatch(
@@ -37,9 +37,8 @@ def dispatch(
     """
     roster = Roster(needs)
     here = on_node(ray.get_runtime_context().get_node_id())
-    mailbox = ray.remote(
-        num_cpus=0, max_restarts=-1, max_task_retries=-1, scheduling_strategy=here
-    )(Mailbox).remote()
+    restarting = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)
+    mailbox = cast(Any, restarting(Mailbox)).options(scheduling_strategy=here).remote()
     task = ray.remote(num_cpus=needs.threads, num_gpus=needs.gpus, max_retries=0)(fill)
     waiting = deque(_Attempt(order) for order in orders)
     running: dict[Any, _Attempt] = {}
@@ -47,7 +46,7 @@ def dispatch(
 
     while waiting or running:
         roster.refresh()
-        free = Counter(roster.places) - Counter(str(attempt.node) for attempt in running.values())
+        free = Counter(roster.places) - Counter(attempt.node for attempt in running.values())
         while waiting and free:
             attempt = waiting.popleft()
             # The node that a run was lost on still has its saved state.
@@ -78,7 +77,7 @@ def dispatch(
                 if attempt.number < TRIES:
                     note(f"{job.key}: its worker was lost ({type(error).__name__}); trying again.")
                     waiting.appendleft(replace(attempt, number=attempt.number + 1))
-                    _await_verdict(str(attempt.node))
+                    _await_verdict(attempt.node)
                     continue
                 outcome = f"its worker was lost {TRIES} times: {last_line(error)}"
             yield job, outcome

@@ -40,7 +40,7 @@ def needs_of_a_run(device: str, threads: int) -> Needs:
     return Needs(threads, int(on_gpu))
 
 
-def on_node(node_id: str) -> NodeAffinitySchedulingStrategy:
+def on_node(node_id: str) -> Any:
     return NodeAffinitySchedulingStrategy(node_id, soft=False)
 
 

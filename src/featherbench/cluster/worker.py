@@ -93,7 +93,9 @@ def _train(order: Order, threads: int, home: Path, mailbox: Any) -> dict[str, by
     if "torch._dynamo" in sys.modules:
         # What an earlier run compiled in this process must not shape this one's kernels.
         torch.compiler.reset()
-    files = files_in(unpack(order.data, home), order.weights and unpack(order.weights, home))
+    files = files_in(
+        unpack(order.data, home), unpack(order.weights, home) if order.weights else None
+    )
     notes = io.StringIO()
 
     def say(line: str) -> None:

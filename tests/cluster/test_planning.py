@@ -1,0 +1,97 @@
+import socket
+import sys
+
+import pytest
+from filelock import FileLock
+
+pytest.importorskip("ray")
+
+from featherbench.cluster.nodes import Needs, threads_of_a_run
+from featherbench.cluster.orders import longest_first
+from featherbench.cluster.worker import differences, identity
+from featherbench.pipeline.settings import Settings
+from featherbench.training.job import read_jobs
+from tests.tiny import prepared_study, tiny_study
+
+
+@pytest.fixture
+def in_study(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tiny_study(tmp_path)
+
+
+def test_runs_are_ranked_by_epochs_times_the_models_work(tmp_path):
+    changes = {
+        "study.scratch": ["tiny_nets:small", "tiny_nets:wide"],
+        "study.scratch_long": ["tiny_nets:small"],
+        "schedules.scratch_long.epochs": 4,
+    }
+    layout = prepared_study(tmp_path, changes)
+    jobs = longest_first(layout, read_jobs(layout, Settings.load(tmp_path).study.runs))
+    # Twice as wide for 3 epochs, then 4 epochs, then 3.
+    assert [(job.key.model, job.duration.epochs) for job in jobs] == [
+        ("tiny_nets:wide", 3),
+        ("tiny_nets:small", 4),
+        ("tiny_nets:small", 3),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("needs", "resources", "places"),
+    [
+        (Needs(4, 0), {"CPU": 10.0, "GPU": 1.0}, 2),
+        (Needs(4, 0), {"CPU": 3.0}, 0),
+        (Needs(1, 1), {"CPU": 8.0, "GPU": 2.0}, 2),
+        (Needs(8, 1), {"CPU": 8.0, "GPU": 2.0}, 1),
+        (Needs(1, 1), {"CPU": 8.0}, 0),
+    ],
+)
+def test_a_node_holds_as_many_runs_as_its_scarcer_resource_allows(needs, resources, places):
+    assert needs.places(resources) == places
+
+
+def test_a_run_has_one_thread_unless_told_otherwise(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert threads_of_a_run() == 1
+    monkeypatch.setenv("OMP_NUM_THREADS", "4")
+    assert threads_of_a_run() == 4
+
+
+def test_another_library_version_is_named():
+    ours = identity()
+    assert differences(ours, ours) == ""
+    assert differences(ours | {"timm": "0.1"}, ours) == f"it has timm 0.1, not {ours['timm']}"
+
+
+@pytest.mark.parametrize("address", ["", "head", "127.0.0.1:port", "ray://127.0.0.1:10001"])
+def test_a_malformed_address_is_refused(cli, in_study, address):
+    done = cli("distribute", "--address", address)
+    assert done.returncode == 2
+    assert "is not HOST:PORT" in done.stderr
+
+
+def test_an_address_where_nothing_listens_is_refused_before_any_work(cli, in_study):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        done = cli("distribute", "--address", f"127.0.0.1:{silent.getsockname()[1]}")
+    assert done.returncode == 2
+    assert "nothing answers" in done.stderr
+    assert not in_study.inputs.exists()
+
+
+def test_a_thread_count_that_is_no_number_is_refused(cli, in_study, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "many")
+    assert 'OMP_NUM_THREADS is "many"' in cli("distribute").stderr
+
+
+def test_a_second_distribute_in_one_study_is_refused(cli, in_study):
+    in_study.scratch.mkdir(exist_ok=True)
+    with FileLock(in_study.scratch / "distribute.lock"):
+        assert "Another `featherbench distribute`" in cli("distribute").stderr
+
+
+def test_without_ray_it_says_what_to_install(cli, in_study, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    done = cli("distribute")
+    assert done.returncode == 2
+    assert "pip install ray" in done.stderr

@@ -107,3 +107,14 @@ def test_rounding_never_crosses_a_threshold():
     ]
     assert [share(s) for s in (0, 0.001, 0.999, 1)] == ["0%", "<1%", ">99%", "100%"]
     assert [amount(v) for v in (0.00001234, 3.0381, 6584396)] == ["0.0000123", "3.04", "6,584,396"]
+
+
+def test_each_latency_is_worded_from_its_own_correlation(nine):
+    row = nine.correlations("cost_latency")[0]
+    rows = [
+        row.model_copy(update={"x": "gmacs", "y": y, "rho": rho})
+        for y, rho in [("cpu_1t_ms", 0.95), ("gpu_ms", 0.27)]
+    ]
+    assert efficiency.predictors(changed(nine, correlations=rows)).verdict == [
+        "GMACs: well for CPU latency, 1 thread (ρ 0.95); poorly for GPU latency (ρ 0.27)."
+    ]

@@ -144,3 +144,10 @@ def test_a_second_report_has_the_same_bytes_and_no_published_figures(tmp_path):
 def test_a_missing_analysis_says_what_to_run(tmp_path):
     with pytest.raises(FeatherbenchError, match="dvc repro"):
         report(write_study(tmp_path, models=1))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+def test_letters_that_the_font_lacks_get_one_note(tmp_path, capsys):
+    report(analysed(tmp_path, models=1, datasets=["é花"])[0])
+    assert capsys.readouterr().err.count('lacks "花"') == 1

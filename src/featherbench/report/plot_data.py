@@ -13,8 +13,8 @@ from featherbench.core.layout import Layout
 from featherbench.core.study import RunKey
 from featherbench.profiling.resources import resource
 from featherbench.report.curves import Curve
-from featherbench.report.dvc_plots import inert
 from featherbench.report.findings import Findings
+from featherbench.report.vega import inert
 from featherbench.report.wording import share
 from featherbench.training.records import load_predictions
 from featherbench.training.scores import confusion

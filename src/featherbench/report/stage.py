@@ -1,5 +1,6 @@
 """The ``report`` stage: everything under ``plots/``, from the analysis's results."""
 
+import warnings
 from pathlib import Path
 
 import matplotlib
@@ -12,7 +13,7 @@ from featherbench.core.layout import Layout
 from featherbench.report.contents import sections
 from featherbench.report.curves import load_curves
 from featherbench.report.dvc_plots import write_page_template
-from featherbench.report.figures.style import RC, model_colours, save
+from featherbench.report.figures.style import RC, missing_letters, model_colours, save
 from featherbench.report.findings import Findings
 from featherbench.report.mistakes import load_galleries
 from featherbench.report.page import render_page
@@ -27,7 +28,16 @@ def report(layout: Layout) -> Path:
     findings, curves = Findings(results), load_curves(layout, results)
     colours = model_colours(row.model for row in results.models)
 
-    with matplotlib.rc_context(RC), atomic_folder(layout.plots / "figures") as folder:
+    if letters := missing_letters([*colours, *(row.name for row in results.datasets)]):
+        note(f'The font of the figures lacks "{letters}". Rename in params.yaml to avoid boxes.')
+
+    with (
+        matplotlib.rc_context(RC),
+        warnings.catch_warnings(),
+        atomic_folder(layout.plots / "figures") as folder,
+    ):
+        if letters:
+            warnings.filterwarnings("ignore", "Glyph .* missing")
         contents = sections(findings, curves, colours, published=published)
         pictures = {
             chart.name: save(chart.figure, folder, chart.name).read_bytes()

@@ -1,6 +1,6 @@
 """Numbers and lists as the report prints them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -36,6 +36,10 @@ def spread(summary: Summary, digits: int = 2) -> str:
     """The mean, and its standard deviation over seeds where there is one."""
     deviation = "" if summary.sd is None else f" ± {summary.sd:.{digits}f}"
     return f"{summary.mean:.{digits}f}{deviation}"
+
+
+def span(values: Sequence[float], form: str) -> str:
+    return " to ".join(dict.fromkeys(format(end, form) for end in (min(values), max(values))))
 
 
 def minutes(seconds: Summary) -> Summary:

@@ -17,6 +17,7 @@ from featherbench.report.wording import (
     listing,
     p_is,
     rho,
+    span,
     spread,
     verdict,
 )
@@ -30,6 +31,8 @@ def newer_is_better(findings: Findings) -> Answer:
     if not rows:
         why = "it takes at least three models under one schedule, with known years and some "
         return unanswered(question, section, why + "difference in both year and score")
+    # A schedule of a few models cannot show a trend, and would only dilute one that can.
+    rows = [row for row in rows if row.n == max(other.n for other in rows)]
     adjusted = holm([float("nan") if row.p is None else row.p for row in rows])
     trends: Counter[str] = Counter()
     details = []
@@ -82,6 +85,7 @@ def pretrained_models(findings: Findings) -> Answer:
         for group in groups
         if group.schedule == "pretrained" or group in findings.contests
     ]
+    details += dict.fromkeys(note for leader in leaders.values() for note in leader.notes)
     contests = [group for group in groups if len(findings.ranked[group]) > 1]
     verdicts = [
         _highest(findings, [leaders[group] for group in contests if group.schedule == schedule])
@@ -126,10 +130,6 @@ def _standing(findings: Findings, group: Group, leader: Leader) -> str:
     return text
 
 
-def _span(values: Sequence[float], form: str) -> str:
-    return " to ".join(dict.fromkeys(format(end, form) for end in (min(values), max(values))))
-
-
 def _tally(rows: Sequence[Difference], a: str, b: str) -> str:
     counts = Counter(verdict(row, a, b) for row in rows)
     if len(counts) == 1:
@@ -141,8 +141,8 @@ def _gain(name: str, rows: list[ScheduleRow]) -> str:
     if not rows:
         return f"{name}: {NOT_MEASURED}."
     ratios = [row.time_ratio for row in rows if row.time_ratio]
-    time = f", in {_span(ratios, '.2f')} times the training time" if ratios else ""
-    points = _span([row.diff for row in rows], "+.2f")
+    time = f", in {span(ratios, '.2f')} times the training time" if ratios else ""
+    points = span([row.diff for row in rows], "+.2f")
     return f"{name}: {points} points{time} ({_tally(rows, rows[0].a, rows[0].b)})."
 
 

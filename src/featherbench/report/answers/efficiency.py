@@ -17,6 +17,7 @@ from featherbench.report.wording import (
     rho,
     sentence,
     share,
+    span,
     spread,
 )
 
@@ -36,9 +37,12 @@ def efficient_models(findings: Findings) -> Answer:
         most = max(counts.values())
         names = [model for model, count in counts.items() if count == most]
         extent = "all" if most == len(frontiers) else f"the most, {most} of"
+        others = listing(model for model, count in counts.most_common() if count < most)
         verdicts.append(
             f"{capital(schedule)}: {listing(names)} {'is' if len(names) == 1 else 'are'} on "
             f"{extent} {counted(len(frontiers), 'measured frontier')}."
+            + f" On at least one: {others}."
+            * bool(others)
         )
     for group in groups:
         details += [
@@ -66,19 +70,17 @@ def predictors(findings: Findings) -> Answer:
         return unanswered(question, section, why)
     verdicts, details = [], []
     for cost in dict.fromkeys(row.x for row in defined):
-        values = [row.rho for row in defined if row.x == cost and row.rho is not None]
-        ends = (min(values), max(values))
-        how = " to ".join(dict.fromkeys(map(_strength, ends)))
-        span = " to ".join(dict.fromkeys(f"{end:.2f}" for end in ends))
-        models = min(row.n for row in defined if row.x == cost)
-        verdicts.append(
-            f"{resource(cost).label} predict it {how}: Spearman's ρ is {span} ({models} models)."
-        )
+        by_strength: dict[str, list[str]] = {}
+        for row in (row for row in defined if row.x == cost):
+            found = f"{resource(row.y).label} (ρ {rho(row)})"
+            by_strength.setdefault(_strength(row.rho or 0), []).append(found)
+        parts = (f"{how} for {listing(found)}" for how, found in by_strength.items())
+        verdicts.append(f"{resource(cost).label}: {'; '.join(parts)}.")
     for latency in dict.fromkeys(row.y for row in rows):
         own = [row for row in defined if row.y == latency]
         found = listing(f"{rho(row)} with {resource(row.x).label}" for row in own)
         lacking = NOT_MEASURED if findings.columns[latency].reason else "not defined"
-        text = f"ρ is {found}, over {own[0].n} models" if own else lacking
+        text = f"Spearman's ρ is {found}, over {own[0].n} models" if own else lacking
         details.append(f"{resource(latency).label}: {text}.")
     for place in findings.results.latency_ranks:
         best = min(place.ranks.values(), default=None)
@@ -98,9 +100,14 @@ def budgets(findings: Findings) -> Answer | None:
     verdicts = []
     for name in dict.fromkeys(row.budget for row in rows):
         own = [row for row in rows if row.budget == name]
-        choices = list(dict.fromkeys(map(_chosen, own)))
-        varies = ", by dataset and schedule" * (len(choices) > 1)
-        verdicts.append(f"With {limits_text(own[0])}: {' or '.join(choices)}{varies}.")
+        places: dict[str, list[str]] = {}
+        for row in own:
+            places.setdefault(_chosen(row), []).append(f"{row.schedule} on {row.dataset}")
+        choices = (
+            f"{choice}, {listing(where)}" if len(places) > 1 else choice
+            for choice, where in places.items()
+        )
+        verdicts.append(f"With {limits_text(own[0])}: {'; '.join(choices)}.")
     if rows[0].chosen_on == "test":
         verdicts.append("These were chosen on the test set, so their scores are optimistic.")
     details = [_choice(findings, row) for row in rows]
@@ -118,9 +125,11 @@ def _choice(findings: Findings, row: Selection) -> str:
     if row.choice:
         text += f", with {spread(row.choice.test)}% test {findings.score_name}"
     if row.ties and row.cheapest:
-        text += f". It cannot be told apart from {listing((tie.label for tie in row.ties), 5)}"
+        tested = all(tie.behind and tie.behind.p is not None for tie in row.ties)
+        text += ". It cannot be told apart from " if tested else ". No test applies to rule out "
+        text += listing((tie.label for tie in row.ties), 5)
         text += f"; the cheapest of them all is {row.cheapest.label}"
-    return " ".join(map(sentence, [text, *row.warnings]))
+    return " ".join(map(sentence, [text, *row.warnings, *row.notes]))
 
 
 def runtimes(findings: Findings) -> Answer | None:
@@ -131,11 +140,14 @@ def runtimes(findings: Findings) -> Answer | None:
         worse = [row for row in changes if row.better == "b"]
         failures = {row.model: row.reason for row in results.failures if row.runtime == runtime}
         parts = []
+        if changes:
+            points = span([row.diff for row in changes], "+.2f")
+            parts.append(f"{findings.score_name} changes by {points} points")
         if worse:
-            parts.append(f"lowers the score of {listing(dict.fromkeys(r.model for r in worse))}")
+            parts.append(f"the loss is clear for {listing(dict.fromkeys(r.model for r in worse))}")
         elif changes:
             tested = any(row.p_holm is not None for row in changes)
-            parts.append("no clear loss of score" if tested else "changes in score are not tested")
+            parts.append("no loss holds up in the adjusted test" if tested else "no test applies")
         if failures:
             parts.append(f"{listing(failures)} could not be exported")
         verdicts.append(f"{RUNTIME_LABELS[runtime]}: {'; '.join(parts) or NOT_MEASURED}.")

@@ -1,5 +1,6 @@
 """Learning curves, by epoch and by cumulative time."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from matplotlib.axes import Axes
@@ -18,10 +19,10 @@ def schedule_charts(
     findings: Findings, curves: list[Curve], colours: dict[str, str]
 ) -> Iterator[Chart]:
     """One chart for each model that was trained under two or more schedules."""
-    models = dict.fromkeys(row.model for row in findings.results.schedule_gains)
+    models = Counter(row.model for row in findings.results.schedule_gains)
     if not models:
         yield Chart("schedules", "Schedules compared", "no model was trained under two schedules")
-    for model in models:
+    for model, _ in models.most_common():
         own = [curve for curve in curves if curve.model == model]
         # No name holds a plus, and Windows allows no colon.
         name = f"schedules-{model.replace(':', '+')}"

@@ -14,7 +14,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.textpath import text_to_path
 
 from featherbench.core.files import atomic_file
@@ -68,6 +68,12 @@ def model_colours(models: Iterable[str]) -> dict[str, str]:
     used = {fixed[name] for name in names if name in fixed}
     spare = cycle(sorted(_PALETTE, key=lambda colour: colour in used))
     return {name: fixed.get(name) or next(spare) for name in names}
+
+
+def missing_letters(names: Iterable[str]) -> str:
+    """The letters that the figures' font, the same on every machine, can only draw as boxes."""
+    known = get_font(findfont(FontProperties())).get_charmap()
+    return "".join(dict.fromkeys(letter for letter in "".join(names) if ord(letter) not in known))
 
 
 def text_width_pt(text: str, size: float = LABEL_PT) -> float:

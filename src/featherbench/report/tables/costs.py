@@ -131,15 +131,15 @@ def budgets_table(findings: Findings) -> Table:
         rows.append(
             {
                 "Budget": row.budget or "",
-                "Limits": limits_text(row),
                 "Dataset": row.dataset,
                 "Schedule": row.schedule,
                 "Choice": choice.label if choice else "none",
-                f"Validation {score} (%)": over_seeds(choice.val) if choice else "",
                 f"Test {score} (%)": over_seeds(choice.test) if choice else "",
-                "Its costs": _costs_text(choice, row.limits) if choice else "",
-                "Cannot be told apart from": ", ".join(tie.label for tie in row.ties),
+                "Ties (not shown to be worse)": ", ".join(tie.label for tie in row.ties),
                 "Cheapest of these": row.cheapest.label if row.cheapest else "",
+                "Limits": limits_text(row),
+                f"Validation {score} (%)": over_seeds(choice.val) if choice else "",
+                "Its costs": _costs_text(choice, row.limits) if choice else "",
                 "Note": " ".join(remarks),
             }
         )
@@ -149,5 +149,5 @@ def budgets_table(findings: Findings) -> Table:
         if on_test
         else "Chosen on the validation set; the test score played no part."
     )
-    caption = f"{basis} {findings.spread_note}"
+    caption = f"{basis} A tie is not proof of equality. {findings.spread_note}"
     return Table("budgets", "Best model under each budget", caption, rows, "no budget applies")

@@ -73,6 +73,7 @@ def _label_column() -> list[Spec]:
     return [
         over("min", "low", "floor"),
         over("max", "high", "ceiling"),
+        {"calculate": "min(datum.floor, datum.ceiling - 1)", "as": "floor"},
         over("distinct", "rev", "revisions"),
         {"calculate": "datum.last ? datum.score : null", "as": "end"},
         over("mean", "end", "level", "model"),
@@ -82,7 +83,7 @@ def _label_column() -> list[Spec]:
             {"field": "model"},
         ),
         over("max", "place", "places"),
-        {"calculate": f"max(datum.ceiling - datum.floor, 1) * {share}", "as": "gap"},
+        {"calculate": f"(datum.ceiling - datum.floor) * {share}", "as": "gap"},
         {"calculate": "datum.level + datum.place * datum.gap", "as": "lifted"},
         running({"op": "min", "field": "lifted", "as": "lowest"}, {"field": "place"}),
         {
@@ -99,7 +100,7 @@ def _label_column() -> list[Spec]:
 def _labelled(marks: list[Spec], x: Spec, label: str) -> Spec:
     """Draw ``marks``, which take their position from here, with labels and the score's name."""
     scale = {"zero": False, "nice": False, "padding": 12}
-    y = _number("score", title=None, scale=scale, axis={"format": ".4~r"})
+    y = _number("score", title=None, scale=scale, axis={"format": ".3~f"})
     leaders = {
         "transform": [{"filter": "datum.last"}],
         "mark": {"type": "rule", "strokeWidth": 0.7, "opacity": 0.7},

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from featherbench.report.curves import Curve
-from featherbench.report.figures.style import Chart, panels, wrapped
+from featherbench.report.figures.style import Chart, panels, percent_ticks, wrapped
 from featherbench.report.findings import NEWER_MOBILENET, OLDER_MOBILENET, Findings
 
 _SIZE_PT = (290.0, 165.0)
@@ -58,7 +58,7 @@ def _chart(
         ax.set(xlabel=_X_TITLES[x], ylabel=f"Validation {findings.score_name} (%)")
         ax.set_title(wrapped(dataset, _SIZE_PT[0], 10))
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=x == "epoch", min_n_ticks=1))
-        ax.yaxis.set_major_locator(MaxNLocator(5))
+        ax.set_yticks(percent_ticks(*ax.get_ylim()))
     under = (0, -40 / _SIZE_PT[1])
     axes[-2].legend(loc="upper left", bbox_to_anchor=under, ncols=3, handlelength=3.5)
     return Chart(name, title, "Time covers training and validation.", figure)

@@ -15,6 +15,7 @@ from featherbench.report.figures.style import (
     INK,
     LABEL_PT,
     panels,
+    percent_ticks,
     text_width_pt,
     wrapped,
 )
@@ -113,11 +114,8 @@ def draw_panels(
             ax.xaxis.set_minor_locator(NullLocator())
             ticks = _log_ticks(*panel.x_limits)
             ax.set_xticks(ticks, [EngFormatter()(x) if x >= 1e4 else amount(x) for x in ticks])
-        low, high = panel.y_limits
-        ax.set_yticks(
-            [y for y in MaxNLocator(5).tick_values(low, high) if low <= y <= min(high, 100)]
-        )
-        ax.set(xlim=panel.x_limits, ylim=(low, high), ylabel=y_title)
+        ax.set_yticks(percent_ticks(*panel.y_limits))
+        ax.set(xlim=panel.x_limits, ylim=panel.y_limits, ylabel=y_title)
         ax.set_xlabel(wrapped(panel.x_title, size[0]))
         ax.plot(*np.transpose(panel.staircase), color="#b5b5b5", lw=1.4, zorder=1)
         for dot in panel.dots:

@@ -16,6 +16,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.textpath import text_to_path
+from matplotlib.ticker import MaxNLocator
 
 from featherbench.core.files import atomic_file
 from featherbench.models.catalogue import CATALOGUE
@@ -84,6 +85,13 @@ def text_width_pt(text: str, size: float = LABEL_PT) -> float:
 def wrapped(text: str, width_pt: float, size: float = 9) -> str:
     letters = len(text) * width_pt / text_width_pt(text, size)
     return text if letters >= len(text) else textwrap.fill(text, max(8, int(0.9 * letters)))
+
+
+def percent_ticks(low: float, high: float) -> list[float]:
+    """Round ticks between an axis's limits, whose margins may reach past 0 or 100."""
+    low, high = max(low, 0), min(high, 100)
+    ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
+    return [tick for tick in ticks if low <= tick <= high]
 
 
 def panels(

@@ -1,4 +1,3 @@
-import copy
 import platform
 
 import numpy as np
@@ -13,7 +12,7 @@ from featherbench.core.errors import FeatherbenchError
 from featherbench.data.splits import load_split
 from featherbench.data.store import IMAGES_FILE, open_store
 from featherbench.training.feed import upload
-from featherbench.training.loop import best_epoch
+from featherbench.training.loop import best_epoch, starting_model
 from featherbench.training.records import Epoch
 from featherbench.training.scores import Scores
 from featherbench.training.trainer import Trainer
@@ -110,7 +109,7 @@ def test_the_first_losses_match_a_plain_loop_on_the_same_batches(bench, compiled
     changes = {"recipe.lr": 3e-4, "image_size": 48, "compute.compile": compiled}
     trainer = bench(only(model) | changes).trainer()
     assert ("compiled" in trainer.fast_paths) == (compiled == "always")
-    plain = copy.deepcopy(trainer.model).to(memory_format=torch.contiguous_format)
+    plain = starting_model(trainer.job, 3, None)
     batches = [
         (trainer.transform.train(images, draws).contiguous(), labels)
         for images, labels, draws in trainer.batches(1)

@@ -71,7 +71,11 @@ def _build_torchvision(name: str, num_classes: int, image_size: int) -> nn.Modul
         options |= {"aux_logits": False, "init_weights": True}
     elif name.startswith("vit_"):
         options["image_size"] = image_size
-    model: nn.Module = torchvision.models.get_model(name, **options)
+    model = torchvision.models.get_model(name, **options)
+    if name.startswith("squeezenet"):
+        # A ReLU follows this head, and a class whose output falls below zero never learns again.
+        # The same bias for every class keeps them clear of that, and changes no probability.
+        nn.init.constant_(model.classifier[1].bias, 10)
     return model
 
 

@@ -13,6 +13,7 @@ from torch.nn.functional import cross_entropy
 
 from featherbench.core.errors import FeatherbenchError, note
 from featherbench.training.augment import Transform
+from featherbench.training.centre_taps import use_centre_taps
 from featherbench.training.draws import draw
 from featherbench.training.feed import Feed
 from featherbench.training.graph import GraphedStep
@@ -40,6 +41,7 @@ class Trainer:
         )
         device = runtime.device
         kept_pages = device.type == "cpu" and keep_freed_pages()
+        centre_taps = device.type == "cpu" and not runtime.compile and use_centre_taps(model)
         self.model = model.to(device, memory_format=runtime.memory_format)  # type: ignore[call-overload]
         self.feed = Feed(images, runtime)
         self.transform = Transform(
@@ -64,6 +66,7 @@ class Trainer:
             "channels_last": not runtime.is_mps,
             "fused_adamw": not runtime.is_mps,
             "kept_pages": kept_pages,
+            "centre_taps": centre_taps,
             "compiled": self.forward is not model,
             "resident_data": self.feed.resident is not None,
             "cuda_graph": runtime.cuda_graph,

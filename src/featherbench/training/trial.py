@@ -49,7 +49,7 @@ def run_trial(job: Job, files: JobFiles) -> Trial:
     refreshed = min(REFRESH_BATCHES, trainer.steps_per_epoch) * trainer.batch_size
     inferred = len(split["val"]) + refreshed * job.recipe.refresh_batch_norm
 
-    model.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    model = starting_model(job, len(store.info.classes), files.weights).eval()
     image = torch.zeros(1, 3, job.image_size, job.image_size)
     with torch.no_grad():
         single_image_seconds = _typical_seconds(lambda: model(image))

@@ -126,7 +126,7 @@ def _labelled(marks: list[Spec], x: Spec, label: str) -> Spec:
         "layer": [
             {"encoding": {"x": x, "y": y}, "layer": [leaders, *marks]},
             labels,
-            _axis_title("score_title", x=-45, y=_HEIGHT_PX / 2, angle=270),
+            _axis_title("score_title", x=-52, y=_HEIGHT_PX / 2, angle=270),
         ],
     }
 

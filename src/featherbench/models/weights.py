@@ -1,6 +1,7 @@
 """Putting pretrained weights into a network. Every weight but the head's must be found."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -30,8 +31,8 @@ def own_checkpoint(architecture: Architecture) -> tuple[str | None, Normalizatio
         import timm
 
         if config := timm.get_pretrained_cfg(timm_name(architecture)):
-            normalization = Normalization(mean=config.mean, std=config.std)
-            return config.hf_hub_id or config.url or None, normalization
+            stated = config.to_dict()
+            return config.hf_hub_id or stated.get("url") or None, Normalization(**stated)
     return None, Normalization()
 
 
@@ -72,6 +73,7 @@ def build_pretrained(
 
 def read_weights(path: Path) -> dict[str, Tensor]:
     """Read a state dict, bare or inside a training checkpoint, without running any code."""
+    content: Any
     try:
         if path.suffix.lower() == ".safetensors":
             content = load_file(path)

@@ -47,10 +47,10 @@ def create_study(root: Path, preset: str | None, data: Path | None) -> bool:
     params = preset_text(preset or ("custom" if data else "quick"))
     ignored = _IGNORED
     if data:
-        path = _data_path(root, data)
-        params = with_dataset(params, path)
-        if not Path(path).is_absolute():
-            ignored += "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) + "\n"
+        where = _data_path(root, data)
+        params = with_dataset(params, where)
+        if not Path(where).is_absolute():
+            ignored += "/" + re.sub(r"([\\*?\[ ])", r"\\\1", where) + "\n"
     elif preset == "custom":
         raise FeatherbenchError("The custom preset is for your own images. Add --data PATH.")
     tracked = {".gitignore", "dvc.yaml", "params.yaml", *(n.split("/")[0] for n in FIXED_FILES)}

@@ -6,6 +6,7 @@ take most of a step.
 """
 
 from functools import partial
+from typing import TypeGuard
 
 from torch import Tensor, nn
 from torch.nn.functional import linear
@@ -19,7 +20,7 @@ def use_centre_taps(model: nn.Module) -> bool:
     return bool(convolutions)
 
 
-def _qualifies(layer: nn.Module) -> bool:
+def _qualifies(layer: nn.Module) -> TypeGuard[nn.Conv2d]:
     return (
         type(layer) is nn.Conv2d
         and layer.padding_mode == "zeros"

@@ -39,7 +39,7 @@ def _crop_sizes(
     ratio = np.exp(rng.uniform(np.log(narrowest), np.log(widest), shape))
     heights, widths = np.rint(np.sqrt(area / ratio)), np.rint(np.sqrt(area * ratio))
     fits = (heights > 0) & (heights <= height) & (widths > 0) & (widths <= width)
-    first, fitted = (np.arange(count), fits.argmax(axis=1)), fits.any(axis=1)
+    first, fitted = (np.arange(count), fits.argmax(axis=1)), fits.sum(axis=1) > 0
     largest_height = np.clip(round(width / narrowest), 1, height)
     largest_width = np.clip(round(height * widest), 1, width)
     return (

@@ -1,7 +1,7 @@
 """What `distribute` costs beyond the epochs themselves, for studies of many tiny runs.
 
-Each run is also a focus run, which is the worst case: DVC records two stages for it. DVC rewrites
-its lock file for every stage, so the larger study takes far longer than a minute.
+Each run is also a focus run, which is the worst case: DVC records two stages for it.
+Allow about ten minutes.
 """
 
 import argparse

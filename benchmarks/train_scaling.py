@@ -70,7 +70,7 @@ def main() -> None:
         tempfile.TemporaryDirectory() as name,
         ProcessPoolExecutor(1, context, max_tasks_per_child=1) as fresh,
     ):
-        study = setups.paper_study(Path(name), folder, SAVED_MODELS, {"compile": "never"}).root
+        study = setups.paper_study(Path(name), folder, SAVED_MODELS, {}).root
         few, many = (fresh.submit(one_epoch, study, n * FEW_IMAGES).result() for n in (1, 10))
         print(f"{FEW_IMAGES:,} images: {few[0]:.1f} s, {few[1]:.0f} MiB")
         print(f"{10 * FEW_IMAGES:,} images: {many[0]:.1f} s, {many[1]:.0f} MiB")

@@ -105,13 +105,13 @@ def our_contender(
     steps: Iterator[object] = chain.from_iterable(map(trainer.steps, count(1)))
     next(steps)
     ready()
-    for _ in range(4):
+    for _ in range(8):  # The heap takes some steps to reach its size.
         next(steps)
 
     def bare() -> None:
         trainer.model.zero_grad(set_to_none=not trainer.runtime.cuda_graph)
         with trainer.runtime.autocast():
-            logits = trainer.forward(inputs)
+            logits = trainer.model(inputs)
         logits.float().square().mean().backward()
 
     batches = chain.from_iterable(map(trainer.batches, count(1)))
@@ -206,8 +206,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--models", nargs="+", default=MODELS)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=5, help="the least length of a round")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=3, help="the least length of a round")
     parser.add_argument("--compute", type=json.loads, default={}, help="JSON for that section")
     options = parser.parse_args()
     if not (options.folder / "train").is_dir():

@@ -94,4 +94,4 @@ def test_without_ray_it_says_what_to_install(cli, in_study, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     done = cli("distribute")
     assert done.returncode == 2
-    assert "pip install ray" in done.stderr
+    assert "featherbench[ray]" in done.stderr

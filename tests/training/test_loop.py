@@ -103,12 +103,8 @@ def test_the_learning_rate_follows_torchs_cosine_annealing(bench):
         schedule.step()
 
 
-@pytest.mark.parametrize("compiled", ["never", pytest.param("always", marks=pytest.mark.slow)])
-def test_the_first_losses_match_a_plain_loop_on_the_same_batches(bench, compiled):
-    model = "resnet18" if compiled == "never" else "tiny_nets:steady"
-    changes = {"recipe.lr": 3e-4, "image_size": 48, "compute.compile": compiled}
-    trainer = bench(only(model) | changes).trainer()
-    assert ("compiled" in trainer.fast_paths) == (compiled == "always")
+def test_the_first_losses_match_a_plain_loop_on_the_same_batches(bench):
+    trainer = bench(only("resnet18") | {"recipe.lr": 3e-4, "image_size": 48}).trainer()
     plain = starting_model(trainer.job, 3, None)
     batches = [
         (trainer.transform.train(images, draws).contiguous(), labels)

@@ -1,7 +1,6 @@
 """The ``featherbench`` command: one module in this package for each subcommand."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -18,10 +17,7 @@ COMMANDS = {
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for panel, names in COMMANDS.items():
     for name in names:
-        if find_spec(f"featherbench.cli.{name}"):
-            app.command(name, rich_help_panel=panel)(
-                import_module(f"featherbench.cli.{name}").command
-            )
+        app.command(name, rich_help_panel=panel)(import_module(f"featherbench.cli.{name}").command)
 
 
 def _print_version(wanted: bool) -> None:

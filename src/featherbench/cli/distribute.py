@@ -25,7 +25,7 @@ def command(
     layout = Layout.find()
     if not find_spec("ray"):
         raise FeatherbenchError(
-            "distribute needs the ray extra, featherbench[ray]. Run `pip install ray`, "
+            'distribute needs the ray extra. Run `pip install "featherbench[ray]"`, '
             "or train with `dvc repro`."
         )
 

@@ -16,13 +16,14 @@ from featherbench.cluster.dispatch import dispatch
 from featherbench.cluster.nodes import last_line, needs_of_a_run, threads_of_a_run
 from featherbench.cluster.orders import longest_first, make_orders
 from featherbench.cluster.parcels import parcels_folder
+from featherbench.cluster.record import record_deliveries
 from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.files import atomic_folder
 from featherbench.core.layout import Layout
 from featherbench.core.study import RunKey
 from featherbench.core.terminal import progress
 from featherbench.pipeline.settings import Settings
-from featherbench.pipeline.stages import TRAINING_STAGES, outlook, prepare_for_training, reproduce
+from featherbench.pipeline.stages import outlook, prepare_for_training
 from featherbench.profiling.machine import usable_cores
 from featherbench.training.job import Job, read_jobs
 from featherbench.training.stage import delivery
@@ -51,7 +52,8 @@ def distribute(layout: Layout, address: str | None = None) -> Summary:
     summary = Summary()
     with _alone(layout):
         with _timed(summary, "preparing"):
-            jobs, _ = _outstanding(layout)
+            prepare_for_training(layout)
+            jobs = read_jobs(layout, outlook(layout).outstanding)
         if to_train := [job for job in jobs if not delivery(layout, job).is_dir()]:
             with _timed(summary, "training"):
                 try:
@@ -61,15 +63,9 @@ def distribute(layout: Layout, address: str | None = None) -> Summary:
                     summary.stopped = str(error) if ours else f"Ray failed: {last_line(error)}"
         if arrived := [job.key for job in jobs if delivery(layout, job).is_dir()]:
             with _timed(summary, "recording"):
-                summary.recorded = _record(layout)
+                summary.recorded = record_deliveries(layout)
             summary.changed = [key for key in arrived if key not in summary.recorded]
     return summary
-
-
-def _outstanding(layout: Layout) -> tuple[list[Job], set[str]]:
-    prepare_for_training(layout)
-    ahead = outlook(layout)
-    return read_jobs(layout, ahead.outstanding), ahead.stale_stages
 
 
 def _train(
@@ -126,17 +122,6 @@ def _deliver(folder: Path, files: dict[str, bytes]) -> None:
         for name, content in files.items():
             (partial / name).parent.mkdir(exist_ok=True)
             (partial / name).write_bytes(content)
-
-
-def _record(layout: Layout) -> list[RunKey]:
-    """Run the stages that have a delivery for their inputs as those are now, and no others."""
-    jobs, stale = _outstanding(layout)
-    keys = [job.key for job in jobs if delivery(layout, job).is_dir()]
-    names = (f"{group}@{key}" for key in keys for group in TRAINING_STAGES)
-    if stages := [name for name in names if name in stale]:
-        # In one command, since a focus stage copies its twin only from the same command.
-        reproduce(layout, "--single-item", *stages)
-    return keys
 
 
 @contextmanager

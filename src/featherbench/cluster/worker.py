@@ -1,6 +1,5 @@
 """What runs on a node."""
 
-import gc
 import io
 import os
 import sys
@@ -19,7 +18,7 @@ from featherbench.core.errors import FeatherbenchError
 from featherbench.models.user import module_sha256
 from featherbench.training.job import code_identity
 from featherbench.training.slots import claim_slot
-from featherbench.training.stage import DELIVERED_CHECKPOINT, DELIVERED_RUN
+from featherbench.training.stage import DELIVERED_CHECKPOINT, DELIVERED_RUN, import_loop
 
 
 class Mailbox:
@@ -75,14 +74,7 @@ def _train(order: Order, threads: int, home: Path, mailbox: Any) -> dict[str, by
     job = order.job
     # Set as `dvc repro` gets it, before torch loads: set_num_threads also changes MKL's mode.
     os.environ["OMP_NUM_THREADS"] = str(threads)
-    if "torch" not in sys.modules:
-        # The import makes millions of objects that all stay, and collecting them only costs time.
-        gc.disable()
-        import_module("featherbench.training.loop")
-        gc.freeze()
-        gc.enable()
-    import torch
-
+    import_loop()
     from featherbench.training.loop import train
 
     # The node was checked, but its files may have been replaced before this process started.
@@ -90,9 +82,6 @@ def _train(order: Order, threads: int, home: Path, mailbox: Any) -> dict[str, by
         raise FeatherbenchError(f"its worker was refused: {found}.")
     if job.model.module_sha256:
         _import_user_module(order, home)
-    if "torch._dynamo" in sys.modules:
-        # What an earlier run compiled in this process must not shape this one's kernels.
-        torch.compiler.reset()
     files = files_in(
         unpack(order.data, home), unpack(order.weights, home) if order.weights else None
     )

@@ -67,7 +67,7 @@ def make_plan(layout: Layout) -> Plan:
     seconds = sum(run.seconds for run in runs)
     seconds += _other_stages_seconds(settings, ahead, trials, startup_seconds)
 
-    caveats = ["Early stopping, and compiling in long runs, can make it shorter."]
+    caveats = ["Early stopping can make it shorter."]
     if settings.runtimes != ["torch"]:
         caveats.append("The time of the ONNX runtimes' stages is not estimated.")
     if disk_mib > free_mib:
@@ -77,9 +77,7 @@ def make_plan(layout: Layout) -> Plan:
 
 def _startup_seconds() -> float:
     started = time.perf_counter()
-    script = (
-        "import gc, os; gc.disable(); import featherbench.training.loop, torchvision; os._exit(0)"
-    )
+    script = "import os, featherbench.training.stage as s; s.import_loop(); os._exit(0)"
     subprocess.run([sys.executable, "-c", script], check=True)
     return time.perf_counter() - started
 

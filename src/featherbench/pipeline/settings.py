@@ -13,7 +13,8 @@ from featherbench.models.config import ModelParams
 from featherbench.profiling.config import ProfileParams
 from featherbench.training.config import TrainingParams
 
-PIPELINE_FILE = Path(__file__).with_name("dvc.yaml")
+# What `init` writes as dvc.yaml. Under that name, DVC would take it for a second pipeline here.
+PIPELINE_FILE = Path(__file__).with_name("stages.yaml")
 
 
 class Settings(

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,29 +30,30 @@ class Outlook:
     stale_stages: set[str]
 
 
-def reproduce(layout: Layout, *targets: str) -> None:
-    """Run ``dvc repro`` with this interpreter. Its output goes to standard error."""
+def prepare_for_training(layout: Layout) -> None:
+    """Bring up to date all that the training stages depend on. DVC prints to standard error."""
     path = str(Path(sys.executable).parent) + os.pathsep + os.environ.get("PATH", "")
-    command = [sys.executable, "-m", "dvc", "repro", *targets]
+    command = [sys.executable, "-m", "dvc", "repro", "resolve", "split"]
     environment = os.environ | {"PATH": path}
     if subprocess.run(command, cwd=layout.root, env=environment, stdout=2, check=False).returncode:
-        raise FeatherbenchError(f"`dvc repro {' '.join(targets)}` failed, as shown above.")
+        raise FeatherbenchError("The study's inputs could not be prepared, as shown above.")
 
 
-def prepare_for_training(layout: Layout) -> None:
-    """Bring up to date all that the training stages depend on."""
-    reproduce(layout, "resolve", "split")
+@contextmanager
+def locked_repo(layout: Layout) -> Iterator[Any]:
+    try:
+        with Repo(str(layout.root)) as repo, repo.lock:
+            yield repo
+    except DvcException as error:
+        raise FeatherbenchError(f"DVC cannot use this study: {error}") from None
 
 
 def outlook(layout: Layout) -> Outlook:
     """What ``dvc repro`` would do next. Call ``prepare_for_training`` first."""
     params = StudyParams.load(layout.root)
     runs = {str(run): run for run in params.study.runs + params.focus_runs}
-    try:
-        with Repo(str(layout.root)) as repo, repo.lock:
-            stale = {stage.name for stage in repo.index.stages if _would_run(stage)}
-    except DvcException as error:
-        raise FeatherbenchError(f"DVC cannot read this study: {error}") from None
+    with locked_repo(layout) as repo:
+        stale = {stage.name for stage in repo.index.stages if _would_run(stage)}
     names = (name.partition("@") for name in stale)
     to_train = {key for group, _, key in names if group in TRAINING_STAGES}
     return Outlook(

@@ -1,8 +1,8 @@
 """The ``recipe``, ``schedules`` and ``compute`` sections. The defaults are the paper's."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, StrictFloat, StrictInt, model_validator
+from pydantic import AfterValidator, Field, StrictFloat, StrictInt
 
 from featherbench.core.params import Params, Section
 from featherbench.core.study import Count
@@ -54,12 +54,6 @@ class Recipe(Section):
     normalization: Literal["imagenet", "checkpoint"] = "imagenet"
     augment: Augment = Augment()
 
-    @model_validator(mode="after")
-    def _rate_falls(self) -> Self:
-        if self.min_lr > self.lr:
-            raise ValueError(f"min_lr ({self.min_lr}) is above lr ({self.lr}). Lower min_lr.")
-        return self
-
 
 class Duration(Section):
     epochs: Count
@@ -75,7 +69,6 @@ class Schedules(Section):
 class Compute(Section):
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
-    compile: Literal["auto", "always", "never"] = "auto"
     resident_data: bool = False
     cuda_graph: bool = False
 

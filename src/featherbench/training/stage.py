@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import cast
 
@@ -15,7 +16,7 @@ from featherbench.core.files import atomic_file, atomic_folder, json_sha256
 from featherbench.core.layout import Layout, Place
 from featherbench.core.study import RunKey, Schedule
 from featherbench.training.job import Job, files_of, read_jobs
-from featherbench.training.records import load_run
+from featherbench.training.records import RUN_FILE, load_run
 from featherbench.training.slots import claim_slot, discard_slots
 
 DELIVERED_RUN, DELIVERED_CHECKPOINT = "run", "checkpoint.safetensors"
@@ -26,20 +27,39 @@ def delivery(layout: Layout, job: Job) -> Path:
     return layout.scratch / "delivered" / job.fingerprint
 
 
+def take_delivery(layout: Layout, job: Job, place: Place, invocation: str | None = None) -> None:
+    """Copy a delivered run to its stage's outputs."""
+    delivered, folder = delivery(layout, job), layout.run(job.key, place)
+    checkpoint = layout.checkpoint(job.key, place)
+    _copy(delivered / DELIVERED_RUN, delivered / DELIVERED_CHECKPOINT, folder, checkpoint)
+    load_run(folder).model_copy(update={"invocation": invocation}).save(folder / RUN_FILE)
+
+
+def discard_delivery(layout: Layout, job: Job) -> None:
+    discard_slots(layout.scratch, job)
+    shutil.rmtree(delivery(layout, job))
+
+
+def import_loop() -> None:
+    """Import torch and the loop. That makes millions of objects, none worth collecting."""
+    if "torch" not in sys.modules:
+        gc.disable()
+        import_module("featherbench.training.loop")
+        import_module("torch._dynamo")  # Any optimizer imports it, and it is half of the time.
+        gc.freeze()
+        gc.enable()
+
+
 def train_run(layout: Layout, key: RunKey, place: Place = "study") -> None:
     """Produce a run's outputs, by training unless the very same job has just been trained."""
     (job,) = read_jobs(layout, [key])
     run_folder, checkpoint = layout.run(key, place), layout.checkpoint(key, place)
     invocation = _dvc_invocation()
-    delivered = delivery(layout, job)
     other: Place = "focus" if place == "study" else "study"
 
-    if delivered.is_dir():
-        _copy(delivered / DELIVERED_RUN, delivered / DELIVERED_CHECKPOINT, run_folder, checkpoint)
-        run = load_run(run_folder).model_copy(update={"invocation": invocation})
-        run.save(run_folder / "run.json")
-        discard_slots(layout.scratch, job)
-        shutil.rmtree(delivered)
+    if delivery(layout, job).is_dir():
+        take_delivery(layout, job, place, invocation)
+        discard_delivery(layout, job)
         print(f"{key}: taken from the cluster's results.")
     elif invocation and _made_by(layout.run(key, other), job, invocation):
         # DVC's run cache would share this, but is passed over when the lock names outputs that
@@ -48,12 +68,9 @@ def train_run(layout: Layout, key: RunKey, place: Place = "study") -> None:
         _copy(layout.run(key, other), layout.checkpoint(key, other), run_folder, checkpoint)
         print(f"{key}: the same as the {other} run that was just trained.")
     else:
-        # The import makes millions of objects that all stay, and collecting them only costs time.
-        gc.disable()
+        import_loop()
         from featherbench.training.loop import train
 
-        gc.freeze()
-        gc.enable()
         with claim_slot(layout.scratch, job) as slot:
             run = train(job, files_of(job, layout), slot, run_folder, checkpoint, invocation)
         print(f"{key}: test top-1 {run.test.top1:.2f}, with the weights of epoch {run.best_epoch}.")

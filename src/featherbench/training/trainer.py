@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from featherbench.core.errors import FeatherbenchError, note
+from featherbench.core.errors import FeatherbenchError
+from featherbench.training.allocator import tune_allocator
 from featherbench.training.augment import Transform
 from featherbench.training.centre_taps import use_centre_taps
 from featherbench.training.draws import draw
 from featherbench.training.feed import Feed
 from featherbench.training.graph import GraphedStep
 from featherbench.training.job import Job
-from featherbench.training.runtime import choose_runtime, keep_freed_pages
+from featherbench.training.runtime import choose_runtime
 
 Rows = NDArray[np.int64]
 
@@ -36,12 +36,11 @@ class Trainer:
         # Dropping the partial batch must leave a tiny dataset something to train on.
         self.batch_size = min(recipe.batch_size, len(rows))
         self.steps_per_epoch = len(rows) // self.batch_size
-        runtime = self.runtime = choose_runtime(
-            job.compute, len(rows) * job.duration.epochs * job.image_size**2
-        )
+        runtime = self.runtime = choose_runtime(job.compute)
         device = runtime.device
-        kept_pages = device.type == "cpu" and keep_freed_pages()
-        centre_taps = device.type == "cpu" and not runtime.compile and use_centre_taps(model)
+        on_cpu = device.type == "cpu"
+        tuned = tune_allocator() if on_cpu else []
+        centre_taps = on_cpu and use_centre_taps(model)
         self.model = model.to(device, memory_format=runtime.memory_format)  # type: ignore[call-overload]
         self.feed = Feed(images, runtime)
         self.transform = Transform(
@@ -60,23 +59,21 @@ class Trainer:
         # A graph replays with the address of the rate, so there it must stay one tensor.
         self.graphed_lr = torch.zeros((), device=device) if runtime.cuda_graph else None
         self.scaler = torch.amp.GradScaler("cuda", enabled=runtime.precision == "fp16")
-        self.forward = self._compiled() if runtime.compile else model
         self.step = GraphedStep(self._step) if runtime.cuda_graph else self._step
         used = {
             "channels_last": not runtime.is_mps,
             "fused_adamw": not runtime.is_mps,
-            "kept_pages": kept_pages,
             "centre_taps": centre_taps,
-            "compiled": self.forward is not model,
             "resident_data": self.feed.resident is not None,
             "cuda_graph": runtime.cuda_graph,
         }
-        self.fast_paths = [name for name, on in used.items() if on]
+        self.fast_paths = [name for name, on in used.items() if on] + tuned
 
     def learning_rate(self, epoch: int) -> float:
         """The cosine schedule's rate in an epoch, counted from 1."""
         fall = (1 + math.cos(math.pi * (epoch - 1) / self.job.duration.epochs)) / 2
-        return self.recipe.min_lr + (self.recipe.lr - self.recipe.min_lr) * fall
+        floor = min(self.recipe.min_lr, self.recipe.lr)
+        return floor + (self.recipe.lr - floor) * fall
 
     def batches(self, epoch: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """An epoch's images, labels and augmentation draws. They follow from the seed and epoch."""
@@ -113,7 +110,7 @@ class Trainer:
 
     def _step(self, images: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
         self.optimizer.zero_grad()
-        loss = self._loss(self.forward, self.transform.train(images, draws), labels)
+        loss = self._loss(self.transform.train(images, draws), labels)
         self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.optimizer)
         parameters = self.optimizer.param_groups[0]["params"]
@@ -122,9 +119,9 @@ class Trainer:
         self.scaler.update()
         return loss.detach()
 
-    def _loss(self, forward: Callable[[Tensor], Tensor], inputs: Tensor, labels: Tensor) -> Tensor:
+    def _loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
         with self.runtime.autocast():
-            logits = forward(inputs.contiguous(memory_format=self.runtime.memory_format))
+            logits = self.model(inputs.contiguous(memory_format=self.runtime.memory_format))
         losses = cross_entropy(
             logits.float(), labels, label_smoothing=self.recipe.label_smoothing, reduction="none"
         )
@@ -135,21 +132,6 @@ class Trainer:
         counts = np.bincount(self.labels[self.rows])
         balanced = len(self.rows) / (np.count_nonzero(counts) * np.maximum(counts, 1))
         return (balanced if self.recipe.class_weights else np.ones(len(counts))).astype(np.float32)
-
-    def _compiled(self) -> Callable[[Tensor], Tensor]:
-        """Compile on a trial batch, so that a failure comes before training and changes nothing."""
-        note("Compiling the model. This takes minutes once, and is cached.")
-        before = deepcopy(self.model.state_dict())
-        compiled: Callable[[Tensor], Tensor] = torch.compile(self.model.train(), dynamic=False)
-        images, labels, draws = next(self.batches(0))
-        try:
-            self._loss(compiled, self.transform.train(images, draws), labels).backward()
-        except torch._dynamo.exc.TorchDynamoException as error:
-            reason = str(error).strip().partition("\n")[0]
-            note(f"note: torch.compile is unavailable ({reason}); training without it.")
-            compiled = self.model
-        self.model.load_state_dict(before)
-        return compiled
 
     @torch.no_grad()
     def refresh_batch_norm(self, batches: int = REFRESH_BATCHES) -> None:

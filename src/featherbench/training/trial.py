@@ -30,8 +30,7 @@ class Trial:
 
 
 def run_trial(job: Job, files: JobFiles) -> Trial:
-    """Time the real trainer on the real data, uncompiled: compiling would outlast the trial."""
-    job = job.model_copy(update={"compute": job.compute.model_copy(update={"compile": "never"})})
+    """Time the real trainer on the real data."""
     started = time.perf_counter()
     store = open_store(files.dataset)
     split = load_split(files.split, store)

@@ -1,0 +1,86 @@
+"""The public surface. Names may be added here; none may be removed or renamed."""
+
+import dataclasses
+import inspect
+import re
+from importlib import import_module
+
+import typer
+from ruamel.yaml import YAML
+
+import featherbench
+from featherbench.cli.app import app
+from featherbench.pipeline.presets import preset_text
+from featherbench.pipeline.settings import PIPELINE_FILE, Settings
+
+FLAGS = {
+    "init": "--data --preset",
+    "preset": "",
+    "inspect": "--json",
+    "plan": "--json",
+    "distribute": "--address",
+    "select": "--max --dataset --schedule --json",
+    "export": "--out --dataset --schedule --seed --int8 --json",
+    "predict": "--csv --json",
+    "profile": "--image-size --num-classes --threads --static --out --json",
+    "compare": "--json",
+    "pareto": "--score --cost --json",
+}
+PARAMS = {
+    "study": "datasets seeds pretrained scratch scratch_long",
+    "split": "val_fraction test_fraction seed",
+    "recipe": "lr min_lr weight_decay betas eps clip_norm label_smoothing class_weights batch_size "
+    "eval_batch_size refresh_batch_norm normalization augment",
+    "recipe.augment": "crop_scale crop_ratio flip brightness contrast saturation hue",
+    "schedules": "pretrained scratch scratch_long",
+    "schedules.scratch": "epochs patience",
+    "datasets.fashion_sample": "path skip_unreadable",
+    "compute": "device precision resident_data cuda_graph",
+    "profile": "num_classes threads warmup rounds passes gpu_warmup gpu_passes",
+    "analysis": "pairs all_pairs replicates joint choose_on published",
+    "": "model schedule reference image_size score study weights datasets split recipe schedules "
+    "compute profile runtimes targets analysis budgets",
+}
+STAGE_MODULES = {
+    "pipeline.resolve",
+    "data.prepare",
+    "data.split",
+    "training.stage",
+    "profiling.stage",
+    "deploy.stage",
+    "analysis.stage",
+    "analysis.focus",
+    "report.stage",
+}
+
+
+def test_the_python_names():
+    assert featherbench.__all__ == ["Comparison", "FeatherbenchError", "compare", "read_image"]
+    arguments = inspect.signature(featherbench.compare).parameters
+    assert list(arguments) == ["a", "b", "replicates", "seed", "groups"]
+    assert list(inspect.signature(featherbench.read_image).parameters) == ["path"]
+    fields = " ".join(field.name for field in dataclasses.fields(featherbench.Comparison))
+    assert fields == "n diff ci_low ci_high p only_a only_b method notes"
+    assert issubclass(featherbench.FeatherbenchError, ValueError)
+
+
+def test_the_commands_and_their_flags():
+    found = {
+        name: " ".join(flag for p in command.params for flag in p.opts if flag.startswith("--"))
+        for name, command in typer.main.get_command(app).commands.items()
+    }
+    assert found == FLAGS
+
+
+def test_the_keys_of_params():
+    settings = Settings.parse(YAML(typ="safe").load(preset_text("quick"))).model_dump()
+    for dotted, keys in PARAMS.items():
+        section = settings
+        for part in filter(None, dotted.split(".")):
+            section = section[part]
+        assert set(section) == set(keys.split())
+
+
+def test_the_modules_that_an_existing_studys_pipeline_runs():
+    assert set(re.findall(r"-m featherbench\.(\S+)", PIPELINE_FILE.read_text())) == STAGE_MODULES
+    assert all(callable(import_module(f"featherbench.{name}").main) for name in STAGE_MODULES)

@@ -60,8 +60,8 @@ recipe:                    # the same for every run
 
 schedules:                 # the most epochs, and how many without a better score end a run
   pretrained: {epochs: 4, patience: 5}      # for study.pretrained
-  scratch: {epochs: 6, patience: 5}         # for study.scratch
-  scratch_long: {epochs: 12, patience: 15}  # for study.scratch_long
+  scratch: {epochs: 5, patience: 5}         # for study.scratch
+  scratch_long: {epochs: 10, patience: 15}  # for study.scratch_long
 
 compute:                   # how training runs
   device: auto             # cpu, cuda, mps, or auto for the best one present

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from featherbench.core.errors import FeatherbenchError
+from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.layout import Layout
 from featherbench.models.records import Normalization
 
@@ -42,10 +42,14 @@ def fetch(source: str, layout: Layout) -> Path:
 
 def hub_normalization(hub_id: str) -> Normalization | None:
     """The mean and deviation that a timm-style repository states for its checkpoint."""
-    config = json.loads(_fetch_from_hub(hub_id, ("config.json",)).read_bytes())
+    try:
+        config = json.loads(_fetch_from_hub(hub_id, ("config.json",)).read_bytes())
+    except ValueError:  # Ours included: the repository has no such file, or cannot be reached.
+        config = {}
     config = config.get("pretrained_cfg", config)
     if "mean" in config and "std" in config:
         return Normalization(mean=config["mean"], std=config["std"])
+    note(f"note: no mean and deviation could be had from {hub_id}; using the model's usual ones.")
     return None
 
 

@@ -24,7 +24,7 @@ _DVC_CONFIG = """\
 FIXED_FILES = {
     ".dvc/config": _DVC_CONFIG,
     ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
-    ".dvcignore": "/.featherbench/\n",
+    ".dvcignore": "/.featherbench/\n*.partial\n",
     ".gitattributes": "* text=auto eol=lf\n",
     "data/.gitignore": "/analysis\n/datasets\n/inputs\n/profiles\n/runtimes\n/splits\n",
     "data/focus/.gitignore": "/checkpoints\n/runs\n",

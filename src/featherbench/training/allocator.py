@@ -8,6 +8,7 @@ import ctypes
 import mmap
 import platform
 from functools import cache
+from pathlib import Path
 
 import psutil
 
@@ -15,6 +16,7 @@ from featherbench.core.errors import note
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _MOST_HUGE_BYTES = 8 * 2**30
+_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 
 def tune_allocator() -> list[str]:
@@ -35,7 +37,8 @@ def _ask_for_huge_pages() -> bool:
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.c_void_p
     size = min(_MOST_HUGE_BYTES, psutil.virtual_memory().available // 2)
-    if not hasattr(mmap, "MADV_HUGEPAGE") or not (block := libc.malloc(ctypes.c_size_t(size))):
+    offered = _HUGE_PAGES.exists() and b"[never]" not in _HUGE_PAGES.read_bytes()
+    if not offered or not (block := libc.malloc(ctypes.c_size_t(size))):
         return False
     start = ctypes.c_void_p(block + -block % mmap.PAGESIZE)
     failed = libc.madvise(start, ctypes.c_size_t(size - mmap.PAGESIZE), mmap.MADV_HUGEPAGE)

@@ -11,9 +11,9 @@ from featherbench.core.study import RunKey
 from featherbench.core.terminal import progress
 from featherbench.pipeline.settings import Settings
 from featherbench.pipeline.stages import Outlook, outlook, prepare_for_training
+from featherbench.pipeline.trial import Trial, run_trial
 from featherbench.profiling.machine import usable_cores
 from featherbench.training.job import files_of, read_jobs
-from featherbench.training.trial import Trial, run_trial
 
 # The stages that mostly import, count and draw, in units of one training stage's start-up. That
 # start-up is measured, so these follow the machine's speed.

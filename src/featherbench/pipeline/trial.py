@@ -40,11 +40,11 @@ def run_trial(job: Job, files: JobFiles) -> Trial:
     next(steps).item()
     setup_seconds = time.perf_counter() - started
 
-    step_seconds = _typical_seconds(lambda: next(steps).item())
+    step_seconds = _typical_seconds(lambda: next(steps).item(), least=6)
     batch = split["train"][: job.recipe.eval_batch_size]
     trainer.refresh_batch_norm(batches=1)
     image_seconds = _typical_seconds(lambda: trainer.logits(batch)) / len(batch)
-    save_seconds = _typical_seconds(lambda: torch.save(trainer.state_dict(), io.BytesIO()), 1)
+    save_seconds = _typical_seconds(lambda: torch.save(trainer.state_dict(), io.BytesIO()))
     refreshed = min(REFRESH_BATCHES, trainer.steps_per_epoch) * trainer.batch_size
     inferred = len(split["val"]) + refreshed * job.recipe.refresh_batch_norm
 
@@ -62,11 +62,11 @@ def run_trial(job: Job, files: JobFiles) -> Trial:
     )
 
 
-def _typical_seconds(work: Callable[[], object], most: int = _MOST_REPEATS) -> float:
-    """The median of a few calls. The first warms up, and counts only if it is the only one."""
+def _typical_seconds(work: Callable[[], object], least: int = 3) -> float:
+    """The median of the later calls. The earlier ones fill caches and grow the heap."""
     times: list[float] = []
-    while len(times) < min(2, most) or (len(times) < most and sum(times) < _TRIAL_SECONDS):
+    while len(times) < least or (len(times) < _MOST_REPEATS and sum(times) < _TRIAL_SECONDS):
         started = time.perf_counter()
         work()
         times.append(time.perf_counter() - started)
-    return median(times[1:] or times)
+    return median(times[len(times) // 2 :])

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -15,7 +16,9 @@ TRAIN = ["dvc", "repro", "scratch"]
 def killed_in_training(root, delay, how):
     """Run DVC, and stop it and its stage `delay` seconds after the first epoch line."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(TRAIN, cwd=root, start_new_session=True, **pipes) as dvc:
+    # A shell's background job ignores SIGINT, and its children would inherit that.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(TRAIN, cwd=root, start_new_session=True, preexec_fn=heed, **pipes) as dvc:
         output = ""
         while not epochs_in(output):
             output += (line := dvc.stdout.readline())
@@ -27,7 +30,7 @@ def killed_in_training(root, delay, how):
 
 @pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.slow)])
 def test_kills_at_random_moments_change_no_bit_and_repeat_no_finished_epoch(tmp_path, kills):
-    epochs = 5 * kills + 5
+    epochs = 5 * kills + 15
     changes = {"schedules.scratch": {"epochs": epochs, "patience": epochs}}
     steady, broken = tmp_path / "steady", tmp_path / "broken"
     for root in (steady, broken):

@@ -16,7 +16,7 @@ from featherbench.analysis.results import Point
 from featherbench.analysis.selection import Rules, choose, export_command
 from featherbench.analysis.stage import analyze
 from featherbench.core.layout import Layout
-from featherbench.core.study import StudyParams
+from featherbench.core.study import SCHEDULES, StudyParams
 from featherbench.profiling.records import Profile, wide
 from tests.synthetic import write_study
 
@@ -201,3 +201,13 @@ def test_runs_that_params_has_moved_past_are_refused(plain, tmp_path, cli, monke
     done = cli("select")
     assert done.returncode == 2
     assert "dvc repro" in done.stderr
+
+
+def test_the_default_schedule_does_not_hide_a_higher_score(tmp_path):
+    layout = write_study(tmp_path, models=["resnet18", "squeezenet"], examples=3000)
+    limits = {"params": 1e9}
+    scores = {s: select(layout, limits, schedule=s).choice.val.mean for s in SCHEDULES}
+    assert scores["pretrained"] > scores["scratch"]
+    warned = [text.split(",")[0] for text in select(layout, limits).warnings]
+    assert warned == [f"With --schedule {s}" for s in SCHEDULES if scores[s] > scores["scratch"]]
+    assert select(layout, limits, schedule="scratch").warnings == []

@@ -293,3 +293,8 @@ def test_focus_has_the_same_keys_for_any_model_even_the_reference(tmp_path):
     assert list(found["squeezenet"]) == list(found["resnet18"])
     assert "val_top1" in found["resnet18"]
     assert found["resnet18"]["p"] == 1
+
+
+def test_the_reference_in_focus_does_not_differ_from_itself_over_seeds(tmp_path):
+    found = focus(write_study(tmp_path, models=2, seeds=2, params={"model": "resnet18"}))
+    assert [found[key] for key in ("diff", "ci_low", "ci_high", "p")] == [0, 0, 0, 1]

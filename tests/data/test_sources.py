@@ -178,6 +178,13 @@ def test_a_table_keeps_its_groups_together_and_its_labels_as_text(run_stages, tm
     assert [len({store.groups[row] for row in part}) for part in split.values()] == [7, 1, 2]
 
 
+def test_a_column_that_may_be_meant_as_the_group_is_named(run_stages, tmp_path):
+    files = sorted(write_class_folders(tmp_path / "images", classes=2).rglob("*.png"))
+    rows = [f"{file},{file.parent.name},p{file.stem}" for file in files]
+    store, _ = run_stages(write_table(tmp_path, "\n".join(["path,label,Patient", *rows])))
+    assert 'no column "split" or "group", and nothing is read from "Patient"' in store.info.notes[0]
+
+
 def test_a_missing_file_in_a_table_is_named(run_stages, tmp_path):
     with pytest.raises(FeatherbenchError, match=r"gone\.jpg: there is no such file"):
         run_stages(write_table(tmp_path, "path,label\ngone.jpg,a\n"))

@@ -23,14 +23,20 @@ from tests.tiny import prepared_study, set_params
         ({"study.datasets": ["cifar1O"]}, 'study.datasets: .*Did you mean "cifar10"'),
         ({"study.seeds": [1, 1]}, 'study.seeds: "1" is listed twice'),
         ({"study.scratch": ["a; touch b"]}, "study.scratch.0: .* cannot be a name"),
+        ({"study.seeds": 42}, r"study.seeds: expected a list in brackets, such as \[42\]"),
+        ({"study.pretrained": None}, r"study.pretrained: .*Write \[\]"),
+        ({"analysis.pairs": [{"a": "resnet81", "b": "repvit_m1"}]}, 'pairs: no model "resnet81"'),
         ({"study.scratch": []}, "all empty"),
         ({"recipe.lr": "fast"}, "recipe.lr: should be a valid number"),
         ({"recipe.lr": True}, "recipe.lr: .*number"),
         ({"schedules.scratch.epochs": 0}, "schedules.scratch.epochs: should be greater"),
         ({"budgets": {"a": {"gmac": 1}}}, 'budgets.a.gmac: .*"gmacs"'),
         (
-            {"study.pretrained": ["squeezenet"], "weights": {"squeezenet": "gone.pth"}},
-            "weights.squeezenet: there is no weights file",
+            {
+                "study.pretrained": ["squeezenet", "tiny_nets:small"],
+                "weights": {"squeezenet": "gone.pth"},
+            },
+            "weights.squeezenet: there is no weights file.*\n.*small.* has no pretrained",
         ),
     ],
 )

@@ -94,6 +94,20 @@ def test_a_fresh_clone_trains_its_focus_once_and_force_trains_again(study, tmp_p
     assert trained(repro(clone, "--force", "--single-item", f"train_focus@{SMALL}")) == [SMALL]
 
 
+def test_select_warns_of_edits_since_the_last_repro(study, cli, monkeypatch):
+    def warnings():
+        return " ".join(json.loads(cli("select", "--json").stdout)["warnings"])
+
+    monkeypatch.chdir(study)
+    set_params(study, {"analysis.replicates": 2000, "schedules.pretrained.epochs": 7})
+    assert warnings() == ""
+    set_params(study, {"recipe.lr": 0.5})
+    assert 'predate a change to "recipe".' in warnings()
+    next((study / "images").rglob("*.png")).unlink()
+    (study / "tiny_nets.py").write_text((study / "tiny_nets.py").read_text() + "EDITED = 1\n")
+    assert '"datasets.toy", "tiny_nets:small", "recipe".' in warnings()
+
+
 def test_a_mistyped_key_stops_dvc_before_any_training(study):
     set_params(study, {"recipe.learning_rate": 0.1})
     done = run(study, "dvc", "repro", check=False)

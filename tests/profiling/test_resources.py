@@ -19,7 +19,15 @@ def test_any_valid_column_is_described(name, heading, kind, target):
 
 
 @pytest.mark.parametrize(
-    ("name", "nearest"), [("gmac", "gmacs"), ("cpu_0t_ms", "cpu_4t_ms"), ("pi.gpu", "pi.gpu_ms")]
+    ("name", "nearest"),
+    [
+        ("gmac", "gmacs"),
+        ("cpu_0t_ms", "cpu_4t_ms"),
+        ("pi.gpu", "pi.gpu_ms"),
+        ("cpu_ms", "cpu_1t_ms"),
+        ("latency", "cpu_1t_ms"),
+        ("pi.latency", "pi.latency_ms"),
+    ],
 )
 def test_a_mistyped_column_gets_the_nearest_name(name, nearest):
     with pytest.raises(FeatherbenchError, match=f'Did you mean "{nearest}"'):

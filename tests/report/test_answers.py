@@ -112,9 +112,24 @@ def test_rounding_never_crosses_a_threshold():
 def test_each_latency_is_worded_from_its_own_correlation(nine):
     row = nine.correlations("cost_latency")[0]
     rows = [
-        row.model_copy(update={"x": "gmacs", "y": y, "rho": rho})
-        for y, rho in [("cpu_1t_ms", 0.95), ("gpu_ms", 0.27)]
+        row.model_copy(update={"x": "gmacs", "y": y, "rho": rho, "p": p})
+        for y, rho, p in [("cpu_1t_ms", 0.95, 0.001), ("gpu_ms", 0.27, 0.5)]
     ]
     assert efficiency.predictors(changed(nine, correlations=rows)).verdict == [
-        "GMACs: well for CPU latency, 1 thread (ρ 0.95); poorly for GPU latency (ρ 0.27)."
+        "GMACs: well for CPU latency, 1 thread (ρ 0.95); poorly for GPU latency (ρ 0.27).",
+        "Over 9 models, 1 of these could be chance (p ≥ 0.05).",
     ]
+
+
+def test_a_budget_is_answered_with_the_best_of_every_schedule(tmp_path):
+    shape = {"models": ["resnet18", "squeezenet"], "examples": 3000}
+    _, findings = analysed(tmp_path, params={"budgets": {"any": {"params": 1e9}}}, **shape)
+    best = max(findings.results.scores, key=lambda row: row.val.top1.mean)
+    assert (best.model, best.schedule) == ("resnet18", "pretrained")
+    assert efficiency.budgets(findings).verdict[-1].endswith(": resnet18, pretrained.")
+
+
+def test_three_models_show_no_trend_and_no_correlation(tmp_path):
+    _, findings = analysed(tmp_path, models=["squeezenet", "mobilenetv2", "repvit_m1"])
+    assert accuracy.newer_is_better(findings).verdict[0].startswith("This study does not show")
+    assert "any of these could be chance" in efficiency.predictors(findings).verdict[-1]

@@ -9,6 +9,7 @@ from statsmodels.stats.contingency_tables import mcnemar
 
 from benchmarks.interval_coverage import TRUE_GAP, Setting, grouped, winner_rate
 from featherbench import FeatherbenchError, compare
+from featherbench.stats.components import t_interval
 
 
 def runs(*accuracies, examples=400, seed=0):
@@ -184,3 +185,13 @@ def test_a_true_gap_is_found():
 def test_bad_input_is_refused_with_its_cause(a, options, cause):
     with pytest.raises(FeatherbenchError, match=cause):
         compare(a, pd.Series([True, True, False]), **options)
+
+
+def test_two_seeds_never_give_less_than_one_degree_of_freedom():
+    # The seeds' differences cancel on most examples, so the residual exceeds the examples' term.
+    first = np.repeat([1.0, -1.0, 0.0], [15, 10, 975])
+    a = np.stack([first, -first])
+    a[0, -5:] = 1
+    between = a.mean(axis=1).var(ddof=1) / 2
+    low, high, _ = t_interval(a, np.zeros((1, 1000)), a.mean(), np.arange(1000))
+    assert 0 < (high - low) / 2 <= stats.t.ppf(0.975, 1) * between**0.5

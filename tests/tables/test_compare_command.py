@@ -108,3 +108,9 @@ def test_files_that_do_not_pair_are_refused_with_examples(compare, b, cause):
     result = compare(A, b, "--json")
     assert (result.returncode, result.stdout) == (2, "")
     assert cause in result.stderr
+
+
+def test_a_column_that_may_be_meant_as_the_group_is_named(compare):
+    with_patients = A.replace("\n", ",p\n").replace("prediction,p", "prediction,Group_id")
+    assert 'nothing is read from "Group_id"' in compare(with_patients, B).stderr
+    assert "nothing is read" not in compare(A, B).stderr

@@ -41,7 +41,7 @@ def test_rows_come_cheapest_first_with_numbers_as_numbers(cli, table):
 def test_a_second_cost_gives_the_joint_frontier(cli, table):
     lines = cli("pareto", table, "--score=top1", "--cost=params", "--cost=ms").stdout.splitlines()
     assert [line.split()[0] for line in lines[2:-2]] == ["1.10", "quick", "[bold]big"]
-    assert lines[-1] == "On the frontier: 3 of 4 rows."
+    assert lines[-1] == "On the frontier of higher top1 for lower params and ms: 3 of 4 rows."
 
 
 def test_columns_of_one_name_all_reach_the_json(cli, table):

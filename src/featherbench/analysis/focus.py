@@ -31,7 +31,8 @@ def focus(layout: Layout) -> dict[str, Any]:
 
 def _scores(contest: Contest, params: StudyParams, replicates: int) -> Flat:
     model, reference = contest.eager[params.model], contest.eager[params.reference]
-    gap = difference(model.test, reference.test, params.score, replicates)
+    itself = params.model == params.reference
+    gap = difference(model.test, reference.test, params.score, replicates, same_runs=itself)
     val, test = model.val.scores, model.test.scores
     flat = {
         f"val_{params.score}": val.of(params.score).mean,

@@ -1,6 +1,6 @@
 """One budget put to a finished study, as ``featherbench select`` does."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from featherbench.analysis.config import AnalysisParams
 from featherbench.analysis.contests import load_contest, load_exported
@@ -27,15 +27,36 @@ def select(
     runtimes: list[str] = list(DeployParams.load(layout.root).runtimes)
     replicates = AnalysisParams.load(layout.root).analysis.replicates
     dataset = _dataset(params.study, dataset)
-    under, notes = _schedule(params.study, schedule)
+    under, others = _schedule(params.study, schedule)
     targets = load_targets(layout)
     _check_targets(limits, ProfileParams.load(layout.root).targets, targets)
 
     exported = load_exported(layout, runtimes)
     contest = load_contest(layout, params, dataset, under, exported)
     costs = gather(params.study.models, Profile.load(layout.profile()), exported, targets)
-    found = choose(contest, costs, limits, Rules(params.score, "val", runtimes, replicates))
-    return found.model_copy(update={"notes": notes + found.notes})
+    rules = Rules(params.score, "val", runtimes, replicates)
+    found = choose(contest, costs, limits, rules)
+    if not others:
+        return found
+    rivals = (load_contest(layout, params, dataset, other, exported) for other in others)
+    higher = _higher(found, [choose(rival, costs, limits, rules) for rival in rivals])
+    told = (
+        f"Choosing among the {under} runs. For the others, give --schedule {' or '.join(others)}."
+    )
+    return found.model_copy(
+        update={"notes": [told, *found.notes], "warnings": [*found.warnings, *higher]}
+    )
+
+
+def _higher(found: Selection, rivals: list[Selection]) -> Iterator[str]:
+    """The default schedule must not hide a choice that scores higher under another."""
+    for rival in rivals:
+        if rival.choice and (not found.choice or rival.choice.val.mean > found.choice.val.mean):
+            yield (
+                f"With --schedule {rival.schedule}, {rival.choice.label} fits"
+                f"{' and scores higher' if found.choice else ''}: validation {rival.score} "
+                f"{rival.choice.val.mean:.2f}."
+            )
 
 
 def _dataset(study: Study, wanted: str | None) -> str:
@@ -48,7 +69,8 @@ def _dataset(study: Study, wanted: str | None) -> str:
     return wanted or study.datasets[0]
 
 
-def _schedule(study: Study, wanted: str | None) -> tuple[Schedule, list[str]]:
+def _schedule(study: Study, wanted: str | None) -> tuple[Schedule, list[Schedule]]:
+    """The schedule to choose under, and those that a default passes over."""
     trained = [schedule for schedule in SCHEDULES if study.models_of(schedule)]
     if not trained:
         raise FeatherbenchError("The study has no models. List some under study in params.yaml.")
@@ -57,9 +79,7 @@ def _schedule(study: Study, wanted: str | None) -> tuple[Schedule, list[str]]:
             raise _unknown("--schedule", "models under", wanted, list(trained))
         return next(schedule for schedule in trained if schedule == wanted), []
     widest = max(trained, key=lambda schedule: len(study.models_of(schedule)))
-    others = " or ".join(schedule for schedule in trained if schedule != widest)
-    told = f"Choosing among the {widest} runs. For the others, give --schedule {others}."
-    return widest, [told] if others else []
+    return widest, [schedule for schedule in trained if schedule != widest]
 
 
 def _check_targets(

@@ -34,6 +34,7 @@ def command(
     from featherbench.deploy.card import figure_rows
     from featherbench.deploy.session import require_extra
     from featherbench.deploy.trained import choose_run
+    from featherbench.pipeline.edits import stale_warnings
     from featherbench.profiling.config import ProfileParams
 
     require_extra("`featherbench export`")
@@ -41,6 +42,8 @@ def command(
     check_replaceable(out)
     config = ProfileParams.load(layout.root).profile
     trained = choose_run(layout, model, dataset, schedule, seed)
+    for warning in stale_warnings(layout):
+        note(f"warning: {warning}")
 
     # Imported last, so that a mistake is reported without waiting for torch.
     from featherbench.deploy.export import export_bundle

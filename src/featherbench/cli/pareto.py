@@ -52,4 +52,7 @@ def command(
         print_json(typed_rows(table, members.tolist(), numeric=names))
     else:
         print_table(table.header, (table.rows[row] for row in members))
-        print(f"\nOn the frontier: {len(members)} of {len(table) - len(incomplete)} rows.")
+        print(
+            f"\nOn the frontier of higher {score} for lower {' and '.join(cost)}: "
+            f"{len(members)} of {len(table) - len(incomplete)} rows."
+        )

@@ -32,8 +32,11 @@ def command(
 
     from featherbench.analysis.query import select
     from featherbench.core.layout import Layout
+    from featherbench.pipeline.edits import stale_warnings
 
-    found = select(Layout.find(), limits, dataset, schedule)
+    layout = Layout.find()
+    found = select(layout, limits, dataset, schedule)
+    found = found.model_copy(update={"warnings": found.warnings + stale_warnings(layout)})
     for text in [*found.notes, *(f"warning: {warning}" for warning in found.warnings)]:
         note(text)
     if as_json:

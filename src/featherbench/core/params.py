@@ -70,6 +70,10 @@ def _explain(model: type[BaseModel], details: ErrorDetails) -> str:
             return f"{where}: {given!r} is not {expected}.{hint}"
         case "value_error":
             return f"{where}: {details['ctx']['error']}".removeprefix(": ")
+        case "list_type" if given is None:
+            return f"{where}: expected a list. Write [] for an empty one."
+        case "list_type":
+            return f"{where}: expected a list in brackets, such as [{given}]."
         case "model_type":
             return f"{where}: expected keys and values, not {given!r}."
         case _:

@@ -10,6 +10,7 @@ from featherbench.data.store import Example
 from featherbench.tables.read import read_table
 
 MAX_ROWS = 2_000_000
+_COLUMNS = ("path", "label", "split", "group")
 
 
 def list_table(path: Path) -> Listing:
@@ -20,10 +21,7 @@ def list_table(path: Path) -> Listing:
                 f"{path} is over the limit of {MAX_ROWS:,} rows. Study a sample of the images."
             )
     table = read_table(path, required=["path", "label"])
-    columns = [
-        table.column(name) if table.has(name) else [""] * len(table.lines)
-        for name in ("path", "label", "split", "group")
-    ]
+    columns = [table.column(name) if table.has(name) else [""] * len(table) for name in _COLUMNS]
     items = []
     first_line: dict[str, int] = {}
     for line, file, label, split, group in zip(table.lines, *columns, strict=True):
@@ -48,7 +46,8 @@ def list_table(path: Path) -> Listing:
         split = SPLIT_NAMES.get(split.lower(), "")
         items.append((Example(name, portable(label), split, portable(group)), image))
     # Sorting the table in a spreadsheet must not change the store, and with it every run.
-    return Listing("table", sorted(items, key=lambda item: item[0].id))
+    items.sort(key=lambda item: item[0].id)
+    return Listing("table", items, notes=table.misnamed(_COLUMNS))
 
 
 def _locate(folder: Path, text: str) -> Path:

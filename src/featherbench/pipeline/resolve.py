@@ -87,16 +87,32 @@ def _model_inputs(settings: Settings, layout: Layout) -> dict[Path, Record]:
             inputs[layout.model_input(name, schedule)] = describe_model(
                 name, settings.image_size, layout
             )
-    for name in settings.weights.keys() - CATALOGUE.keys():
-        with _about("weights"):
-            describe_model(name, settings.image_size, layout)
+    paired = {name for pair in settings.analysis.pairs for name in (pair.a, pair.b)}
+    for key, names in (("weights", set(settings.weights)), ("analysis.pairs", paired)):
+        for name in sorted(names - CATALOGUE.keys()):
+            with _about(key):
+                describe_model(name, settings.image_size, layout)
+    pretrained = {name: key for (name, schedule), key in keys.items() if schedule == "pretrained"}
+    return inputs | _pretrained_inputs(pretrained, settings, layout)
+
+
+def _pretrained_inputs(
+    keys: dict[str, str], settings: Settings, layout: Layout
+) -> dict[Path, Record]:
+    """Try every model's weights, so that one error names all that cannot be had."""
     own_normalization = settings.recipe.normalization == "checkpoint"
-    for (name, schedule), key in keys.items():
-        if schedule == "pretrained":
-            with _about(f"weights.{name}" if name in settings.weights else key):
-                inputs[layout.model_input(name, schedule)] = describe_pretrained(
-                    name, settings.image_size, layout, settings.weights.get(name), own_normalization
-                )
+    inputs: dict[Path, Record] = {}
+    problems = []
+    for name, key in keys.items():
+        source = settings.weights.get(name)
+        try:
+            inputs[layout.model_input(name, "pretrained")] = describe_pretrained(
+                name, settings.image_size, layout, source, own_normalization
+            )
+        except FeatherbenchError as error:
+            problems.append(f"params.yaml: {f'weights.{name}' if source else key}: {error}")
+    if problems:
+        raise FeatherbenchError("\n".join(problems))
     return inputs
 
 

@@ -45,6 +45,8 @@ RESOURCES = {
     )
 }
 CUDA_MEMORY = ("peak_cuda_mib", "baseline_cuda_mib", "incremental_cuda_mib", "reserved_cuda_mib")
+# By spelling alone, these are nearer to another resource or to none.
+_CPU_LATENCY = ("latency", "ms", "cpu", "cpu_ms", "cpu_latency", "cpu_latency_ms")
 
 
 def cpu_latency(threads: int) -> str:
@@ -62,8 +64,11 @@ def resource(name: str) -> Resource:
     target, dot, column = name.rpartition(".")
     found = _describe(column)
     if found is None or (dot and not target):
-        known = [*RESOURCES, cpu_latency(1), cpu_latency(4)]
-        hint = suggest(name, (target + dot + option for option in known))
+        # Only a target's table has latency_ms.
+        known = [option for option in RESOURCES if target or option != "latency_ms"]
+        known += [cpu_latency(1), cpu_latency(4)]
+        meant = cpu_latency(1) if not target and name.lower() in _CPU_LATENCY else name
+        hint = suggest(meant, (target + dot + option for option in known))
         hint = hint or f" The resources are {', '.join(known)}."
         raise FeatherbenchError(f'no resource "{name}".{hint}')
     if not target:

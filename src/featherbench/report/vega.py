@@ -51,7 +51,7 @@ def _panels(transform: list[Spec], panel: Spec, subtitle: str) -> Spec:
                 "labelFontWeight": "bold",
             },
         },
-        "columns": 3,
+        "columns": 2,
         "spacing": 30,
         "spec": panel,
         "resolve": {"scale": {"x": "independent", "y": "independent"}},
@@ -198,7 +198,8 @@ def _curves() -> Spec:
             "encoding": {"color": _MODEL_COLOUR, "tooltip": _tooltip("epoch", "minutes", "score")},
         },
     ]
-    x = _number(_X, title="<DVC_METRIC_X_LABEL>", axis={"tickCount": 5})
+    axis = {"tickCount": 5, "tickMinStep": {"expr": f"'{_X}' == 'epoch' ? 1 : 0"}}
+    x = _number(_X, title="<DVC_METRIC_X_LABEL>", axis=axis)
     return _panels(
         _label_column(),
         _labelled(marks, x, "datum.model"),

@@ -52,7 +52,8 @@ def t_interval(
     if variance < _ROUNDING:
         return _without_spread(diff, len(sizes))
 
-    freedom, error = variance**2 / uncertainty, math.sqrt(variance)
+    # Subtracting the residual can take this below the one degree that two seeds are sure to give.
+    freedom, error = max(1, variance**2 / uncertainty), math.sqrt(variance)
     margin = float(stdtrit(freedom, 1 - ALPHA / 2)) * error
     p = 2 * float(stdtr(freedom, -abs(diff) / error))
     return max(-1.0, diff - margin), min(1.0, diff + margin), min(1.0, p)

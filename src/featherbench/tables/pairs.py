@@ -44,6 +44,9 @@ def read_pair(path_a: Path, path_b: Path) -> Pair:
         correct.append(np.array([x == y for x, y in zip(labels, predictions, strict=True)]))
 
     groups = [_values(table, "group") for table in (a, b) if table.has("group")]
+    if not groups:
+        for table in (a, b):
+            notes += table.misnamed([*_COLUMNS, "group"], besides=["confidence", "label_rank"])
     if len(groups) == 2:
         _check_agreement(a, b, "group", ids, *groups)
     return Pair(correct[0], correct[1], groups[0] if groups else None, notes)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +33,18 @@ class Table:
 
     def has(self, name: str) -> bool:
         return column_key(name) in map(column_key, self.header)
+
+    def misnamed(self, names: Sequence[str], besides: Sequence[str] = ()) -> list[str]:
+        """A note if some of ``names`` are absent while unknown columns could be meant for them."""
+        known = set(map(column_key, [*names, *besides]))
+        unused = [title for title in self.header if title and column_key(title) not in known]
+        absent = " or ".join(f'"{name}"' for name in names if not self.has(name))
+        if not unused or not absent:
+            return []
+        return [
+            f"{self.path.name} has no column {absent}, and nothing is read from {some(unused)}. "
+            "Rename a column if it was meant for that."
+        ]
 
     def position(self, name: str) -> int:
         """Where a column is. The exact spelling decides between names that differ only in case."""

@@ -92,7 +92,14 @@ def pretrained_models(findings: Findings) -> Answer:
         for schedule in dict.fromkeys(group.schedule for group in contests)
     ]
     if not any(group.schedule == "pretrained" for group in contests):
-        verdicts.insert(0, f"Pretrained: {NOT_MEASURED}, as that takes two pretrained models.")
+        alone = listing(
+            f"{row.model} scores {spread(row.test.of(findings.results.score))}% on {group.dataset}"
+            for group in groups
+            if group.schedule == "pretrained"
+            for row in findings.ranked[group]
+        )
+        text = f"Pretrained: {NOT_MEASURED}, as that takes two pretrained models."
+        verdicts.insert(0, text + f" Alone, {alone}." * bool(alone))
     return Answer(question, section, verdicts, details)
 
 

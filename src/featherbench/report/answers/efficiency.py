@@ -20,6 +20,7 @@ from featherbench.report.wording import (
     span,
     spread,
 )
+from featherbench.stats.examples import ALPHA
 
 # Where "closely" and "loosely" begin, for a rank correlation.
 _CLOSE, _LOOSE = 0.8, 0.5
@@ -76,6 +77,10 @@ def predictors(findings: Findings) -> Answer:
             by_strength.setdefault(_strength(row.rho or 0), []).append(found)
         parts = (f"{how} for {listing(found)}" for how, found in by_strength.items())
         verdicts.append(f"{resource(cost).label}: {'; '.join(parts)}.")
+    if doubtful := [row for row in defined if row.p is not None and row.p >= ALPHA]:
+        extent = "any" if len(doubtful) == len(defined) else f"{len(doubtful)}"
+        models = counted(max(row.n for row in doubtful), "model")
+        verdicts.append(f"Over {models}, {extent} of these could be chance (p ≥ {ALPHA}).")
     for latency in dict.fromkeys(row.y for row in rows):
         own = [row for row in defined if row.y == latency]
         found = listing(f"{rho(row)} with {resource(row.x).label}" for row in own)
@@ -94,17 +99,20 @@ def _strength(value: float) -> str:
 
 
 def budgets(findings: Findings) -> Answer | None:
-    rows = [r for r in findings.results.budgets if (r.dataset, r.schedule) in findings.contests]
+    rows = findings.results.budgets
     if not rows:
         return None
     verdicts = []
     for name in dict.fromkeys(row.budget for row in rows):
         own = [row for row in rows if row.budget == name]
         places: dict[str, list[str]] = {}
-        for row in own:
-            places.setdefault(_chosen(row), []).append(f"{row.schedule} on {row.dataset}")
+        for dataset in dict.fromkeys(row.dataset for row in own):
+            schedules = [row for row in own if row.dataset == dataset]
+            best = max(schedules, key=_deciding_score)
+            under = f", {best.schedule}" if best.choice and len(schedules) > 1 else ""
+            places.setdefault(_chosen(best) + under, []).append(dataset)
         choices = (
-            f"{choice}, {listing(where)}" if len(places) > 1 else choice
+            f"{choice}, on {listing(where)}" if len(places) > 1 else choice
             for choice, where in places.items()
         )
         verdicts.append(f"With {limits_text(own[0])}: {'; '.join(choices)}.")
@@ -112,6 +120,11 @@ def budgets(findings: Findings) -> Answer | None:
         verdicts.append("These were chosen on the test set, so their scores are optimistic.")
     details = [_choice(findings, row) for row in rows]
     return Answer("Which model should I choose?", "budgets", verdicts, details)
+
+
+def _deciding_score(row: Selection) -> tuple[float, bool]:
+    """Any choice ranks above none, and a near miss above a cost that was not measured."""
+    return getattr(row.choice, row.chosen_on).mean if row.choice else -1, bool(row.nearest)
 
 
 def _chosen(row: Selection) -> str:

@@ -60,7 +60,7 @@ def years_table(findings: Findings) -> Table:
         for row in sorted(findings.ranked[group], key=lambda r: findings.years.get(r.model, 0))
         if row.model in findings.years
     ]
-    absent = "no model has a known release year"
+    absent = "none of the models compared has a known release year"
     return Table("release_year", "Scores by release year", findings.spread_note, rows, absent)
 
 

@@ -100,7 +100,13 @@ def test_select_warns_of_edits_since_the_last_repro(study, cli, monkeypatch):
 
     monkeypatch.chdir(study)
     set_params(study, {"analysis.replicates": 2000, "schedules.pretrained.epochs": 7})
+    (study / "pi.csv").write_text("model,latency_ms\nmobilenetv4,2\n")
+    set_params(study, {"targets": {"pi": "pi.csv"}})
+    repro(study, "resolve")
     assert warnings() == ""
+    (study / "pi.csv").write_text("model,latency_ms\nmobilenetv4,9\n")
+    assert 'predate a change to "targets.pi".' in warnings()
+    (study / "pi.csv").write_text("model,latency_ms\nmobilenetv4,2\n")
     set_params(study, {"recipe.lr": 0.5})
     assert 'predate a change to "recipe".' in warnings()
     next((study / "images").rglob("*.png")).unlink()

@@ -57,10 +57,9 @@ def resolve(layout: Layout) -> None:
     for name in settings.study.datasets:
         inputs[layout.dataset_input(name)] = describe_dataset(name, settings.dataset(name), layout)
     for name, path in settings.targets.items():
-        with _about(f"targets.{name}"):
-            inputs[layout.inputs / "targets" / f"{name}.json"] = load_target(
-                name, layout.user_path(path), settings.image_size, settings.study.models
-            )
+        inputs[layout.inputs / "targets" / f"{name}.json"] = load_target(
+            name, layout.user_path(path), settings.image_size, settings.study.models
+        )
     inputs |= _model_inputs(settings, layout)
     for place, models in (("study", settings.study.models), ("focus", settings.focus_models)):
         inputs[layout.inputs / "profiled" / f"{place}.json"] = ProfiledModels(

@@ -9,8 +9,8 @@ score: top1                # picks checkpoints and ranks models: top1, macro_f1 
 
 study:                     # one run for each model, dataset and seed of each schedule
   datasets: [photos]       # names from the datasets section
-  seeds: [42]              # two or more let intervals cover training noise
-  pretrained:              # fine-tuned from ImageNet weights; any of the three lists may be empty
+  seeds: [42]              # a list; three or more let intervals cover training noise well
+  pretrained:              # fine-tuned from ImageNet weights; any of the three lists may be []
     - mobilenetv3_small
     - mobilenetv4
     - efficientnet_b0

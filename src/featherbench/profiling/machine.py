@@ -43,7 +43,7 @@ def too_many_threads(threads: int, machine: Machine) -> str | None:
     """Why this thread count cannot be measured on the machine; nothing when it can."""
     if machine.usable_cores is None or threads <= machine.usable_cores:
         return None
-    return f"{threads} threads exceed this machine's {_count(machine.usable_cores, 'usable core')}"
+    return f"{threads} threads exceed the machine's {_count(machine.usable_cores, 'usable core')}"
 
 
 def _quotas(root: Path) -> Iterator[float]:

@@ -21,7 +21,7 @@ def load_target(name: str, path: Path, image_size: int, models: Sequence[str] = 
     try:
         profile = _read(name, path, image_size, models)
     except FeatherbenchError as error:
-        raise FeatherbenchError(f"targets.{name}: {error}") from None
+        raise FeatherbenchError(f"params.yaml: targets.{name}: {error}") from None
     listed = {row.model for row in profile.measurements}
     for model in models:
         if model not in listed:

@@ -116,8 +116,11 @@ def budgets(findings: Findings) -> Answer | None:
             for choice, where in places.items()
         )
         verdicts.append(f"With {limits_text(own[0])}: {'; '.join(choices)}.")
-    if rows[0].chosen_on == "test":
-        verdicts.append("These were chosen on the test set, so their scores are optimistic.")
+    verdicts.append(
+        "These were chosen on the test set, so their scores are optimistic."
+        if rows[0].chosen_on == "test"
+        else "These have the highest validation scores, and need not lead on the test set."
+    )
     details = [_choice(findings, row) for row in rows]
     return Answer("Which model should I choose?", "budgets", verdicts, details)
 

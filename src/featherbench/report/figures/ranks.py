@@ -56,9 +56,9 @@ def _name_lines(
     edge = len(rows) - 0.5
     for y, model in enumerate(sorted(models, key=lambda m: (-ends[m][0], ends[m][1])), start=1):
         x, end = ends[model]
-        solid = x == len(rows) - 1
-        ax.plot([x, edge], [end, y], color=colours[model] if solid else FAINT, lw=0.7, ls=":")
-        ax.text(edge, y, f" {model}", va="center")
+        measured = x == len(rows) - 1
+        ax.plot([x, edge], [end, y], color=colours[model] if measured else FAINT, lw=0.7, ls=":")
+        ax.text(edge, y, f" {model}" + " (not measured)" * (not measured), va="center")
 
 
 def _caption(places: list[LatencyRanks], models: list[str]) -> str:

@@ -55,16 +55,21 @@ def plain_accuracy(study, folder):
     return max(scores, key=lambda pair: pair[0])[1]
 
 
-def test_accuracy_over_three_seeds_agrees_with_the_plain_loop(bench, unzipped):
+def test_accuracy_over_seeds_agrees_with_the_plain_loop(bench, unzipped):
+    """Three seeds can fall close together by chance, so six estimate the spread.
+
+    The limit of two deviations is about the larger of two ranges of three seeds.
+    """
     folder, ours, theirs = unzipped("cifar10_subset"), [], []
-    for seed in (1, 2, 3):
+    for seed in range(1, 7):
         more = {"study.seeds": [seed], "recipe.refresh_batch_norm": False}
         study = bench(on_cifar(folder, "resnet10t", "scratch", 3, **more))
         ours.append(study.train().test.top1)
         theirs.append(plain_accuracy(study, folder))
     print(f"featherbench {ours}, plain loop {theirs}")
     assert min(ours) > 25
-    assert abs(np.mean(ours) - np.mean(theirs)) <= max(np.ptp(ours), np.ptp(theirs))
+    deviation = np.sqrt(np.var([ours, theirs], axis=1, ddof=1).mean())
+    assert abs(np.mean(ours) - np.mean(theirs)) <= 2 * deviation
 
 
 def test_pretrained_resnet18_beats_scratch_under_the_same_schedule(bench, unzipped):

@@ -49,12 +49,12 @@ FLAT_GROWTH = 1.15
 ROUNDS = 3
 # A model, the height of each JPEG, and how many: from a slow model to slow decoding.
 CASES = [
-    ("resnet18", 64, 96),
-    ("mobilenetv3_small", 64, 480),
-    ("mobilenetv3_small", 500, 192),
-    ("mobilenetv3_small", 3000, 16),
+    ("resnet18", 64, 384),
+    ("mobilenetv3_small", 64, 1920),
+    ("mobilenetv3_small", 500, 768),
+    ("mobilenetv3_small", 3000, 64),
 ]
-MEMORY_IMAGES = 400
+MEMORY_IMAGES = 1600
 
 
 def write_bundle(folder: Path, name: str) -> Path:

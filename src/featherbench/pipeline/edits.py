@@ -14,7 +14,6 @@ from featherbench.models.records import ModelInput
 from featherbench.models.user import module_sha256
 from featherbench.pipeline.settings import Settings
 from featherbench.pipeline.stages import TRAINING_STAGES
-from featherbench.profiling.targets import load_target
 
 # `select` and `export` read what these stages wrote, and nothing from the later ones.
 _SOURCES = ("prepare", "split", *TRAINING_STAGES, "profile", "runtime")
@@ -41,11 +40,9 @@ def _unresolved(layout: Layout) -> Iterator[str]:
             now = describe_dataset(name, settings.dataset(name), layout)
             if now != DatasetInput.load(file):
                 yield f"datasets.{name}"
-    for name, read in load_targets(layout).items():
-        if path := settings.targets.get(name):
-            size, models = settings.image_size, settings.study.models
-            if load_target(name, layout.user_path(path), size, models) != read:
-                yield f"targets.{name}"
+    for name, stored in load_targets(layout).items():
+        if settings.targets.get(name) and settings.read_target(name, layout) != stored:
+            yield f"targets.{name}"
     for run in settings.study.runs + settings.focus_runs:
         if (file := layout.model_input(run.model, run.schedule)).exists():
             then = ModelInput.load(file)

@@ -20,7 +20,6 @@ from featherbench.models.inputs import describe_model, describe_pretrained
 from featherbench.models.user import module_sha256
 from featherbench.pipeline.settings import Settings
 from featherbench.profiling.machine import describe_machine
-from featherbench.profiling.targets import load_target
 
 STAGE_LAYERS = (
     "core",
@@ -56,10 +55,8 @@ def resolve(layout: Layout) -> None:
     inputs[layout.inputs / "machine.json"] = describe_machine()
     for name in settings.study.datasets:
         inputs[layout.dataset_input(name)] = describe_dataset(name, settings.dataset(name), layout)
-    for name, path in settings.targets.items():
-        inputs[layout.inputs / "targets" / f"{name}.json"] = load_target(
-            name, layout.user_path(path), settings.image_size, settings.study.models
-        )
+    for name in settings.targets:
+        inputs[layout.inputs / "targets" / f"{name}.json"] = settings.read_target(name, layout)
     inputs |= _model_inputs(settings, layout)
     for place, models in (("study", settings.study.models), ("focus", settings.focus_models)):
         inputs[layout.inputs / "profiled" / f"{place}.json"] = ProfiledModels(

@@ -6,11 +6,14 @@ from typing import Self
 from pydantic import ConfigDict, model_validator
 
 from featherbench.analysis.config import AnalysisParams
+from featherbench.core.layout import Layout
 from featherbench.core.study import StudyParams
 from featherbench.data.config import DataParams
 from featherbench.deploy.config import DeployParams
 from featherbench.models.config import ModelParams
 from featherbench.profiling.config import ProfileParams
+from featherbench.profiling.records import Profile
+from featherbench.profiling.targets import load_target
 from featherbench.training.config import TrainingParams
 
 # What `init` writes as dvc.yaml. Under that name, DVC would take it for a second pipeline here.
@@ -35,3 +38,8 @@ class Settings(
                 "study: pretrained, scratch and scratch_long are all empty. List a model."
             )
         return self
+
+    def read_target(self, name: str, layout: Layout) -> Profile:
+        """A target's file as it is now, matched to this study's image size and models."""
+        path = layout.user_path(self.targets[name])
+        return load_target(name, path, self.image_size, self.study.models)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy.stats import ttest_ind
 from torch.utils.data import DataLoader, Subset
 from torchvision.datasets import ImageFolder
 
@@ -56,10 +57,7 @@ def plain_accuracy(study, folder):
 
 
 def test_accuracy_over_seeds_agrees_with_the_plain_loop(bench, unzipped):
-    """Three seeds can fall close together by chance, so six estimate the spread.
-
-    The limit of two deviations is about the larger of two ranges of three seeds.
-    """
+    """Welch's test on six seeds finds a true gap more often than the range of three seeds does."""
     folder, ours, theirs = unzipped("cifar10_subset"), [], []
     for seed in range(1, 7):
         more = {"study.seeds": [seed], "recipe.refresh_batch_norm": False}
@@ -68,8 +66,7 @@ def test_accuracy_over_seeds_agrees_with_the_plain_loop(bench, unzipped):
         theirs.append(plain_accuracy(study, folder))
     print(f"featherbench {ours}, plain loop {theirs}")
     assert min(ours) > 25
-    deviation = np.sqrt(np.var([ours, theirs], axis=1, ddof=1).mean())
-    assert abs(np.mean(ours) - np.mean(theirs)) <= 2 * deviation
+    assert ttest_ind(ours, theirs, equal_var=False).pvalue > 0.05
 
 
 def test_pretrained_resnet18_beats_scratch_under_the_same_schedule(bench, unzipped):

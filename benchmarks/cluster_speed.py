@@ -18,8 +18,9 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from featherbench.core.params import read_params
+from featherbench.core.threads import usable_cores
 from featherbench.pipeline.scaffold import create_study
-from featherbench.profiling.machine import describe_machine, usable_cores
+from featherbench.profiling.machine import describe_machine
 
 TARGET = 1.6
 

@@ -28,6 +28,7 @@ from PIL import Image
 
 from featherbench.cli.predict import command
 from featherbench.core.files import file_sha256
+from featherbench.core.threads import usable_cores
 from featherbench.data.images import find_images, load_pixels
 from featherbench.deploy.bundle import (
     BUNDLE_FILE,
@@ -41,8 +42,8 @@ from featherbench.deploy.predict import Predictor
 from featherbench.deploy.preprocessing import Preprocessing
 from featherbench.deploy.session import Session
 from featherbench.models.records import Normalization
-from featherbench.profiling.machine import describe_machine, usable_cores
-from featherbench.training.scores import Scores
+from featherbench.profiling.machine import describe_machine
+from featherbench.runs.scores import Scores
 
 TARGET_SHARE = 0.8
 FLAT_GROWTH = 1.15

@@ -11,15 +11,15 @@ from pathlib import Path
 from featherbench.core.errors import FeatherbenchError, exit_on_error
 from featherbench.core.layout import Layout
 from featherbench.core.study import SCHEDULES, RunKey, StudyParams
-from featherbench.data.splits import load_split
+from featherbench.data.split_file import load_split
 from featherbench.data.store import open_store
 from featherbench.deploy.config import RUNTIME_LABELS
 from featherbench.deploy.records import load_runtime, runtime_run_folder
 from featherbench.profiling.records import Measurement, Profile
 from featherbench.profiling.resources import cpu_latency
+from featherbench.runs.records import load_predictions
 from featherbench.stats.paired import compare
 from featherbench.tables.write import markdown_text
-from featherbench.training.records import load_predictions
 
 EXPORTED = ("onnx", "onnx_int8")
 

@@ -51,8 +51,8 @@ def loader_contender(
     import training_setups as setups
     from timm.optim import create_optimizer_v2
 
+    from featherbench.core.threads import usable_cores
     from featherbench.models.build import build_model
-    from featherbench.profiling.machine import usable_cores
     from featherbench.training.config import Recipe
 
     recipe, train = Recipe(), folder / "train"
@@ -109,8 +109,8 @@ def our_contender(
         next(steps)
 
     def bare() -> None:
-        trainer.model.zero_grad(set_to_none=not trainer.runtime.cuda_graph)
-        with trainer.runtime.autocast():
+        trainer.model.zero_grad(set_to_none=not trainer.backend.cuda_graph)
+        with trainer.backend.autocast():
             logits = trainer.model(inputs)
         logits.float().square().mean().backward()
 

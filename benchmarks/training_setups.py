@@ -15,7 +15,7 @@ from featherbench.core.layout import Layout
 from featherbench.core.study import RunKey
 from featherbench.data.prepare import prepare
 from featherbench.data.split import split
-from featherbench.data.splits import load_split
+from featherbench.data.split_file import load_split
 from featherbench.data.store import open_store
 from featherbench.models.records import Normalization
 from featherbench.pipeline.presets import preset_text, with_dataset

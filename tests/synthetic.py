@@ -7,15 +7,15 @@ from ruamel.yaml import YAML
 
 from featherbench.core.layout import Layout
 from featherbench.core.study import StudyParams
-from featherbench.data.splits import save_split
+from featherbench.data.split_file import save_split
 from featherbench.data.store import write_store
 from featherbench.deploy.records import RUNTIME_FILE, RuntimeResults, RuntimeRun, runtime_run_folder
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.models.records import Normalization, Weights
 from featherbench.profiling.records import Machine, Measurement, Profile
 from featherbench.profiling.resources import CUDA_MEMORY
-from featherbench.training.predictions import Predictions
-from featherbench.training.records import RUN_FILE, Environment, Epoch, Run, predictions_file
+from featherbench.runs.predictions import Predictions
+from featherbench.runs.records import RUN_FILE, Environment, Epoch, Run, predictions_file
 
 MACHINE = Machine(name="Made-up CPU", cpu="Made-up CPU", usable_cores=4, system="Linux")
 SCHEDULE_GAIN = {"pretrained": 0.08, "scratch": 0.0, "scratch_long": 0.03}

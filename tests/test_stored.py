@@ -11,7 +11,7 @@ from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.pipeline.resolve import resolve
 from featherbench.report.stage import report
-from featherbench.training.records import load_predictions, load_run
+from featherbench.runs.records import load_predictions, load_run
 
 RUN = "data/study/runs/tiny_nets:small-toy-scratch-1"
 

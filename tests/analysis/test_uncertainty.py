@@ -6,9 +6,9 @@ from sklearn import metrics
 
 from featherbench.analysis.answers import Answers, Split
 from featherbench.analysis.differences import adjusted, difference
-from featherbench.analysis.jackknife import FEWEST_IN_A_CLASS, pseudo_values
 from featherbench.analysis.resampling import resample_cost, resample_scores, weighted_scores
 from featherbench.analysis.results import Cost, Point
+from featherbench.stats.jackknife import FEWEST_IN_A_CLASS, pseudo_values
 
 SKLEARN = {
     "top1": metrics.accuracy_score,

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 
 from featherbench.core.code import PACKAGE
 from featherbench.core.study import RunKey
-from featherbench.training.records import load_run
+from featherbench.runs.records import load_run
 from tests.cluster.loopback import (
     addresses,
     can_hide_folders,

@@ -6,7 +6,7 @@ from featherbench.data.config import DatasetConfig
 from featherbench.data.inputs import describe_dataset
 from featherbench.data.prepare import prepare
 from featherbench.data.split import split
-from featherbench.data.splits import load_split
+from featherbench.data.split_file import load_split
 from featherbench.data.store import open_store
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from featherbench import FeatherbenchError
 from featherbench.data.fashion import SAMPLE_FILE
 from featherbench.data.images import load_pixels
-from featherbench.data.splits import load_split, save_split
+from featherbench.data.split_file import load_split, save_split
 from featherbench.data.store import open_store, write_store
 from tests.images import write_class_folders
 

@@ -9,12 +9,12 @@ from torchvision.datasets import ImageFolder
 
 from featherbench.core.layout import Layout
 from featherbench.core.study import StudyParams
-from featherbench.data.splits import save_split
+from featherbench.data.split_file import save_split
 from featherbench.data.store import write_store
 from featherbench.models.build import build_model
 from featherbench.models.records import Normalization
-from featherbench.training.predictions import Predictions
-from featherbench.training.records import RUN_FILE, Environment, Run, predictions_file
+from featherbench.runs.predictions import Predictions
+from featherbench.runs.records import RUN_FILE, Environment, Run, predictions_file
 from tests.images import write_class_folders
 
 SIZE = 24

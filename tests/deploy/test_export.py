@@ -9,11 +9,11 @@ import torch
 from PIL import Image
 
 from featherbench.core.study import RunKey
-from featherbench.data.splits import load_split, save_split
+from featherbench.data.split_file import load_split, save_split
 from featherbench.data.store import IMAGES_FILE, open_store
 from featherbench.deploy.session import Session
 from featherbench.models.build import load_trained
-from featherbench.training.records import RUN_FILE, load_run
+from featherbench.runs.records import RUN_FILE, load_run
 from tests.deploy.studies import SIZE, SMALL, TO_INPUT, network, write_study
 
 KEY = RunKey(SMALL, "hues", "scratch", 0)

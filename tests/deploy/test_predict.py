@@ -14,7 +14,7 @@ from PIL import ExifTags, Image
 
 from featherbench.core.study import RunKey
 from featherbench.deploy import predict
-from featherbench.training.records import load_predictions, load_run
+from featherbench.runs.records import load_predictions, load_run
 from tests.deploy.studies import SMALL
 
 

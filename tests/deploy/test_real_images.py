@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from featherbench.core.study import RunKey
-from featherbench.training.records import load_predictions, load_run
+from featherbench.runs.records import load_predictions, load_run
 from tests.tiny import trained_study
 
 MODEL = "mobilenetv3_small"

@@ -9,7 +9,7 @@ from featherbench.core.layout import Layout
 from featherbench.deploy.records import load_runtime, runtime_run_folder
 from featherbench.deploy.stage import study_runtime
 from featherbench.profiling.records import wide
-from featherbench.training.records import load_predictions, load_run
+from featherbench.runs.records import load_predictions, load_run
 from tests.deploy.studies import SMALL, network, write_study
 
 BROKEN, FRAGILE = network("Unsupported"), network("Fragile")

@@ -1,6 +1,6 @@
 import pytest
 
-from featherbench.data.splits import load_split
+from featherbench.data.split_file import load_split
 from featherbench.data.store import open_store
 from featherbench.pipeline.settings import Settings
 from featherbench.training.job import files_of, read_jobs

@@ -9,12 +9,12 @@ from sklearn import metrics
 
 from benchmarks.training_setups import adamw_settings, plain_steps
 from featherbench.core.errors import FeatherbenchError
-from featherbench.data.splits import load_split
+from featherbench.data.split_file import load_split
 from featherbench.data.store import IMAGES_FILE, open_store
+from featherbench.runs.records import Epoch
+from featherbench.runs.scores import Scores
 from featherbench.training.feed import upload
 from featherbench.training.loop import best_epoch, starting_model
-from featherbench.training.records import Epoch
-from featherbench.training.scores import Scores
 from featherbench.training.trainer import Trainer
 from tests.tiny import epochs_in
 

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from featherbench.analysis.results import ScoreSummary, Summary
 from featherbench.core.errors import FeatherbenchError
 from featherbench.data.store import Example
+from featherbench.runs.records import HeldOut, load_predictions, predictions_file
+from featherbench.runs.scores import Indices, score
 from featherbench.stats.inputs import unit_numbers
-from featherbench.training.records import HeldOut, load_predictions, predictions_file
-from featherbench.training.scores import Indices, score
 
 # Equal scores must compare equal, whatever order their parts were added in.
 DECIMALS = 10

@@ -10,7 +10,7 @@ from featherbench.core.layout import Layout, Place
 from featherbench.core.study import RunKey, Schedule, StudyParams
 from featherbench.data.store import read_examples
 from featherbench.deploy.records import RuntimeResults, load_runtime, runtime_run_folder
-from featherbench.training.records import Run, load_run
+from featherbench.runs.records import Run, load_run
 
 
 @dataclass(frozen=True)

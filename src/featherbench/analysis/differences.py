@@ -6,11 +6,11 @@ from typing import TypeVar
 import numpy as np
 
 from featherbench.analysis.answers import DECIMALS, Answers
-from featherbench.analysis.jackknife import FEWEST_IN_A_CLASS, pseudo_values
 from featherbench.analysis.results import Difference
 from featherbench.core.errors import some
 from featherbench.core.study import Score
 from featherbench.stats.components import t_interval
+from featherbench.stats.jackknife import FEWEST_IN_A_CLASS, pseudo_values
 from featherbench.stats.multiple import holm
 from featherbench.stats.paired import compare
 

@@ -10,7 +10,7 @@ from featherbench.core.layout import Layout
 from featherbench.data.store import INFO_FILE, DatasetInfo, read_examples
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.profiling.records import Profile
-from featherbench.training.records import Run
+from featherbench.runs.records import Run
 
 
 def dataset_row(layout: Layout, name: str) -> DatasetRow:

@@ -9,7 +9,7 @@ from featherbench.analysis.results import Selection
 from featherbench.analysis.selection import Rules, choose
 from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.core.layout import Layout
-from featherbench.core.study import SCHEDULES, Schedule, Study, StudyParams
+from featherbench.core.study import SCHEDULES, Lineup, Schedule, StudyParams
 from featherbench.deploy.config import DeployParams
 from featherbench.profiling.config import ProfileParams
 from featherbench.profiling.records import Profile
@@ -59,7 +59,7 @@ def _higher(found: Selection, rivals: list[Selection]) -> Iterator[str]:
             )
 
 
-def _dataset(study: Study, wanted: str | None) -> str:
+def _dataset(study: Lineup, wanted: str | None) -> str:
     if wanted is None and len(study.datasets) > 1:
         raise FeatherbenchError(
             f"The study has several datasets. Give --dataset, one of {some(study.datasets, 20)}."
@@ -69,7 +69,7 @@ def _dataset(study: Study, wanted: str | None) -> str:
     return wanted or study.datasets[0]
 
 
-def _schedule(study: Study, wanted: str | None) -> tuple[Schedule, list[Schedule]]:
+def _schedule(study: Lineup, wanted: str | None) -> tuple[Schedule, list[Schedule]]:
     """The schedule to choose under, and those that a default passes over."""
     trained = [schedule for schedule in SCHEDULES if study.models_of(schedule)]
     if not trained:

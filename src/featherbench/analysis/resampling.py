@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from featherbench.analysis.answers import DECIMALS, Answers
 from featherbench.analysis.results import Cost, Point
 from featherbench.core.study import Score
-from featherbench.training.scores import Indices
+from featherbench.runs.scores import Indices
 
 RESAMPLES = 1000
 _WEIGHTS_AT_ONCE = 4_000_000

@@ -13,8 +13,8 @@ from featherbench.core.records import Record
 from featherbench.core.study import Schedule, Score
 from featherbench.models.records import Weights
 from featherbench.profiling.records import Machine
+from featherbench.runs.records import Environment, HeldOut
 from featherbench.stats.examples import ALPHA
-from featherbench.training.records import Environment, HeldOut
 
 RESULTS_FILE = "results.json"
 EAGER = "torch"

@@ -13,7 +13,7 @@ from featherbench.analysis.results import Candidate, Difference, Point, Selectio
 from featherbench.core.errors import some
 from featherbench.core.study import Score
 from featherbench.profiling.resources import resource
-from featherbench.training.records import HeldOut
+from featherbench.runs.records import HeldOut
 
 NEAREST = 3
 # Rounds that follow each other closely agree better than timings on different days do.

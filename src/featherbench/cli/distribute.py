@@ -31,18 +31,18 @@ def command(
 
     from featherbench.cluster.distribute import distribute
 
-    summary = distribute(layout, address)
-    if summary.recorded:
-        phases = ", ".join(f"{name} {seconds:.0f} s" for name, seconds in summary.seconds.items())
-        print(f"Recorded {len(summary.recorded)} run(s) in DVC ({phases}).")
-    problems = [f"{key} failed: {reason}" for key, reason in summary.failed.items()]
-    problems += [f"{key} was not recorded: its inputs changed." for key in summary.changed]
-    problems += [f"Training stopped: {summary.stopped}"] if summary.stopped else []
+    tally = distribute(layout, address)
+    if tally.recorded:
+        phases = ", ".join(f"{name} {seconds:.0f} s" for name, seconds in tally.seconds.items())
+        print(f"Recorded {len(tally.recorded)} run(s) in DVC ({phases}).")
+    problems = [f"{key} failed: {reason}" for key, reason in tally.failed.items()]
+    problems += [f"{key} was not recorded: its inputs changed." for key in tally.changed]
+    problems += [f"Training stopped: {tally.stopped}"] if tally.stopped else []
     if problems:
         raise FeatherbenchError(
             "\n  ".join(["Some runs are still outstanding.", *problems])
             + "\nFinished runs are kept: `featherbench distribute` trains only the rest."
         )
-    if not summary.recorded:
+    if not tally.recorded:
         print("Nothing to train: every run is done.")
     print("Run `dvc repro` to profile the models here and build the report.")

@@ -22,15 +22,15 @@ from featherbench.core.files import atomic_folder
 from featherbench.core.layout import Layout
 from featherbench.core.study import RunKey
 from featherbench.core.terminal import progress
+from featherbench.core.threads import usable_cores
 from featherbench.pipeline.settings import Settings
 from featherbench.pipeline.stages import outlook, prepare_for_training
-from featherbench.profiling.machine import usable_cores
 from featherbench.training.job import Job, read_jobs
 from featherbench.training.stage import delivery
 
 
 @dataclass
-class Summary:
+class Tally:
     """``changed`` runs were trained on inputs that are no longer the study's.
 
     ``stopped`` says why the cluster could not go on, and ``seconds`` is the time of each phase.
@@ -43,33 +43,33 @@ class Summary:
     seconds: dict[str, float] = field(default_factory=dict)
 
 
-def distribute(layout: Layout, address: str | None = None) -> Summary:
+def distribute(layout: Layout, address: str | None = None) -> Tally:
     """Train on the cluster at ``address``, or else on a private one, and enter the runs in DVC."""
     Settings.load(layout.root)
     threads = threads_of_a_run()
     if address is not None:
         check_address(address)
-    summary = Summary()
+    tally = Tally()
     with _alone(layout):
-        with _timed(summary, "preparing"):
+        with _timed(tally, "preparing"):
             prepare_for_training(layout)
             jobs = read_jobs(layout, outlook(layout).outstanding)
         if to_train := [job for job in jobs if not delivery(layout, job).is_dir()]:
-            with _timed(summary, "training"):
+            with _timed(tally, "training"):
                 try:
-                    _train(layout, to_train, address, threads, summary)
+                    _train(layout, to_train, address, threads, tally)
                 except (FeatherbenchError, ray.exceptions.RayError) as error:
                     ours = isinstance(error, FeatherbenchError)
-                    summary.stopped = str(error) if ours else f"Ray failed: {last_line(error)}"
+                    tally.stopped = str(error) if ours else f"Ray failed: {last_line(error)}"
         if arrived := [job.key for job in jobs if delivery(layout, job).is_dir()]:
-            with _timed(summary, "recording"):
-                summary.recorded = record_deliveries(layout)
-            summary.changed = [key for key in arrived if key not in summary.recorded]
-    return summary
+            with _timed(tally, "recording"):
+                tally.recorded = record_deliveries(layout)
+            tally.changed = [key for key in arrived if key not in tally.recorded]
+    return tally
 
 
 def _train(
-    layout: Layout, jobs: list[Job], address: str | None, threads: int, summary: Summary
+    layout: Layout, jobs: list[Job], address: str | None, threads: int, tally: Tally
 ) -> None:
     jobs = longest_first(layout, jobs)
     device = jobs[0].compute.device
@@ -82,7 +82,7 @@ def _train(
         with progress("Runs", len(jobs)) as advance:
             for count, (job, outcome) in enumerate(dispatch(orders, needs, home, _say), 1):
                 if isinstance(outcome, str):
-                    summary.failed[job.key] = outcome
+                    tally.failed[job.key] = outcome
                     note(f"{job.key} failed ({count} of {len(jobs)}): {outcome}")
                 else:
                     _deliver(delivery(layout, job), outcome)
@@ -138,7 +138,7 @@ def _alone(layout: Layout) -> Iterator[None]:
 
 
 @contextmanager
-def _timed(summary: Summary, phase: str) -> Iterator[None]:
+def _timed(tally: Tally, phase: str) -> Iterator[None]:
     started = time.perf_counter()
     yield
-    summary.seconds[phase] = time.perf_counter() - started
+    tally.seconds[phase] = time.perf_counter() - started

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from featherbench.cluster.parcels import Parcel, pack
 from featherbench.core.layout import Layout
-from featherbench.data.splits import load_split
+from featherbench.data.split_file import load_split
 from featherbench.data.store import open_store
 from featherbench.models.user import is_user_model, module_file
 from featherbench.training.job import Job, JobFiles, files_of

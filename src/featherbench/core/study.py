@@ -51,7 +51,7 @@ class RunKey(NamedTuple):
         return "-".join(map(str, self))
 
 
-class Study(Section):
+class Lineup(Section):
     datasets: Distinct[Name] = Field(min_length=1)
     seeds: Distinct[Seed] = Field(min_length=1)
     pretrained: Distinct[Name]
@@ -83,7 +83,7 @@ class StudyParams(Params):
     reference: Name
     image_size: Annotated[StrictInt, Field(ge=8, le=2048)]
     score: Score = "top1"
-    study: Study
+    study: Lineup
 
     @property
     def focus_models(self) -> list[str]:

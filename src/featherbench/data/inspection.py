@@ -6,10 +6,10 @@ from pathlib import Path
 from featherbench.core.errors import FeatherbenchError
 from featherbench.data.checks import class_counts, differing, find_notes, find_problems, imbalance
 from featherbench.data.config import SplitConfig
-from featherbench.data.draw import draw_splits
 from featherbench.data.scan import Scan
 from featherbench.data.sources import open_source
-from featherbench.data.splits import SPLITS
+from featherbench.data.split_file import SPLITS
+from featherbench.data.stratify import draw_splits
 
 _THUMBNAIL_SIDE = 8  # The pixels are thrown away.
 

@@ -1,10 +1,8 @@
 """Decoding a whole listing in parallel, and noting what is unreadable or repeated."""
 
 import hashlib
-import os
-from collections import Counter, defaultdict, deque
-from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter, defaultdict
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from featherbench.core.terminal import progress
+from featherbench.core.threads import map_batches, usable_cores
 from featherbench.data.images import UnreadableImageError, decode, resize
 from featherbench.data.listing import Content, Listing
 from featherbench.data.store import Example
@@ -45,7 +44,12 @@ class Scan:
     def read(self, listing: Listing, size: int) -> Generator[NDArray[np.uint8], None, None]:
         """Yield each readable image in order: whole if it fits in ``size``, or else resized."""
         with progress("Reading images", len(listing.items)) as advance:
-            results = _decode_all([content for _, content in listing.items], size)
+            results = map_batches(
+                lambda items: [_decode_one(content, size) for _, content in items],
+                listing.items,
+                _BATCH,
+                min(usable_cores(), _MOST_THREADS),
+            )
             for (example, _), result in zip(listing.items, results, strict=True):
                 advance(1)
                 if isinstance(result, str):
@@ -55,24 +59,6 @@ class Scan:
                 self.sizes[result.full_size] += 1
                 self._ids_by_digest[result.digest].append(example.id)
                 yield result.pixels
-
-
-def _decode_all(contents: list[Content], size: int) -> Iterator[_Decoded | str]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(cores or 1, _MOST_THREADS)
-    # Executor.map would queue everything at once, and memory would grow with the dataset.
-    pending: deque[Future[list[_Decoded | str]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for start in range(0, len(contents), _BATCH):
-            pending.append(pool.submit(_decode_batch, contents[start : start + _BATCH], size))
-            if len(pending) > 2 * threads:
-                yield from pending.popleft().result()
-        for future in pending:
-            yield from future.result()
-
-
-def _decode_batch(contents: list[Content], size: int) -> list[_Decoded | str]:
-    return [_decode_one(content, size) for content in contents]
 
 
 def _decode_one(content: Content, size: int) -> _Decoded | str:

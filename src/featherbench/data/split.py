@@ -6,9 +6,9 @@ from pathlib import Path
 from featherbench.core.errors import exit_on_error, note
 from featherbench.core.layout import Layout
 from featherbench.data.config import DataParams
-from featherbench.data.draw import draw_splits
-from featherbench.data.splits import rows_by_split, save_split
+from featherbench.data.split_file import rows_by_split, save_split
 from featherbench.data.store import open_store
+from featherbench.data.stratify import draw_splits
 
 
 def split(layout: Layout, name: str) -> None:

@@ -18,7 +18,7 @@ def list_table(path: Path) -> Listing:
     with path.open("rb") as lines:
         if next(islice(lines, MAX_ROWS + 1, None), None):
             raise FeatherbenchError(
-                f"{path} is over the limit of {MAX_ROWS:,} rows. Study a sample of the images."
+                f"{path} is over the limit of {MAX_ROWS:,} rows. Lineup a sample of the images."
             )
     table = read_table(path, required=["path", "label"])
     columns = [table.column(name) if table.has(name) else [""] * len(table) for name in _COLUMNS]

@@ -13,7 +13,7 @@ from featherbench.deploy.preprocessing import Preprocessing
 from featherbench.deploy.records import Int8Choice
 from featherbench.models.records import Weights
 from featherbench.profiling.records import Machine, Measurement
-from featherbench.training.scores import Scores
+from featherbench.runs.scores import Scores
 
 MODEL_FILE = "model.onnx"
 BUNDLE_FILE = "bundle.json"

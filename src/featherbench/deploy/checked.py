@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from featherbench.core.threads import usable_cores
 from featherbench.deploy.convert import ExportError, as_export_error, write_onnx
 from featherbench.deploy.parity import check_parity
 from featherbench.deploy.quantize import write_best_int8
@@ -12,9 +13,8 @@ from featherbench.deploy.records import Int8Choice
 from featherbench.deploy.session import Session
 from featherbench.deploy.trained import Trained
 from featherbench.models.build import load_trained
-from featherbench.profiling.machine import usable_cores
-from featherbench.training.predictions import Predictions
-from featherbench.training.records import HeldOut
+from featherbench.runs.predictions import Predictions
+from featherbench.runs.records import HeldOut
 
 CALIBRATION_IMAGES = 256
 _CALIBRATION_BATCH = 4

@@ -13,7 +13,7 @@ from featherbench.deploy.convert import ExportError
 from featherbench.deploy.session import Floats
 from featherbench.deploy.trained import Trained
 from featherbench.deploy.verdicts import TOLERANCE
-from featherbench.training.scores import Indices
+from featherbench.runs.scores import Indices
 
 _OTHER_BATCHES = (1, 7)
 _ROUNDING_IMAGES = 32

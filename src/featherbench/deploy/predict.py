@@ -1,8 +1,6 @@
 """Labels for image files, from a bundle. Nothing here imports torch or DVC."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from math import ceil
 from pathlib import Path
@@ -10,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from featherbench.core.errors import FeatherbenchError
+from featherbench.core.threads import map_batches, usable_cores
 from featherbench.data.images import UnreadableImageError, find_images, load_pixels
 from featherbench.deploy.bundle import BUNDLE_FILE, MODEL_FILE, Bundle, load_bundle
 from featherbench.deploy.session import Session, require_extra
-from featherbench.profiling.machine import usable_cores
 
 
 @dataclass(frozen=True)
@@ -72,17 +70,7 @@ class Predictor:
         """
         workers = usable_cores()
         step = max(1, min(self.bundle.preprocessing.batch_size, ceil(len(files) / workers)))
-        pending: deque[Future[list[Outcome]]] = deque()
-        pool = ThreadPoolExecutor(workers)
-        try:
-            for start in range(0, len(files), step):
-                pending.append(pool.submit(self._label_batch, files[start : start + step]))
-                if len(pending) > 2 * workers:
-                    yield from pending.popleft().result()
-            while pending:
-                yield from pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return map_batches(self._label_batch, files, step, workers)
 
     def _label_batch(self, files: Sequence[Path]) -> list[Outcome]:
         preprocessing = self.bundle.preprocessing

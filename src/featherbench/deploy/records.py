@@ -9,7 +9,7 @@ from featherbench.core.records import Record
 from featherbench.core.study import RunKey, Schedule
 from featherbench.deploy.config import Runtime
 from featherbench.profiling.records import Profile
-from featherbench.training.scores import Scores
+from featherbench.runs.scores import Scores
 
 RUNTIME_FILE = "runtime.json"
 
@@ -61,5 +61,5 @@ def load_runtime(layout: Layout, runtime: str) -> RuntimeResults:
 
 
 def runtime_run_folder(layout: Layout, runtime: str, key: RunKey) -> Path:
-    """Where a run's predictions in this runtime are, for ``training.records.load_predictions``."""
+    """Where a run's predictions in this runtime are, for ``runs.records.load_predictions``."""
     return layout.runtime(runtime) / "runs" / str(key)

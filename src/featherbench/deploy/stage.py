@@ -16,7 +16,7 @@ from featherbench.deploy.trained import Trained
 from featherbench.profiling.config import ProfileParams
 from featherbench.profiling.machine import describe_machine
 from featherbench.profiling.records import Measurement, Profile
-from featherbench.training.records import load_run, predictions_file
+from featherbench.runs.records import load_run, predictions_file
 
 
 def check_installed(runtime: Runtime) -> None:

@@ -13,13 +13,13 @@ from featherbench.core.layout import Layout, Place
 from featherbench.core.study import RunKey, StudyParams
 from featherbench.core.terminal import progress
 from featherbench.data.images import resize
-from featherbench.data.splits import load_split
+from featherbench.data.split_file import load_split
 from featherbench.data.store import Store, open_store
 from featherbench.deploy.preprocessing import Preprocessing
 from featherbench.deploy.session import Floats
-from featherbench.training.predictions import Predictions
-from featherbench.training.records import RUN_FILE, HeldOut, Run, load_predictions, load_run
-from featherbench.training.scores import Indices
+from featherbench.runs.predictions import Predictions
+from featherbench.runs.records import RUN_FILE, HeldOut, Run, load_predictions, load_run
+from featherbench.runs.scores import Indices
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from featherbench.core.layout import Layout
 from featherbench.core.study import RunKey
 from featherbench.core.terminal import progress
+from featherbench.core.threads import usable_cores
 from featherbench.pipeline.settings import Settings
 from featherbench.pipeline.stages import Outlook, outlook, prepare_for_training
 from featherbench.pipeline.trial import Trial, run_trial
-from featherbench.profiling.machine import usable_cores
 from featherbench.training.job import files_of, read_jobs
 
 # The stages that mostly import, count and draw, in units of one training stage's start-up. That

@@ -9,7 +9,7 @@ from statistics import median
 
 import torch
 
-from featherbench.data.splits import load_split
+from featherbench.data.split_file import load_split
 from featherbench.data.store import open_store
 from featherbench.training.job import Job, JobFiles
 from featherbench.training.loop import starting_model

@@ -5,12 +5,13 @@ import platform
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
 from importlib.metadata import version
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import psutil
 
+from featherbench.core.files import read_or_empty
+from featherbench.core.threads import usable_cores
 from featherbench.profiling.records import Machine
 
 
@@ -28,17 +29,6 @@ def describe_machine() -> Machine:
     )
 
 
-def usable_cores(root: Path = Path("/")) -> int:
-    """The logical cores that this process may keep busy, under its affinity and CPU quotas.
-
-    A quota rounds down, since 2 threads on 1.5 cores would be throttled. ``root`` holds ``proc``
-    and ``sys``.
-    """
-    process = psutil.Process()
-    allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
-    return max(1, int(min([allowed or 1, *_quotas(root)])))
-
-
 def too_many_threads(threads: int, machine: Machine) -> str | None:
     """Why this thread count cannot be measured on the machine; nothing when it can."""
     if machine.usable_cores is None or threads <= machine.usable_cores:
@@ -46,31 +36,12 @@ def too_many_threads(threads: int, machine: Machine) -> str | None:
     return f"{threads} threads exceed the machine's {_count(machine.usable_cores, 'usable core')}"
 
 
-def _quotas(root: Path) -> Iterator[float]:
-    """The cores allowed by this process's control group and by each group above it."""
-    mount = root / "sys/fs/cgroup"
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        group = PurePosixPath(path.lstrip("/"))
-        for level in (group, *group.parents):
-            if not controllers:
-                limit = _read(mount / level / "cpu.max").split()
-            elif "cpu" in controllers.split(","):
-                folder = mount / "cpu" / level
-                limit = [_read(folder / f"cpu.cfs_{part}_us") for part in ("quota", "period")]
-            else:
-                continue
-            # No limit is written "max" in version 2, and -1 in version 1.
-            if limit and all(part.isdigit() for part in limit):
-                yield int(limit[0]) / int(limit[1])
-
-
 def _cpu_name() -> str:
     if sys.platform == "darwin":
         name = _output("sysctl", "-n", "machdep.cpu.brand_string")
     elif sys.platform == "linux":
         # Arm kernels name no processor, but a board such as a Raspberry Pi names itself.
-        text = _read(Path("/proc/cpuinfo"))
+        text = read_or_empty(Path("/proc/cpuinfo"))
         match = re.search(r"^(?:model name|Model)\s*:(.*)$", text, re.MULTILINE)
         name = match[1] if match else ""
     else:
@@ -90,13 +61,6 @@ def _gpu_name() -> str | None:
 
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8").strip()
-    except OSError:
-        return ""
 
 
 def _output(*command: str) -> str:

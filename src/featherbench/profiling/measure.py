@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from featherbench.profiling.config import ProfileConfig
-from featherbench.profiling.jobs import Job, run_in_fresh_process
 from featherbench.profiling.machine import describe_machine, too_many_threads
+from featherbench.profiling.process import Request, run_in_fresh_process
 from featherbench.profiling.records import Measurement, Profile
 from featherbench.profiling.resources import CUDA_MEMORY, cpu_latency
 
@@ -20,7 +20,7 @@ def profile_models(
     """Measure every cost of the named models, with random weights and heads for ``classes``."""
     machine = describe_machine()
     names = list(dict.fromkeys(models))
-    base = Job(
+    base = Request(
         models=names, classes=classes, image_size=image_size, machine=machine.name, config=config
     )
     rows: list[Measurement] = []

@@ -1,4 +1,4 @@
-"""The process that builds the models and measures them, for one job."""
+"""The process that builds the models and measures them, for one request."""
 
 import signal
 import sys
@@ -12,8 +12,8 @@ from torch import nn
 from featherbench.core.errors import FeatherbenchError
 from featherbench.models.build import build_model, check_forward
 from featherbench.profiling.cuda import measure_cuda
-from featherbench.profiling.jobs import Job, Outcome
 from featherbench.profiling.memory import peak_cpu_mib
+from featherbench.profiling.process import Outcome, Request
 from featherbench.profiling.records import Measurement
 from featherbench.profiling.resources import CUDA_MEMORY, cpu_latency
 from featherbench.profiling.static import count_gmacs, count_parameters
@@ -22,79 +22,83 @@ from featherbench.profiling.timing import time_interleaved, with_timing
 Models = Mapping[str, nn.Module]
 
 
-def run_job(job: Job) -> list[Measurement]:
+def run_request(request: Request) -> list[Measurement]:
     """Measure in this process, whose thread count and seed are changed."""
-    torch.set_num_threads(job.threads or 1)
+    torch.set_num_threads(request.threads or 1)
     torch.manual_seed(0)
-    image = torch.randn(1, 3, job.image_size, job.image_size)
-    models = {name: _build(name, job) for name in job.models}
+    image = torch.randn(1, 3, request.image_size, request.image_size)
+    models = {name: _build(name, request) for name in request.models}
     rows: list[Measurement] = []
     # Timing comes first, before a tracer or a profiler has left anything in the process.
-    if job.threads is not None:
-        rows += _cpu_rows(job, models, image, job.threads)
-    if job.static:
-        rows += _static_rows(job, models, image)
-    if job.devices:
-        rows += _cuda_rows(job, models, image)
+    if request.threads is not None:
+        rows += _cpu_rows(request, models, image, request.threads)
+    if request.static:
+        rows += _static_rows(request, models, image)
+    if request.devices:
+        rows += _cuda_rows(request, models, image)
         torch.set_num_threads(1)  # Workspaces grow with the threads.
         for name, model in models.items():
-            rows.append(job.row(name, "peak_cpu_mib", value=peak_cpu_mib(model, image), threads=1))
+            rows.append(
+                request.row(name, "peak_cpu_mib", value=peak_cpu_mib(model, image), threads=1)
+            )
     return rows
 
 
-def _build(name: str, job: Job) -> nn.Module:
-    model = build_model(name, job.classes, job.image_size).eval()
-    check_forward(model, name, job.classes, job.image_size)
+def _build(name: str, request: Request) -> nn.Module:
+    model = build_model(name, request.classes, request.image_size).eval()
+    check_forward(model, name, request.classes, request.image_size)
     return model
 
 
-def _cpu_rows(job: Job, models: Models, image: torch.Tensor, threads: int) -> Iterator[Measurement]:
+def _cpu_rows(
+    request: Request, models: Models, image: torch.Tensor, threads: int
+) -> Iterator[Measurement]:
     calls = {name: partial(model, image) for name, model in models.items()}
     with torch.inference_mode():
-        times_ms = time_interleaved(calls, job.config, f"Timing {cpu_latency(threads)}")
+        times_ms = time_interleaved(calls, request.config, f"Timing {cpu_latency(threads)}")
     for name, rounds_ms in times_ms.items():
-        yield with_timing(job.row(name, cpu_latency(threads), threads=threads), rounds_ms)
+        yield with_timing(request.row(name, cpu_latency(threads), threads=threads), rounds_ms)
 
 
-def _static_rows(job: Job, models: Models, image: torch.Tensor) -> Iterator[Measurement]:
+def _static_rows(request: Request, models: Models, image: torch.Tensor) -> Iterator[Measurement]:
     for name, model in models.items():
         params = count_parameters(model)
-        yield job.row(name, "params", value=params)
-        yield job.row(name, "fp32_mib", value=params * torch.float32.itemsize / 2**20)
+        yield request.row(name, "params", value=params)
+        yield request.row(name, "fp32_mib", value=params * torch.float32.itemsize / 2**20)
         try:
             gmacs, uncounted = count_gmacs(model, image)
         except Exception as error:  # A model that runs may still fail under a tracer, in any way.
             cause = str(error).strip().partition("\n")[0].rstrip(".")
-            yield job.row(name, "gmacs", reason=f"fvcore cannot trace {name}: {cause}")
+            yield request.row(name, "gmacs", reason=f"fvcore cannot trace {name}: {cause}")
         else:
-            yield job.row(name, "gmacs", value=gmacs, uncounted=uncounted)
+            yield request.row(name, "gmacs", value=gmacs, uncounted=uncounted)
 
 
-def _cuda_rows(job: Job, models: Models, image: torch.Tensor) -> Iterator[Measurement]:
+def _cuda_rows(request: Request, models: Models, image: torch.Tensor) -> Iterator[Measurement]:
     if not torch.cuda.is_available():
         for name in models:
             for column in ("gpu_ms", *CUDA_MEMORY):
-                yield job.row(name, column, reason="torch finds no CUDA device")
+                yield request.row(name, column, reason="torch finds no CUDA device")
         return
     try:
-        measured = measure_cuda(models, image, job.config)
+        measured = measure_cuda(models, image, request.config)
     except RuntimeError as error:
         raise FeatherbenchError(
             f"measuring on the GPU failed: {error}\nFree the GPU, or set CUDA_VISIBLE_DEVICES=-1 "
             "to profile without it."
         ) from None
     for name, rounds in measured.items():
-        yield with_timing(job.row(name, "gpu_ms"), [each.times_ms for each in rounds])
+        yield with_timing(request.row(name, "gpu_ms"), [each.times_ms for each in rounds])
         fullest = max((each.memory_mib for each in rounds), key=lambda mib: mib["peak_cuda_mib"])
         for column in CUDA_MEMORY:
-            yield job.row(name, column, value=fullest[column])
+            yield request.row(name, column, value=fullest[column])
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # The parent reports Ctrl-C, once.
-    job_file, outcome_file = map(Path, sys.argv[1:])
+    request_file, outcome_file = map(Path, sys.argv[1:])
     try:
-        outcome = Outcome(measurements=run_job(Job.load(job_file)))
+        outcome = Outcome(measurements=run_request(Request.load(request_file)))
     except FeatherbenchError as error:
         outcome = Outcome(measurements=[], error=str(error))
     outcome.save(outcome_file)

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 
 from featherbench.analysis.results import EAGER
-from featherbench.report.answers import accuracy, efficiency
-from featherbench.report.answers.answer import Answer
 from featherbench.report.curves import Curve
 from featherbench.report.figures.forest import pairs_chart, runtimes_chart
 from featherbench.report.figures.learning import mobilenet_chart, schedule_charts
@@ -13,6 +11,8 @@ from featherbench.report.figures.style import Chart
 from featherbench.report.figures.tradeoffs import frontier_charts, year_chart
 from featherbench.report.findings import Findings
 from featherbench.report.published import published_table
+from featherbench.report.questions import accuracy, efficiency
+from featherbench.report.questions.conclusion import Conclusion
 from featherbench.report.tables import comparisons, costs, provenance, scores
 from featherbench.report.tables.table import Table
 
@@ -25,7 +25,7 @@ class Section:
     tables: list[Table]
 
 
-def answers(findings: Findings) -> list[Answer]:
+def conclusions(findings: Findings) -> list[Conclusion]:
     found = [
         accuracy.newer_is_better(findings),
         accuracy.pretrained_models(findings),
@@ -36,7 +36,7 @@ def answers(findings: Findings) -> list[Answer]:
         efficiency.budgets(findings),
         efficiency.runtimes(findings),
     ]
-    return [answer for answer in found if answer]
+    return [conclusion for conclusion in found if conclusion]
 
 
 def sections(

@@ -9,7 +9,7 @@ from featherbench.core.layout import Layout
 from featherbench.core.study import RunKey
 from featherbench.report.figures.labels import Floats
 from featherbench.report.findings import Group
-from featherbench.training.records import load_run
+from featherbench.runs.records import load_run
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from featherbench.report import wording
-from featherbench.report.contents import Section, answers
+from featherbench.report.contents import Section, conclusions
 from featherbench.report.figures.style import DPI
 from featherbench.report.findings import Findings
 from featherbench.report.mistakes import Gallery
@@ -37,7 +37,7 @@ def render_page(
     return environment.get_template("report.html").render(
         findings=findings,
         results=findings.results,
-        answers=answers(findings),
+        conclusions=conclusions(findings),
         sections=sections,
         pictures=pictures,
         galleries=galleries,

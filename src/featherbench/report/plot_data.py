@@ -16,8 +16,8 @@ from featherbench.report.curves import Curve
 from featherbench.report.findings import Findings
 from featherbench.report.vega import inert
 from featherbench.report.wording import share
-from featherbench.training.records import load_predictions
-from featherbench.training.scores import confusion
+from featherbench.runs.records import load_predictions
+from featherbench.runs.scores import confusion
 
 Datum = dict[str, Any]
 

@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from featherbench.training.runtime import Runtime
+from featherbench.training.backend import Backend
 
 _MOST_OF_FREE_MEMORY = 0.4
 _UPLOAD_BYTES = 2**26
@@ -14,10 +14,10 @@ _UPLOAD_BYTES = 2**26
 class Feed:
     """Serves rows of a store: from the device if they live there, else from the mapped file."""
 
-    def __init__(self, images: NDArray[np.uint8], runtime: Runtime) -> None:
-        self.images, self.device = images, runtime.device
+    def __init__(self, images: NDArray[np.uint8], backend: Backend) -> None:
+        self.images, self.device = images, backend.device
         self.resident: Tensor | None = None
-        if runtime.resident_data:
+        if backend.resident_data:
             free_bytes, _ = torch.cuda.mem_get_info()
             if images.nbytes <= _MOST_OF_FREE_MEMORY * free_bytes:
                 self.resident = upload(images, self.device)

@@ -14,13 +14,13 @@ from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.files import atomic_file, atomic_folder, file_sha256
 from featherbench.core.study import Score
 from featherbench.core.terminal import progress
-from featherbench.data.splits import load_split
+from featherbench.data.split_file import load_split
 from featherbench.data.store import Store, open_store
 from featherbench.models.build import build_model
 from featherbench.models.weights import build_pretrained
+from featherbench.runs.predictions import Predictions
+from featherbench.runs.records import RUN_FILE, Environment, Epoch, Run, predictions_file
 from featherbench.training.job import Job, JobFiles
-from featherbench.training.predictions import Predictions
-from featherbench.training.records import RUN_FILE, Environment, Epoch, Run, predictions_file
 from featherbench.training.resume import State, load_state, save_state
 from featherbench.training.trainer import Rows, Trainer
 
@@ -119,7 +119,7 @@ def _fit(
     say: Callable[[str], None],
 ) -> tuple[list[Epoch], dict[str, Tensor]]:
     job = trainer.job
-    setting = f"{trainer.runtime.device.type} in {environment.precision}"
+    setting = f"{trainer.backend.device.type} in {environment.precision}"
     history: list[Epoch] = []
     best: dict[str, Tensor] = {}
     if state := load_state(state_folder, setting):
@@ -172,11 +172,11 @@ def _weights_of(model: nn.Module) -> dict[str, Tensor]:
 
 
 def _environment(trainer: Trainer) -> Environment:
-    device = trainer.runtime.device.type
+    device = trainer.backend.device.type
     return Environment(
         device=f"cuda ({torch.cuda.get_device_name()})" if device == "cuda" else device,
         threads=torch.get_num_threads(),
-        precision=trainer.runtime.precision,
+        precision=trainer.backend.precision,
         fast_paths=trainer.fast_paths,
         versions=library_versions(),
     )

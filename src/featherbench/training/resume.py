@@ -14,7 +14,7 @@ from torch import Tensor
 
 from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.files import atomic_file
-from featherbench.training.records import Epoch
+from featherbench.runs.records import Epoch
 from featherbench.training.slots import STATE_FILE
 
 

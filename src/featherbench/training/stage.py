@@ -15,8 +15,8 @@ from featherbench.core.errors import FeatherbenchError, exit_on_error
 from featherbench.core.files import atomic_file, atomic_folder, json_sha256
 from featherbench.core.layout import Layout, Place
 from featherbench.core.study import RunKey, Schedule
+from featherbench.runs.records import RUN_FILE, load_run
 from featherbench.training.job import Job, files_of, read_jobs
-from featherbench.training.records import RUN_FILE, load_run
 from featherbench.training.slots import claim_slot, discard_slots
 
 DELIVERED_RUN, DELIVERED_CHECKPOINT = "run", "checkpoint.safetensors"

@@ -13,12 +13,12 @@ from torch.nn.functional import cross_entropy
 from featherbench.core.errors import FeatherbenchError
 from featherbench.training.allocator import tune_allocator
 from featherbench.training.augment import Transform
+from featherbench.training.backend import choose_backend
 from featherbench.training.centre_taps import use_centre_taps
 from featherbench.training.draws import draw
 from featherbench.training.feed import Feed
 from featherbench.training.graph import GraphedStep
 from featherbench.training.job import Job
-from featherbench.training.runtime import choose_runtime
 
 Rows = NDArray[np.int64]
 
@@ -36,13 +36,13 @@ class Trainer:
         # Dropping the partial batch must leave a tiny dataset something to train on.
         self.batch_size = min(recipe.batch_size, len(rows))
         self.steps_per_epoch = len(rows) // self.batch_size
-        runtime = self.runtime = choose_runtime(job.compute)
-        device = runtime.device
+        backend = self.backend = choose_backend(job.compute)
+        device = backend.device
         on_cpu = device.type == "cpu"
         tuned = tune_allocator() if on_cpu else []
         centre_taps = on_cpu and use_centre_taps(model)
-        self.model = model.to(device, memory_format=runtime.memory_format)  # type: ignore[call-overload]
-        self.feed = Feed(images, runtime)
+        self.model = model.to(device, memory_format=backend.memory_format)  # type: ignore[call-overload]
+        self.feed = Feed(images, backend)
         self.transform = Transform(
             job.image_size, job.model.normalization, recipe.augment.jitters, device
         )
@@ -53,19 +53,19 @@ class Trainer:
             betas=recipe.betas,
             eps=recipe.eps,
             weight_decay=recipe.weight_decay,
-            fused=not runtime.is_mps,
-            capturable=runtime.cuda_graph,
+            fused=not backend.is_mps,
+            capturable=backend.cuda_graph,
         )
         # A graph replays with the address of the rate, so there it must stay one tensor.
-        self.graphed_lr = torch.zeros((), device=device) if runtime.cuda_graph else None
-        self.scaler = torch.amp.GradScaler("cuda", enabled=runtime.precision == "fp16")
-        self.step = GraphedStep(self._step) if runtime.cuda_graph else self._step
+        self.graphed_lr = torch.zeros((), device=device) if backend.cuda_graph else None
+        self.scaler = torch.amp.GradScaler("cuda", enabled=backend.precision == "fp16")
+        self.step = GraphedStep(self._step) if backend.cuda_graph else self._step
         used = {
-            "channels_last": not runtime.is_mps,
-            "fused_adamw": not runtime.is_mps,
+            "channels_last": not backend.is_mps,
+            "fused_adamw": not backend.is_mps,
             "centre_taps": centre_taps,
             "resident_data": self.feed.resident is not None,
-            "cuda_graph": runtime.cuda_graph,
+            "cuda_graph": backend.cuda_graph,
         }
         self.fast_paths = [name for name, on in used.items() if on] + tuned
 
@@ -99,7 +99,7 @@ class Trainer:
 
     def train_epoch(self, epoch: int, advance: Callable[[float], None]) -> float:
         """Return the epoch's mean loss. An accelerator is read once, at the end."""
-        total = torch.zeros((), device=self.runtime.device)
+        total = torch.zeros((), device=self.backend.device)
         for loss in self.steps(epoch):
             total += loss
             advance(1)
@@ -114,14 +114,14 @@ class Trainer:
         self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.optimizer)
         parameters = self.optimizer.param_groups[0]["params"]
-        nn.utils.clip_grad_norm_(parameters, self.recipe.clip_norm, foreach=not self.runtime.is_mps)
+        nn.utils.clip_grad_norm_(parameters, self.recipe.clip_norm, foreach=not self.backend.is_mps)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         return loss.detach()
 
     def _loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
-        with self.runtime.autocast():
-            logits = self.model(inputs.contiguous(memory_format=self.runtime.memory_format))
+        with self.backend.autocast():
+            logits = self.model(inputs.contiguous(memory_format=self.backend.memory_format))
         losses = cross_entropy(
             logits.float(), labels, label_smoothing=self.recipe.label_smoothing, reduction="none"
         )
@@ -162,12 +162,12 @@ class Trainer:
 
     def _infer(self, rows: Rows) -> Tensor:
         inputs = self.transform.evaluate(self.feed[rows])
-        logits: Tensor = self.model(inputs.contiguous(memory_format=self.runtime.memory_format))
+        logits: Tensor = self.model(inputs.contiguous(memory_format=self.backend.memory_format))
         return logits
 
     def _require_finite(self, values: Tensor, what: str) -> None:
         if not values.isfinite().all():
-            overflow = ", or set compute.precision to fp32" * (self.runtime.precision == "fp16")
+            overflow = ", or set compute.precision to fp32" * (self.backend.precision == "fp16")
             raise FeatherbenchError(
                 f"{self.job.key}: {what} is not finite (NaN or infinite), so training has "
                 f"diverged. Lower recipe.lr, which is {self.recipe.lr}{overflow}."

@@ -18,7 +18,7 @@ _WORKER_ENVIRONMENT = {
 }
 
 
-class Job(Record):
+class Request(Record):
     """``threads`` asks for CPU latency, ``static`` for counts, ``devices`` for memory and GPU."""
 
     models: list[str]
@@ -31,7 +31,7 @@ class Job(Record):
     devices: bool = False
 
     def row(self, model: str, resource: str, **fields: object) -> Measurement:
-        """A row of this job, which is not measured unless ``fields`` holds a value."""
+        """A row of this request, which is not measured unless ``fields`` holds a value."""
         key = {"model": model, "classes": self.classes, "machine": self.machine}
         return Measurement.model_validate(key | {"resource": resource, "value": None} | fields)
 
@@ -41,14 +41,21 @@ class Outcome(Record):
     error: str | None = None
 
 
-def run_in_fresh_process(job: Job) -> list[Measurement]:
+def run_in_fresh_process(request: Request) -> list[Measurement]:
     """A process sizes its thread pools once, so each thread count needs its own."""
-    pools = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(job.threads or 1))
+    pools = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(request.threads or 1))
     with tempfile.TemporaryDirectory(prefix="featherbench-") as folder:
-        job_file, outcome_file = Path(folder, "job.json"), Path(folder, "outcome.json")
-        job.save(job_file)
+        request_file, outcome_file = Path(folder, "request.json"), Path(folder, "outcome.json")
+        request.save(request_file)
         done = subprocess.run(
-            [sys.executable, "-P", "-m", "featherbench.profiling.worker", job_file, outcome_file],
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "featherbench.profiling.worker",
+                request_file,
+                outcome_file,
+            ],
             env=os.environ | _WORKER_ENVIRONMENT | pools,
             stdout=_STDERR,  # Whatever a user's model prints must stay out of --json.
             check=False,

@@ -1,10 +1,10 @@
-"""The shape of an answer."""
+"""What the report concludes about one question."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
-class Answer:
+class Conclusion:
     """A ``verdict`` of a few lines, the ``details`` behind it, and the section to see."""
 
     question: str
@@ -13,5 +13,7 @@ class Answer:
     details: list[str] = field(default_factory=list)
 
 
-def unanswered(question: str, section: str, why: str, details: list[str] | None = None) -> Answer:
-    return Answer(question, section, [f"This is not measured: {why}."], details or [])
+def unanswered(
+    question: str, section: str, why: str, details: list[str] | None = None
+) -> Conclusion:
+    return Conclusion(question, section, [f"This is not measured: {why}."], details or [])

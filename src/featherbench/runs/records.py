@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from featherbench.core.records import Record
 from featherbench.core.study import RunKey, Schedule, Score
 from featherbench.models.records import Normalization, Weights
-from featherbench.training.predictions import Predictions
-from featherbench.training.scores import Scores
+from featherbench.runs.predictions import Predictions
+from featherbench.runs.scores import Scores
 
 RUN_FILE = "run.json"
 HeldOut = Literal["val", "test"]

@@ -6,8 +6,8 @@ from itertools import combinations
 
 from featherbench.analysis.results import Difference, Leader, ScheduleRow
 from featherbench.core.study import SCHEDULES
-from featherbench.report.answers.answer import Answer, unanswered
 from featherbench.report.findings import NEWER_MOBILENET, OLDER_MOBILENET, Findings, Group
+from featherbench.report.questions.conclusion import Conclusion, unanswered
 from featherbench.report.wording import (
     NOT_MEASURED,
     SCORES,
@@ -25,7 +25,7 @@ from featherbench.stats.examples import ALPHA
 from featherbench.stats.multiple import holm
 
 
-def newer_is_better(findings: Findings) -> Answer:
+def newer_is_better(findings: Findings) -> Conclusion:
     question, section = "Do newer lightweight CNNs perform better?", "year"
     rows = [row for row in findings.correlations("year_score") if row.rho is not None]
     if not rows:
@@ -57,7 +57,7 @@ def newer_is_better(findings: Findings) -> Answer:
         clear = (f"{way} in {trends[way]}" for way in ("rises", "falls") if trends[way])
         text = f"Not consistently. With release year, {findings.score_name} {listing(clear)} "
         text += f"of {len(rows)} settings."
-    return Answer(question, section, [text], details)
+    return Conclusion(question, section, [text], details)
 
 
 def _by_age(findings: Findings, group: Group) -> str:
@@ -75,7 +75,7 @@ def _by_age(findings: Findings, group: Group) -> str:
     )
 
 
-def pretrained_models(findings: Findings) -> Answer:
+def pretrained_models(findings: Findings) -> Conclusion:
     measures = listing(["top-1", "macro F1", *["top-5"] * findings.has_top5])
     question, section = f"1. How do the pretrained models compare in {measures}?", "scores"
     leaders = {Group(row.dataset, row.schedule): row for row in findings.results.leaders}
@@ -100,7 +100,7 @@ def pretrained_models(findings: Findings) -> Answer:
         )
         text = f"Pretrained: {NOT_MEASURED}, as that takes two pretrained models."
         verdicts.insert(0, text + f" Alone, {alone}." * bool(alone))
-    return Answer(question, section, verdicts, details)
+    return Conclusion(question, section, verdicts, details)
 
 
 def _highest(findings: Findings, leaders: list[Leader]) -> str:
@@ -153,7 +153,7 @@ def _gain(name: str, rows: list[ScheduleRow]) -> str:
     return f"{name}: {points} points{time} ({_tally(rows, rows[0].a, rows[0].b)})."
 
 
-def schedules(findings: Findings) -> Answer:
+def schedules(findings: Findings) -> Conclusion:
     question = "4. What do pretraining and a longer scratch schedule buy, and at what cost in time?"
     gains = findings.results.schedule_gains
     if not gains:
@@ -178,10 +178,10 @@ def schedules(findings: Findings) -> Answer:
             f"{row.dataset}, {row.model}: {row.a} minus {row.b} is {evidence(row)}; "
             f"{times} minutes."
         )
-    return Answer(question, "schedules", verdicts, details)
+    return Conclusion(question, "schedules", verdicts, details)
 
 
-def mobilenets(findings: Findings) -> Answer:
+def mobilenets(findings: Findings) -> Conclusion:
     question, section = "5. Does MobileNetV4-Conv-S improve on MobileNetV3-Small?", "pairs"
     both = (NEWER_MOBILENET, OLDER_MOBILENET)
     tested: dict[str, list[Difference]] = {"pretrained": [], "scratch": []}
@@ -204,4 +204,4 @@ def mobilenets(findings: Findings) -> Answer:
         f"{capital(schedule)}: {_tally(rows, *both) if rows else NOT_MEASURED}."
         for schedule, rows in tested.items()
     )
-    return Answer(question, section, list(verdicts), details)
+    return Conclusion(question, section, list(verdicts), details)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import atomic_file
-from featherbench.training.scores import Indices, Scores, score
+from featherbench.runs.scores import Indices, Scores, score
 
 _COLUMNS = ["id", "label", "prediction", "confidence", "label_rank"]
 

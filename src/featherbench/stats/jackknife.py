@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featherbench.core.study import Score
-from featherbench.training.scores import Indices
 
 # In smaller classes the approximation names false winners too often.
 FEWEST_IN_A_CLASS = 15
 
 
-def pseudo_values(labels: Indices, predicted: Indices, score: Score) -> NDArray[Any]:
+def pseudo_values(
+    labels: NDArray[np.integer], predicted: NDArray[np.integer], score: Score
+) -> NDArray[Any]:
     """One value for each example, whose mean is the score as a share.
 
     Those of top-1 are 0 or 1. The other scores need three examples in each class that occurs.

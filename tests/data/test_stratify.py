@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from featherbench import FeatherbenchError
 from featherbench.data.config import SplitConfig
-from featherbench.data.draw import draw_splits
 from featherbench.data.store import Example
+from featherbench.data.stratify import draw_splits
 
 
 def examples_of(sizes, split=""):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from featherbench.training.predictions import Predictions
+from featherbench.runs.predictions import Predictions
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

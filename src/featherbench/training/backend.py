@@ -9,7 +9,7 @@ from featherbench.training.config import Compute
 
 
 @dataclass(frozen=True)
-class Runtime:
+class Backend:
     device: torch.device
     precision: str
     resident_data: bool
@@ -46,13 +46,13 @@ def choose_device(wanted: str) -> torch.device:
     return torch.device(wanted)
 
 
-def choose_runtime(compute: Compute) -> Runtime:
+def choose_backend(compute: Compute) -> Backend:
     device = choose_device(compute.device)
     on_cuda = device.type == "cuda"
     if not on_cuda and (compute.cuda_graph or compute.resident_data):
         note(f"note: cuda_graph and resident_data need CUDA; training on {device} without them.")
     torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
-    return Runtime(
+    return Backend(
         device=device,
         precision=_choose_precision(compute.precision, device),
         resident_data=on_cuda and compute.resident_data,

@@ -5,8 +5,8 @@ from collections import Counter
 from featherbench.analysis.results import EAGER, Frontier, Selection
 from featherbench.deploy.config import RUNTIME_LABELS
 from featherbench.profiling.resources import resource
-from featherbench.report.answers.answer import Answer, unanswered
 from featherbench.report.findings import Findings, Group, frontier_name, members
+from featherbench.report.questions.conclusion import Conclusion, unanswered
 from featherbench.report.tables.costs import limits_text
 from featherbench.report.wording import (
     NOT_MEASURED,
@@ -26,7 +26,7 @@ from featherbench.stats.examples import ALPHA
 _CLOSE, _LOOSE = 0.8, 0.5
 
 
-def efficient_models(findings: Findings) -> Answer:
+def efficient_models(findings: Findings) -> Conclusion:
     question, section = "2. Which models are Pareto efficient?", "frontiers"
     groups = [g for g in findings.contests if len(findings.ranked[g]) > 1 and findings.drawable(g)]
     if not groups:
@@ -54,7 +54,7 @@ def efficient_models(findings: Findings) -> Answer:
     absent = (frontier_name(f) for g in groups for f in findings.frontiers(g) if not f.points)
     if names := list(dict.fromkeys(absent)):
         verdicts.append(f"These are {NOT_MEASURED}: {'; '.join(names)}.")
-    return Answer(question, section, verdicts, details)
+    return Conclusion(question, section, verdicts, details)
 
 
 def _members(frontier: Frontier) -> str:
@@ -62,7 +62,7 @@ def _members(frontier: Frontier) -> str:
     return listing(f"{label} [{support[label]}]" for label in members(frontier))
 
 
-def predictors(findings: Findings) -> Answer:
+def predictors(findings: Findings) -> Conclusion:
     question, section = "3. How well do theoretical costs predict measured latency?", "latency"
     rows = findings.correlations("cost_latency")
     defined = [row for row in rows if row.rho is not None]
@@ -91,14 +91,14 @@ def predictors(findings: Findings) -> Answer:
         best = min(place.ranks.values(), default=None)
         if fastest := [model for model, rank in place.ranks.items() if rank == best]:
             details.append(f"Lowest median in {place.label}: {listing(fastest)}.")
-    return Answer(question, section, verdicts, details)
+    return Conclusion(question, section, verdicts, details)
 
 
 def _strength(value: float) -> str:
     return "well" if value >= _CLOSE else "loosely" if value >= _LOOSE else "poorly"
 
 
-def budgets(findings: Findings) -> Answer | None:
+def budgets(findings: Findings) -> Conclusion | None:
     rows = findings.results.budgets
     if not rows:
         return None
@@ -122,7 +122,7 @@ def budgets(findings: Findings) -> Answer | None:
         else "These have the highest validation scores, and need not lead on the test set."
     )
     details = [_choice(findings, row) for row in rows]
-    return Answer("Which model should I choose?", "budgets", verdicts, details)
+    return Conclusion("Which model should I choose?", "budgets", verdicts, details)
 
 
 def _deciding_score(row: Selection) -> tuple[float, bool]:
@@ -148,7 +148,7 @@ def _choice(findings: Findings, row: Selection) -> str:
     return " ".join(map(sentence, [text, *row.warnings, *row.notes]))
 
 
-def runtimes(findings: Findings) -> Answer | None:
+def runtimes(findings: Findings) -> Conclusion | None:
     results = findings.results
     verdicts, details = [], []
     for runtime in (name for name in results.runtimes if name != EAGER):
@@ -173,4 +173,4 @@ def runtimes(findings: Findings) -> Answer | None:
         ]
         details += [sentence(f"{model} in {runtime}: {why}") for model, why in failures.items()]
     question = "What changes when the models are exported?"
-    return Answer(question, "runtimes", verdicts, details) if verdicts else None
+    return Conclusion(question, "runtimes", verdicts, details) if verdicts else None

@@ -1,8 +1,8 @@
 import pytest
 
-from featherbench.report.answers import accuracy, efficiency
-from featherbench.report.contents import answers
+from featherbench.report.contents import conclusions
 from featherbench.report.published import published_table
+from featherbench.report.questions import accuracy, efficiency
 from featherbench.report.wording import amount, p_value, share
 from tests.report.studies import analysed, changed
 
@@ -14,7 +14,7 @@ def with_pair(findings, a, b, **numbers):
 
 def test_a_study_of_one_model_answers_no_question(tmp_path):
     _, findings = analysed(tmp_path, models=1)
-    for answer in answers(findings)[:6]:
+    for answer in conclusions(findings)[:6]:
         assert len(answer.verdict) == 1
         assert "not measured" in answer.verdict[0]
 

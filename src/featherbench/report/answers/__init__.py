@@ -1,1 +1,0 @@
-"""The answers that open the report, worded from the findings."""

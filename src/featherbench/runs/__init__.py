@@ -1,0 +1,1 @@
+"""Finished runs: their records, predictions and scores. Nothing here imports torch."""

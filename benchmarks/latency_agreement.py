@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch.utils.benchmark import Timer
 
+from featherbench.core.shape import InputShape
 from featherbench.models.build import build_model
 from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.machine import describe_machine
@@ -22,7 +23,7 @@ TOLERANCE = 0.15
 
 def medians_ms(name: str, image_size: int) -> tuple[float, float]:
     """Ours and torch's, on one thread. They take turns, so that drift affects both alike."""
-    model = build_model(name, 200, image_size).eval()
+    model = build_model(name, 200, InputShape.of(image_size)).eval()
     call = partial(model, torch.randn(1, 3, image_size, image_size))
     timer = Timer("call()", globals={"call": call}, num_threads=1)
     ours, theirs = [], []

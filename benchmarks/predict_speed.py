@@ -28,6 +28,7 @@ from PIL import Image
 
 from featherbench.cli.predict import command
 from featherbench.core.files import file_sha256
+from featherbench.core.shape import InputShape
 from featherbench.core.threads import usable_cores
 from featherbench.data.images import find_images, load_pixels
 from featherbench.deploy.bundle import (
@@ -66,7 +67,7 @@ def write_bundle(folder: Path, name: str) -> Path:
     from featherbench.models.build import build_model
 
     folder.mkdir()
-    model, example = build_model(name, 10, 224), torch.randn(2, 3, 224, 224)
+    model, example = build_model(name, 10, InputShape.of(224)), torch.randn(2, 3, 224, 224)
     torch.optim.swa_utils.update_bn([example], model)
     write_onnx(model, example.numpy(), folder / MODEL_FILE)
     zero = Scores(top1=0, top5=None, macro_f1=0, balanced_accuracy=0)
@@ -118,7 +119,7 @@ def run_predict(bundle: Path, folder: Path) -> None:
 def images_per_second(bundle: Path, folder: Path) -> dict[str, float]:
     """The median over interleaved rounds, for the quickest arrangement of each contender."""
     preprocessing, cores = load_bundle(bundle).preprocessing, usable_cores()
-    files, decode = find_images(folder), partial(load_pixels, size=preprocessing.image_size)
+    files, decode = find_images(folder), partial(load_pixels, shape=preprocessing.shape)
     image = preprocessing.normalize([decode(files[0])])
     calls = {
         ("predict", ""): partial(run_predict, bundle, folder),

@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from featherbench.core.shape import InputShape
 from featherbench.data.images import find_images
 from featherbench.data.prepare import build_store
 from featherbench.data.sources import list_source
@@ -64,7 +65,9 @@ def plain(root: Path) -> None:
 
 
 def ours(root: Path) -> None:
-    build_store(list_source(root), DatasetInput(name="photos"), SIZE, root.with_name("store"))
+    build_store(
+        list_source(root), DatasetInput(name="photos"), InputShape.of(SIZE), root.with_name("store")
+    )
 
 
 def measure(work: Callable[[Path], None], root: Path) -> Cost:

@@ -21,6 +21,8 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
+from featherbench.core.shape import InputShape
+
 MODELS = ["mobilenetv3_small", "mobilenetv4", "efficientnet_b0", "resnet18"]
 CONTENDERS = ["baseline", "timm", "featherbench"]
 SIZE, BATCH, STUDY_IMAGES = 224, 32, 45_000
@@ -58,7 +60,9 @@ def loader_contender(
     recipe, train = Recipe(), folder / "train"
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.backends.cudnn.deterministic = True
-    model = build_model(model_name, sum(path.is_dir() for path in train.iterdir()), SIZE).to(device)
+    model = build_model(
+        model_name, sum(path.is_dir() for path in train.iterdir()), InputShape.of(SIZE)
+    ).to(device)
     cores = usable_cores()
     workers = sorted({0, 1, 2, cores // 2, cores})
     if name == "baseline":

@@ -19,6 +19,7 @@ FLAGS = {
     "inspect": "--json",
     "plan": "--json",
     "distribute": "--address",
+    "upgrade": "",
     "select": "--max --dataset --schedule --json",
     "export": "--out --dataset --schedule --seed --int8 --json",
     "predict": "--csv --json",
@@ -39,7 +40,7 @@ PARAMS = {
     "profile": "num_classes threads warmup rounds passes gpu_warmup gpu_passes",
     "analysis": "pairs all_pairs replicates joint choose_on published",
     "": "model schedule reference image_size score study weights datasets split recipe schedules "
-    "compute profile runtimes targets analysis budgets",
+    "compute profile runtimes targets analysis budgets image_fit variants",
 }
 STAGE_MODULES = {
     "pipeline.resolve",
@@ -55,7 +56,19 @@ STAGE_MODULES = {
 
 
 def test_the_python_names():
-    assert featherbench.__all__ == ["Comparison", "FeatherbenchError", "compare", "read_image"]
+    assert featherbench.__all__ == [
+        "Comparison",
+        "FeatherbenchError",
+        "Study",
+        "compare",
+        "read_image",
+    ]
+    methods = {n: m for n, m in vars(featherbench.Study).items() if not n.startswith("_")}
+    assert {name: " ".join(inspect.signature(m).parameters) for name, m in methods.items()} == {
+        "results": "self",
+        "select": "self max dataset schedule",
+        "export": "self model out dataset schedule seed int8",
+    }
     arguments = inspect.signature(featherbench.compare).parameters
     assert list(arguments) == ["a", "b", "replicates", "seed", "groups"]
     assert list(inspect.signature(featherbench.read_image).parameters) == ["path"]

@@ -133,3 +133,16 @@ def commit(root, message="Work"):
 def epochs_in(output):
     """The (run, epoch) of each epoch line."""
     return [(key, int(epoch)) for key, epoch in re.findall(r"(\S+) epoch (\d+)/\d+", output)]
+
+
+def repro(root, *arguments, **environment):
+    return run(root, "dvc", "repro", *arguments, **environment).stdout
+
+
+def trained(output):
+    """Each run once for each time that it was trained."""
+    return sorted(key for key, epoch in epochs_in(output) if epoch == 1)
+
+
+def ran(output):
+    return set(re.findall(r"Running stage '(.+)':", output))

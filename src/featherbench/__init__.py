@@ -11,14 +11,16 @@ if TYPE_CHECKING:
     from featherbench.core.errors import FeatherbenchError
     from featherbench.data.images import read_image
     from featherbench.stats.paired import Comparison, compare
+    from featherbench.study import Study
 
-__all__ = ["Comparison", "FeatherbenchError", "compare", "read_image"]
+__all__ = ["Comparison", "FeatherbenchError", "Study", "compare", "read_image"]
 __version__ = version("featherbench")
 
 # Every stage imports this package, and should not pay for layers that it does not run.
 _HOMES = {
     "Comparison": "stats.paired",
     "FeatherbenchError": "core.errors",
+    "Study": "study",
     "compare": "stats.paired",
     "read_image": "data.images",
 }

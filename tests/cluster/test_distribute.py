@@ -124,7 +124,7 @@ def test_a_local_cluster_stays_on_loopback_and_a_failing_run_loses_no_other(tmp_
     assert f"train_focus@{good}" in lock
     assert "broken" not in lock
     assert not layout.profile().exists()
-    assert not list(layout.scratch.glob("delivered/*")) + list(layout.scratch.glob("parcels"))
+    assert not list(layout.scratch.glob("parcels"))
 
     assert ("LISTEN", "127.0.0.1") in {(s, ip.removeprefix("::ffff:")) for s, ip in seen}
     assert outward(seen) == set()

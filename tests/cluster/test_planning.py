@@ -7,8 +7,8 @@ from filelock import FileLock
 pytest.importorskip("ray")
 
 from featherbench.cluster.nodes import Needs, threads_of_a_run
-from featherbench.cluster.orders import longest_first
-from featherbench.cluster.worker import differences, identity
+from featherbench.cluster.orders import identity, longest_first
+from featherbench.cluster.worker import differences
 from featherbench.pipeline.settings import Settings
 from featherbench.training.job import read_jobs
 from tests.tiny import prepared_study, tiny_study

@@ -20,13 +20,13 @@ def layout(tmp_path):
 def run_stages(layout):
     """`run_stages(path)` describes, prepares and splits a source, and returns (store, rows)."""
 
-    def run(path=None, *, name="photos", size=16, skip_unreadable=False):
+    def run(path=None, *, name="photos", size=16, fit="stretch", skip_unreadable=False):
         study = {"datasets": [name], "seeds": [0], "pretrained": [], "scratch": ["resnet18"]}
         params = {"model": "resnet18", "reference": "resnet18", "schedule": "scratch"}
         params |= {"image_size": size, "study": study | {"scratch_long": []}}
-        YAML().dump(params, layout.root / "params.yaml")
         config = DatasetConfig(path=path and str(path), skip_unreadable=skip_unreadable)
-        describe_dataset(name, config, layout).save(layout.dataset_input(name))
+        YAML().dump(params | {"datasets": {name: config.model_dump()}}, layout.root / "params.yaml")
+        describe_dataset(name, config, layout, fit).save(layout.dataset_input(name))
         prepare(layout, name)
         split(layout, name)
         store = open_store(layout.dataset(name))

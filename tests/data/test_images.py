@@ -6,6 +6,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from featherbench import FeatherbenchError, read_image
+from featherbench.core.shape import InputShape
 from featherbench.data.images import find_images, load_pixels
 
 
@@ -94,7 +95,7 @@ def test_a_large_jpeg_stays_close_to_a_plain_resize(tmp_path):
     noise = np.random.default_rng(0).integers(0, 256, (30, 40, 3), dtype=np.uint8)
     Image.fromarray(noise).resize((2000, 1500)).save(path := tmp_path / "a.jpg")
     plain = Image.open(path).resize((224, 224), Image.Resampling.BICUBIC)
-    assert 0 < distance(load_pixels(path, 224), plain) < 2
+    assert 0 < distance(load_pixels(path, InputShape.of(224)), plain) < 2
 
 
 def test_only_visible_images_are_found_and_a_link_loop_ends(tmp_path, scene):
@@ -129,3 +130,20 @@ class TestRealFiles:
         root = unzipped("image_formats")
         assert set(find_images(root)) == set(root.rglob("*.*"))
         assert [read_image(path).mode for path in find_images(root)] == ["RGB"] * 56
+
+
+def test_a_photo_is_padded_with_black_or_cropped_about_its_centre(tmp_path):
+    thirds = np.full((40, 120, 3), [255, 0, 0], np.uint8)
+    thirds[:, 30:90] = [0, 255, 0]
+    Image.fromarray(thirds).save(path := tmp_path / "wide.png")
+    padded, cropped = (load_pixels(path, InputShape(20, 24, fit)) for fit in ("pad", "crop"))
+    assert padded.any(axis=(1, 2)).tolist() == [False] * 6 + [True] * 8 + [False] * 6
+    assert padded[10, [0, 12, -1]].tolist() == [[255, 0, 0], [0, 255, 0], [255, 0, 0]]
+    assert (cropped.shape, (cropped == [0, 255, 0]).all()) == ((20, 24, 3), True)
+
+
+@pytest.mark.parametrize("fit", ["stretch", "pad", "crop"])
+@pytest.mark.parametrize("size", [(1, 3000), (3000, 1), (1, 1)])
+def test_a_sliver_still_shows(tmp_path, fit, size):
+    Image.new("RGB", size, "white").save(path := tmp_path / "sliver.png")
+    assert load_pixels(path, InputShape(8, 12, fit)).max() == 255

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from featherbench import FeatherbenchError
+from featherbench.core.shape import InputShape
 from featherbench.data.fashion import SAMPLE_FILE
 from featherbench.data.images import load_pixels
 from featherbench.data.split_file import load_split, save_split
@@ -51,7 +52,7 @@ def test_mixed_sizes_are_stored_as_predict_loads_them(run_stages, photos, odd_na
     store, _ = run_stages(photos, size=24)
     assert store.images.shape == (31, 24, 24, 3)
     for name, pixels in zip(store.ids, store.images, strict=True):
-        assert (pixels == load_pixels(photos / name, 24)).all()
+        assert (pixels == load_pixels(photos / name, InputShape.of(24))).all()
 
 
 def test_the_stages_run_as_modules_and_repeat_byte_for_byte(run_stages, layout, photos):

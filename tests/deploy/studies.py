@@ -8,6 +8,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from featherbench.core.layout import Layout
+from featherbench.core.shape import InputShape
 from featherbench.core.study import StudyParams
 from featherbench.data.split_file import save_split
 from featherbench.data.store import write_store
@@ -75,7 +76,7 @@ def write_study(root, models=(SMALL,), *, seeds=(0,), focus=None, groups=None):
 def _train(layout, key, place, store, rows, inputs):
     torch.manual_seed(key.seed)
     classes = store.info.classes
-    model = build_model(key.model, len(classes), SIZE)
+    model = build_model(key.model, len(classes), InputShape.of(SIZE))
     images, labels = inputs[rows["train"]], torch.from_numpy(store.labels[rows["train"]])
     optimizer = torch.optim.Adam(model.parameters(), 0.003)
     for _ in range(25):

@@ -3,6 +3,7 @@ import onnx
 import pytest
 import torch
 
+from featherbench.core.shape import InputShape
 from featherbench.deploy.convert import write_onnx
 from featherbench.deploy.session import Session
 from featherbench.models.build import build_model
@@ -22,7 +23,7 @@ QUICK = ("repvit_m1",)
 def test_models_export_with_pytorchs_logits_at_batches_of_1_and_7(name, tmp_path):
     torch.manual_seed(0)
     images = torch.randn(32, 3, 64, 64) + torch.randn(32, 3, 1, 1)
-    model = build_model(name, 10, 64)
+    model = build_model(name, 10, InputShape.of(64))
     # With its initial statistics, a network can give the same logits for every image.
     torch.optim.swa_utils.update_bn([images], model)
     expected = model.eval()(images[:7]).detach().numpy()

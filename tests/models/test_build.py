@@ -2,6 +2,7 @@ import pytest
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
+from featherbench.core.shape import InputShape
 from featherbench.models.build import architecture_of, build_model, check_forward
 from featherbench.models.inputs import describe_model, describe_pretrained
 
@@ -23,7 +24,7 @@ from featherbench.models.inputs import describe_model, describe_pretrained
 def test_any_timm_or_torchvision_classifier_builds_by_name_and_gives_logits(name, library):
     import torch
 
-    model = build_model(name, 3, 64)
+    model = build_model(name, 3, InputShape.of(64))
     assert architecture_of(name).library == library
     assert model(torch.rand(2, 3, 64, 64)).shape == (2, 3)
     check_forward(model, name, 3, 64)
@@ -44,7 +45,7 @@ def test_a_mistyped_name_gets_the_nearest_one(typed, meant):
 
 def test_a_model_that_cannot_take_the_image_size_is_refused(tmp_path):
     with pytest.raises(FeatherbenchError, match='"squeezenet" cannot take 8 px'):
-        describe_model("squeezenet", 8, Layout(tmp_path))
+        describe_model("squeezenet", InputShape.of(8), Layout(tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -63,9 +64,9 @@ def test_a_faulty_user_model_gets_a_clear_error(tmp_path, monkeypatch, code, mes
     if code:
         (tmp_path / f"{tmp_path.name}.py").write_text(code)
     with pytest.raises(FeatherbenchError, match=message):
-        describe_model(f"{tmp_path.name}:build", 32, Layout(tmp_path))
+        describe_model(f"{tmp_path.name}:build", InputShape.of(32), Layout(tmp_path))
 
 
 def test_a_model_with_no_checkpoint_never_starts_the_pretrained_schedule_at_random(tmp_path):
     with pytest.raises(FeatherbenchError, match="has no pretrained checkpoint"):
-        describe_pretrained("mobilenetv2_035", 32, Layout(tmp_path), None, True)
+        describe_pretrained("mobilenetv2_035", InputShape.of(32), Layout(tmp_path), None, True)

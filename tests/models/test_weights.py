@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
+from featherbench.core.shape import InputShape
 from featherbench.models import sources
 from featherbench.models.build import architecture_of, timm_name
 from featherbench.models.catalogue import CATALOGUE
@@ -52,7 +53,7 @@ def test_each_of_the_nine_loads_a_checkpoint_in_its_published_form(name, tmp_pat
     else:
         saved = torchvision.models.get_model(architecture.name).state_dict()
         torch.save(saved, path := tmp_path / "model.pth")
-    loaded = build_pretrained(name, 3, 64, source, path).state_dict()
+    loaded = build_pretrained(name, 3, InputShape.of(64), source, path).state_dict()
     replaced = [key for key in saved if not torch.equal(saved[key], loaded[key])]
     assert len(replaced) == (4 if name == "repvit_m1" else 2)
     assert all((len(saved[key]), len(loaded[key])) == (1000, 3) for key in replaced)
@@ -62,9 +63,11 @@ def test_a_wrapped_training_checkpoint_loads_and_is_recorded(tmp_path):
     saved = torchvision.models.squeezenet1_1(num_classes=4).state_dict()
     path = tmp_path / "mine é.pt"
     torch.save({"epoch": 3, "state_dict": {f"module.{k}": v for k, v in saved.items()}}, path)
-    described = describe_pretrained("squeezenet", 32, Layout(tmp_path), path.name, True)
+    described = describe_pretrained(
+        "squeezenet", InputShape.of(32), Layout(tmp_path), path.name, True
+    )
     assert described.weights.sha256 == hashlib.sha256(path.read_bytes()).hexdigest()
-    model = build_pretrained("squeezenet", 2, 32, path.name, path)
+    model = build_pretrained("squeezenet", 2, InputShape.of(32), path.name, path)
     assert torch.equal(model.features[0].weight, saved["features.0.weight"])
 
 
@@ -79,7 +82,7 @@ def test_a_wrapped_training_checkpoint_loads_and_is_recorded(tmp_path):
 def test_weights_that_do_not_fit_are_refused(tmp_path, content, message):
     torch.save(content(), tmp_path / "w.pth")
     with pytest.raises(FeatherbenchError, match=message):
-        describe_pretrained("squeezenet", 32, Layout(tmp_path), "w.pth", True)
+        describe_pretrained("squeezenet", InputShape.of(32), Layout(tmp_path), "w.pth", True)
 
 
 def test_a_missing_file_is_not_taken_for_a_hub_id(tmp_path):
@@ -111,7 +114,9 @@ def test_a_hub_checkpoint_brings_its_own_normalization_unless_told_not_to(tmp_pa
     (snapshot / "config.json").write_text('{"pretrained_cfg": {"mean": [0,0,0], "std": [1,1,1]}}')
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     own, imagenet = (
-        describe_pretrained("squeezenet", 32, Layout(tmp_path), "acme/net", flag).normalization
+        describe_pretrained(
+            "squeezenet", InputShape.of(32), Layout(tmp_path), "acme/net", flag
+        ).normalization
         for flag in (True, False)
     )
     assert (own.mean, imagenet.mean) == ((0, 0, 0), (0.485, 0.456, 0.406))

@@ -32,7 +32,7 @@ def edited_package(tmp_path):
     def edit(layer):
         copy = shutil.copytree(PACKAGE, tmp_path / layer / "featherbench")
         with (copy / layer / "__init__.py").open("a") as file:
-            file.write("EDITED = True\n")
+            file.write("# A comment.\n")
         return str(copy.parent)
 
     return edit

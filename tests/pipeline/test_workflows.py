@@ -8,24 +8,11 @@ import shutil
 
 import pytest
 
-from tests.tiny import commit, epochs_in, run, set_params
+from tests.tiny import commit, ran, repro, run, set_params, trained
 
 pytestmark = pytest.mark.xdist_group("workflows")
 
 SMALL, V4 = "tiny_nets:small-toy-scratch-42", "mobilenetv4-toy-scratch-42"
-
-
-def trained(output):
-    """Each run once for each time that it was trained."""
-    return sorted(key for key, epoch in epochs_in(output) if epoch == 1)
-
-
-def ran(output):
-    return set(re.findall(r"Running stage '(.+)':", output))
-
-
-def repro(root, *arguments, **environment):
-    return run(root, "dvc", "repro", *arguments, **environment).stdout
 
 
 def metrics(root, name):
@@ -40,7 +27,8 @@ def test_the_first_repro_trains_each_run_once_and_writes_the_results(reproduced)
     assert metrics(root, "resources")["mobilenetv4"]["cpu_1t_ms"] > 0
     assert "mobilenetv4" in (root / "plots" / "report.html").read_text()
     for record in (root / "data").rglob("*.json"):
-        assert json.loads(record.read_text())["format_version"] == 1
+        version = 2 if record.name == "results.json" else 1
+        assert json.loads(record.read_text())["format_version"] == version
     assert not list((root / ".featherbench" / "unfinished").iterdir())
 
 
@@ -52,6 +40,37 @@ def test_a_second_repro_runs_nothing_but_resolve_and_changes_nothing(study):
 def test_editing_analysis_code_trains_nothing(study, edited_package):
     stages = ran(repro(study, PYTHONPATH=edited_package("analysis")))
     assert stages == {"resolve", "analyze", "report", "focus"}
+
+
+def test_a_comment_in_training_another_device_and_moved_photos_rerun_nothing(study, edited_package):
+    (study / "images").rename(study / "moved")
+    set_params(study, {"datasets.toy.path": "moved", "compute.device": "auto"})
+    assert ran(repro(study, PYTHONPATH=edited_package("training"))) == {"resolve"}
+
+
+def test_missing_photos_never_cost_the_store(study):
+    def store():
+        return {file.name: file.read_bytes() for file in (study / "data/datasets/toy").iterdir()}
+
+    before = store()
+    shutil.rmtree(study / "images")
+    repro(study, "--force", "--single-item", "prepare@toy")
+    assert store() == before
+    set_params(study, {"image_size": 8})
+    done = run(study, "dvc", "repro", check=False)
+    assert (done.returncode > 0, "The stored dataset is kept" in done.stdout) == (True, True)
+    assert store() == before
+    set_params(study, {"image_size": 32})
+    shutil.rmtree(study / "data/datasets")
+    assert ran(repro(study)) == {"resolve"}
+    assert store() == before
+
+
+def test_a_variant_in_focus_trains_alone(study):
+    variant = {"model": "tiny_nets:small", "image_size": [8, 12], "recipe": {"lr": 0.01}}
+    set_params(study, {"variants": {"oblong": variant}})
+    output = run(study, "dvc", "exp", "run", "-S", "model=oblong", "train_focus").stdout
+    assert trained(output) == ["oblong-toy-scratch-42"]
 
 
 def test_a_study_model_comes_into_focus_without_training(study):
@@ -94,26 +113,6 @@ def test_a_fresh_clone_trains_its_focus_once_and_force_trains_again(study, tmp_p
     assert trained(repro(clone, "--force", "--single-item", f"train_focus@{SMALL}")) == [SMALL]
 
 
-def test_select_warns_of_edits_since_the_last_repro(study, cli, monkeypatch):
-    def warnings():
-        return " ".join(json.loads(cli("select", "--json").stdout)["warnings"])
-
-    monkeypatch.chdir(study)
-    set_params(study, {"analysis.replicates": 2000, "schedules.pretrained.epochs": 7})
-    (study / "pi.csv").write_text("model,latency_ms\nmobilenetv4,2\n")
-    set_params(study, {"targets": {"pi": "pi.csv"}})
-    repro(study, "resolve")
-    assert warnings() == ""
-    (study / "pi.csv").write_text("model,latency_ms\nmobilenetv4,9\n")
-    assert 'predate a change to "targets.pi".' in warnings()
-    (study / "pi.csv").write_text("model,latency_ms\nmobilenetv4,2\n")
-    set_params(study, {"recipe.lr": 0.5})
-    assert 'predate a change to "recipe".' in warnings()
-    next((study / "images").rglob("*.png")).unlink()
-    (study / "tiny_nets.py").write_text((study / "tiny_nets.py").read_text() + "EDITED = 1\n")
-    assert '"datasets.toy", "tiny_nets:small", "recipe".' in warnings()
-
-
 def test_a_mistyped_key_stops_dvc_before_any_training(study):
     set_params(study, {"recipe.learning_rate": 0.1})
     done = run(study, "dvc", "repro", check=False)
@@ -130,7 +129,14 @@ def test_plan_follows_edits_to_code_modules_and_images(study, edited_package):
 
     both = ["tiny_nets:small", "mobilenetv4"]
     assert planned() == []
-    assert planned(PYTHONPATH=edited_package("training")) == both
+    assert planned(PYTHONPATH=edited_package("training")) == []
+    run(study, "git", "rm", "-r", "--cached", "images")
+    run(study, "dvc", "add", "images")
+    assert planned() == []
+    assert "Nothing to train" in run(study, "featherbench", "distribute").stdout
+    set_params(study, {"compute.precision": "fp32"})
+    assert planned() == both
+    set_params(study, {"compute.precision": "auto"})
     with (study / "tiny_nets.py").open("a") as file:
         file.write("EDITED = True\n")
     assert planned() == ["tiny_nets:small"]

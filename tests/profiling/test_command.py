@@ -19,7 +19,7 @@ def test_json_stands_alone_and_the_file_serves_as_a_target(nets):
     assert row["uncounted"] == {"aten::mean": 1}
     assert "aten::mean" in done.stderr
     assert "profiler" not in done.stderr
-    assert load_target("pi", nets / "pi.json", 16).measurements[0].value == row["cpu_1t_ms"]
+    assert load_target("pi", nets / "pi.json", 16, {}).measurements[0].value == row["cpu_1t_ms"]
 
 
 def test_static_times_nothing_and_defaults_to_the_published_setting(nets, cli):

@@ -5,9 +5,11 @@ import pytest
 import torch
 from torch import nn
 
+from featherbench.core.shape import InputShape
 from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.cuda import measure_cuda
 from featherbench.profiling.measure import profile_models
+from featherbench.profiling.process import Subject
 from featherbench.profiling.records import wide
 
 pytestmark = pytest.mark.cuda
@@ -24,7 +26,7 @@ class Spins(nn.Module):
 
 
 def test_timing_waits_for_the_device():
-    rounds = measure_cuda({"spins": Spins()}, torch.zeros(1), BRIEF)["spins"]
+    rounds = measure_cuda({"spins": Spins()}, {"spins": torch.zeros(1)}, BRIEF)["spins"]
     start = time.perf_counter()
     Spins()(None)
     torch.cuda.synchronize()
@@ -37,8 +39,10 @@ def test_timing_waits_for_the_device():
 def test_one_models_memory_stays_out_of_the_next_ones_figures():
     image = torch.zeros(1, 3, 32, 32)
     small, large = nn.Conv2d(3, 8, 3), nn.Sequential(nn.Flatten(), nn.Linear(3072, 8192))
-    alone = measure_cuda({"small": small}, image, BRIEF)
-    together = measure_cuda({"large": large, "small": small}, image, BRIEF)
+    alone = measure_cuda({"small": small}, {"small": image}, BRIEF)
+    together = measure_cuda(
+        {"large": large, "small": small}, {"large": image, "small": image}, BRIEF
+    )
     assert together["small"][-1].memory_mib == alone["small"][-1].memory_mib
     baseline = {name: each[-1].memory_mib["baseline_cuda_mib"] for name, each in together.items()}
     assert baseline["large"] - baseline["small"] >= 95
@@ -47,12 +51,12 @@ def test_one_models_memory_stays_out_of_the_next_ones_figures():
 def test_weights_stay_fp32_and_compute_is_fp16():
     model, seen = nn.Conv2d(3, 8, 3), set()
     model.register_forward_hook(lambda layer, _, out: seen.add((layer.weight.dtype, out.dtype)))
-    measure_cuda({"conv": model}, torch.zeros(1, 3, 8, 8), BRIEF)
+    measure_cuda({"conv": model}, {"conv": torch.zeros(1, 3, 8, 8)}, BRIEF)
     assert seen == {(torch.float32, torch.float16)}
 
 
 def test_a_profile_has_gpu_latency_and_four_consistent_memory_figures():
-    profile = profile_models(["resnet18"], 200, 224, BRIEF)
+    profile = profile_models({"resnet18": Subject("resnet18", InputShape.of(224))}, 200, 224, BRIEF)
     costs = wide(profile)["resnet18"]
     assert profile.machine.gpu
     assert 0 < costs["gpu_ms"] <= costs["gpu_p95_ms"]

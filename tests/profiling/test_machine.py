@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from featherbench.core import threads
 from featherbench.profiling import machine
 from featherbench.profiling.records import Machine
 
@@ -30,12 +31,12 @@ def version_1(quota_us):
 )
 def test_usable_cores_obey_affinity_and_quotas(tmp_path, monkeypatch, membership, files, cores):
     eight_allowed = SimpleNamespace(cpu_affinity=lambda: range(8))
-    monkeypatch.setattr(machine.psutil, "Process", lambda: eight_allowed)
+    monkeypatch.setattr(threads.psutil, "Process", lambda: eight_allowed)
     tree = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in (tree | {"proc/self/cgroup": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert machine.usable_cores(tmp_path) == cores
+    assert threads.usable_cores(tmp_path) == cores
 
 
 def test_only_threads_above_the_usable_cores_get_a_reason():

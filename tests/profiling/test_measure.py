@@ -4,16 +4,20 @@ from collections import Counter
 import pytest
 
 from featherbench.core.errors import FeatherbenchError
+from featherbench.core.shape import InputShape
 from featherbench.profiling import measure
 from featherbench.profiling.caveats import caveats
 from featherbench.profiling.config import ProfileConfig
+from featherbench.profiling.process import Subject
 from featherbench.profiling.records import Machine, wide
 
 
 def test_each_thread_count_that_fits_gets_a_fresh_process(nets, monkeypatch):
     monkeypatch.setattr(measure, "describe_machine", lambda: Machine(name="m", usable_cores=2))
     config = ProfileConfig(threads=[1, 4, 2], warmup=2, rounds=3, passes=5)
-    profile = measure.profile_models(["nets:tiny"], 7, 16, config)
+    profile = measure.profile_models(
+        {"nets:tiny": Subject("nets:tiny", InputShape.of(16))}, 7, 16, config
+    )
 
     lines = Counter(tuple(line.split()) for line in (nets / "passes.log").read_text().splitlines())
     (first, *one_thread), (second, *two_threads) = lines
@@ -30,7 +34,9 @@ def test_each_thread_count_that_fits_gets_a_fresh_process(nets, monkeypatch):
 
 def test_a_model_that_cannot_be_traced_keeps_its_other_costs(nets):
     config = ProfileConfig(threads=[10_000])
-    profile = measure.profile_models(["nets:untraceable"], 2, 16, config)
+    profile = measure.profile_models(
+        {"nets:untraceable": Subject("nets:untraceable", InputShape.of(16))}, 2, 16, config
+    )
     costs = wide(profile)["nets:untraceable"]
     assert (costs["params"], costs["gmacs"]) == (8, None)
     assert costs["peak_cpu_mib"] > 0
@@ -39,4 +45,6 @@ def test_a_model_that_cannot_be_traced_keeps_its_other_costs(nets):
 
 def test_a_process_that_dies_is_an_error(nets):
     with pytest.raises(FeatherbenchError, match="ended with status 9"):
-        measure.profile_models(["nets:dies"], 2, 16, ProfileConfig())
+        measure.profile_models(
+            {"nets:dies": Subject("nets:dies", InputShape.of(16))}, 2, 16, ProfileConfig()
+        )

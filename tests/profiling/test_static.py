@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch import nn
 
+from featherbench.core.shape import InputShape
 from featherbench.models.build import build_model
 from featherbench.profiling.static import count_gmacs, count_parameters
 
@@ -21,7 +22,9 @@ PUBLISHED = {
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_the_nine_have_the_counts_of_the_study(name):
     params, gmacs = PUBLISHED[name]
-    model = build_model(name, 200, 224)  # in train mode, where fvcore would count more
+    model = build_model(
+        name, 200, InputShape.of(224)
+    )  # in train mode, where fvcore would count more
     assert count_parameters(model) == params
     assert count_gmacs(model, torch.zeros(1, 3, 224, 224))[0] == pytest.approx(gmacs, rel=1e-3)
 
@@ -48,6 +51,8 @@ def test_a_shared_or_frozen_parameter_counts_once():
     ],
 )
 def test_newer_families_are_counted_with_their_gaps_named(name, operator):
-    gmacs, uncounted = count_gmacs(build_model(name, 10, 64), torch.zeros(1, 3, 64, 64))
+    gmacs, uncounted = count_gmacs(
+        build_model(name, 10, InputShape.of(64)), torch.zeros(1, 3, 64, 64)
+    )
     assert gmacs > 0.01
     assert operator in uncounted

@@ -30,7 +30,7 @@ def plain_accuracy(study, folder):
     job, trainer = study.job, study.trainer()
     ids = open_store(study.files.dataset).ids
     training = {folder / ids[row] for row in trainer.rows}
-    recipe, size = job.recipe, job.image_size
+    recipe, size = job.recipe, job.shape.size
     whole = ImageFolder(folder / "train", plain_transform(recipe, size))
     in_training = np.array([folder / path in training for path, _ in whole.samples])
     assert in_training.sum() == len(training)

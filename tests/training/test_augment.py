@@ -6,6 +6,7 @@ from scipy import ndimage, stats
 from torchvision import transforms
 from torchvision.transforms import functional as F
 
+from featherbench.core.shape import InputShape
 from featherbench.data.images import load_pixels
 from featherbench.models.records import Normalization
 from featherbench.training import draws as D
@@ -36,7 +37,7 @@ def with_pillow(pixels, row, size, jitters=True):
 def errors_against_pillow(images, size, jitters=True):
     count, height, width, _ = images.shape
     rows = D.draw(np.random.default_rng(1), count, height, width, Augment())
-    transform = Transform(size, GREY_LEVELS, jitters, CPU)
+    transform = Transform(InputShape.of(size), GREY_LEVELS, jitters, CPU)
     ours = transform.train(torch.from_numpy(images), torch.from_numpy(rows))
     theirs = [with_pillow(*pair, size, jitters) for pair in zip(images, rows, strict=True)]
     return np.abs(ours.permute(0, 2, 3, 1).numpy() - np.stack(theirs))
@@ -54,7 +55,9 @@ def test_the_crop_and_flip_alone_differ_from_pillow_only_by_rounding():
 @pytest.mark.parametrize(("name", "stored"), [("cifar10_subset", 32), ("flowers", 224)])
 def test_augmentation_matches_torchvision_on_real_images(unzipped, name, stored):
     files = sorted(path for path in unzipped(name).rglob("*") if path.suffix in (".png", ".jpg"))
-    images = np.stack([load_pixels(path, stored) for path in files[:: len(files) // 32]])
+    images = np.stack(
+        [load_pixels(path, InputShape.of(stored)) for path in files[:: len(files) // 32]]
+    )
     error = errors_against_pillow(images, 224).mean()
     print(f"{name}: {error:.2f} grey levels")
     assert error < 2
@@ -63,7 +66,7 @@ def test_augmentation_matches_torchvision_on_real_images(unzipped, name, stored)
 @pytest.mark.parametrize("size", [32, 50])
 def test_evaluation_is_a_direct_bicubic_resize_with_imagenet_normalization(size):
     images, imagenet = blotches(3, 32, 32), Normalization()
-    ours = Transform(size, imagenet, True, CPU).evaluate(torch.from_numpy(images))
+    ours = Transform(InputShape.of(size), imagenet, True, CPU).evaluate(torch.from_numpy(images))
     resized = [Image.fromarray(image).resize((size, size), Image.BICUBIC) for image in images]
     theirs = F.normalize(torch.stack(list(map(F.to_tensor, resized))), imagenet.mean, imagenet.std)
     assert (ours - theirs).abs().max() < 1.1 / 255 / min(imagenet.std)
@@ -93,7 +96,7 @@ def test_draws_follow_torchvisions_distributions(height, width):
 def test_copies_of_one_image_come_out_different_within_a_batch():
     images = torch.from_numpy(blotches(1, 32, 32)).repeat(32, 1, 1, 1)
     rows = torch.from_numpy(D.draw(np.random.default_rng(0), 32, 32, 32, Augment()))
-    batch = Transform(32, GREY_LEVELS, True, CPU).train(images, rows)
+    batch = Transform(InputShape.of(32), GREY_LEVELS, True, CPU).train(images, rows)
     assert len(batch.flatten(1).unique(dim=0)) == 32
 
 
@@ -103,5 +106,5 @@ def test_with_everything_turned_off_images_pass_unchanged():
     images = torch.from_numpy(blotches(4, 16, 16))
     rows = torch.from_numpy(D.draw(np.random.default_rng(0), 4, 16, 16, augment))
     for jitters in (augment.jitters, True):
-        batch = Transform(16, GREY_LEVELS, jitters, CPU).train(images, rows)
+        batch = Transform(InputShape.of(16), GREY_LEVELS, jitters, CPU).train(images, rows)
         assert (batch.permute(0, 2, 3, 1) - images).abs().max() < 1e-2

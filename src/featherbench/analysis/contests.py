@@ -96,10 +96,10 @@ def _entrant(
 
 def _current_run(folder: Path, params: StudyParams) -> Run:
     run = load_run(folder)
-    if run.image_size != params.image_size:
+    if run.shape.direct != params.shape_of(run.model):
         raise FeatherbenchError(
-            f"{run.key} was trained at {run.image_size} px, and params.yaml now says "
-            f"{params.image_size}. Run `dvc repro`."
+            f"{run.key} was trained at {run.shape}, and params.yaml now says "
+            f"{params.shape_of(run.model)}. Run `dvc repro`."
         )
     return run
 

@@ -1,11 +1,14 @@
 """One budget put to a finished study, as ``featherbench select`` does."""
 
+import math
 from collections.abc import Iterator, Mapping
+from numbers import Real
+from typing import Any
 
 from featherbench.analysis.config import AnalysisParams
 from featherbench.analysis.contests import load_contest, load_exported
 from featherbench.analysis.costs import gather, load_targets
-from featherbench.analysis.results import Selection
+from featherbench.analysis.results import Candidate, Selection
 from featherbench.analysis.selection import Rules, choose
 from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.core.layout import Layout
@@ -23,6 +26,7 @@ def select(
     schedule: str | None = None,
 ) -> Selection:
     """Choose on validation data, whatever ``analysis.choose_on`` says."""
+    limits = _checked(limits)
     params = StudyParams.load(layout.root)
     runtimes: list[str] = list(DeployParams.load(layout.root).runtimes)
     replicates = AnalysisParams.load(layout.root).analysis.replicates
@@ -46,6 +50,54 @@ def select(
     return found.model_copy(
         update={"notes": [told, *found.notes], "warnings": [*found.warnings, *higher]}
     )
+
+
+def as_json(found: Selection, params: StudyParams) -> dict[str, Any]:
+    """What ``select --json`` prints of a selection."""
+    choice, cheapest = found.choice, found.cheapest
+    tied = dict.fromkeys(tie.model for tie in found.ties if choice and tie.model != choice.model)
+    verdicts = {"choice": filter(None, [choice]), "tie": found.ties, "worse": found.beaten}
+
+    def dumped(candidate: Candidate) -> dict[str, Any]:
+        size = params.shape_of(candidate.model).size
+        return candidate.model_dump() | {
+            "image_size": list(size) if isinstance(size, tuple) else size
+        }
+
+    return {
+        "model": choice.model if choice else None,
+        "runtime": choice.runtime if choice else None,
+        "image_size": dumped(choice)["image_size"] if choice else None,
+        "ties": list(tied),
+        "cheapest": cheapest.model if cheapest else None,
+        "cheapest_runtime": cheapest.runtime if cheapest else None,
+        "val_score": choice.val.mean if choice else None,
+        "test_score": choice.test.mean if choice else None,
+        "costs": choice.costs if choice else None,
+        **found.model_dump(include={"dataset", "schedule", "score", "limits", "cheapest_by"}),
+        "candidates": [
+            {"verdict": verdict, **dumped(each)}
+            for verdict, group in verdicts.items()
+            for each in group
+        ],
+        "nearest": [dumped(miss) for miss in found.nearest],
+        **found.model_dump(include={"unmeasured", "warnings", "notes", "command"}),
+    }
+
+
+def _checked(limits: Mapping[str, float]) -> dict[str, float]:
+    if not isinstance(limits, Mapping):
+        raise FeatherbenchError('max: give resources and limits, as in {"cpu_1t_ms": 10}.')
+    for name, limit in limits.items():
+        try:
+            resource(name)
+        except FeatherbenchError as error:
+            raise FeatherbenchError(f"--max: {error}") from None
+        if not isinstance(limit, Real) or not 0 < limit < math.inf:
+            raise FeatherbenchError(
+                f"max: the limit of {name} is {limit!r}. Give a number above 0."
+            )
+    return {name: float(limit) for name, limit in limits.items()}
 
 
 def _higher(found: Selection, rivals: list[Selection]) -> Iterator[str]:

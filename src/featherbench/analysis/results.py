@@ -5,11 +5,12 @@ defined, and a ``reason`` beside it says why. A *point* is a model in a runtime.
 no runtime is about eager PyTorch.
 """
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from featherbench.core.records import Record
+from featherbench.core.shape import Fit, ImageSize
 from featherbench.core.study import Schedule, Score
 from featherbench.models.records import Weights
 from featherbench.profiling.records import Machine
@@ -79,6 +80,7 @@ class ModelRow(Row):
 
     model: str
     title: str
+    image_size: ImageSize
     year: int | None
     library: str
     architecture: str
@@ -350,8 +352,11 @@ class Results(Record):
     ``notes`` says what was skipped, and ``limits`` what these results do not cover.
     """
 
+    VERSION: ClassVar[int] = 2
+
     score: Score
-    image_size: int
+    image_size: ImageSize
+    image_fit: Fit = "stretch"
     seeds: list[int]
     runtimes: list[str]
     resamples: int

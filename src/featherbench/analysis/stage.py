@@ -43,6 +43,7 @@ def analyze(layout: Layout) -> Results:
     results = Results(
         score=score,
         image_size=params.image_size,
+        image_fit=params.image_fit,
         seeds=study.seeds,
         runtimes=runtimes,
         resamples=RESAMPLES,

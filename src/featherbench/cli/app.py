@@ -9,7 +9,7 @@ from featherbench import __version__
 from featherbench.core.errors import exit_on_error
 
 COMMANDS = {
-    "Set up and run a study": ("init", "preset", "inspect", "plan", "distribute"),
+    "Set up and run a study": ("init", "preset", "inspect", "plan", "distribute", "upgrade"),
     "Choose and ship a model": ("select", "export", "predict"),
     "Without a study": ("profile", "compare", "pareto"),
 }

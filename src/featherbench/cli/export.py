@@ -2,16 +2,13 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from featherbench.cli.output import AsJson, print_json, print_table
 from featherbench.core.errors import note
-
-if TYPE_CHECKING:
-    from featherbench.deploy.bundle import Bundle
-    from featherbench.profiling.records import Measurement
+from featherbench.study import Study
 
 
 def command(
@@ -29,50 +26,15 @@ def command(
 
     Of the runs that match, the one with the best validation score is exported.
     """
-    from featherbench.core.layout import Layout
-    from featherbench.deploy.bundle import check_replaceable
+    from featherbench.deploy.bundle import load_bundle
     from featherbench.deploy.card import figure_rows
-    from featherbench.deploy.session import require_extra
-    from featherbench.deploy.trained import choose_run
-    from featherbench.pipeline.edits import stale_warnings
-    from featherbench.profiling.config import ProfileParams
 
-    require_extra("`featherbench export`")
-    out, layout = out.expanduser(), Layout.find()
-    check_replaceable(out)
-    config = ProfileParams.load(layout.root).profile
-    trained = choose_run(layout, model, dataset, schedule, seed)
-    for warning in stale_warnings(layout):
-        note(f"warning: {warning}")
-
-    # Imported last, so that a mistake is reported without waiting for torch.
-    from featherbench.deploy.export import export_bundle
-
-    bundle = export_bundle(trained, out, config, int8=int8)
+    written = Study().export(model, out, dataset=dataset, schedule=schedule, seed=seed, int8=int8)
+    folder = written["bundle"]
     if as_json:
-        print_json({"bundle": str(out), "top1_study": trained.run.test.top1, **_summary(bundle)})
+        print_json(written)
     else:
-        print_table(["Measure", "Value"], figure_rows(bundle))
-    for warning in bundle.warnings:
+        print_table(["Measure", "Value"], figure_rows(load_bundle(Path(folder))))
+    for warning in written["warnings"]:
         note(f"warning: {warning}")
-    note(f"Wrote {out}. Label images with: featherbench predict {shlex.quote(str(out))} PATH...")
-
-
-def _summary(bundle: "Bundle") -> dict[str, object]:
-    check, effect = bundle.check, bundle.int8
-    return {
-        **bundle.provenance.model_dump(include={"model", "dataset", "schedule", "seed", "fused"}),
-        "precision": bundle.precision,
-        "n": check.images,
-        **check.test.model_dump(),
-        "top1_torch": check.test_torch.top1,
-        "agreement": check.agreement,
-        "fp32_logit_error": check.fp32_logit_error,
-        **_values(bundle.costs),
-        "int8": effect and effect.model_dump() | {"fp32_costs": _values(effect.fp32_costs)},
-        "warnings": bundle.warnings,
-    }
-
-
-def _values(costs: "list[Measurement]") -> dict[str, float | None]:
-    return {row.resource: row.value for row in costs}
+    note(f"Wrote {folder}. Label images with: featherbench predict {shlex.quote(folder)} PATH...")

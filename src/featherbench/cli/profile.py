@@ -7,8 +7,11 @@ import typer
 
 from featherbench.cli.output import AsJson, print_json, print_table
 from featherbench.core.errors import FeatherbenchError, note
+from featherbench.core.layout import Layout
+from featherbench.core.shape import InputShape, parse_size
 
 if TYPE_CHECKING:
+    from featherbench.profiling.process import Subject
     from featherbench.profiling.records import Measurement, Profile
 
 
@@ -17,10 +20,12 @@ def command(
         list[str],
         typer.Argument(
             metavar="MODEL",
-            help="One of the nine, a timm or torchvision name, or module:function.",
+            help="One of the nine, a timm or torchvision name, module:function, or a variant.",
         ),
     ],
-    image_size: Annotated[int, typer.Option(min=8, max=2048, help="The input's side.")] = 224,
+    image_size: Annotated[
+        str, typer.Option(metavar="SIZE", help="The input's side, or HEIGHTxWIDTH.")
+    ] = "224",
     num_classes: Annotated[
         int, typer.Option(min=1, max=100_000, help="The size of the head.")
     ] = 200,
@@ -48,17 +53,39 @@ def command(
     if out:
         _check_destination(out)
     config = ProfileConfig(threads=list(dict.fromkeys(threads))) if threads else ProfileConfig()
-    profile = profile_models(models, num_classes, image_size, config, static_only=static)
+    try:
+        size = parse_size(image_size)
+    except ValueError as error:
+        raise FeatherbenchError(f"--image-size: {error}") from None
+    subjects = _subjects(models, InputShape.of(size))
+    profile = profile_models(subjects, num_classes, size, config, static_only=static)
     if as_json:
         print_json(_json_rows(profile))
     else:
-        print(f"{image_size} px, {num_classes} classes, batch 1, on {profile.machine.name}")
-        _print_costs(profile)
+        print(f"{num_classes} classes, batch 1, on {profile.machine.name}")
+        _print_costs(profile, subjects)
     for line in (*uncounted_operators(profile), *caveats(profile)):
         note(line)
     if out:
         profile.save(out)
         note(f"Wrote {out}. List it under targets in a study's params.yaml.")
+
+
+def _subjects(names: list[str], shape: InputShape) -> "dict[str, Subject]":
+    """In a study, a variant's name stands for its model at its own size."""
+    from featherbench.core.params import read_params
+    from featherbench.core.study import StudyParams
+    from featherbench.profiling.process import Subject, subjects_of
+
+    subjects = {name: Subject(name, shape) for name in names}
+    try:
+        content = read_params(Layout.find().root / "params.yaml")
+    except FeatherbenchError:
+        return subjects
+    variants = content.get("variants")
+    if isinstance(variants, dict) and (own := [name for name in names if name in variants]):
+        subjects |= subjects_of(StudyParams.parse(content), own)
+    return subjects
 
 
 def _check_destination(out: Path) -> None:
@@ -87,6 +114,7 @@ def _json_rows(profile: "Profile") -> list[dict[str, object]]:
         rows.append(
             {
                 "model": model,
+                "image_size": own[0].image_size,
                 **costs,
                 "machine": profile.machine.name,
                 "uncounted": next(row.uncounted for row in own if row.resource == "gmacs"),
@@ -98,14 +126,19 @@ def _json_rows(profile: "Profile") -> list[dict[str, object]]:
     return rows
 
 
-def _print_costs(profile: "Profile") -> None:
+def _print_costs(profile: "Profile", subjects: "dict[str, Subject]") -> None:
     """Without a GPU, its five columns are left to the notes, which give the reason."""
     cells = {(row.model, row.resource): _cell(row) for row in profile.measurements}
-    models = dict.fromkeys(row.model for row in profile.measurements)
     columns = dict.fromkeys(
         row.resource for row in profile.measurements if row.value is not None or row.threads
     )
-    print_table(["model", *columns], ([m, *(cells[m, c] for c in columns)] for m in models))
+    print_table(
+        ["model", "input", *columns],
+        (
+            [name, f"{each.shape.pixels} px", *(cells[name, column] for column in columns)]
+            for name, each in subjects.items()
+        ),
+    )
 
 
 def _cell(row: "Measurement") -> str:

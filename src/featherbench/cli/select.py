@@ -1,15 +1,16 @@
 """``featherbench select``: the model to ship under a budget."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from featherbench.cli.output import AsJson, print_json, print_table
 from featherbench.core.errors import FeatherbenchError, note
+from featherbench.core.shape import InputShape
+from featherbench.study import Study
 
-if TYPE_CHECKING:
-    from featherbench.analysis.results import Candidate, Selection, Summary
+Json = dict[str, Any]
 
 
 def command(
@@ -29,25 +30,16 @@ def command(
 ) -> None:
     """Choose the best model within a budget, on validation data, and list what ties with it."""
     limits = _limits(maxima or [])
-
-    from featherbench.analysis.query import select
-    from featherbench.core.layout import Layout
-    from featherbench.pipeline.edits import stale_warnings
-
-    layout = Layout.find()
-    found = select(layout, limits, dataset, schedule)
-    found = found.model_copy(update={"warnings": found.warnings + stale_warnings(layout)})
-    for text in [*found.notes, *(f"warning: {warning}" for warning in found.warnings)]:
+    found = Study().select(limits, dataset=dataset, schedule=schedule)
+    for text in [*found["notes"], *(f"warning: {warning}" for warning in found["warnings"])]:
         note(text)
     if as_json:
-        print_json(_as_json(found))
+        print_json(found)
     else:
         _print(found)
 
 
 def _limits(maxima: list[str]) -> dict[str, float]:
-    from featherbench.profiling.resources import resource
-
     limits: dict[str, float] = {}
     for text in maxima:
         name, _, number = (part.strip() for part in text.partition("="))
@@ -60,65 +52,46 @@ def _limits(maxima: list[str]) -> dict[str, float]:
                 f'--max "{text}": give a resource and a plain number above zero, with no unit or '
                 "comma, as in cpu_1t_ms=2.5 or params=5e6."
             )
-        try:
-            resource(name)
-        except FeatherbenchError as error:
-            raise FeatherbenchError(f"--max: {error}") from None
         limits[name] = min(limit, limits.get(name, limit))
     return limits
 
 
-def _as_json(found: "Selection") -> dict[str, Any]:
-    choice, cheapest = found.choice, found.cheapest
-    tied = dict.fromkeys(tie.model for tie in found.ties if choice and tie.model != choice.model)
-    return {
-        "model": choice.model if choice else None,
-        "runtime": choice.runtime if choice else None,
-        "ties": list(tied),
-        "cheapest": cheapest.model if cheapest else None,
-        "cheapest_runtime": cheapest.runtime if cheapest else None,
-        "val_score": choice.val.mean if choice else None,
-        "test_score": choice.test.mean if choice else None,
-        "costs": choice.costs if choice else None,
-        **found.model_dump(include={"dataset", "schedule", "score", "limits", "cheapest_by"}),
-        "candidates": [
-            {"verdict": verdict, **candidate.model_dump()} for verdict, candidate in _fitting(found)
-        ],
-        **found.model_dump(include={"nearest", "unmeasured", "warnings", "notes", "command"}),
-    }
-
-
-def _fitting(found: "Selection") -> list[tuple[str, "Candidate"]]:
-    groups = {"choice": filter(None, [found.choice]), "tie": found.ties, "worse": found.beaten}
-    return [(verdict, candidate) for verdict, group in groups.items() for candidate in group]
-
-
-def _print(found: "Selection") -> None:
-    limits = ", ".join(f"{name} <= {limit:,.10g}" for name, limit in found.limits.items())
-    print(f"{found.dataset}, {found.schedule}, {limits or 'no limits'}\n")
-    header = ["model", f"val {found.score}", *found.cheapest_by]
-    if not found.choice or not found.cheapest:
-        if not found.nearest:
+def _print(found: Json) -> None:
+    limits = ", ".join(f"{name} <= {limit:,.10g}" for name, limit in found["limits"].items())
+    print(f"{found['dataset']}, {found['schedule']}, {limits or 'no limits'}\n")
+    header = ["model", "input", f"val {found['score']}", *found["cheapest_by"]]
+    if not found["candidates"]:
+        if not found["nearest"]:
             print("Nothing fits: no model has all of these costs measured.")
             return
         print("Nothing fits. The nearest misses:")
-        print_table([*header, "over"], ([*_cells(c), _excess(c)] for c in found.nearest))
+        print_table([*header, "over"], ([*_cells(c), _excess(c)] for c in found["nearest"]))
         return
     print_table(
         [*header, "behind the choice (95%)", "Holm p", "verdict"],
-        ([*_cells(c), *_gap(c), verdict] for verdict, c in _fitting(found)),
+        ([*_cells(c), *_gap(c["behind"]), c["verdict"]] for c in found["candidates"]),
     )
-    print(f"\nChoice: {found.choice.label}, with test {found.score} {_score(found.choice.test)}")
-    if found.ties:
-        print(f"Cannot be told apart from it: {', '.join(tie.label for tie in found.ties)}")
-        print(f"Cheapest of these, by {' and '.join(found.cheapest_by)}: {found.cheapest.label}")
+    choice, *others = found["candidates"]
+    print(f"\nChoice: {_label(choice)}, with test {found['score']} {_score(choice['test'])}")
+    if ties := [_label(other) for other in others if other["verdict"] == "tie"]:
+        cheapest = _label({"model": found["cheapest"], "runtime": found["cheapest_runtime"]})
+        print(f"Cannot be told apart from it: {', '.join(ties)}")
+        print(f"Cheapest of these, by {' and '.join(found['cheapest_by'])}: {cheapest}")
     else:
-        print("All else that fits is worse." if found.beaten else "Nothing else fits.")
-    print(f"\n{found.command}")
+        print("All else that fits is worse." if others else "Nothing else fits.")
+    print(f"\n{found['command']}")
 
 
-def _cells(candidate: "Candidate") -> list[str]:
-    return [candidate.label, _score(candidate.val), *map(_cost, candidate.costs.values())]
+def _label(candidate: Json) -> str:
+    from featherbench.analysis.results import Point
+
+    return Point(**candidate).label
+
+
+def _cells(candidate: Json) -> list[str]:
+    shape = InputShape.of(candidate["image_size"])
+    costs = map(_cost, candidate["costs"].values())
+    return [_label(candidate), str(shape), _score(candidate["val"]), *costs]
 
 
 def _cost(value: float | None) -> str:
@@ -127,19 +100,21 @@ def _cost(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
 
 
-def _score(summary: "Summary") -> str:
-    return f"{summary.mean:.2f}" + ("" if summary.sd is None else f" (sd {summary.sd:.2f})")
+def _score(summary: Json) -> str:
+    return f"{summary['mean']:.2f}" + (
+        "" if summary["sd"] is None else f" (sd {summary['sd']:.2f})"
+    )
 
 
-def _gap(candidate: "Candidate") -> list[str]:
-    if (gap := candidate.behind) is None:
+def _gap(gap: Json | None) -> list[str]:
+    if gap is None:
         return ["", ""]
-    if gap.p_holm is None:
-        return [f"{gap.diff:.2f} (no interval)", "not defined"]
-    return [f"{gap.diff:.2f} ({gap.ci_low:.2f} to {gap.ci_high:.2f})", f"{gap.p_holm:.3g}"]
+    if gap["p_holm"] is None:
+        return [f"{gap['diff']:.2f} (no interval)", "not defined"]
+    return ["{diff:.2f} ({ci_low:.2f} to {ci_high:.2f})".format(**gap), f"{gap['p_holm']:.3g}"]
 
 
-def _excess(candidate: "Candidate") -> str:
+def _excess(candidate: Json) -> str:
     return ", ".join(
-        f"{name} at {ratio:.4g} times its limit" for name, ratio in candidate.over.items()
+        f"{name} at {ratio:.4g} times its limit" for name, ratio in candidate["over"].items()
     )

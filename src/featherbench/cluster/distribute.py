@@ -16,9 +16,9 @@ from featherbench.cluster.dispatch import dispatch
 from featherbench.cluster.nodes import last_line, needs_of_a_run, threads_of_a_run
 from featherbench.cluster.orders import longest_first, make_orders
 from featherbench.cluster.parcels import parcels_folder
-from featherbench.cluster.record import record_deliveries
+from featherbench.cluster.record import cache_run, restore_runs, uncached_inputs
+from featherbench.core.dvc_adapter import Entry, open_project
 from featherbench.core.errors import FeatherbenchError, note
-from featherbench.core.files import atomic_folder
 from featherbench.core.layout import Layout
 from featherbench.core.study import RunKey
 from featherbench.core.terminal import progress
@@ -26,7 +26,6 @@ from featherbench.core.threads import usable_cores
 from featherbench.pipeline.settings import Settings
 from featherbench.pipeline.stages import outlook, prepare_for_training
 from featherbench.training.job import Job, read_jobs
-from featherbench.training.stage import delivery
 
 
 @dataclass
@@ -53,39 +52,53 @@ def distribute(layout: Layout, address: str | None = None) -> Tally:
     with _alone(layout):
         with _timed(tally, "preparing"):
             prepare_for_training(layout)
-            jobs = read_jobs(layout, outlook(layout).outstanding)
-        if to_train := [job for job in jobs if not delivery(layout, job).is_dir()]:
-            with _timed(tally, "training"):
-                try:
-                    _train(layout, to_train, address, threads, tally)
-                except (FeatherbenchError, ray.exceptions.RayError) as error:
-                    ours = isinstance(error, FeatherbenchError)
-                    tally.stopped = str(error) if ours else f"Ray failed: {last_line(error)}"
-        if arrived := [job.key for job in jobs if delivery(layout, job).is_dir()]:
-            with _timed(tally, "recording"):
-                tally.recorded = record_deliveries(layout)
-            tally.changed = [key for key in arrived if key not in tally.recorded]
+            keys = outlook(layout).outstanding
+            jobs = read_jobs(layout, keys)
+            inputs = uncached_inputs(layout, keys)
+        finished = [key for key in keys if key not in inputs]
+        try:
+            if to_train := [job for job in jobs if job.key in inputs]:
+                with _timed(tally, "training"):
+                    for key in _train(layout, to_train, inputs, address, threads, tally):
+                        finished.append(key)
+        except (FeatherbenchError, ray.exceptions.RayError) as error:
+            ours = isinstance(error, FeatherbenchError)
+            tally.stopped = str(error) if ours else f"Ray failed: {last_line(error)}"
+        finally:
+            # After Ctrl-C too, since in a fresh clone `dvc repro` passes over the run cache.
+            if finished:
+                with _timed(tally, "recording"):
+                    tally.recorded = restore_runs(layout, finished)
+        tally.changed = [key for key in finished if key not in tally.recorded]
     return tally
 
 
 def _train(
-    layout: Layout, jobs: list[Job], address: str | None, threads: int, tally: Tally
-) -> None:
+    layout: Layout,
+    jobs: list[Job],
+    inputs: dict[RunKey, Entry],
+    address: str | None,
+    threads: int,
+    tally: Tally,
+) -> Iterator[RunKey]:
+    """Yield each run once it is in the run cache."""
     jobs = longest_first(layout, jobs)
     device = jobs[0].compute.device
     with _cluster(layout, address, device, threads) as home:
         orders = make_orders(layout, jobs)
+        # ``inputs`` were hashed, and the files sent, between two equal readings of the jobs.
         if read_jobs(layout, [job.key for job in jobs]) != jobs:
             raise FeatherbenchError("the study changed while it was being sent. Run this again.")
         needs = needs_of_a_run(device, threads)
         note(f"Training {len(jobs)} run(s), each with {needs}.")
-        with progress("Runs", len(jobs)) as advance:
+        with progress("Runs", len(jobs)) as advance, open_project(layout.root) as project:
             for count, (job, outcome) in enumerate(dispatch(orders, needs, home, _say), 1):
                 if isinstance(outcome, str):
                     tally.failed[job.key] = outcome
                     note(f"{job.key} failed ({count} of {len(jobs)}): {outcome}")
                 else:
-                    _deliver(delivery(layout, job), outcome)
+                    cache_run(project, inputs[job.key], outcome)
+                    yield job.key
                     note(f"{job.key} finished ({count} of {len(jobs)}).")
                 advance(1)
 
@@ -115,13 +128,6 @@ def _cluster(
 def _say(line: str) -> None:
     # In a terminal, only what goes to standard error is drawn above the bar.
     print(line, file=sys.stderr if sys.stdout.isatty() else sys.stdout, flush=True)
-
-
-def _deliver(folder: Path, files: dict[str, bytes]) -> None:
-    with atomic_folder(folder) as partial:
-        for name, content in files.items():
-            (partial / name).parent.mkdir(exist_ok=True)
-            (partial / name).write_bytes(content)
 
 
 @contextmanager

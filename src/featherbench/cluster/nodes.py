@@ -7,7 +7,8 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from featherbench.cluster.worker import differences, identity
+from featherbench.cluster.orders import identity
+from featherbench.cluster.worker import differences
 from featherbench.core.errors import FeatherbenchError, note
 
 

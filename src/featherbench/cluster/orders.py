@@ -1,12 +1,15 @@
 """Turning jobs into orders that a node can fill without the study's folder, longest first."""
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from featherbench.cluster.parcels import Parcel, pack
+from featherbench.core.code import layer_sha256, library_versions
 from featherbench.core.layout import Layout
+from featherbench.core.shape import InputShape
 from featherbench.data.split_file import load_split
 from featherbench.data.store import open_store
 from featherbench.models.user import is_user_model, module_file
@@ -14,6 +17,7 @@ from featherbench.training.job import Job, JobFiles, files_of
 
 _DATASET, _SPLIT = "dataset", "split.csv"
 _ANY_CLASSES = 7
+_LAYERS = ("core", "data", "models", "runs", "training", "cluster")
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,12 @@ class Order:
     data: Parcel
     weights: Parcel | None
     modules: Parcel | None
+    code: dict[str, str]
+
+
+def identity() -> dict[str, str]:
+    """The code that would train here: our layers' hashes and the libraries' versions."""
+    return {f"featherbench.{layer}": layer_sha256(layer) for layer in _LAYERS} | library_versions()
 
 
 def longest_first(layout: Layout, jobs: list[Job]) -> list[Job]:
@@ -31,11 +41,12 @@ def longest_first(layout: Layout, jobs: list[Job]) -> list[Job]:
     def images(name: str) -> int:
         return len(load_split(layout.split(name), open_store(layout.dataset(name)))["train"])
 
-    def work(job: Job) -> int:
-        return job.duration.epochs * images(job.key.dataset) * flops[job.key.model]
+    several = len({(job.model.model, job.shape) for job in jobs}) > 1
 
-    sizes = {job.key.model: job.image_size for job in jobs}
-    flops = {name: _try_model(name, px) if len(sizes) > 1 else 1 for name, px in sizes.items()}
+    def work(job: Job) -> float:
+        gmacs = _try_model(job.model.model, job.shape) if several else 1
+        return job.duration.epochs * images(job.key.dataset) * gmacs
+
     return sorted(jobs, key=work, reverse=True)
 
 
@@ -51,12 +62,12 @@ def make_orders(layout: Layout, jobs: list[Job]) -> list[Order]:
         # The suffix tells the readers the format.
         return pack({f"weights{path.suffix}": path}) if path else None
 
-    own = {job.key.model: job.image_size for job in jobs if is_user_model(job.key.model)}
+    own = {job.model.model: job.shape for job in jobs if is_user_model(job.model.model)}
     # One parcel for all, since a worker's process imports a module once and serves many runs.
-    sources = {k: v for name, px in own.items() for k, v in _module_files(name, px).items()}
+    sources = {k: v for name, shape in own.items() for k, v in _module_files(name, shape).items()}
     modules = pack(sources) if sources else None
     return [
-        Order(job, data(files.dataset, files.split), weights(files.weights), modules)
+        Order(job, data(files.dataset, files.split), weights(files.weights), modules, identity())
         for job in jobs
         for files in [files_of(job, layout)]
     ]
@@ -68,29 +79,26 @@ def files_in(data: Path, weights: Path | None) -> JobFiles:
 
 
 @cache
-def _try_model(name: str, image_size: int) -> int:
-    """Build a model and run it once. Return the operations counted, and at least 1."""
+def _try_model(name: str, shape: InputShape) -> float:
+    """Build a model and run it once. Return its GMACs, and never zero."""
     import torch
-    from torch.utils.flop_counter import FlopCounterMode
 
     from featherbench.models.build import build_model
+    from featherbench.profiling.static import count_gmacs
 
-    try:
-        model = build_model(name, _ANY_CLASSES, image_size).eval()
-        with torch.no_grad(), FlopCounterMode(display=False) as counter:
-            model(torch.zeros(2, 3, image_size, image_size))
-    except Exception:  # The model's own runs will report this, and the others must go on.
-        return 1
-    return max(1, counter.get_total_flops())
+    gmacs = 0.0
+    with suppress(Exception):  # The model's own runs will report this, and the others must go on.
+        gmacs, _ = count_gmacs(build_model(name, _ANY_CLASSES, shape), torch.zeros(1, *shape.chw))
+    return max(gmacs, 1e-9)
 
 
-def _module_files(name: str, image_size: int) -> dict[str, Path]:
+def _module_files(name: str, shape: InputShape) -> dict[str, Path]:
     """A user's module, with all that it imports from beside it. Nothing if it is installed."""
     file = module_file(name)
     base = file.parents[name.partition(":")[0].count(".") + (file.stem == "__init__")]
     if base.name in ("site-packages", "dist-packages"):
         return {}
-    _try_model(name, image_size)
+    _try_model(name, shape)
     files = {file}
     for module_name, module in list(sys.modules.items()):
         top = module_name.partition(".")[0]

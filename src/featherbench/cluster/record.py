@@ -1,47 +1,39 @@
-"""Entering delivered runs in DVC, as running their stages would.
+"""Entering the cluster's runs in DVC: each in the run cache as it ends, then all in the lock."""
 
-``dvc repro`` can take them too, but it rewrites the whole lock file after each stage, which for
-hundreds of runs takes longer than training them.
-"""
+import tempfile
+from pathlib import Path
 
-from featherbench.core.errors import FeatherbenchError
-from featherbench.core.layout import Layout
-from featherbench.core.study import RunKey, StudyParams
-from featherbench.pipeline.stages import TRAINING_STAGES, locked_repo, prepare_for_training
-from featherbench.training.job import read_jobs
-from featherbench.training.stage import delivery, discard_delivery, take_delivery
+from featherbench.core.dvc_adapter import Entry, Project, open_project
+from featherbench.core.layout import TRAINING_STAGES, Layout
+from featherbench.core.study import RunKey
+from featherbench.pipeline.stages import prepare_for_training
 
 
-def record_deliveries(layout: Layout) -> list[RunKey]:
-    """Record the runs that were trained on the study's inputs as those are now, and no others."""
+def uncached_inputs(layout: Layout, keys: list[RunKey]) -> dict[RunKey, Entry]:
+    """What each run depends on now, for those that the run cache lacks."""
+    wanted = {str(key): key for key in keys}
+    with open_project(layout.root, lock=True) as project:
+        stages = {wanted[s.item]: s for s in project.stages(TRAINING_STAGES) if s.item in wanted}
+        return {key: stage.inputs() for key, stage in stages.items() if not stage.is_cached}
+
+
+def cache_run(project: Project, inputs: Entry, files: dict[str, bytes]) -> None:
+    """The run is kept under the inputs that it was trained on, whatever the study's are by now."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(content)
+        project.cache_run(inputs, Path(folder))
+
+
+def restore_runs(layout: Layout, keys: list[RunKey]) -> list[RunKey]:
+    """Bring into the study those that were trained on its inputs as they are now.
+
+    ``dvc repro`` would do the same, but for hundreds of runs it takes longer than training them.
+    """
     prepare_for_training(layout)
-    with locked_repo(layout) as repo:
-        params = StudyParams.load(layout.root)
-        keys = list(dict.fromkeys(params.study.runs + params.focus_runs))
-        jobs = {str(j.key): j for j in read_jobs(layout, keys) if delivery(layout, j).is_dir()}
-        stages = {
-            stage: jobs[key]
-            for stage in repo.index.stages
-            for group, _, key in [stage.name.partition("@")]
-            if group in TRAINING_STAGES and key in jobs
-        }
-        for stage in stages:
-            stage.save_deps()
-        # The hashes that go in the lock were taken between these two readings of the inputs.
-        if read_jobs(layout, [job.key for job in jobs.values()]) != list(jobs.values()):
-            raise FeatherbenchError(
-                "The study changed while it was being recorded. Run this again."
-            )
-        for stage, job in stages.items():
-            take_delivery(
-                layout, job, "focus" if stage.name.startswith("train_focus@") else "study"
-            )
-            stage.save_outs()
-            stage.md5 = stage.compute_md5()
-            stage.commit()
-            repo.stage_cache.save(stage)
-        if stages:
-            next(iter(stages)).dvcfile.dump_stages(list(stages), update_pipeline=False)
-    for job in jobs.values():
-        discard_delivery(layout, job)
-    return [job.key for job in jobs.values()]
+    wanted = {str(key): key for key in keys}
+    with open_project(layout.root, lock=True) as project:
+        restored = [s for s in project.stages(TRAINING_STAGES) if s.item in wanted and s.restore()]
+        project.record(restored)
+    return list(dict.fromkeys(wanted[stage.item] for stage in restored))

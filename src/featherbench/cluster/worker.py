@@ -11,14 +11,13 @@ from typing import Any
 
 import ray
 
-from featherbench.cluster.orders import Order, files_in
+from featherbench.cluster.orders import Order, files_in, identity
 from featherbench.cluster.parcels import unpack
-from featherbench.core.code import layer_sha256
 from featherbench.core.errors import FeatherbenchError
+from featherbench.core.layout import Layout
 from featherbench.models.user import module_sha256
-from featherbench.training.job import code_identity
 from featherbench.training.slots import claim_slot
-from featherbench.training.stage import DELIVERED_CHECKPOINT, DELIVERED_RUN, import_loop
+from featherbench.training.stage import import_loop
 
 
 class Mailbox:
@@ -35,10 +34,6 @@ class Mailbox:
         return letters
 
 
-def identity() -> dict[str, str]:
-    return code_identity() | {"featherbench.cluster": layer_sha256("cluster")}
-
-
 def differences(theirs: dict[str, str], ours: dict[str, str]) -> str:
     """How a node's code differs from the driver's. Empty when it does not."""
     return "; ".join(
@@ -51,7 +46,7 @@ def differences(theirs: dict[str, str], ours: dict[str, str]) -> str:
 
 
 def fill(order: Order, threads: int, home: Path | None, mailbox: Any) -> dict[str, bytes] | str:
-    """Train one run. Return its files as a delivery names them, or the reason that it failed.
+    """Train one run. Return its files, as its stage names them, or the reason that it failed.
 
     ``home`` keeps parcels and unfinished state, and is by default in Ray's folder on this node.
     """
@@ -78,7 +73,7 @@ def _train(order: Order, threads: int, home: Path, mailbox: Any) -> dict[str, by
     from featherbench.training.loop import train
 
     # The node was checked, but its files may have been replaced before this process started.
-    if found := differences(code_identity(), job.code):
+    if found := differences(identity(), order.code):
         raise FeatherbenchError(f"its worker was refused: {found}.")
     if job.model.module_sha256:
         _import_user_module(order, home)
@@ -93,15 +88,18 @@ def _train(order: Order, threads: int, home: Path, mailbox: Any) -> dict[str, by
         notes.truncate()
 
     with claim_slot(home, job) as slot, tempfile.TemporaryDirectory() as name:
-        out = Path(name)
+        out = Layout(Path(name))
+        run_folder, checkpoint = out.run(job.key), out.checkpoint(job.key)
         with redirect_stderr(notes):
-            train(job, files, slot, out / DELIVERED_RUN, out / DELIVERED_CHECKPOINT, say=say)
-        written = (path for path in out.rglob("*") if path.is_file())
-        return {path.relative_to(out).as_posix(): path.read_bytes() for path in written}
+            train(job, files, slot, run_folder, checkpoint, say=say)
+        return {
+            path.relative_to(run_folder.parents[1]).as_posix(): path.read_bytes()
+            for path in (checkpoint, *run_folder.iterdir())
+        }
 
 
 def _import_user_module(order: Order, home: Path) -> None:
-    name = order.job.key.model
+    name = order.job.model.model
     module = name.partition(":")[0]
     if order.modules:
         sys.path.insert(0, str(unpack(order.modules, home)))

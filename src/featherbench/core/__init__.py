@@ -1,1 +1,1 @@
-"""The few things that every layer shares. An edit here makes every stage stale."""
+"""The few things that every layer shares."""

@@ -5,7 +5,26 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+from featherbench.core.files import json_sha256
+
 PACKAGE = Path(__file__).parents[1]
+
+# What the stages after training import, from the bottom up. They are quick, so follow the source.
+_BENEATH = ("core", "tables", "data", "models", "runs")
+_AFTER_TRAINING = ("stats", "profiling", "deploy", "analysis", "report")
+
+
+def layers_under(layer: str) -> tuple[str, ...]:
+    """A layer after training, with every layer that it may import."""
+    return _BENEATH + _AFTER_TRAINING[: _AFTER_TRAINING.index(layer) + 1]
+
+
+def source_marks() -> dict[str, str]:
+    """What ``data/inputs/code/`` holds for the stages after training."""
+    return {
+        layer: json_sha256([layer_sha256(under) for under in layers_under(layer)])
+        for layer in _AFTER_TRAINING
+    }
 
 
 @cache

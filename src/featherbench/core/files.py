@@ -50,9 +50,13 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8", newline="\n")
 
 
+def json_text(content: object) -> str:
+    """Strict JSON: a NaN is an error here, since a missing value must be ``None``."""
+    return json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
 def write_json(path: Path, content: object) -> None:
-    """Write strict JSON: a NaN is an error here, since a missing value must be ``None``."""
-    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+    write_text(path, json_text(content))
 
 
 def read_or_empty(path: Path) -> str:

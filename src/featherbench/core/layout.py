@@ -10,15 +10,25 @@ from featherbench.core.study import RunKey, Schedule
 
 Place = Literal["study", "focus"]
 
+TRAINING_STAGES = ("train", "scratch", "scratch_long", "train_focus")
+
+
+def training_stage(key: RunKey, place: Place) -> str:
+    """The name of a run's stage in ``dvc.yaml``."""
+    group = "train" if key.schedule == "pretrained" else key.schedule
+    return f"{'train_focus' if place == 'focus' else group}@{key}"
+
 
 @dataclass(frozen=True)
 class Layout:
     root: Path
 
     @classmethod
-    def find(cls) -> Self:
-        """The study that holds the current folder."""
-        here = Path.cwd()
+    def find(cls, start: Path | None = None) -> Self:
+        """The study that holds a folder, by default the current one."""
+        here = start or Path.cwd()
+        if not here.is_dir():
+            raise FeatherbenchError(f"{here} is not a folder. Give the folder of a study.")
         for folder in (here, *here.parents):
             if (folder / "params.yaml").is_file():
                 return cls(folder)
@@ -49,6 +59,18 @@ class Layout:
 
     def code_input(self, layer: str) -> Path:
         return self.inputs / "code" / f"{layer}.json"
+
+    @property
+    def machine_input(self) -> Path:
+        return self.inputs / "machine.json"
+
+    @property
+    def precision_input(self) -> Path:
+        return self.inputs / "precision.json"
+
+    @property
+    def locations_input(self) -> Path:
+        return self.inputs / "locations.json"
 
     def dataset_input(self, name: str) -> Path:
         return self.inputs / "datasets" / f"{name}.json"

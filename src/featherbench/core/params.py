@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, YAMLError
 
@@ -16,6 +16,10 @@ class Section(BaseModel):
     """A mapping inside ``params.yaml``. An unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+# A section whose entries were all deleted is YAML's null.
+NullIsEmpty = BeforeValidator(lambda given: {} if given is None else given)
 
 
 class Params(Section):
@@ -32,8 +36,7 @@ class Params(Section):
         try:
             return cls.model_validate(content)
         except ValidationError as error:
-            problems = dict.fromkeys(_explain(cls, details) for details in error.errors())
-            raise FeatherbenchError("params.yaml: " + "\n  ".join(problems)) from None
+            raise FeatherbenchError(f"params.yaml: {explain(cls, error)}") from None
 
 
 def read_params(path: Path) -> dict[str, Any]:
@@ -54,8 +57,13 @@ def read_params(path: Path) -> dict[str, Any]:
     return content
 
 
-def _explain(model: type[BaseModel], details: ErrorDetails) -> str:
-    where = ".".join(str(part) for part in details["loc"] if part != "[key]")
+def explain(model: type[BaseModel], error: ValidationError, *under: str) -> str:
+    """One line for each problem. ``under`` gives the keys above ``model`` in the file."""
+    return "\n  ".join(dict.fromkeys(_explain(model, each, under) for each in error.errors()))
+
+
+def _explain(model: type[BaseModel], details: ErrorDetails, under: tuple[str, ...]) -> str:
+    where = ".".join(str(part) for part in (*under, *details["loc"]) if part != "[key]")
     given = details["input"]
     match details["type"]:
         case "extra_forbidden":
@@ -74,7 +82,7 @@ def _explain(model: type[BaseModel], details: ErrorDetails) -> str:
             return f"{where}: expected a list. Write [] for an empty one."
         case "list_type":
             return f"{where}: expected a list in brackets, such as [{given}]."
-        case "model_type":
+        case "model_type" | "dict_type":
             return f"{where}: expected keys and values, not {given!r}."
         case _:
             return f"{where}: {details['msg'].removeprefix('Input ')}, not {given!r}."

@@ -2,12 +2,20 @@
 
 import json
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from featherbench.core.errors import FeatherbenchError
-from featherbench.core.files import write_json
+from featherbench.core.files import json_text, write_text
+from featherbench.core.migrations import migrate
+
+T = TypeVar("T")
+
+
+def added(default: T) -> T:
+    """A field that is written only when it is not ``default``, so older files keep their bytes."""
+    return Field(default=default, exclude_if=lambda value: value == default)
 
 
 def check_version(path: Path, found: object, known: int) -> None:
@@ -24,15 +32,24 @@ def check_version(path: Path, found: object, known: int) -> None:
 
 
 class Record(BaseModel):
-    """A typed JSON file. Raise ``VERSION`` only together with a migration of older files."""
+    """A typed JSON file. Raise ``VERSION`` only together with a step in ``migrations.py``."""
 
     model_config = ConfigDict(frozen=True)
 
     VERSION: ClassVar[int] = 1
     REMEDY: ClassVar[str] = "Run `dvc repro` or `dvc pull` to get it."
 
+    @property
+    def format_version(self) -> int:
+        """A record may claim an older version, if a release of that time reads it rightly."""
+        return self.VERSION
+
+    @property
+    def text(self) -> str:
+        return json_text({"format_version": self.format_version, **self.model_dump(mode="json")})
+
     def save(self, path: Path) -> None:
-        write_json(path, {"format_version": self.VERSION, **self.model_dump(mode="json")})
+        write_text(path, self.text)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -44,6 +61,10 @@ class Record(BaseModel):
             raise FeatherbenchError(f"{path} is damaged: {error}. {cls.REMEDY}") from None
         found = content.get("format_version") if isinstance(content, dict) else None
         check_version(path, found, cls.VERSION)
+        try:
+            migrate(cls.__name__, content, content["format_version"], cls.VERSION)
+        except (AttributeError, KeyError, TypeError) as error:
+            raise FeatherbenchError(f"{path} is damaged: {error!r}. {cls.REMEDY}") from None
         try:
             return cls.model_validate(content)
         except ValidationError as error:

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Hashable
 from itertools import product
-from typing import Annotated, Literal, NamedTuple, TypeVar, get_args
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
 
 from pydantic import AfterValidator, Field, StrictInt
 
 from featherbench.core.errors import some
-from featherbench.core.params import Params, Section
+from featherbench.core.params import NullIsEmpty, Params, Section
+from featherbench.core.shape import Fit, ImageSize, InputShape
 
 Schedule = Literal["pretrained", "scratch", "scratch_long"]
 SCHEDULES: tuple[Schedule, ...] = get_args(Schedule)
@@ -77,13 +78,40 @@ class Lineup(Section):
         return [run for s in SCHEDULES for run in self.runs_of(self.models_of(s), s)]
 
 
-class StudyParams(Params):
+class Variant(Section):
+    """A model under a name of its own. ``recipe`` holds only what differs from the study's."""
+
+    model: Name
+    image_size: ImageSize | None = None
+    weights: Annotated[str, Field(min_length=1)] | None = None
+    recipe: Annotated[dict[str, Any], NullIsEmpty] = Field(default_factory=dict)
+
+
+class VariantParams(Params):
+    variants: Annotated[dict[Name, Variant], NullIsEmpty] = Field(default_factory=dict)
+
+    def network_of(self, name: str) -> str:
+        """The model that is built for a name in the study: a variant's, or else the name itself."""
+        return self.variants[name].model if name in self.variants else name
+
+
+class StudyParams(VariantParams):
     model: Name
     schedule: Schedule
     reference: Name
-    image_size: Annotated[StrictInt, Field(ge=8, le=2048)]
+    image_size: ImageSize
+    image_fit: Fit = "stretch"
     score: Score = "top1"
     study: Lineup
+
+    @property
+    def shape(self) -> InputShape:
+        """The shape at which photos are stored, and the input of a model with none of its own."""
+        return InputShape.of(self.image_size, self.image_fit)
+
+    def shape_of(self, name: str) -> InputShape:
+        own = self.variants[name].image_size if name in self.variants else None
+        return InputShape.of(own or self.image_size, self.image_fit)
 
     @property
     def focus_models(self) -> list[str]:

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Iterator
+from math import ceil
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from featherbench.core.errors import FeatherbenchError
+from featherbench.core.shape import InputShape
 
 MAX_PIXELS = 250_000_000
 # Pillow's own limit would refuse the photos of a 200-megapixel phone.
@@ -60,23 +62,38 @@ def read_image(path: str | os.PathLike[str]) -> Image.Image:
     return decode(Path(path))[0]
 
 
-def load_pixels(path: str | os.PathLike[str], size: int) -> NDArray[np.uint8]:
-    """Return [size, size, 3]: the whole image, resized with Pillow's bicubic filter."""
-    return resize(decode(Path(path), size)[0], size)
+def load_pixels(path: str | os.PathLike[str], shape: InputShape) -> NDArray[np.uint8]:
+    """Return a file's image as [height, width, 3]."""
+    return resize(decode(Path(path), shape)[0], shape)
 
 
-def resize(image: Image.Image, size: int) -> NDArray[np.uint8]:
-    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
+def resize(image: Image.Image, shape: InputShape) -> NDArray[np.uint8]:
+    """Stretch, pad with black or crop about the centre, with Pillow's bicubic filter."""
+    return np.asarray(_fit(_fit(image, shape.stored) if shape.stored else image, shape))
 
 
-def draft_side(size: int) -> int:
-    """The least side at which a JPEG is decoded on its way to ``size``: see ``Image.draft``."""
+def _fit(image: Image.Image, shape: InputShape) -> Image.Image:
+    size, bicubic = (shape.width, shape.height), Image.Resampling.BICUBIC
+    if shape.fit == "stretch":
+        return image.resize(size, bicubic)
+    if shape.fit == "crop":
+        return ImageOps.fit(image, size, bicubic)
+    # A sliver would shrink to no pixels at all.
+    least = (ceil(image.height / shape.height), ceil(image.width / shape.width))
+    if (thick := (max(image.width, least[0]), max(image.height, least[1]))) != image.size:
+        image = image.resize(thick, bicubic)
+    return ImageOps.pad(image, size, bicubic)
+
+
+def draft_side(shape: InputShape) -> int:
+    """The least side at which a JPEG is decoded on its way to ``shape``: see ``Image.draft``."""
+    first = shape.stored or shape
     # The floor gives every usual size the same decoded pixels, and so the same duplicates.
-    return max(size, 224) * 3 // 2
+    return max(first.height, first.width, 224) * 3 // 2
 
 
-def decode(path: Path, size: int | None = None) -> tuple[Image.Image, tuple[int, int]]:
-    """Return the image and its full width and height. With ``size``, a JPEG may come smaller."""
+def decode(path: Path, shape: InputShape | None = None) -> tuple[Image.Image, tuple[int, int]]:
+    """Return the image and its full width and height. With ``shape``, a JPEG may come smaller."""
     if not path.is_file():
         raise UnreadableImageError(path, "there is no such file")
     try:
@@ -84,8 +101,8 @@ def decode(path: Path, size: int | None = None) -> tuple[Image.Image, tuple[int,
             width, height = image.size
             if width * height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            if size:
-                image.draft(None, (draft_side(size),) * 2)
+            if shape:
+                image.draft(None, (draft_side(shape),) * 2)
             image.load()
             # Pillow turns a TIFF as it loads, and drops the tag.
             turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))

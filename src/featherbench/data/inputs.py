@@ -4,10 +4,14 @@ import json
 from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
+from typing import TypeVar
 
+from featherbench.core import versions
 from featherbench.core.errors import FeatherbenchError, note, suggest
 from featherbench.core.files import file_sha256, json_sha256, write_json
 from featherbench.core.layout import Layout
+from featherbench.core.records import Record
+from featherbench.core.shape import Fit
 from featherbench.core.terminal import progress
 from featherbench.data.archives import is_archive
 from featherbench.data.cifar import find_cifar
@@ -17,21 +21,67 @@ from featherbench.data.fashion import SAMPLE_FILE
 from featherbench.data.sources import dataset_root, list_source
 from featherbench.data.store import INFO_FILE, DatasetInfo, DatasetInput
 
-__all__ = ["DatasetInput", "describe_dataset"]
+R = TypeVar("R", bound=Record)
 
 
-def describe_dataset(name: str, config: DatasetConfig, layout: Layout) -> DatasetInput:
+class Locations(Record):
+    """Each dataset's path when it was last resolved. No stage depends on it."""
+
+    paths: dict[str, str | None]
+
+
+def describe_dataset(
+    name: str, config: DatasetConfig, layout: Layout, fit: Fit = "stretch"
+) -> DatasetInput:
     """Fingerprint the source by its content, without downloading, unpacking or decoding."""
+    stored = _last(DatasetInfo, layout, f"prepare@{name}", layout.dataset(name) / INFO_FILE)
     if config.path is None:
-        fingerprint = _built_in_fingerprint(name)
+        source = _source(name, config, _built_in_fingerprint(name), stored)
     elif (path := layout.user_path(config.path)).exists():
         cache = layout.scratch / "hashes" / f"{json_sha256(name)[:16]}.json"
-        fingerprint = _fingerprint(path, cache)
+        source = _source(name, config, _fingerprint(path, cache), stored)
+    elif stored and (config.path == stored.source.path or _moved_to(name, layout) == config.path):
+        # A teammate who pulled the store can go on without the original images.
+        note(f"{config.path} is not here, so {name} is used as it was last prepared.")
+        source = stored.source
     else:
-        return _as_prepared(name, config, layout)
+        raise FeatherbenchError(
+            f"params.yaml: datasets.{name}.path: {config.path} does not exist. Correct it (a "
+            f"relative path starts from {layout.workspace}), or run `dvc pull` for the prepared "
+            "dataset."
+        )
+    return source.model_copy(update={"image_fit": fit, "preparing_version": versions.PREPARING})
+
+
+def _source(
+    name: str, config: DatasetConfig, fingerprint: str, stored: DatasetInfo | None
+) -> DatasetInput:
+    """The store's own record, unless preparing again could give other images."""
+    same = stored and stored.source.fingerprint == fingerprint
+    if stored and same and (config.skip_unreadable or not stored.skipped):
+        return stored.source
     return DatasetInput(
         name=name, path=config.path, skip_unreadable=config.skip_unreadable, fingerprint=fingerprint
     )
+
+
+def _moved_to(name: str, layout: Layout) -> str | None:
+    locations = _last(Locations, layout, "resolve", layout.locations_input)
+    return locations.paths.get(name) if locations else None
+
+
+def _last(kind: type[R], layout: Layout, stage_name: str, file: Path) -> R | None:
+    """A record in a stage's output: on disk, or else in DVC's cache, as the lock file has it."""
+    with suppress(FeatherbenchError):
+        return kind.load(file)
+    if (layout.root / "dvc.lock").exists():
+        from featherbench.core.dvc_adapter import open_project
+
+        with suppress(FeatherbenchError), open_project(layout.root) as project:
+            stage = project.stage(stage_name)
+            if stage and (cached := stage.cached_files().get(file.name)):
+                return kind.load(cached)
+    return None
 
 
 def _built_in_fingerprint(name: str) -> str:
@@ -41,18 +91,6 @@ def _built_in_fingerprint(name: str) -> str:
             f"{suggest(name, BUILT_IN)} Set it to a folder, an archive or a table."
         )
     return DOWNLOADS[name].md5 if name in DOWNLOADS else file_sha256(SAMPLE_FILE)
-
-
-def _as_prepared(name: str, config: DatasetConfig, layout: Layout) -> DatasetInput:
-    """A teammate who pulled the store can go on without the original images."""
-    stored = layout.dataset(name) / INFO_FILE
-    if stored.is_file() and (source := DatasetInfo.load(stored).source).path == config.path:
-        note(f"{config.path} is not here, so {name} is used as it was last prepared.")
-        return source
-    raise FeatherbenchError(
-        f"params.yaml: datasets.{name}.path: {config.path} does not exist. Correct it (a relative "
-        f"path starts from {layout.workspace}), or run `dvc pull` for the prepared dataset."
-    )
 
 
 def _fingerprint(path: Path, cache: Path) -> str:

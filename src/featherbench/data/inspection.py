@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from featherbench.core.errors import FeatherbenchError
+from featherbench.core.shape import InputShape
 from featherbench.data.checks import class_counts, differing, find_notes, find_problems, imbalance
 from featherbench.data.config import SplitConfig
 from featherbench.data.scan import Scan
@@ -11,7 +12,7 @@ from featherbench.data.sources import open_source
 from featherbench.data.split_file import SPLITS
 from featherbench.data.stratify import draw_splits
 
-_THUMBNAIL_SIDE = 8  # The pixels are thrown away.
+_THUMBNAIL = InputShape(8, 8)  # The pixels are thrown away.
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Inspection:
 def inspect_source(path: Path) -> Inspection:
     scan = Scan()
     with open_source(path) as listing:
-        for _ in scan.read(listing, _THUMBNAIL_SIDE):
+        for _ in scan.read(listing, _THUMBNAIL):
             pass
     examples, duplicates = scan.examples, scan.duplicates
     problems = find_problems(examples)

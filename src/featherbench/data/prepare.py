@@ -1,8 +1,7 @@
 """The ``prepare`` stage: decode a dataset once into its store."""
 
+import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from PIL import Image
@@ -10,53 +9,72 @@ from PIL import Image
 from featherbench.core.errors import FeatherbenchError, exit_on_error, note, some
 from featherbench.core.files import atomic_folder
 from featherbench.core.layout import Layout
+from featherbench.core.shape import InputShape
 from featherbench.core.study import StudyParams
 from featherbench.data.checks import class_counts, find_notes, find_problems
+from featherbench.data.config import DataParams
 from featherbench.data.disk import require_space
-from featherbench.data.downloads import DOWNLOADS, download
-from featherbench.data.fashion import list_fashion_sample
 from featherbench.data.images import resize
 from featherbench.data.listing import Listing
 from featherbench.data.scan import Scan
-from featherbench.data.sources import open_source
-from featherbench.data.store import IMAGES_FILE, DatasetInfo, DatasetInput, write_index
+from featherbench.data.sources import open_dataset
+from featherbench.data.store import IMAGES_FILE, INFO_FILE, DatasetInfo, DatasetInput, write_index
+
+_NOT_STORED = {"preparing_version": 1}
 
 
 def prepare(layout: Layout, name: str) -> DatasetInfo:
     source = DatasetInput.load(layout.dataset_input(name))
-    size = StudyParams.load(layout.root).image_size
-    with _open(layout, source) as listing:
-        info = build_store(listing, source, size, layout.dataset(name))
+    shape = InputShape.of(StudyParams.load(layout.root).image_size, source.image_fit)
+    path = DataParams.load(layout.root).dataset(name).path
+    if path is not None and not layout.user_path(path).exists():
+        return _keep_store(layout, source, path)
+    with open_dataset(layout, name, path) as listing:
+        info = build_store(listing, source, shape, layout.dataset(name))
     for message in info.notes:
         note(f"{name}: {message}")
     note(
         f"{name}: {info.count:,} images of {len(info.classes):,} classes, "
-        f"stored at {info.width} x {info.height}."
+        f"stored {info.height} px high and {info.width} px wide."
     )
     return info
 
 
-@contextmanager
-def _open(layout: Layout, source: DatasetInput) -> Iterator[Listing]:
-    if source.path is not None:
-        path = layout.user_path(source.path)
-    elif source.name in DOWNLOADS:
-        path = download(source.name, layout.scratch / "downloads")
-    else:
-        yield list_fashion_sample()
-        return
-    with open_source(path, layout.scratch) as listing:
-        yield listing
+def _keep_store(layout: Layout, source: DatasetInput, path: str) -> DatasetInfo:
+    """DVC deletes a store before it runs this stage. With no images to read, put it back."""
+    from featherbench.core.dvc_adapter import open_project
+
+    folder = layout.dataset(source.name)
+    with open_project(layout.root) as project:
+        stage = project.stage(f"prepare@{source.name}")
+        resized = stage is None or bool(stage.changed_params())
+        files = stage.cached_files() if stage else {}
+    missing = f"datasets.{source.name}.path: {path} does not exist"
+    if not files:
+        raise FeatherbenchError(f"{missing}. Correct it, or run `dvc pull` for the prepared data.")
+    with atomic_folder(folder) as partial:
+        for name, file in files.items():
+            shutil.copyfile(file, partial / name)
+    info = DatasetInfo.load(folder / INFO_FILE)
+    if resized or info.source != source.model_copy(update=_NOT_STORED):
+        raise FeatherbenchError(
+            f"{missing}, and the images are needed to prepare them in another way. The stored "
+            "dataset is kept. Bring the images back, or undo the change to image_size or image_fit."
+        )
+    note(f"{source.name}: {path} is not here, so the stored dataset is kept as it is.")
+    return info
 
 
-def build_store(listing: Listing, source: DatasetInput, size: int, folder: Path) -> DatasetInfo:
+def build_store(
+    listing: Listing, source: DatasetInput, shape: InputShape, folder: Path
+) -> DatasetInfo:
     """Write the store whole, or raise and leave ``folder`` as it was."""
     with atomic_folder(folder) as partial:
-        scan, (width, height) = _write_pixels(listing, size, partial / IMAGES_FILE)
+        scan, (height, width) = _write_pixels(listing, shape, partial / IMAGES_FILE)
         if scan.unreadable and not source.skip_unreadable:
             lines = "".join(f"\n  {name}: {reason}" for name, reason in scan.unreadable.items())
             raise FeatherbenchError(
-                f"{len(scan.unreadable):,} of the images in {source.path or source.name} cannot "
+                f"{len(scan.unreadable):,} of the images in {source.name} cannot "
                 f"be read:{lines}\nRepair or remove them, or set "
                 f"datasets.{source.name}.skip_unreadable to true in params.yaml to leave them out."
             )
@@ -75,7 +93,7 @@ def build_store(listing: Listing, source: DatasetInput, size: int, folder: Path)
             duplicates=scan.duplicates,
             skipped=scan.unreadable,
             notes=notes,
-            source=source,
+            source=source.model_copy(update=_NOT_STORED),
             derived_from_imagenet=listing.derived_from_imagenet or source.name == "tiny_imagenet",
         )
         write_index(partial, info, scan.examples)
@@ -83,28 +101,28 @@ def build_store(listing: Listing, source: DatasetInput, size: int, folder: Path)
 
 
 def _write_pixels(
-    listing: Listing, size: int, path: Path, native: bool = True
+    listing: Listing, shape: InputShape, path: Path, native: bool = True
 ) -> tuple[Scan, tuple[int, int]]:
-    """Write at the images' own size, and start again at ``size`` if they turn out to differ."""
+    """Write at the images' own size, and start again at ``shape`` if they turn out to differ."""
     scan = Scan()
-    shape = None
-    images = scan.read(listing, size)
+    full, written = (shape.height, shape.width), None
+    images = scan.read(listing, shape)
     # Plain writes, since the dirty pages of a mapped file would count as our memory.
     with path.open("wb") as file:
         for pixels in images:
-            if not native and pixels.shape != (size, size, 3):
-                pixels = resize(Image.fromarray(pixels), size)
-            if shape is None:
-                shape = pixels.shape
-                native = shape != (size, size, 3)
+            if not native and pixels.shape[:2] != full:
+                pixels = resize(Image.fromarray(pixels), shape)
+            if written is None:
+                written = pixels.shape[:2]
+                native = written != full
                 require_space(path.parent, pixels.nbytes * len(listing.items), "The decoded store")
-            if pixels.shape != shape:
+            if pixels.shape[:2] != written:
                 break
             file.write(pixels.tobytes())
         else:
-            return scan, (shape[1], shape[0]) if shape else (size, size)
+            return scan, written or full
     images.close()
-    return _write_pixels(listing, size, path, native=False)
+    return _write_pixels(listing, shape, path, native=False)
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from featherbench.core.shape import InputShape
 from featherbench.core.terminal import progress
 from featherbench.core.threads import map_batches, usable_cores
 from featherbench.data.images import UnreadableImageError, decode, resize
@@ -41,11 +42,11 @@ class Scan:
         """Sets of ids whose decoded pixels are the same."""
         return [ids for ids in self._ids_by_digest.values() if len(ids) > 1]
 
-    def read(self, listing: Listing, size: int) -> Generator[NDArray[np.uint8], None, None]:
-        """Yield each readable image in order: whole if it fits in ``size``, or else resized."""
+    def read(self, listing: Listing, shape: InputShape) -> Generator[NDArray[np.uint8], None, None]:
+        """Yield each readable image in order: at ``shape``, or whole if that only enlarges it."""
         with progress("Reading images", len(listing.items)) as advance:
             results = map_batches(
-                lambda items: [_decode_one(content, size) for _, content in items],
+                lambda items: [_decode_one(content, shape) for _, content in items],
                 listing.items,
                 _BATCH,
                 min(usable_cores(), _MOST_THREADS),
@@ -61,11 +62,11 @@ class Scan:
                 yield result.pixels
 
 
-def _decode_one(content: Content, size: int) -> _Decoded | str:
+def _decode_one(content: Content, shape: InputShape) -> _Decoded | str:
     """Decode an image, or give the reason why it cannot be read."""
     if isinstance(content, Path):
         try:
-            image, full_size = decode(content, size)
+            image, full_size = decode(content, shape)
         except UnreadableImageError as error:
             return error.reason
     else:
@@ -73,5 +74,6 @@ def _decode_one(content: Content, size: int) -> _Decoded | str:
         full_size = image.size
     digest = hashlib.sha256(repr(full_size).encode())
     digest.update(image.tobytes())
-    pixels = np.asarray(image) if max(full_size) <= size else resize(image, size)
+    whole = shape.only_enlarges(*reversed(full_size))
+    pixels = np.asarray(image) if whole else resize(image, shape)
     return _Decoded(pixels, full_size, digest.digest())

@@ -6,13 +6,27 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from featherbench.core.errors import FeatherbenchError
+from featherbench.core.layout import Layout
 from featherbench.data.archives import is_archive, unpack
 from featherbench.data.cifar import find_cifar, list_cifar
+from featherbench.data.downloads import DOWNLOADS, download
+from featherbench.data.fashion import list_fashion_sample
 from featherbench.data.folders import list_class_folders, loose_images, subfolders
 from featherbench.data.images import is_image
 from featherbench.data.listing import SPLIT_NAMES, Listing
 from featherbench.data.table import list_table
 from featherbench.data.tiny_imagenet import is_tiny_imagenet, list_tiny_imagenet
+
+
+@contextmanager
+def open_dataset(layout: Layout, name: str, path: str | None) -> Iterator[Listing]:
+    """List a study's dataset: what lies at ``path``, or else the built-in one of that name."""
+    if path is None and name not in DOWNLOADS:
+        yield list_fashion_sample()
+        return
+    where = layout.user_path(path) if path else download(name, layout.scratch / "downloads")
+    with open_source(where, layout.scratch) as listing:
+        yield listing
 
 
 @contextmanager

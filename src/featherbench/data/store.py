@@ -11,7 +11,8 @@ from pydantic import Field
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import atomic_file, atomic_folder
-from featherbench.core.records import Record, check_version
+from featherbench.core.records import Record, added, check_version
+from featherbench.core.shape import Fit
 
 INFO_FILE = "dataset.json"
 IMAGES_FILE = "images.bin"
@@ -21,12 +22,18 @@ _CSV_VERSION = 1
 
 
 class DatasetInput(Record):
-    """Where a dataset comes from. ``fingerprint`` changes only when its content does."""
+    """What a store is made from. ``fingerprint`` changes only when the source's content does.
+
+    ``path`` is where that content was first read, and stays when it moves. A store leaves out
+    ``preparing_version``, so that it keeps its bytes unless its pixels change.
+    """
 
     name: str
     path: str | None = None
     skip_unreadable: bool = False
     fingerprint: str = ""
+    image_fit: Fit = added("stretch")
+    preparing_version: int = added(1)
 
 
 class DatasetInfo(Record):

@@ -1,7 +1,7 @@
 """A bundle: a folder with an ONNX file, a record of how to use it, and a card."""
 
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, Field
 
@@ -64,6 +64,9 @@ class Int8Effect(Int8Choice, frozen=True):
 
 
 class Bundle(Record):
+    """``current`` says whether the study was up to date at the export, if that was checked."""
+
+    VERSION: ClassVar[int] = 2
     REMEDY: ClassVar[str] = "Copy the whole bundle again, or write it with `featherbench export`."
 
     classes: list[str] = Field(min_length=1)
@@ -76,6 +79,34 @@ class Bundle(Record):
     costs: list[Measurement]
     int8: Int8Effect | None
     warnings: list[str]
+    current: bool | None = None
+
+    @property
+    def format_version(self) -> int:
+        return 1 if self.preprocessing.shape.is_plain else self.VERSION
+
+
+def as_json(bundle: Bundle) -> dict[str, Any]:
+    """What ``export --json`` prints of a bundle."""
+    check, effect = bundle.check, bundle.int8
+    return {
+        **bundle.provenance.model_dump(include={"model", "dataset", "schedule", "seed", "fused"}),
+        **bundle.preprocessing.model_dump(mode="json", include={"image_size", "image_fit"}),
+        "precision": bundle.precision,
+        "n": check.images,
+        **check.test.model_dump(),
+        "top1_torch": check.test_torch.top1,
+        "agreement": check.agreement,
+        "fp32_logit_error": check.fp32_logit_error,
+        **_values(bundle.costs),
+        "int8": effect and effect.model_dump() | {"fp32_costs": _values(effect.fp32_costs)},
+        "current": bundle.current,
+        "warnings": bundle.warnings,
+    }
+
+
+def _values(costs: list[Measurement]) -> dict[str, float | None]:
+    return {row.resource: row.value for row in costs}
 
 
 def load_bundle(folder: Path) -> Bundle:

@@ -1,5 +1,6 @@
 """A bundle for people to read: the figures that export prints, and the card beside the model."""
 
+from featherbench.core.shape import InputShape
 from featherbench.data.images import draft_side
 from featherbench.deploy.bundle import BUNDLE_FILE, MODEL_FILE, Bundle, Int8Effect
 from featherbench.deploy.quantize import SETTINGS
@@ -40,15 +41,17 @@ image = ImageOps.exif_transpose(image)
 if image.mode.startswith("I"):  # 16-bit grey
     image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
 image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-pixels = np.asarray(image.convert("RGB").resize(({size}, {size}), Image.Resampling.BICUBIC)) / 255
+image = image.convert("RGB")
+{resizing}
+pixels = np.asarray(image) / 255
 pixels = (pixels - bundle["preprocessing"]["mean"]) / bundle["preprocessing"]["std"]
 batch = pixels.transpose(2, 0, 1)[None].astype(np.float32)
 logits = session.run(None, {{"{input}": batch}})[0][0]
 print(bundle["classes"][logits.argmax()], 1 / np.exp(logits - logits.max()).sum())
 ```
 
-The input `{input}` is float32 RGB of shape `[batch, 3, {size}, {size}]`. The output `{output}` is
-`[batch, {classes}]`, in the order of `classes` in `{bundle_file}`.
+The input `{input}` is float32 RGB of shape `[batch, 3, {height}, {width}]`. The output
+`{output}` is `[batch, {classes}]`, in the order of `classes` in `{bundle_file}`.
 
 ## Origin
 
@@ -59,6 +62,7 @@ def figure_rows(bundle: Bundle) -> list[tuple[str, str]]:
     """What was measured, as labels and text."""
     check, effect = bundle.check, bundle.int8
     rows = [
+        ("Input", str(bundle.preprocessing.shape)),
         ("Test images", str(check.images)),
         ("Top-1 (%)", f"{check.test.top1:.2f}"),
         ("Top-1 in PyTorch (%)", f"{check.test_torch.top1:.2f}"),
@@ -75,11 +79,15 @@ def figure_rows(bundle: Bundle) -> list[tuple[str, str]]:
 
 
 def card_text(bundle: Bundle) -> str:
-    source, size = bundle.provenance, bundle.preprocessing.image_size
+    source, shape = bundle.provenance, bundle.preprocessing.shape
     origin = [
         ("Dataset", source.dataset),
         ("Schedule", source.schedule),
         ("Seed", source.seed),
+        (
+            "Study up to date at export",
+            {True: "yes", False: "no", None: "not checked"}[bundle.current],
+        ),
         ("Architecture", f"{source.architecture} ({source.library})"),
         ("Starting weights", source.weights.source if source.weights else "random"),
         ("Branches fused", "yes" if source.fused else "no"),
@@ -97,9 +105,20 @@ def card_text(bundle: Bundle) -> str:
         model_file=MODEL_FILE,
         input=INPUT,
         output=OUTPUT,
-        size=size,
-        draft=draft_side(size),
+        height=shape.height,
+        width=shape.width,
+        resizing="\n".join(_resizing(step) for step in (shape.stored, shape) if step),
+        draft=draft_side(shape),
     )
+
+
+def _resizing(shape: InputShape) -> str:
+    call = {
+        "stretch": "image.resize(",
+        "pad": "ImageOps.pad(image, ",
+        "crop": "ImageOps.fit(image, ",
+    }
+    return f"image = {call[shape.fit]}({shape.width}, {shape.height}), Image.Resampling.BICUBIC)"
 
 
 def _setting(effect: Int8Effect) -> str:

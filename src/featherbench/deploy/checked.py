@@ -42,7 +42,7 @@ def agreement(a: Predictions, b: Predictions) -> float:
 def export_fp32(trained: Trained, path: Path) -> Checked:
     """Write the file, and raise ``ExportError`` unless it gives the unfused model's logits."""
     run = trained.run
-    model = load_trained(run.model, len(run.classes), run.image_size, trained.checkpoint)
+    model = load_trained(run.network, len(run.classes), run.shape, trained.checkpoint)
     fused = write_onnx(model, next(trained.batches(trained.rows["train"], _TRACED_BATCH)), path)
     with as_export_error("Checking the ONNX file"):
         session = Session(path, usable_cores())

@@ -1,5 +1,6 @@
 """A finished run as a bundle: converted, checked, measured, and only then put in place."""
 
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,8 +34,13 @@ from featherbench.profiling.records import Measurement
 from featherbench.stats.paired import compare
 
 
-def export_bundle(trained: Trained, out: Path, config: ProfileConfig, *, int8: bool) -> Bundle:
-    """Write the bundle at ``out``. After any failure, what was at ``out`` is as it was."""
+def export_bundle(
+    trained: Trained, out: Path, config: ProfileConfig, *, int8: bool, outdated: Sequence[str]
+) -> Bundle:
+    """Write the bundle at ``out``. After any failure, what was at ``out`` is as it was.
+
+    ``outdated`` holds the reasons, if any, why the study's results are not current.
+    """
     # Resolved, so that a link to a bundle stays a link to it.
     with atomic_folder(out.resolve()) as partial, TemporaryDirectory() as scratch:
         try:
@@ -43,6 +49,8 @@ def export_bundle(trained: Trained, out: Path, config: ProfileConfig, *, int8: b
             raise FeatherbenchError(
                 f"{trained.run.model} cannot be exported, so nothing was written. {error}"
             ) from None
+        warnings = [*outdated, *bundle.warnings]
+        bundle = bundle.model_copy(update={"current": not outdated, "warnings": warnings})
         bundle.save(partial / BUNDLE_FILE)
         write_text(partial / CARD_FILE, card_text(bundle))
         check_replaceable(out)
@@ -56,12 +64,12 @@ def _write_model(
     fp32_path = scratch / MODEL_FILE if int8 else path
     note(f"Converting it, and comparing with PyTorch on {len(trained.rows['test'])} test images.")
     shipped = fp32 = export_fp32(trained, fp32_path)
-    files = {fp32_path: blank_row(run.model, len(run.classes), "onnx", machine)}
+    files = {fp32_path: blank_row(run, "onnx", machine)}
     if int8:
         note("Quantizing it to int8.")
         shipped = export_int8(trained, fp32, fp32_path, path)
-        files[path] = blank_row(run.model, len(run.classes), "onnx_int8", machine)
-    measured = measure_files(files, run.image_size, config, machine)
+        files[path] = blank_row(run, "onnx_int8", machine)
+    measured = measure_files(files, config, machine)
     costs = [row for row in measured if row.runtime == files[path].runtime]
     effect = _int8_effect(trained, shipped, fp32, [row for row in measured if row not in costs])
     check = Check(

@@ -46,7 +46,7 @@ class Predictor:
     def __init__(self, folder: Path) -> None:
         require_extra("`featherbench predict`", ("onnxruntime",))
         self.bundle = load_bundle(folder)
-        size, classes = self.bundle.preprocessing.image_size, len(self.bundle.classes)
+        shape, classes = self.bundle.preprocessing.shape, len(self.bundle.classes)
         try:
             self._session = Session(folder / MODEL_FILE, threads=1)
         except Exception as error:  # ONNX Runtime's errors share no other type.
@@ -54,12 +54,12 @@ class Predictor:
                 f"This ONNX Runtime cannot load {folder / MODEL_FILE}: {error} The file was "
                 f"checked with version {self.bundle.provenance.versions.get('onnxruntime')}."
             ) from None
-        if self._session.image_shape != [3, size, size] or (
-            self._session(np.zeros((1, 3, size, size), np.float32)).shape != (1, classes)
+        if self._session.image_shape != list(shape.chw) or (
+            self._session(np.zeros((1, *shape.chw), np.float32)).shape != (1, classes)
         ):
             raise FeatherbenchError(
-                f"{folder / BUNDLE_FILE} is damaged: {MODEL_FILE} does not take {size} px images "
-                f"to {classes} classes. {Bundle.REMEDY}"
+                f"{folder / BUNDLE_FILE} is damaged: {MODEL_FILE} does not take {shape.pixels} px "
+                f"images to {classes} classes. {Bundle.REMEDY}"
             )
 
     def label(self, files: Sequence[Path]) -> Iterator[Outcome]:
@@ -78,7 +78,7 @@ class Predictor:
         pixels = {}
         for path in files:
             try:
-                pixels[path] = load_pixels(path, preprocessing.image_size)
+                pixels[path] = load_pixels(path, preprocessing.shape)
             except UnreadableImageError as error:
                 # A new error, since the caught one's traceback would keep this batch alive.
                 outcomes[path] = UnreadableImageError(path, error.reason)

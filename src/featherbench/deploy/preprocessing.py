@@ -5,8 +5,9 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, PositiveFloat, PositiveInt
+from pydantic import BaseModel, PositiveFloat
 
+from featherbench.core.shape import Fit, ImageSize, InputShape
 from featherbench.deploy.session import Floats
 from featherbench.models.records import Rgb
 
@@ -17,7 +18,9 @@ _LARGEST_BATCH = 64
 class Preprocessing(BaseModel, frozen=True, allow_inf_nan=False):
     """The fixed fields spell out, for a reader in any language, what this release always does."""
 
-    image_size: PositiveInt
+    image_size: ImageSize
+    image_fit: Fit = "stretch"
+    stored_size: ImageSize | None = None
     mean: Rgb
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
     orientation: Literal["exif"] = "exif"
@@ -28,12 +31,16 @@ class Preprocessing(BaseModel, frozen=True, allow_inf_nan=False):
     layout: Literal["NCHW"] = "NCHW"
 
     @property
+    def shape(self) -> InputShape:
+        return InputShape.of(self.image_size, self.image_fit, self.stored_size)
+
+    @property
     def batch_size(self) -> int:
         """Enough images to spread the cost of a call, and few enough to keep memory small."""
-        return min(max(_BATCH_PIXELS // self.image_size**2, 1), _LARGEST_BATCH)
+        return min(max(_BATCH_PIXELS // (self.shape.height * self.shape.width), 1), _LARGEST_BATCH)
 
     def normalize(self, pixels: Sequence[NDArray[np.uint8]]) -> Floats:
-        """Turn ``[size, size, 3]`` images into one ``[images, 3, size, size]`` batch."""
+        """Turn ``[height, width, 3]`` images into one ``[images, 3, height, width]`` batch."""
         batch = np.stack(pixels).transpose(0, 3, 1, 2).astype(np.float32, order="C")
         batch -= np.array(self.mean, np.float32)[:, None, None] * self.divide_by
         batch /= np.array(self.std, np.float32)[:, None, None] * self.divide_by

@@ -34,7 +34,8 @@ def study_runtime(layout: Layout, runtime: Runtime) -> None:
 def _study(layout: Layout, runtime: Runtime) -> RuntimeResults:
     params, config = StudyParams.load(layout.root), ProfileParams.load(layout.root).profile
     machine = describe_machine()
-    classes = {key: len(load_run(layout.run(key)).classes) for key in params.study.runs}
+    trained = [load_run(layout.run(key)) for key in params.study.runs]
+    trained.sort(key=lambda run: len(run.classes))
     runs: dict[RunKey, RuntimeRun] = {}
     files: dict[Path, Measurement] = {}
     failed: list[Measurement] = []
@@ -42,16 +43,16 @@ def _study(layout: Layout, runtime: Runtime) -> RuntimeResults:
         for index, model in enumerate(params.study.models):
             # A model's runs share their graph, apart from the head. Each success replaces the
             # file, so the one that is timed has the largest head.
-            keys = sorted((key for key in classes if key.model == model), key=classes.__getitem__)
             path = Path(scratch, f"{index}.onnx")
-            for key in keys:
+            for run in (run for run in trained if run.model == model):
+                key = run.key
                 runs[key] = _score(layout, runtime, key, path)
-                row = blank_row(model, classes[key], runtime, machine)
+                row = blank_row(run, runtime, machine)
                 if not runs[key].failure:
                     files[path] = row
             if path not in files:
                 failed += unmeasured(row, f"cannot be exported. {runs[key].failure}", config)
-        measured = measure_files(files, params.image_size, config, machine)
+        measured = measure_files(files, config, machine)
     return RuntimeResults(
         runtime=runtime,
         runs=[runs[key] for key in params.study.runs],

@@ -49,7 +49,7 @@ class Trained:
 
     @property
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing(image_size=self.run.image_size, **self.run.normalization.model_dump())
+        return Preprocessing(**self.run.shape.fields, **self.run.normalization.model_dump())
 
     def batches(self, rows: Indices, batch_size: int | None = None) -> Iterator[Floats]:
         """Stored images, resized as `predict` resizes the files that they came from."""
@@ -58,7 +58,7 @@ class Trained:
         for start in range(0, len(rows), step):
             stored = self.store.images[rows[start : start + step]]
             yield preprocessing.normalize(
-                [resize(Image.fromarray(pixels), self.run.image_size) for pixels in stored]
+                [resize(Image.fromarray(pixels), self.run.shape) for pixels in stored]
             )
 
     def logits(self, model: Callable[[Floats], Floats], rows: Indices) -> Floats:
@@ -87,9 +87,9 @@ def choose_run(
     listed = _matching(list(places), model=model, dataset=dataset, schedule=schedule, seed=seed)
     folders = {key: layout.run(key, places[key]) for key in listed}
     runs = [load_run(folder) for folder in folders.values() if (folder / RUN_FILE).exists()]
-    runs = [run for run in runs if run.image_size == params.image_size]
+    runs = [run for run in runs if run.shape.direct == params.shape_of(model)]
     if pending := [key for key in listed if key not in {run.key for run in runs}]:
-        problem = f"{some(pending)} has not been trained at {params.image_size} px"
+        problem = f"{some(pending)} has not been trained at {params.shape_of(model)}"
         if not runs:
             raise FeatherbenchError(f"{problem}. Run `dvc repro` or `dvc pull` first.")
         note(f"note: {problem}, and is passed over.")

@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from featherbench.core.errors import FeatherbenchError, suggest
+from featherbench.core.shape import InputShape
 from featherbench.models.catalogue import CATALOGUE, Architecture
 from featherbench.models.user import build_user_model, is_user_model
 
@@ -36,14 +37,14 @@ def architecture_of(name: str) -> Architecture:
     raise FeatherbenchError(f'no model "{name}".{hint}')
 
 
-def build_model(name: str, num_classes: int, image_size: int) -> nn.Module:
+def build_model(name: str, num_classes: int, shape: InputShape) -> nn.Module:
     """Build a model in train mode. Seed torch first for weights that repeat."""
     architecture = architecture_of(name)
     if architecture.library == "user":
         return build_user_model(name, num_classes)
     if architecture.library == "timm":
-        return build_timm(architecture, num_classes, image_size)
-    return _build_torchvision(architecture.name, num_classes, image_size)
+        return build_timm(architecture, num_classes, shape)
+    return _build_torchvision(architecture.name, num_classes, shape)
 
 
 def timm_name(architecture: Architecture) -> str:
@@ -51,26 +52,26 @@ def timm_name(architecture: Architecture) -> str:
 
 
 def build_timm(
-    architecture: Architecture, num_classes: int, image_size: int, **options: Any
+    architecture: Architecture, num_classes: int, shape: InputShape, **options: Any
 ) -> nn.Module:
     import timm
 
     name = timm_name(architecture)
     config = timm.get_pretrained_cfg(name)
-    if config is not None and config.fixed_input_size and config.input_size[-1] != image_size:
-        options["img_size"] = image_size
+    if config is not None and config.fixed_input_size and config.input_size != shape.chw:
+        options["img_size"] = shape.size
     # The head is sized here because reset_classifier would drop RepViT's second one.
     return timm.create_model(name, num_classes=num_classes, **options)
 
 
-def _build_torchvision(name: str, num_classes: int, image_size: int) -> nn.Module:
+def _build_torchvision(name: str, num_classes: int, shape: InputShape) -> nn.Module:
     import torchvision
 
     options: dict[str, Any] = {"num_classes": num_classes}
     if name in ("googlenet", "inception_v3"):
         options |= {"aux_logits": False, "init_weights": True}
     elif name.startswith("vit_"):
-        options["image_size"] = image_size
+        options["image_size"] = shape.height
     model = torchvision.models.get_model(name, **options)
     if name.startswith("squeezenet"):
         # A ReLU follows this head, and a class whose output falls below zero never learns again.
@@ -79,9 +80,9 @@ def _build_torchvision(name: str, num_classes: int, image_size: int) -> nn.Modul
     return model
 
 
-def load_trained(name: str, num_classes: int, image_size: int, checkpoint: Path) -> nn.Module:
+def load_trained(name: str, num_classes: int, shape: InputShape, checkpoint: Path) -> nn.Module:
     """A finished run's model, on the CPU and in eval mode."""
-    model = build_model(name, num_classes, image_size)
+    model = build_model(name, num_classes, shape)
     try:
         model.load_state_dict(load_file(checkpoint))
     except (OSError, SafetensorError, RuntimeError) as error:
@@ -92,14 +93,14 @@ def load_trained(name: str, num_classes: int, image_size: int, checkpoint: Path)
     return model.eval()
 
 
-def check_forward(model: nn.Module, name: str, num_classes: int, image_size: int) -> None:
+def check_forward(model: nn.Module, name: str, num_classes: int, shape: InputShape) -> None:
     """Refuse a model that cannot turn images of this size into one logit for each class."""
     try:
         with torch.no_grad():
-            logits = model.eval()(torch.zeros(2, 3, image_size, image_size))
+            logits = model.eval()(torch.zeros(2, *shape.chw))
     except (RuntimeError, AssertionError, ValueError) as error:
         raise FeatherbenchError(
-            f'"{name}" cannot take {image_size} px images: {str(error).partition(chr(10))[0]} '
+            f'"{name}" cannot take {shape.pixels} px images: {str(error).partition(chr(10))[0]} '
             "Change the image size, or leave this model out."
         ) from None
     found = tuple(logits.shape) if isinstance(logits, torch.Tensor) else type(logits).__name__

@@ -11,6 +11,7 @@ from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.files import file_sha256, json_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.records import Record
+from featherbench.core.shape import InputShape
 from featherbench.models import sources
 from featherbench.models.records import ModelInput, Normalization, Weights
 from featherbench.models.user import module_sha256
@@ -26,9 +27,9 @@ class _Checked(Record):
     fitting_weights: list[str]
 
 
-def describe_model(name: str, image_size: int, layout: Layout) -> ModelInput:
+def describe_model(name: str, shape: InputShape, layout: Layout) -> ModelInput:
     """Describe a model that starts from random weights."""
-    checked = _check(name, image_size, layout)
+    checked = _check(name, shape, layout)
     return ModelInput(
         model=name,
         library=checked.library,
@@ -37,11 +38,16 @@ def describe_model(name: str, image_size: int, layout: Layout) -> ModelInput:
     )
 
 
+def own_source(name: str, shape: InputShape, layout: Layout) -> str | None:
+    """Where a model's own ImageNet checkpoint comes from. Nothing is downloaded."""
+    return _check(name, shape, layout).own_source
+
+
 def describe_pretrained(
-    name: str, image_size: int, layout: Layout, source: str | None, own_normalization: bool
+    name: str, shape: InputShape, layout: Layout, source: str | None, own_normalization: bool
 ) -> ModelInput:
     """Describe a model that starts from ``source``, or else from its own ImageNet checkpoint."""
-    checked = _check(name, image_size, layout)
+    checked = _check(name, shape, layout)
     source = source or checked.own_source
     if source is None:
         raise FeatherbenchError(
@@ -57,25 +63,25 @@ def describe_pretrained(
     if weights.sha256 not in checked.fitting_weights:
         from featherbench.models.weights import build_pretrained
 
-        build_pretrained(name, _TRIAL_CLASSES, image_size, source, path)
+        build_pretrained(name, _TRIAL_CLASSES, shape, source, path)
         fitting = {"fitting_weights": [*checked.fitting_weights, weights.sha256]}
-        checked.model_copy(update=fitting).save(_memo(name, image_size, layout))
+        checked.model_copy(update=fitting).save(_memo(name, shape, layout))
 
     normalization = checked.normalization if own_normalization else Normalization()
     if own_normalization and source != checked.own_source and sources.is_hub_id(source, layout):
         normalization = sources.hub_normalization(source) or normalization
-    return describe_model(name, image_size, layout).model_copy(
+    return describe_model(name, shape, layout).model_copy(
         update={"weights": weights, "normalization": normalization}
     )
 
 
-def _memo(name: str, image_size: int, layout: Layout) -> Path:
-    key = [name, image_size, module_sha256(name), library_versions(), layer_sha256("models")]
+def _memo(name: str, shape: InputShape, layout: Layout) -> Path:
+    key = [name, shape.size, module_sha256(name), library_versions(), layer_sha256("models")]
     return layout.scratch / "checked" / f"{json_sha256(key)}.json"
 
 
-def _check(name: str, image_size: int, layout: Layout) -> _Checked:
-    memo = _memo(name, image_size, layout)
+def _check(name: str, shape: InputShape, layout: Layout) -> _Checked:
+    memo = _memo(name, shape, layout)
     with suppress(FeatherbenchError):
         return _Checked.load(memo)
 
@@ -83,7 +89,7 @@ def _check(name: str, image_size: int, layout: Layout) -> _Checked:
     from featherbench.models.weights import own_checkpoint
 
     architecture = architecture_of(name)
-    check_forward(build_model(name, _TRIAL_CLASSES, image_size), name, _TRIAL_CLASSES, image_size)
+    check_forward(build_model(name, _TRIAL_CLASSES, shape), name, _TRIAL_CLASSES, shape)
     own_source, normalization = own_checkpoint(architecture)
     checked = _Checked(
         library=architecture.library,

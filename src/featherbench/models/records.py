@@ -1,8 +1,11 @@
 """What is settled about a model before it trains."""
 
+from typing import Any
+
 from pydantic import BaseModel
 
-from featherbench.core.records import Record
+from featherbench.core.records import Record, added
+from featherbench.core.shape import ImageSize
 
 Rgb = tuple[float, float, float]
 
@@ -22,7 +25,11 @@ class Weights(BaseModel, frozen=True):
 
 
 class ModelInput(Record):
-    """One model under one schedule. Its training stages are stale when this changes."""
+    """One model under one schedule. Its training stages are stale when this changes.
+
+    For a variant, ``model`` is the one that is built, and ``image_size`` and ``recipe`` hold what
+    it sets itself.
+    """
 
     model: str
     library: str
@@ -30,3 +37,5 @@ class ModelInput(Record):
     module_sha256: str | None = None
     weights: Weights | None = None
     normalization: Normalization = Normalization()
+    image_size: ImageSize | None = added(None)
+    recipe: dict[str, Any] = added({})

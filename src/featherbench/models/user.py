@@ -2,7 +2,8 @@
 
 import hashlib
 import sys
-from importlib import import_module
+from importlib import import_module, invalidate_caches
+from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,9 @@ from featherbench.core.layout import Layout
 
 if TYPE_CHECKING:
     from torch import nn
+
+# The hash that each file had when it was imported. A notebook outlives edits to it.
+_IMPORTED: dict[Path, str | None] = {}
 
 
 def is_user_model(name: str) -> bool:
@@ -26,7 +30,13 @@ def module_file(name: str) -> Path:
         folders = [layout.root, layout.workspace]
     except FeatherbenchError:
         folders = [Path.cwd()]
-    sys.path[:0] = [str(folder) for folder in folders if str(folder) not in sys.path]
+    sys.path[:] = list(dict.fromkeys([*map(str, folders), *sys.path]))
+    invalidate_caches()
+    loaded = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    top = module.partition(".")[0]
+    elsewhere = loaded in _IMPORTED and not any(map(loaded.is_relative_to, folders))
+    if elsewhere and PathFinder.find_spec(top, list(map(str, folders))):
+        _forget(top)  # It came from another study that this process has opened.
     try:
         spec = find_spec(module)
     except (ImportError, ValueError):
@@ -37,6 +47,11 @@ def module_file(name: str) -> Path:
             f"Put {module.replace('.', '/')}.py in {folders[0]}, or install it."
         )
     return Path(spec.origin)
+
+
+def _forget(package: str) -> None:
+    for name in [name for name in sys.modules if f"{name}.".startswith(f"{package}.")]:
+        del sys.modules[name]
 
 
 def module_sha256(name: str) -> str | None:
@@ -51,6 +66,9 @@ def build_user_model(name: str, num_classes: int) -> "nn.Module":
 
     path = module_file(name)
     module_name, _, function_name = name.partition(":")
+    if _IMPORTED.setdefault(path, sha256 := module_sha256(name)) != sha256:
+        _IMPORTED[path] = sha256
+        _forget(module_name)
     try:
         module = import_module(module_name)
     except Exception as error:

@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from featherbench.core.errors import FeatherbenchError, some
+from featherbench.core.shape import InputShape
 from featherbench.models.build import architecture_of, build_model, build_timm, timm_name
 from featherbench.models.catalogue import Architecture
 from featherbench.models.records import Normalization
@@ -37,7 +38,7 @@ def own_checkpoint(architecture: Architecture) -> tuple[str | None, Normalizatio
 
 
 def build_pretrained(
-    name: str, num_classes: int, image_size: int, source: str, path: Path
+    name: str, num_classes: int, shape: InputShape, source: str, path: Path
 ) -> nn.Module:
     """Build a model with a new head, and all else from the file that ``source`` led to."""
     architecture = architecture_of(name)
@@ -45,10 +46,10 @@ def build_pretrained(
         # timm converts some of its checkpoints as it loads them.
         overlay = {"file": str(path)}
         return build_timm(
-            architecture, num_classes, image_size, pretrained=True, pretrained_cfg_overlay=overlay
+            architecture, num_classes, shape, pretrained=True, pretrained_cfg_overlay=overlay
         )
-    model = build_model(name, num_classes, image_size)
-    wider = build_model(name, num_classes + 1, image_size).state_dict()
+    model = build_model(name, num_classes, shape)
+    wider = build_model(name, num_classes + 1, shape).state_dict()
     own = model.state_dict()
     head = {key for key in own if own[key].shape != wider[key].shape}
     given = {

@@ -23,15 +23,21 @@ def preset_text(name: str) -> str:
     return (PACKAGE / "presets" / f"{name}.yaml").read_text(encoding="utf-8")
 
 
-def with_dataset(text: str, path: str) -> str:
-    """A preset's text, comments and all, with the images at ``path`` as its only dataset."""
-    name = _dataset_name(path)
+def round_trip_yaml() -> YAML:
+    """Writes what it has read as our files are written, with their comments."""
     yaml = YAML()
-    yaml.width = 10_000
+    yaml.width, yaml.preserve_quotes = 10_000, True
     yaml.indent(sequence=4, offset=2)
     yaml.representer.add_representer(
         type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
     )
+    return yaml
+
+
+def with_dataset(text: str, path: str) -> str:
+    """A preset's text, comments and all, with the images at ``path`` as its only dataset."""
+    name = _dataset_name(path)
+    yaml = round_trip_yaml()
     params = yaml.load(text)
     params["study"]["datasets"][:] = [name]
     params["datasets"] = yaml.load(preset_text("custom"))["datasets"]
@@ -59,8 +65,13 @@ def apply_preset(root: Path, name: str) -> Path | None:
     safe = [b"", git(root, "show", "HEAD:./params.yaml").stdout]
     backup = None
     if old not in safe + [preset_text(other).encode() for other in PRESETS]:
-        names = (root / f"params.yaml.{number}.bak" for number in count(1))
-        backup = next(path for path in names if not path.exists())
-        backup.write_bytes(old)
+        backup = back_up(params)
     write_text(params, text)
+    return backup
+
+
+def back_up(file: Path) -> Path:
+    names = (file.with_name(f"{file.name}.{number}.bak") for number in count(1))
+    backup = next(path for path in names if not path.exists())
+    backup.write_bytes(file.read_bytes())
     return backup

@@ -3,65 +3,37 @@
 It runs on every ``dvc repro``, so it imports torch only for a model that it has not seen.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
+from typing import cast, get_args
 
-from featherbench.core.code import layer_sha256
-from featherbench.core.errors import FeatherbenchError, exit_on_error
+from featherbench.core.errors import FeatherbenchError, exit_on_error, note, suggest
 from featherbench.core.files import atomic_folder
-from featherbench.core.layout import Layout
+from featherbench.core.layout import Layout, Place
 from featherbench.core.records import Record
 from featherbench.core.study import Schedule
-from featherbench.data.inputs import describe_dataset
+from featherbench.data.resolution import loses_pixels
+from featherbench.data.store import DatasetInput
 from featherbench.deploy.stage import check_installed
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.models.inputs import describe_model, describe_pretrained
-from featherbench.models.user import module_sha256
+from featherbench.models.records import ModelInput
+from featherbench.pipeline.inputs import own_settings, shared_inputs
 from featherbench.pipeline.settings import Settings
-from featherbench.profiling.machine import describe_machine
-
-STAGE_LAYERS = (
-    "core",
-    "tables",
-    "stats",
-    "data",
-    "models",
-    "training",
-    "profiling",
-    "deploy",
-    "analysis",
-    "report",
-)
-
-
-class CodeInput(Record):
-    sha256: str
-
-
-class ProfiledModels(Record):
-    """The models of one profile, each with the hash of its module if it is the user's own."""
-
-    models: dict[str, str | None]
+from featherbench.runs.records import load_run
 
 
 def resolve(layout: Layout) -> None:
     settings = Settings.load(layout.root)
     for runtime in settings.runtimes:
         check_installed(runtime)
-    inputs: dict[Path, Record] = {
-        layout.code_input(layer): CodeInput(sha256=layer_sha256(layer)) for layer in STAGE_LAYERS
-    }
-    inputs[layout.inputs / "machine.json"] = describe_machine()
+    inputs = shared_inputs(settings, layout)
     for name in settings.study.datasets:
-        inputs[layout.dataset_input(name)] = describe_dataset(name, settings.dataset(name), layout)
+        _check_resolution(cast(DatasetInput, inputs[layout.dataset_input(name)]), settings, layout)
     for name in settings.targets:
         inputs[layout.inputs / "targets" / f"{name}.json"] = settings.read_target(name, layout)
     inputs |= _model_inputs(settings, layout)
-    for place, models in (("study", settings.study.models), ("focus", settings.focus_models)):
-        inputs[layout.inputs / "profiled" / f"{place}.json"] = ProfiledModels(
-            models={name: module_sha256(name) for name in sorted(models)}
-        )
 
     with atomic_folder(layout.inputs) as folder:
         for file, record in inputs.items():
@@ -71,53 +43,81 @@ def resolve(layout: Layout) -> None:
         (folder / "targets" / ".keep").touch()
 
 
+def _check_resolution(source: DatasetInput, settings: Settings, layout: Layout) -> None:
+    """Variants are cut from the one store, which must hold the detail that they ask for."""
+    stored, path = settings.shape, settings.dataset(source.name).path
+    for name in dict.fromkeys(settings.study.models + settings.focus_models):
+        shape, key = settings.shape_of(name), f"variants.{name}.image_size"
+        if shape.fit != "stretch" and shape.height * stored.width != shape.width * stored.height:
+            note(
+                f"warning: {key} has other proportions than image_size, so image_fit is applied "
+                "twice, and less of the input shows the photo."
+            )
+        if stored.covers(shape.height, shape.width):
+            continue
+        problem = f"{key} is {shape.pixels}, and {source.name} is stored at {stored.pixels} px"
+        if path and not layout.user_path(path).exists():
+            note(f"warning: {problem}. If its images were larger, the variant lacks their detail.")
+        elif loses_pixels(layout, source, path, stored):
+            raise FeatherbenchError(
+                f"params.yaml: {problem}, so the variant would see enlarged thumbnails. Set "
+                "image_size to the largest size that you want, which trains every run again, and "
+                "give the smaller sizes to variants."
+            )
+
+
 def _model_inputs(settings: Settings, layout: Layout) -> dict[Path, Record]:
     keys: dict[tuple[str, Schedule], str] = {
         (settings.reference, settings.schedule): "reference",
         (settings.model, settings.schedule): "model",
     } | {(run.model, run.schedule): f"study.{run.schedule}" for run in settings.study.runs}
-    inputs: dict[Path, Record] = {}
     # Every name is checked before the first download starts.
-    for (name, schedule), key in keys.items():
-        with _about(key):
-            inputs[layout.model_input(name, schedule)] = describe_model(
-                name, settings.image_size, layout
-            )
+    described = {pair: _describe(pair[0], key, settings, layout) for pair, key in keys.items()}
     paired = {name for pair in settings.analysis.pairs for name in (pair.a, pair.b)}
     for key, names in (("weights", set(settings.weights)), ("analysis.pairs", paired)):
         for name in sorted(names - CATALOGUE.keys()):
-            with _about(key):
-                describe_model(name, settings.image_size, layout)
-    pretrained = {name: key for (name, schedule), key in keys.items() if schedule == "pretrained"}
-    return inputs | _pretrained_inputs(pretrained, settings, layout)
+            _describe(name, key, settings, layout)
 
-
-def _pretrained_inputs(
-    keys: dict[str, str], settings: Settings, layout: Layout
-) -> dict[Path, Record]:
-    """Try every model's weights, so that one error names all that cannot be had."""
-    own_normalization = settings.recipe.normalization == "checkpoint"
-    inputs: dict[Path, Record] = {}
+    # Every model's weights are tried, so that one error names all that cannot be had.
     problems = []
-    for name, key in keys.items():
-        source = settings.weights.get(name)
+    for name, schedule in (pair for pair in keys if pair[1] == "pretrained"):
+        key, source = settings.weights_of(name) or (keys[name, schedule], None)
         try:
-            inputs[layout.model_input(name, "pretrained")] = describe_pretrained(
-                name, settings.image_size, layout, source, own_normalization
-            )
+            described[name, schedule] = _with_weights(name, source, settings, layout)
         except FeatherbenchError as error:
-            problems.append(f"params.yaml: {f'weights.{name}' if source else key}: {error}")
+            problems.append(f"params.yaml: {key}: {error}")
     if problems:
         raise FeatherbenchError("\n".join(problems))
-    return inputs
+    return {
+        layout.model_input(name, schedule): found.model_copy(update=own_settings(name, settings))
+        for (name, schedule), found in described.items()
+    }
 
 
-@contextmanager
-def _about(key: str) -> Iterator[None]:
+def _describe(name: str, key: str, settings: Settings, layout: Layout) -> ModelInput:
     try:
-        yield
+        return describe_model(settings.network_of(name), settings.shape_of(name), layout)
     except FeatherbenchError as error:
+        if name in settings.variants:
+            key = f"variants.{name}"
+        elif hint := suggest(name, settings.variants):
+            error = FeatherbenchError(f"{error} Or a variant:{hint}")
         raise FeatherbenchError(f"params.yaml: {key}: {error}") from None
+
+
+def _with_weights(name: str, source: str | None, settings: Settings, layout: Layout) -> ModelInput:
+    own_normalization = settings.recipe_of(name).normalization == "checkpoint"
+    found = describe_pretrained(
+        settings.network_of(name), settings.shape_of(name), layout, source, own_normalization
+    )
+    if source and found.weights and layout.user_path(source).is_file():
+        # A file that has only moved keeps the name that finished runs know it by.
+        for key, place in product(settings.study.runs_of([name], "pretrained"), get_args(Place)):
+            with suppress(FeatherbenchError):
+                known = load_run(layout.run(key, place)).weights
+                if known and known.sha256 == found.weights.sha256:
+                    return found.model_copy(update={"weights": known})
+    return found
 
 
 def main() -> None:

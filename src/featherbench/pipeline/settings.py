@@ -10,8 +10,11 @@ from featherbench.core.layout import Layout
 from featherbench.core.study import StudyParams
 from featherbench.data.config import DataParams
 from featherbench.deploy.config import DeployParams
+from featherbench.models.catalogue import CATALOGUE
 from featherbench.models.config import ModelParams
+from featherbench.models.user import is_user_model
 from featherbench.profiling.config import ProfileParams
+from featherbench.profiling.process import subjects_of
 from featherbench.profiling.records import Profile
 from featherbench.profiling.targets import load_target
 from featherbench.training.config import TrainingParams
@@ -39,7 +42,19 @@ class Settings(
             )
         return self
 
+    @model_validator(mode="after")
+    def _variants_hide_no_model(self) -> Self:
+        networks = {variant.model for variant in self.variants.values()}
+        for name in self.variants:
+            if name in CATALOGUE or name in networks or is_user_model(name):
+                raise ValueError(
+                    f'variants.{name}: "{name}" stands for a model, so cannot name a variant too. '
+                    "Give the variant a name of its own, with no colon, and set its `model` to a "
+                    "model and not to another variant."
+                )
+        return self
+
     def read_target(self, name: str, layout: Layout) -> Profile:
-        """A target's file as it is now, matched to this study's image size and models."""
+        """A target's file as it is now, matched to this study's models and their sizes."""
         path = layout.user_path(self.targets[name])
-        return load_target(name, path, self.image_size, self.study.models)
+        return load_target(name, path, self.image_size, subjects_of(self, self.study.models))

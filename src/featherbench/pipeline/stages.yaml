@@ -49,6 +49,7 @@ stages:
       - ../inputs/code/data.json
       - ../inputs/code/models.json
       - ../inputs/code/training.json
+      - ../inputs/precision.json
       - ../inputs/models/${item.model}-${item.schedule}.json
       - ../datasets/${item.dataset}
       - ../splits/${item.dataset}.csv
@@ -57,7 +58,6 @@ stages:
           - image_size
           - score
           - recipe
-          - compute
           - schedules.${item.schedule}
     outs:
       - checkpoints/${key}.safetensors
@@ -94,8 +94,6 @@ stages:
     desc: Measure the costs of the study's models on this machine
     cmd: python -m featherbench.profiling.stage study
     deps:
-      - data/inputs/code/core.json
-      - data/inputs/code/models.json
       - data/inputs/code/profiling.json
       - data/inputs/machine.json
       - data/inputs/profiled/study.json
@@ -107,8 +105,6 @@ stages:
     desc: Measure the costs of the focus model and its reference
     cmd: python -m featherbench.profiling.stage focus
     deps:
-      - data/inputs/code/core.json
-      - data/inputs/code/models.json
       - data/inputs/code/profiling.json
       - data/inputs/machine.json
       - data/inputs/profiled/focus.json
@@ -122,11 +118,6 @@ stages:
       desc: Score and time the trained models in one runtime
       cmd: python -m featherbench.deploy.stage ${item}
       deps:
-        - data/inputs/code/core.json
-        - data/inputs/code/data.json
-        - data/inputs/code/models.json
-        - data/inputs/code/training.json
-        - data/inputs/code/profiling.json
         - data/inputs/code/deploy.json
         - data/inputs/machine.json
         - data/datasets
@@ -141,11 +132,6 @@ stages:
     desc: Scores, frontiers, paired tests and budgets
     cmd: python -m featherbench.analysis.stage
     deps:
-      - data/inputs/code/core.json
-      - data/inputs/code/stats.json
-      - data/inputs/code/models.json
-      - data/inputs/code/profiling.json
-      - data/inputs/code/deploy.json
       - data/inputs/code/analysis.json
       - data/inputs/targets
       - data/datasets
@@ -163,9 +149,6 @@ stages:
     desc: Tables, figures, plot data and plots/report.html
     cmd: python -m featherbench.report.stage
     deps:
-      - data/inputs/code/core.json
-      - data/inputs/code/tables.json
-      - data/inputs/code/analysis.json
       - data/inputs/code/report.json
       - data/datasets
       - data/study/runs
@@ -182,9 +165,6 @@ stages:
     desc: The focus model against its reference
     cmd: python -m featherbench.analysis.focus
     deps:
-      - data/inputs/code/core.json
-      - data/inputs/code/stats.json
-      - data/inputs/code/profiling.json
       - data/inputs/code/analysis.json
       - data/splits
       - data/focus/runs

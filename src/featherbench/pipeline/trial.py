@@ -49,7 +49,7 @@ def run_trial(job: Job, files: JobFiles) -> Trial:
     inferred = len(split["val"]) + refreshed * job.recipe.refresh_batch_norm
 
     model = starting_model(job, len(store.info.classes), files.weights).eval()
-    image = torch.zeros(1, 3, job.image_size, job.image_size)
+    image = torch.zeros(1, *job.shape.chw)
     with torch.no_grad():
         single_image_seconds = _typical_seconds(lambda: model(image))
     return Trial(

@@ -4,7 +4,8 @@
 model: mobilenetv3_small   # the model in focus: dvc exp run -S model=mobilenetv4
 schedule: scratch          # the schedule that the focus model and its reference train under
 reference: resnet18        # what the focus model is compared with
-image_size: 32             # the side of a model's input, in pixels
+image_size: 32             # the side of a model's input in pixels, or [height, width]
+image_fit: stretch         # how a photo is brought to that shape: stretch, pad or crop
 score: top1                # picks checkpoints and ranks models: top1, macro_f1 or balanced_accuracy
 
 study:                     # one run for each model, dataset and seed of each schedule
@@ -22,6 +23,8 @@ study:                     # one run for each model, dataset and seed of each sc
     - repvit_m1
     - mobilenetv4
   scratch_long: [resnet18] # trained from random weights, for longer
+
+variants: {}               # models with their own settings, as r18_64: {model: resnet18, image_size: 64}
 
 weights:                   # a hub id or a file in place of a model's own ImageNet checkpoint
   resnet18: timm/resnet18.a1_in1k   # applies to the pretrained schedule only

@@ -18,7 +18,7 @@ class CudaRound:
 
 
 def measure_cuda(
-    models: Mapping[str, nn.Module], image: torch.Tensor, config: ProfileConfig
+    models: Mapping[str, nn.Module], images: Mapping[str, torch.Tensor], config: ProfileConfig
 ) -> dict[str, list[CudaRound]]:
     """Share each model's timed passes between interleaved rounds. The models end on the CPU."""
     rounds: dict[str, list[CudaRound]] = {name: [] for name in models}
@@ -27,7 +27,9 @@ def measure_cuda(
         for name, model in models.items():
             # A model has the device to itself, or the others would count in its memory.
             _release_device()
-            rounds[name].append(_one_round(model.cuda(), image.cuda(), config.gpu_warmup, passes))
+            rounds[name].append(
+                _one_round(model.cuda(), images[name].cuda(), config.gpu_warmup, passes)
+            )
             model.cpu()
     return rounds
 

@@ -1,28 +1,30 @@
 """A whole profile of this machine, gathered from one fresh process for each thread count."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
+from featherbench.core.shape import ImageSize
 from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.machine import describe_machine, too_many_threads
-from featherbench.profiling.process import Request, run_in_fresh_process
+from featherbench.profiling.process import Request, Subject, run_in_fresh_process
 from featherbench.profiling.records import Measurement, Profile
 from featherbench.profiling.resources import CUDA_MEMORY, cpu_latency
 
 
 def profile_models(
-    models: Sequence[str],
+    models: Mapping[str, Subject],
     classes: int,
-    image_size: int,
+    image_size: ImageSize,
     config: ProfileConfig,
     *,
     static_only: bool = False,
 ) -> Profile:
-    """Measure every cost of the named models, with random weights and heads for ``classes``."""
+    """Measure every cost of the named models, with random weights and heads for ``classes``.
+
+    ``image_size`` is only recorded, as the usual one. Each model is measured at its own.
+    """
     machine = describe_machine()
-    names = list(dict.fromkeys(models))
-    base = Request(
-        models=names, classes=classes, image_size=image_size, machine=machine.name, config=config
-    )
+    names = list(models)
+    base = Request(models=dict(models), classes=classes, machine=machine.name, config=config)
     rows: list[Measurement] = []
     timed: list[int | None] = []
     for threads in [] if static_only else config.threads:

@@ -4,10 +4,14 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.records import Record
+from featherbench.core.shape import InputShape
+from featherbench.core.study import StudyParams
 from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.records import Measurement
 
@@ -18,12 +22,22 @@ _WORKER_ENVIRONMENT = {
 }
 
 
+class Subject(NamedTuple):
+    """What is built and measured under a name, which may be a variant's."""
+
+    network: str
+    shape: InputShape
+
+
+def subjects_of(params: StudyParams, names: Iterable[str]) -> dict[str, Subject]:
+    return {name: Subject(params.network_of(name), params.shape_of(name)) for name in names}
+
+
 class Request(Record):
     """``threads`` asks for CPU latency, ``static`` for counts, ``devices`` for memory and GPU."""
 
-    models: list[str]
+    models: dict[str, Subject]
     classes: int
-    image_size: int
     machine: str
     config: ProfileConfig
     threads: int | None = None
@@ -32,7 +46,8 @@ class Request(Record):
 
     def row(self, model: str, resource: str, **fields: object) -> Measurement:
         """A row of this request, which is not measured unless ``fields`` holds a value."""
-        key = {"model": model, "classes": self.classes, "machine": self.machine}
+        key: dict[str, object] = {"model": model, "classes": self.classes, "machine": self.machine}
+        key["image_size"] = self.models[model].shape.size
         return Measurement.model_validate(key | {"resource": resource, "value": None} | fields)
 
 

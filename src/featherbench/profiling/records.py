@@ -5,6 +5,7 @@ from typing import ClassVar
 from pydantic import BaseModel, NonNegativeFloat
 
 from featherbench.core.records import Record
+from featherbench.core.shape import ImageSize
 from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.resources import p95_column, resource
 
@@ -32,6 +33,7 @@ class Measurement(BaseModel, frozen=True, allow_inf_nan=False):
     """
 
     model: str
+    image_size: ImageSize | None = None
     classes: int | None
     machine: str
     runtime: str = "torch"
@@ -47,13 +49,16 @@ class Measurement(BaseModel, frozen=True, allow_inf_nan=False):
 
 
 class Profile(Record):
-    """At most one measurement for each model and resource."""
+    """At most one measurement for each model and resource.
+
+    ``image_size`` is that of the measurements that state none of their own.
+    """
 
     REMEDY: ClassVar[str] = (
         "`dvc repro` writes a study's profile, and `featherbench profile --out FILE` a target's."
     )
 
-    image_size: int
+    image_size: ImageSize
     machine: Machine
     protocol: ProfileConfig | None = None
     measurements: list[Measurement]

@@ -9,6 +9,7 @@ from featherbench.data.store import INFO_FILE, DatasetInfo
 from featherbench.profiling.caveats import caveats
 from featherbench.profiling.config import ProfileParams
 from featherbench.profiling.measure import profile_models
+from featherbench.profiling.process import subjects_of
 
 
 def head_classes(layout: Layout) -> int:
@@ -24,7 +25,8 @@ def profile(layout: Layout, place: Place) -> None:
     params = StudyParams.load(layout.root)
     models = params.study.models if place == "study" else params.focus_models
     config = ProfileParams.load(layout.root).profile
-    measured = profile_models(models, head_classes(layout), params.image_size, config)
+    subjects = subjects_of(params, models)
+    measured = profile_models(subjects, head_classes(layout), params.image_size, config)
     measured.save(layout.profile(place))
     for line in caveats(measured):
         note(line)

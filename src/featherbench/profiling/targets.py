@@ -2,21 +2,25 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 
 from featherbench.core.errors import FeatherbenchError, note, some
+from featherbench.core.shape import ImageSize, InputShape, parse_size
+from featherbench.profiling.process import Subject
 from featherbench.profiling.records import Machine, Measurement, Profile
 from featherbench.profiling.resources import resource
 from featherbench.tables.read import Table, read_table
 
 
-def load_target(name: str, path: Path, image_size: int, models: Sequence[str] = ()) -> Profile:
-    """Read a target's latency and memory, refusing a file made for another image size.
+def load_target(
+    name: str, path: Path, image_size: ImageSize, models: Mapping[str, Subject]
+) -> Profile:
+    """Read a target's latency and memory, refusing a model that was measured at another size.
 
-    Given the study's ``models``, names are matched to them in any letter case, and a model that
-    the file lacks gets a note.
+    Names are matched to the study's ``models`` in any letter case, and a model that the file lacks
+    gets a note. ``image_size`` is the study's usual one.
     """
     try:
         profile = _read(name, path, image_size, models)
@@ -31,7 +35,7 @@ def load_target(name: str, path: Path, image_size: int, models: Sequence[str] = 
     return profile
 
 
-def _read(name: str, path: Path, image_size: int, models: Sequence[str]) -> Profile:
+def _read(name: str, path: Path, image_size: ImageSize, models: Mapping[str, Subject]) -> Profile:
     if not path.is_file():
         raise FeatherbenchError(
             f"there is no file {path}. Give one written by `featherbench profile --out FILE`, or "
@@ -41,43 +45,57 @@ def _read(name: str, path: Path, image_size: int, models: Sequence[str]) -> Prof
         is_profile = path.suffix.lower() == ".json" or b'"format_version":' in file.read(256)
     if is_profile:
         profile = Profile.load(path)
-        _check_image_size(path, profile.image_size, image_size, models)
         # Static costs are the study's own, at its own head size.
-        rows = [row for row in profile.measurements if resource(row.resource).kind != "static"]
-        profile = profile.model_copy(update={"measurements": rows})
+        rows = [
+            row.model_copy(update={"image_size": row.image_size or profile.image_size})
+            for row in profile.measurements
+            if resource(row.resource).kind != "static"
+        ]
     else:
-        table = read_table(path, ["model", "latency_ms"])
-        for size in table.numbers("image_size") if table.has("image_size") else ():
-            if not math.isnan(size):
-                _check_image_size(path, size, image_size, models)
-        rows = _latencies(table, name, models)
-        profile = Profile(image_size=image_size, machine=Machine(name=name), measurements=rows)
+        rows = _latencies(read_table(path, ["model", "latency_ms"]), name, models)
+        profile = Profile(image_size=image_size, machine=Machine(name=name), measurements=[])
 
-    counts = Counter((row.model, row.resource) for row in rows)
-    if repeated := dict.fromkeys(model for (model, _), count in counts.items() if count > 1):
+    rows = _matched(rows, models, path)
+    counts = Counter((row.model, row.resource, row.image_size) for row in rows)
+    if repeated := dict.fromkeys(model for (model, _, _), count in counts.items() if count > 1):
         raise FeatherbenchError(
             f"{path} lists {some(repeated)} more than once. Keep one row for each model, and "
             "give each machine or setting a target of its own."
         )
     if all(row.value is None for row in rows):
         raise FeatherbenchError(f"{path} holds no latency. Measure the models on the target.")
-    return profile
+    return profile.model_copy(update={"measurements": rows})
 
 
-def _check_image_size(path: Path, found: float, wanted: int, models: Sequence[str]) -> None:
-    if found != wanted:
-        raise FeatherbenchError(
-            f"{path} was measured at {found:g} px, and this study's image size is {wanted} px. "
-            "Latency and memory depend on the size, so measure again on the target: `featherbench "
-            f"profile {' '.join(models) or 'MODEL...'} --image-size {wanted} --out FILE`."
-        )
+def _matched(
+    rows: list[Measurement], models: Mapping[str, Subject], path: Path
+) -> list[Measurement]:
+    """Each model's rows at its own size. A variant with none takes its model's at that size."""
+    wanted = {(network, shape.size) for network, shape in models.values()}
+    matched = [row for row in rows if row.model not in models]
+    for name, (network, shape) in models.items():
+        named = [row for row in rows if row.model == name]
+        own = [row for row in named if row.image_size in (None, shape.size)]
+        own = own or [row for row in rows if (row.model, row.image_size) == (network, shape.size)]
+        spare = [row.image_size for row in named if (name, row.image_size) not in wanted]
+        if not own and spare and spare[0]:
+            alike = [each.network for each in models.values() if each.shape == shape]
+            raise FeatherbenchError(
+                f'in {path}, "{name}" was measured at {InputShape.of(spare[0])}, and its input '
+                f"here is {shape.pixels} px. Latency and memory depend on the size, so measure "
+                f"again on the target: `featherbench profile {' '.join(dict.fromkeys(alike))} "
+                f"--image-size {shape.pixels} --out FILE`."
+            )
+        matched += [row.model_copy(update={"model": name, "image_size": shape.size}) for row in own]
+    return matched
 
 
-def _latencies(table: Table, machine: str, models: Sequence[str]) -> list[Measurement]:
-    spelling = {model.casefold(): model for model in models}
+def _latencies(table: Table, machine: str, models: Mapping[str, Subject]) -> list[Measurement]:
+    known = [*(each.network for each in models.values()), *models]
+    spelling = {model.casefold(): model for model in known}
     rows = []
-    cells = zip(table.lines, table.column("model"), table.numbers("latency_ms"), strict=True)
-    for line, model, latency_ms in cells:
+    columns = (table.column("model"), table.numbers("latency_ms"), _sizes(table))
+    for line, model, latency_ms, image_size in zip(table.lines, *columns, strict=True):
         if not model:
             raise FeatherbenchError(f"{table.path}, line {line}: no model is named. Add its name.")
         if latency_ms <= 0:
@@ -88,7 +106,8 @@ def _latencies(table: Table, machine: str, models: Sequence[str]) -> list[Measur
         blank = math.isnan(latency_ms)
         rows.append(
             Measurement(
-                model=model if model in models else spelling.get(model.casefold(), model),
+                model=model if model in known else spelling.get(model.casefold(), model),
+                image_size=image_size,
                 classes=None,
                 machine=machine,
                 runtime="external",
@@ -98,3 +117,19 @@ def _latencies(table: Table, machine: str, models: Sequence[str]) -> list[Measur
             )
         )
     return rows
+
+
+def _sizes(table: Table) -> list[ImageSize | None]:
+    if not table.has("image_size"):
+        return [None] * len(table)
+    cells = table.column("image_size")
+    if not any("x" in cell.lower() or "×" in cell for cell in cells):
+        # Plain numbers, in any spelling that a spreadsheet gives them.
+        cells = ["" if math.isnan(side) else f"{side:g}" for side in table.numbers("image_size")]
+    sizes: list[ImageSize | None] = []
+    for line, cell in zip(table.lines, cells, strict=True):
+        try:
+            sizes.append(parse_size(cell) if cell else None)
+        except ValueError as error:
+            raise FeatherbenchError(f"{table.path}, line {line}: {error}") from None
+    return sizes

@@ -13,60 +13,63 @@ from featherbench.core.errors import FeatherbenchError
 from featherbench.models.build import build_model, check_forward
 from featherbench.profiling.cuda import measure_cuda
 from featherbench.profiling.memory import peak_cpu_mib
-from featherbench.profiling.process import Outcome, Request
+from featherbench.profiling.process import Outcome, Request, Subject
 from featherbench.profiling.records import Measurement
 from featherbench.profiling.resources import CUDA_MEMORY, cpu_latency
 from featherbench.profiling.static import count_gmacs, count_parameters
 from featherbench.profiling.timing import time_interleaved, with_timing
 
 Models = Mapping[str, nn.Module]
+Images = Mapping[str, torch.Tensor]
 
 
 def run_request(request: Request) -> list[Measurement]:
     """Measure in this process, whose thread count and seed are changed."""
     torch.set_num_threads(request.threads or 1)
     torch.manual_seed(0)
-    image = torch.randn(1, 3, request.image_size, request.image_size)
-    models = {name: _build(name, request) for name in request.models}
+    images = {name: torch.randn(1, *each.shape.chw) for name, each in request.models.items()}
+    models = {name: _build(each, request.classes) for name, each in request.models.items()}
     rows: list[Measurement] = []
     # Timing comes first, before a tracer or a profiler has left anything in the process.
     if request.threads is not None:
-        rows += _cpu_rows(request, models, image, request.threads)
+        rows += _cpu_rows(request, models, images, request.threads)
     if request.static:
-        rows += _static_rows(request, models, image)
+        rows += _static_rows(request, models, images)
     if request.devices:
-        rows += _cuda_rows(request, models, image)
+        rows += _cuda_rows(request, models, images)
         torch.set_num_threads(1)  # Workspaces grow with the threads.
         for name, model in models.items():
             rows.append(
-                request.row(name, "peak_cpu_mib", value=peak_cpu_mib(model, image), threads=1)
+                request.row(
+                    name, "peak_cpu_mib", value=peak_cpu_mib(model, images[name]), threads=1
+                )
             )
     return rows
 
 
-def _build(name: str, request: Request) -> nn.Module:
-    model = build_model(name, request.classes, request.image_size).eval()
-    check_forward(model, name, request.classes, request.image_size)
+def _build(subject: Subject, classes: int) -> nn.Module:
+    model = build_model(subject.network, classes, subject.shape).eval()
+    check_forward(model, subject.network, classes, subject.shape)
     return model
 
 
 def _cpu_rows(
-    request: Request, models: Models, image: torch.Tensor, threads: int
+    request: Request, models: Models, images: Images, threads: int
 ) -> Iterator[Measurement]:
-    calls = {name: partial(model, image) for name, model in models.items()}
+    calls = {name: partial(model, images[name]) for name, model in models.items()}
     with torch.inference_mode():
         times_ms = time_interleaved(calls, request.config, f"Timing {cpu_latency(threads)}")
     for name, rounds_ms in times_ms.items():
         yield with_timing(request.row(name, cpu_latency(threads), threads=threads), rounds_ms)
 
 
-def _static_rows(request: Request, models: Models, image: torch.Tensor) -> Iterator[Measurement]:
+def _static_rows(request: Request, models: Models, images: Images) -> Iterator[Measurement]:
     for name, model in models.items():
         params = count_parameters(model)
         yield request.row(name, "params", value=params)
         yield request.row(name, "fp32_mib", value=params * torch.float32.itemsize / 2**20)
         try:
-            gmacs, uncounted = count_gmacs(model, image)
+            gmacs, uncounted = count_gmacs(model, images[name])
         except Exception as error:  # A model that runs may still fail under a tracer, in any way.
             cause = str(error).strip().partition("\n")[0].rstrip(".")
             yield request.row(name, "gmacs", reason=f"fvcore cannot trace {name}: {cause}")
@@ -74,14 +77,14 @@ def _static_rows(request: Request, models: Models, image: torch.Tensor) -> Itera
             yield request.row(name, "gmacs", value=gmacs, uncounted=uncounted)
 
 
-def _cuda_rows(request: Request, models: Models, image: torch.Tensor) -> Iterator[Measurement]:
+def _cuda_rows(request: Request, models: Models, images: Images) -> Iterator[Measurement]:
     if not torch.cuda.is_available():
         for name in models:
             for column in ("gpu_ms", *CUDA_MEMORY):
                 yield request.row(name, column, reason="torch finds no CUDA device")
         return
     try:
-        measured = measure_cuda(models, image, request.config)
+        measured = measure_cuda(models, images, request.config)
     except RuntimeError as error:
         raise FeatherbenchError(
             f"measuring on the GPU failed: {error}\nFree the GPU, or set CUDA_VISIBLE_DEVICES=-1 "

@@ -23,10 +23,16 @@ _PAGE = """<!DOCTYPE html>
 """
 
 
+def template_files(root: Path) -> dict[Path, object]:
+    """The templates that the ``plots`` section of ``dvc.yaml`` names, each with its JSON."""
+    return {
+        root / "plots" / "templates" / f"{name}.json": spec for name, spec in templates().items()
+    }
+
+
 def install_templates(root: Path) -> None:
-    """Write the templates that the ``plots`` section of ``dvc.yaml`` names."""
-    for name, spec in templates().items():
-        write_json(root / "plots" / "templates" / f"{name}.json", spec)
+    for file, spec in template_files(root).items():
+        write_json(file, spec)
 
 
 def write_page_template(path: Path, cache: Path) -> None:

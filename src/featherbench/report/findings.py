@@ -1,4 +1,4 @@
-"""The analysis's results, with the look-ups that tables, figures and answers share."""
+"""The analysis's results, with the look-ups that tables, figures and questions share."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,9 +15,10 @@ from featherbench.analysis.results import (
     Results,
     ScoreRow,
 )
+from featherbench.core.shape import InputShape
 from featherbench.core.study import SCHEDULES, Schedule
 from featherbench.profiling.resources import resource
-from featherbench.report.wording import SCORES
+from featherbench.report.wording import SCORES, listing
 
 OLDER_MOBILENET, NEWER_MOBILENET = "mobilenetv3_small", "mobilenetv4"
 
@@ -76,6 +77,22 @@ class Findings:
     @cached_property
     def years(self) -> dict[str, int]:
         return {row.model: row.year for row in self.results.models if row.year}
+
+    @cached_property
+    def inputs(self) -> dict[str, str]:
+        """Each model's input size in words, with the height first."""
+        return {row.model: InputShape.of(row.image_size).pixels for row in self.results.models}
+
+    @property
+    def inputs_note(self) -> str:
+        sizes = sorted(set(self.inputs.values()), key=lambda text: (len(text), text))
+        fit = {"stretch": "", "pad": ", padded to fit", "crop": ", cropped to fit"}
+        order = " (height by width)" if any("x" in size for size in sizes) else ""
+        return f"{listing(sizes)} px{order}{fit[self.results.image_fit]}"
+
+    def input_cell(self, model: str) -> dict[str, str]:
+        """A table's column of input sizes, in a study whose models differ in that."""
+        return {"Input (px)": self.inputs[model]} if len(set(self.inputs.values())) > 1 else {}
 
     @cached_property
     def columns(self) -> dict[str, Column]:

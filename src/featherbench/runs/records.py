@@ -1,17 +1,19 @@
 """What a finished run keeps, beside its checkpoint. Reading it needs no torch."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel
 
-from featherbench.core.records import Record
+from featherbench.core.records import Record, added
+from featherbench.core.shape import Fit, ImageSize, InputShape
 from featherbench.core.study import RunKey, Schedule, Score
 from featherbench.models.records import Normalization, Weights
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.scores import Scores
 
 RUN_FILE = "run.json"
+CHECKPOINT_VERSION = 1
 HeldOut = Literal["val", "test"]
 
 
@@ -37,9 +39,12 @@ class Environment(BaseModel, frozen=True):
 class Run(Record):
     """``val`` and ``test`` score the checkpoint of ``best_epoch``.
 
-    ``fingerprint`` is a hash of the configuration, code and data that made the run, and
-    ``invocation`` tells apart the DVC commands that runs were trained under.
+    ``fingerprint`` is a hash of the configuration and data that made the run. A variant names the
+    model that it was built as in ``variant_of``, and has a ``stored_size`` if it saw photos that
+    had first been resized to that.
     """
+
+    VERSION: ClassVar[int] = 2
 
     model: str
     dataset: str
@@ -49,7 +54,10 @@ class Run(Record):
     architecture: str
     weights: Weights | None
     classes: list[str]
-    image_size: int
+    variant_of: str | None = added(None)
+    image_size: ImageSize
+    image_fit: Fit = added("stretch")
+    stored_size: ImageSize | None = added(None)
     normalization: Normalization
     score: Score
     recipe: dict[str, Any]
@@ -61,7 +69,18 @@ class Run(Record):
     history: list[Epoch]
     environment: Environment
     fingerprint: str
-    invocation: str | None = None
+
+    @property
+    def format_version(self) -> int:
+        return 1 if self.shape.is_plain and not self.variant_of else self.VERSION
+
+    @property
+    def shape(self) -> InputShape:
+        return InputShape.of(self.image_size, self.image_fit, self.stored_size)
+
+    @property
+    def network(self) -> str:
+        return self.variant_of or self.model
 
     @property
     def key(self) -> RunKey:

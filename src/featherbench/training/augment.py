@@ -9,27 +9,29 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from featherbench.core.shape import InputShape
 from featherbench.models.records import Normalization
 from featherbench.training.draws import FACTORS, FLIP, HEIGHT, LEFT, TOP, TURNS, WIDTH
 
 
 class Transform:
-    """Turns uint8 ``[images, height, width, 3]`` into normalized ``[images, 3, size, size]``."""
+    """Turns uint8 ``[images, height, width, 3]`` into a normalized batch of the input's shape."""
 
     def __init__(
-        self, size: int, normalization: Normalization, jitters: bool, device: torch.device
+        self, shape: InputShape, normalization: Normalization, jitters: bool, device: torch.device
     ) -> None:
-        self.size, self.jitters = size, jitters
+        self.height, self.width, self.jitters = shape.height, shape.width, jitters
         mean, std = torch.tensor([normalization.mean, normalization.std], device=device)
         # Spelled out along a whole row, since broadcasting over three channels is slow.
-        self.gain, self.offset = (1 / (255 * std)).repeat(size), (-mean / std).repeat(size)
+        self.gain = (1 / (255 * std)).repeat(shape.width)
+        self.offset = (-mean / std).repeat(shape.width)
         self.luma = torch.tensor([0.299, 0.587, 0.114], device=device)
 
     def train(self, images: Tensor, draws: Tensor) -> Tensor:
         """Crop, resize, flip and jitter each image as its row of ``draws`` says."""
         _, height, width, _ = images.shape
-        rows = _bicubic(draws[:, TOP], draws[:, HEIGHT], height, self.size)
-        columns = _bicubic(draws[:, LEFT], draws[:, WIDTH], width, self.size)
+        rows = _bicubic(draws[:, TOP], draws[:, HEIGHT], height, self.height)
+        columns = _bicubic(draws[:, LEFT], draws[:, WIDTH], width, self.width)
         columns = torch.where(draws[:, FLIP, None, None] > 0, columns.flip(1), columns)
         planes = _planes(images)
         if self.jitters:
@@ -42,16 +44,16 @@ class Transform:
     def evaluate(self, images: Tensor) -> Tensor:
         """Resize whole images directly, rounding as Pillow does so that `predict` agrees."""
         _, height, width, _ = images.shape
-        if (height, width) == (self.size, self.size):
+        if (height, width) == (self.height, self.width):
             return self._normalize(images.flatten(2).float())
         start = self.gain.new_zeros(1)
-        rows = _bicubic(start, start + height, height, self.size)
-        columns = _bicubic(start, start + width, width, self.size)
+        rows = _bicubic(start, start + height, height, self.height)
+        columns = _bicubic(start, start + width, width, self.width)
         return self._normalize(_resample(_planes(images), rows, columns, _clip_and_round))
 
     def _normalize(self, pixels: Tensor) -> Tensor:
         pixels = torch.addcmul(self.offset, pixels, self.gain, out=pixels)
-        return pixels.unflatten(2, (self.size, 3)).permute(0, 3, 1, 2)
+        return pixels.unflatten(2, (self.width, 3)).permute(0, 3, 1, 2)
 
 
 def _planes(images: Tensor) -> Tensor:
@@ -85,7 +87,7 @@ def _clip_and_round(pixels: Tensor) -> Tensor:
 def _resample(
     planes: Tensor, rows: Tensor, columns: Tensor, settle: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """Resize to ``[images, size, size * 3]``, which is already the channels-last order."""
+    """Resize to ``[images, height, width * 3]``, which is already the channels-last order."""
     count, _, height, width = planes.shape
     wide = settle(planes.view(count, 3 * height, width) @ columns.mT)
     interleaved = wide.view(count, 3, height, -1).permute(0, 2, 3, 1).flatten(2)

@@ -1,11 +1,12 @@
 """The ``recipe``, ``schedules`` and ``compute`` sections. The defaults are the paper's."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictFloat, StrictInt
+from pydantic import AfterValidator, Field, StrictFloat, StrictInt, ValidationError, model_validator
 
-from featherbench.core.params import Params, Section
-from featherbench.core.study import Count
+from featherbench.core.params import Section, explain
+from featherbench.core.study import Count, VariantParams
 
 
 def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -54,6 +55,13 @@ class Recipe(Section):
     normalization: Literal["imagenet", "checkpoint"] = "imagenet"
     augment: Augment = Augment()
 
+    def changed(self, values: Mapping[str, Any]) -> Self:
+        """This recipe with a variant's values. Those under ``augment`` replace only their own."""
+        merged = self.model_dump() | dict(values)
+        if isinstance(augment := values.get("augment"), dict):
+            merged["augment"] = self.augment.model_dump() | augment
+        return self.model_validate(merged)
+
 
 class Duration(Section):
     epochs: Count
@@ -73,7 +81,19 @@ class Compute(Section):
     cuda_graph: bool = False
 
 
-class TrainingParams(Params):
+class TrainingParams(VariantParams):
     recipe: Recipe
     schedules: Schedules
     compute: Compute = Compute()
+
+    @model_validator(mode="after")
+    def _variants_have_recipes(self) -> Self:
+        for name in self.variants:
+            try:
+                self.recipe_of(name)
+            except ValidationError as error:
+                raise ValueError(explain(Recipe, error, "variants", name, "recipe")) from None
+        return self
+
+    def recipe_of(self, name: str) -> Recipe:
+        return self.recipe.changed(self.variants[name].recipe if name in self.variants else {})

@@ -5,21 +5,18 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from featherbench.core.code import layer_sha256, library_versions
+from featherbench.core import versions
+from featherbench.core.code import library_versions
 from featherbench.core.files import file_sha256, json_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.params import read_params
+from featherbench.core.shape import ImageSize, InputShape
 from featherbench.core.study import RunKey, Score, StudyParams
+from featherbench.data.store import INFO_FILE, DatasetInfo
 from featherbench.models import sources
+from featherbench.models.config import ModelParams
 from featherbench.models.records import ModelInput
 from featherbench.training.config import Compute, Duration, Recipe, TrainingParams
-
-LAYERS = ("core", "data", "models", "training")
-
-
-def code_identity() -> dict[str, str]:
-    """The code that trains here: our layers' hashes and the libraries' versions."""
-    return {f"featherbench.{layer}": layer_sha256(layer) for layer in LAYERS} | library_versions()
 
 
 class Job(BaseModel, frozen=True):
@@ -27,17 +24,19 @@ class Job(BaseModel, frozen=True):
 
     key: RunKey
     model: ModelInput
-    image_size: int
+    shape: InputShape
     score: Score
     recipe: Recipe
     duration: Duration
     compute: Compute
     data_sha256: str
-    code: dict[str, str]
 
     @property
     def fingerprint(self) -> str:
-        return json_sha256(self.model_dump(mode="json"))
+        """Equal for jobs that train alike here. Of ``compute``, only the precision counts."""
+        settings = self.model_dump(mode="json") | {"compute": self.compute.precision}
+        libraries = {k: v for k, v in library_versions().items() if k != "featherbench"}
+        return json_sha256([settings, versions.TRAINING, libraries])
 
 
 @dataclass(frozen=True)
@@ -50,32 +49,42 @@ class JobFiles:
 
 
 def read_jobs(layout: Layout, keys: list[RunKey]) -> list[Job]:
+    """A variant's settings are read from its input file, which is what DVC records of them."""
     content = read_params(layout.root / "params.yaml")
     study, training = StudyParams.parse(content), TrainingParams.parse(content)
-    data = {name: _data_sha256(layout, name) for name in {key.dataset for key in keys}}
+    datasets = {key.dataset for key in keys}
+    hashes = {name: _data_sha256(layout, name) for name in datasets}
+    stores = {name: DatasetInfo.load(layout.dataset(name) / INFO_FILE) for name in datasets}
     return [
         Job(
             key=key,
-            model=ModelInput.load(layout.model_input(key.model, key.schedule)),
-            image_size=study.image_size,
+            model=model,
+            shape=_shape(model.image_size or study.image_size, study, stores[key.dataset]),
             score=study.score,
-            recipe=training.recipe,
+            recipe=training.recipe.changed(model.recipe),
             duration=getattr(training.schedules, key.schedule),
             compute=training.compute,
-            data_sha256=data[key.dataset],
-            code=code_identity(),
+            data_sha256=hashes[key.dataset],
         )
         for key in keys
+        for model in [ModelInput.load(layout.model_input(key.model, key.schedule))]
     ]
 
 
+def _shape(size: ImageSize, study: StudyParams, store: DatasetInfo) -> InputShape:
+    # A store of any other size than the study's holds the images as they came.
+    resized = InputShape(store.height, store.width).size == study.image_size
+    stored_size = study.image_size if resized and size != study.image_size else None
+    return InputShape.of(size, store.source.image_fit, stored_size)
+
+
 def files_of(job: Job, layout: Layout) -> JobFiles:
-    weights = job.model.weights
-    return JobFiles(
-        layout.dataset(job.key.dataset),
-        layout.split(job.key.dataset),
-        sources.fetch(weights.source, layout) if weights else None,
-    )
+    weights = None
+    if job.model.weights:
+        # The job names a file by where it first was, and params.yaml by where it is now.
+        listed = ModelParams.load(layout.root).weights_of(job.key.model)
+        weights = sources.fetch(listed[1] if listed else job.model.weights.source, layout)
+    return JobFiles(layout.dataset(job.key.dataset), layout.split(job.key.dataset), weights)
 
 
 def _data_sha256(layout: Layout, name: str) -> str:

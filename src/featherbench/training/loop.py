@@ -19,7 +19,14 @@ from featherbench.data.store import Store, open_store
 from featherbench.models.build import build_model
 from featherbench.models.weights import build_pretrained
 from featherbench.runs.predictions import Predictions
-from featherbench.runs.records import RUN_FILE, Environment, Epoch, Run, predictions_file
+from featherbench.runs.records import (
+    CHECKPOINT_VERSION,
+    RUN_FILE,
+    Environment,
+    Epoch,
+    Run,
+    predictions_file,
+)
 from featherbench.training.job import Job, JobFiles
 from featherbench.training.resume import State, load_state, save_state
 from featherbench.training.trainer import Rows, Trainer
@@ -41,14 +48,12 @@ def starting_model(job: Job, num_classes: int, weights_file: Path | None) -> nn.
     torch.manual_seed(job.key.seed)
     weights = job.model.weights
     if weights is None:
-        return build_model(job.key.model, num_classes, job.image_size)
+        return build_model(job.model.model, num_classes, job.shape)
     if weights_file is None or file_sha256(weights_file) != weights.sha256:
         raise FeatherbenchError(
             f"{weights.source} has changed since this run was planned. Run `dvc repro` again."
         )
-    return build_pretrained(
-        job.key.model, num_classes, job.image_size, weights.source, weights_file
-    )
+    return build_pretrained(job.model.model, num_classes, job.shape, weights.source, weights_file)
 
 
 def train(
@@ -57,7 +62,6 @@ def train(
     state_folder: Path,
     run_folder: Path,
     checkpoint: Path,
-    invocation: str | None = None,
     say: Callable[[str], None] = lambda line: print(line, flush=True),
 ) -> Run:
     """Train a job, going on from any state in ``state_folder``, and write its outputs."""
@@ -87,7 +91,8 @@ def train(
         architecture=job.model.architecture,
         weights=job.model.weights,
         classes=list(store.info.classes),
-        image_size=job.image_size,
+        variant_of=None if job.model.model == job.key.model else job.model.model,
+        **job.shape.fields,
         normalization=job.model.normalization,
         score=job.score,
         recipe=job.recipe.model_dump(mode="json"),
@@ -99,10 +104,9 @@ def train(
         history=history,
         environment=environment,
         fingerprint=job.fingerprint,
-        invocation=invocation,
     )
     with atomic_file(checkpoint) as partial:
-        partial.write_bytes(save(best, metadata={"format_version": str(Run.VERSION)}))
+        partial.write_bytes(save(best, metadata={"format_version": str(CHECKPOINT_VERSION)}))
     with atomic_folder(run_folder) as partial:
         val.save(predictions_file(partial, "val"))
         test.save(predictions_file(partial, "test"))

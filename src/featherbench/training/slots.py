@@ -41,10 +41,10 @@ def claim_slot(scratch: Path, job: Job) -> Iterator[Path]:
         yield slot
     finally:
         lock.release()
-    discard_slots(scratch, job)
+    _discard_slots(scratch, job)
 
 
-def discard_slots(scratch: Path, job: Job) -> None:
+def _discard_slots(scratch: Path, job: Job) -> None:
     """Remove a finished job's state, but for any that a live process holds."""
     if slots := list((scratch / "unfinished").glob(f"{job.fingerprint[:24]}-*")):
         with FileLock(scratch / "unfinished.lock"):

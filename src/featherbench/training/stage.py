@@ -9,35 +9,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import cast
 
-import psutil
-
 from featherbench.core.errors import FeatherbenchError, exit_on_error
-from featherbench.core.files import atomic_file, atomic_folder, json_sha256
-from featherbench.core.layout import Layout, Place
+from featherbench.core.files import atomic_file, atomic_folder
+from featherbench.core.layout import Layout, Place, training_stage
 from featherbench.core.study import RunKey, Schedule
-from featherbench.runs.records import RUN_FILE, load_run
+from featherbench.runs.records import load_run
 from featherbench.training.job import Job, files_of, read_jobs
-from featherbench.training.slots import claim_slot, discard_slots
-
-DELIVERED_RUN, DELIVERED_CHECKPOINT = "run", "checkpoint.safetensors"
-
-
-def delivery(layout: Layout, job: Job) -> Path:
-    """Where a run that was trained elsewhere waits for its stage. It is taken once."""
-    return layout.scratch / "delivered" / job.fingerprint
-
-
-def take_delivery(layout: Layout, job: Job, place: Place, invocation: str | None = None) -> None:
-    """Copy a delivered run to its stage's outputs."""
-    delivered, folder = delivery(layout, job), layout.run(job.key, place)
-    checkpoint = layout.checkpoint(job.key, place)
-    _copy(delivered / DELIVERED_RUN, delivered / DELIVERED_CHECKPOINT, folder, checkpoint)
-    load_run(folder).model_copy(update={"invocation": invocation}).save(folder / RUN_FILE)
-
-
-def discard_delivery(layout: Layout, job: Job) -> None:
-    discard_slots(layout.scratch, job)
-    shutil.rmtree(delivery(layout, job))
+from featherbench.training.slots import claim_slot
 
 
 def import_loop() -> None:
@@ -51,54 +29,45 @@ def import_loop() -> None:
 
 
 def train_run(layout: Layout, key: RunKey, place: Place = "study") -> None:
-    """Produce a run's outputs, by training unless the very same job has just been trained."""
     (job,) = read_jobs(layout, [key])
     run_folder, checkpoint = layout.run(key, place), layout.checkpoint(key, place)
-    invocation = _dvc_invocation()
     other: Place = "focus" if place == "study" else "study"
+    if _holds(layout, job, other) and _passed_over_run_cache(layout, training_stage(key, place)):
+        with atomic_file(checkpoint) as partial:
+            shutil.copyfile(layout.checkpoint(key, other), partial)
+        with atomic_folder(run_folder) as partial:
+            shutil.copytree(
+                layout.run(key, other), partial, copy_function=shutil.copyfile, dirs_exist_ok=True
+            )
+        print(f"{key}: the same as the {other} run.")
+        return
+    import_loop()
+    from featherbench.training.loop import train
 
-    if delivery(layout, job).is_dir():
-        take_delivery(layout, job, place, invocation)
-        discard_delivery(layout, job)
-        print(f"{key}: taken from the cluster's results.")
-    elif invocation and _made_by(layout.run(key, other), job, invocation):
-        # DVC's run cache would share this, but is passed over when the lock names outputs that
-        # the cache lacks, as in a fresh clone. An earlier command's run is never copied, so
-        # `dvc repro -f` still trains.
-        _copy(layout.run(key, other), layout.checkpoint(key, other), run_folder, checkpoint)
-        print(f"{key}: the same as the {other} run that was just trained.")
-    else:
-        import_loop()
-        from featherbench.training.loop import train
-
-        with claim_slot(layout.scratch, job) as slot:
-            run = train(job, files_of(job, layout), slot, run_folder, checkpoint, invocation)
-        print(f"{key}: test top-1 {run.test.top1:.2f}, with the weights of epoch {run.best_epoch}.")
+    with claim_slot(layout.scratch, job) as slot:
+        run = train(job, files_of(job, layout), slot, run_folder, checkpoint)
+    print(f"{key}: test top-1 {run.test.top1:.2f}, with the weights of epoch {run.best_epoch}.")
 
 
-def _dvc_invocation() -> str | None:
-    """Tell apart the DVC commands that run stages, by their process."""
-    if "DVC_STAGE" in os.environ:
-        with suppress(psutil.Error):
-            for process in psutil.Process().parents():
-                if "dvc" in (Path(word).stem for word in process.cmdline()[:3]):
-                    return json_sha256([process.pid, process.create_time()])[:16]
-    return None
-
-
-def _made_by(folder: Path, job: Job, invocation: str) -> bool:
+def _holds(layout: Layout, job: Job, place: Place) -> bool:
     with suppress(FeatherbenchError):
-        run = load_run(folder)
-        return (run.fingerprint, run.invocation) == (job.fingerprint, invocation)
+        run = load_run(layout.run(job.key, place))
+        return run.fingerprint == job.fingerprint and layout.checkpoint(job.key, place).exists()
     return False
 
 
-def _copy(from_run: Path, from_checkpoint: Path, run_folder: Path, checkpoint: Path) -> None:
-    with atomic_file(checkpoint) as partial:
-        shutil.copyfile(from_checkpoint, partial)
-    with atomic_folder(run_folder) as partial:
-        for file in from_run.iterdir():
-            shutil.copyfile(file, partial / file.name)
+def _passed_over_run_cache(layout: Layout, name: str) -> bool:
+    """Finished runs are reused through DVC's run cache, but for one gap in it.
+
+    DVC does not look there while the lock file names outputs that its cache lacks, as in a fresh
+    clone. Being run for any other reason, such as ``--force``, means that training is wanted.
+    """
+    from featherbench.core.dvc_adapter import open_project
+
+    with suppress(FeatherbenchError), open_project(layout.root) as project:
+        stage = project.stage(name)
+        return stage is not None and stage.is_lost
+    return False
 
 
 def main() -> None:

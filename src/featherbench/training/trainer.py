@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from featherbench.core.errors import FeatherbenchError
+from featherbench.data.resolution import fit_images
 from featherbench.training.allocator import tune_allocator
 from featherbench.training.augment import Transform
 from featherbench.training.backend import choose_backend
@@ -42,9 +43,9 @@ class Trainer:
         tuned = tune_allocator() if on_cpu else []
         centre_taps = on_cpu and use_centre_taps(model)
         self.model = model.to(device, memory_format=backend.memory_format)  # type: ignore[call-overload]
-        self.feed = Feed(images, backend)
+        self.feed = Feed(fit_images(images, job.shape), backend)
         self.transform = Transform(
-            job.image_size, job.model.normalization, recipe.augment.jitters, device
+            job.shape, job.model.normalization, recipe.augment.jitters, device
         )
         self.class_weights = self.feed.send(self._class_weights())
         self.optimizer = torch.optim.AdamW(
@@ -81,7 +82,12 @@ class Trainer:
         torch.manual_seed(int(rng.integers(2**63)))
         order = rng.permutation(self.rows)
         _, height, width, _ = self.feed.images.shape
-        draws = self.feed.send(draw(rng, len(order), height, width, self.recipe.augment))
+        augment = self.recipe.augment
+        if self.job.shape.height != self.job.shape.width:
+            # Crops of an oblong input are to be about as oblong as it is.
+            ratios = tuple(ratio * width / height for ratio in augment.crop_ratio)
+            augment = augment.model_copy(update={"crop_ratio": ratios})
+        draws = self.feed.send(draw(rng, len(order), height, width, augment))
         labels = self.feed.send(self.labels[order])
         for step in range(self.steps_per_epoch):
             batch = slice(step * self.batch_size, (step + 1) * self.batch_size)

@@ -34,11 +34,11 @@ def resources_table(findings: Findings) -> Table:
     ]
     rows: list[Cells] = [
         {"Model": row.model}
+        | findings.input_cell(row.model)
         | {resource(name).heading: cost_cell(findings.cost(row.model, name)) for name in names}
         for row in findings.results.models
     ]
-    size = findings.results.image_size
-    caption = f"Eager PyTorch, for one image of {size} × {size} px. {_reasons(findings, names)}"
+    caption = f"Eager PyTorch, for one image of {findings.inputs_note}. {_reasons(findings, names)}"
     return Table("resources", "Static resources and memory", caption, rows)
 
 
@@ -54,6 +54,7 @@ def latency_table(findings: Findings) -> Table:
                     "Environment": resource(name).label,
                     "Runtime": "another tool" if name.endswith("latency_ms") else cost.runtime,
                     "Model": cost.model,
+                    **findings.input_cell(cost.model),
                     "Median (ms)": measured(cost.value),
                     "p95 (ms)": measured(cost.p95),
                     "Spread between rounds (%)": measured(rounds),

@@ -24,7 +24,12 @@ def datasets_table(findings: Findings) -> Table:
         }
         for row in findings.results.datasets
     ]
-    return Table("datasets", "Datasets and splits", "Splits are counted in images.", rows)
+    return Table(
+        "datasets",
+        "Datasets and splits",
+        "Splits are counted in images. The stored size is the width by the height.",
+        rows,
+    )
 
 
 def models_table(findings: Findings) -> Table:
@@ -33,6 +38,7 @@ def models_table(findings: Findings) -> Table:
         {
             "Model": row.model,
             "Name": row.title,
+            "Input (px)": findings.inputs[row.model],
             "Year": str(row.year or "unknown"),
             "Library": row.library,
             "Architecture": row.architecture,

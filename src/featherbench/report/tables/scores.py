@@ -15,6 +15,7 @@ def run_cells(dataset: str, schedule: str, model: str) -> Cells:
 def scores_table(findings: Findings) -> Table:
     rows = [
         run_cells(*group, row.model)
+        | findings.input_cell(row.model)
         | {
             f"{capital(title)} (%)": over_seeds(getattr(row.test, name), missing=NOT_DEFINED)
             for name, title in SCORES.items()
@@ -78,7 +79,7 @@ def runtimes_table(findings: Findings) -> Table:
         for runtime in dict.fromkeys([EAGER, *results.runtimes])
     ):
         group, model, runtime = key
-        cells = run_cells(*group, model) | {"Runtime": runtime}
+        cells = run_cells(*group, model) | findings.input_cell(model) | {"Runtime": runtime}
         if key in scored:
             cells |= _test_score(findings, scored[key])
             for name in columns:

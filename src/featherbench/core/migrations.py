@@ -1,0 +1,31 @@
+"""How each stored record is read from its older formats. The files themselves never change.
+
+A record whose ``VERSION`` is raised to N needs a step here under N. A step gets the JSON of version
+N - 1, and changes it in place.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+Content = dict[str, Any]
+
+
+def _size_for_each_model(results: Content) -> None:
+    for row in results["models"]:
+        row["image_size"] = results["image_size"]
+
+
+def _stretched_in_one_step(content: Content) -> None:
+    content.update(image_fit="stretch", stored_size=None)
+
+
+STEPS: dict[str, dict[int, Callable[[Content], None]]] = {
+    "Bundle": {2: lambda bundle: _stretched_in_one_step(bundle["preprocessing"])},
+    "Results": {2: _size_for_each_model},
+    "Run": {2: _stretched_in_one_step},
+}
+
+
+def migrate(record: str, content: Content, found: int, wanted: int) -> None:
+    for version in range(found + 1, wanted + 1):
+        STEPS[record][version](content)

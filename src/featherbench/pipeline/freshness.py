@@ -1,0 +1,95 @@
+"""Whether a study's results are current, found without running a stage or fetching anything.
+
+They are current when each stage that made them is recorded in ``dvc.lock``, and ``dvc repro`` would
+leave it alone.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from featherbench.analysis.costs import load_targets
+from featherbench.core.dvc_adapter import open_project
+from featherbench.core.errors import FeatherbenchError, some
+from featherbench.core.files import file_sha256
+from featherbench.core.layout import TRAINING_STAGES, Layout
+from featherbench.models.inputs import own_source
+from featherbench.models.records import ModelInput, Weights
+from featherbench.pipeline.inputs import own_settings, shared_inputs
+from featherbench.pipeline.settings import Settings
+from featherbench.profiling.records import wide
+
+# `select` and `export` read what these stages wrote, and nothing from the later ones.
+_SOURCES = ("prepare", "split", *TRAINING_STAGES, "profile", "runtime")
+
+
+def reasons_to_rerun(layout: Layout) -> list[str]:
+    """Sentences that say why the results cannot be taken as current. None, if they can."""
+    if not (layout.root / "dvc.lock").exists():
+        return ["There is no dvc.lock to show that these results are current. Run `dvc repro`."]
+    try:
+        return list(_reasons(layout))
+    except (FeatherbenchError, OSError) as error:
+        return [f"Could not check that these results are up to date: {error}"]
+
+
+def _reasons(layout: Layout) -> Iterator[str]:
+    settings = Settings.load(layout.root)
+    inputs = shared_inputs(settings, layout) | dict(_model_inputs(settings, layout))
+    texts = {path: record.text for path, record in inputs.items()}
+    files: list[Path] = []
+    keys: list[str] = []
+    with open_project(layout.root) as project:
+        made = [stage for stage in project.stages(_SOURCES) if stage.has_outputs]
+        for stage in (stage for stage in made if stage.is_recorded):
+            files += stage.changed_files(texts)
+            keys += stage.changed_params()
+        if unknown := [stage.name for stage in made if not stage.is_recorded]:
+            yield f"dvc.lock has no record of {some(unknown, 3)}. Run `dvc repro`."
+    for name, stored in load_targets(layout).items():
+        if name in settings.targets and wide(settings.read_target(name, layout)) != wide(stored):
+            keys.append(f"targets.{name}")
+
+    names = [_name(file, layout) for file in files if file != layout.machine_input]
+    if changed := dict.fromkeys(keys + names):
+        yield f"These results predate a change to {some(changed)}. Run `dvc repro` to update them."
+    if layout.machine_input in files:
+        yield (
+            "The study's latency and memory were measured on another machine, or with another "
+            "Python or torch. Run `dvc repro` to measure them here; that trains nothing."
+        )
+
+
+def _model_inputs(settings: Settings, layout: Layout) -> Iterator[tuple[Path, ModelInput]]:
+    """The last ones resolved, with what can be seen to have changed since."""
+    runs = settings.study.runs + settings.focus_runs
+    for name, schedule in dict.fromkeys((run.model, run.schedule) for run in runs):
+        if (file := layout.model_input(name, schedule)).exists():
+            then = ModelInput.load(file)
+            weights = then.weights and _weights_now(then.weights, name, settings, layout)
+            yield file, then.model_copy(update=own_settings(name, settings) | {"weights": weights})
+
+
+def _weights_now(then: Weights, name: str, settings: Settings, layout: Layout) -> Weights:
+    if listed := settings.weights_of(name):
+        if (file := layout.user_path(listed[1])).is_file():
+            return Weights(source=then.source, sha256=file_sha256(file))
+        return Weights(source=listed[1], sha256=then.sha256)
+    source = own_source(settings.network_of(name), settings.shape_of(name), layout)
+    return Weights(source=source or "", sha256=then.sha256)
+
+
+def _name(file: Path, layout: Layout) -> str:
+    """What a user knows a changed file as."""
+    if file == layout.precision_input:
+        return "compute.precision"
+    if file.parent.parent != layout.inputs:
+        return (
+            file.relative_to(layout.root).as_posix()
+            if file.is_relative_to(layout.root)
+            else str(file)
+        )
+    return {
+        "code": "featherbench itself",
+        "datasets": f"datasets.{file.stem}",
+        "models": file.stem.rpartition("-")[0],
+    }.get(file.parent.name, "the study's models")

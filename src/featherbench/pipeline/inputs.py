@@ -1,0 +1,75 @@
+"""What ``data/inputs/`` should hold now, as far as that is known without fetching anything."""
+
+from pathlib import Path
+from typing import Any
+
+from featherbench.core.code import source_marks
+from featherbench.core.layout import Layout
+from featherbench.core.records import Record, added
+from featherbench.core.shape import ImageSize
+from featherbench.core.versions import behaviour_marks
+from featherbench.data.inputs import Locations, describe_dataset
+from featherbench.models.user import module_sha256
+from featherbench.pipeline.settings import Settings
+from featherbench.profiling.machine import describe_machine
+
+
+class CodeInput(Record):
+    sha256: str
+
+
+class PrecisionInput(Record):
+    """The one key of ``compute`` that a run's result depends on."""
+
+    precision: str
+
+
+class ProfiledModels(Record):
+    """The models of one profile, each with the hash of its module if it is the user's own.
+
+    ``variants`` gives the model and the input size of those that are variants.
+    """
+
+    models: dict[str, str | None]
+    variants: dict[str, tuple[str, ImageSize]] = added({})
+
+
+def shared_inputs(settings: Settings, layout: Layout) -> dict[Path, Record]:
+    """Every input but those of single models and of targets."""
+    marks = behaviour_marks() | source_marks()
+    inputs: dict[Path, Record] = {
+        layout.code_input(name): CodeInput(sha256=mark) for name, mark in marks.items()
+    }
+    inputs[layout.machine_input] = describe_machine()
+    inputs[layout.precision_input] = PrecisionInput(precision=settings.compute.precision)
+    datasets = {name: settings.dataset(name) for name in settings.study.datasets}
+    inputs[layout.locations_input] = Locations(paths={n: c.path for n, c in datasets.items()})
+    for name, config in datasets.items():
+        described = describe_dataset(name, config, layout, settings.image_fit)
+        inputs[layout.dataset_input(name)] = described
+    for place, models in (("study", settings.study.models), ("focus", settings.focus_models)):
+        inputs[layout.inputs / "profiled" / f"{place}.json"] = ProfiledModels(
+            models={name: module_sha256(settings.network_of(name)) for name in sorted(models)},
+            variants={
+                name: (settings.network_of(name), settings.shape_of(name).size)
+                for name in sorted(settings.variants.keys() & set(models))
+            },
+        )
+    return inputs
+
+
+def own_settings(name: str, settings: Settings) -> dict[str, Any]:
+    """The fields of a ``ModelInput`` that follow from ``params.yaml`` and a user's module."""
+    variant, network = settings.variants.get(name), settings.network_of(name)
+    size = settings.shape_of(name).size
+    return {
+        "model": network,
+        "module_sha256": module_sha256(network),
+        "image_size": None if size == settings.image_size else size,
+        "recipe": _sorted(variant.recipe) if variant else {},
+    }
+
+
+def _sorted(values: dict[str, Any]) -> dict[str, Any]:
+    """The order in which keys were typed must not retrain a variant."""
+    return {k: _sorted(v) if isinstance(v, dict) else v for k, v in sorted(values.items())}

@@ -1,0 +1,94 @@
+"""A study, for notebooks and scripts. ``featherbench select`` and ``export`` call these methods."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from contextlib import chdir
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from featherbench.core.layout import Layout
+
+if TYPE_CHECKING:
+    import pandas
+
+# The layers are imported by the methods, so that a mistake is reported without waiting for them.
+
+
+class Study:
+    """The study in a folder. Each call reads its files as they are then, and none trains.
+
+    A call works with the study as the current folder, where a user's own models are looked up, so
+    do not make calls from several threads at once.
+    """
+
+    def __init__(self, path: str | os.PathLike[str] = ".") -> None:
+        self._layout = Layout.find(Path(path).expanduser().resolve())
+
+    def __repr__(self) -> str:
+        return f"Study({str(self._layout.root)!r})"
+
+    def results(self) -> "pandas.DataFrame":
+        """One row for each run in each runtime, with its scores in percent and its costs.
+
+        What was not measured is NaN. Results that are not current raise a warning, and
+        ``frame.attrs["current"]`` says which they are.
+        """
+        from featherbench.analysis.frame import results_frame
+        from featherbench.pipeline.freshness import reasons_to_rerun
+
+        with chdir(self._layout.root):
+            frame, outdated = results_frame(self._layout), reasons_to_rerun(self._layout)
+        for reason in outdated:
+            warnings.warn(reason, stacklevel=2)
+        frame.attrs["current"] = not outdated
+        return frame
+
+    def select(
+        self,
+        max: Mapping[str, float] | None = None,
+        *,
+        dataset: str | None = None,
+        schedule: str | None = None,
+    ) -> dict[str, Any]:
+        """Choose within limits such as ``{"cpu_1t_ms": 10}``. Return ``select --json``'s keys."""
+        from featherbench.analysis.query import as_json, select
+        from featherbench.core.study import StudyParams
+        from featherbench.pipeline.freshness import reasons_to_rerun
+
+        with chdir(self._layout.root):
+            found = select(self._layout, max or {}, dataset, schedule)
+            outdated = reasons_to_rerun(self._layout)
+        summary = as_json(found, StudyParams.load(self._layout.root))
+        return summary | {"current": not outdated, "warnings": found.warnings + outdated}
+
+    def export(
+        self,
+        model: str,
+        out: str | os.PathLike[str],
+        *,
+        dataset: str | None = None,
+        schedule: str | None = None,
+        seed: int | None = None,
+        int8: bool = False,
+    ) -> dict[str, Any]:
+        """Write a trained model as a bundle at ``out``. Return what ``export --json`` prints."""
+        from featherbench.deploy.bundle import as_json, check_replaceable
+        from featherbench.deploy.session import require_extra
+        from featherbench.deploy.trained import choose_run
+        from featherbench.pipeline.freshness import reasons_to_rerun
+        from featherbench.profiling.config import ProfileParams
+
+        require_extra("`featherbench export`")
+        out = Path(out).expanduser()
+        check_replaceable(out)
+        folder = out.absolute()
+        with chdir(self._layout.root):
+            config = ProfileParams.load(self._layout.root).profile
+            trained = choose_run(self._layout, model, dataset, schedule, seed)
+            outdated = reasons_to_rerun(self._layout)
+
+            from featherbench.deploy.export import export_bundle
+
+            bundle = export_bundle(trained, folder, config, int8=int8, outdated=outdated)
+        return {"bundle": str(out), "top1_study": trained.run.test.top1, **as_json(bundle)}

@@ -2,8 +2,9 @@
 
     python benchmarks/train_speed.py DATASET_FOLDER [--json]
 
-The folder holds train/ and test/. Each contender has a fresh process of its own, which waits while
-the others take their turns. The three together need about 14 GiB for EfficientNet-B0.
+The folder holds train/ and test/. Each rival runs twice: "tuned" with featherbench's allocator
+settings, which any user could make, and as it comes. Each contender has a fresh process of its own,
+which waits while the others take their turns. Three at a time need 14 GiB for EfficientNet-B0.
 """
 
 import argparse
@@ -24,7 +25,9 @@ from typing import Any
 from featherbench.core.shape import InputShape
 
 MODELS = ["mobilenetv3_small", "mobilenetv4", "efficientnet_b0", "resnet18"]
-CONTENDERS = ["baseline", "timm", "featherbench"]
+HEATS = [["baseline_tuned", "timm_tuned"], ["baseline", "timm"]]
+RIVALS = [name for heat in HEATS for name in heat]
+OURS = "featherbench"
 SIZE, BATCH, STUDY_IMAGES = 224, 32, 45_000
 LEAST_STEPS = 3
 
@@ -46,17 +49,25 @@ def images_per_second(step: Step, seconds: float) -> float:
 
 
 def loader_contender(
-    name: str, model_name: str, folder: Path, seconds: float, ready: Callable[[], None]
+    name: str,
+    model_name: str,
+    folder: Path,
+    seconds: float,
+    ready: Callable[[], None],
+    setting: str | None,
 ) -> tuple[Step, Report]:
-    """Try each loader setting for a few steps, and go on with the fastest."""
+    """Try each loader setting for a few steps, and go on with the fastest, unless one is given."""
     import torch
     import training_setups as setups
     from timm.optim import create_optimizer_v2
 
     from featherbench.core.threads import usable_cores
     from featherbench.models.build import build_model
+    from featherbench.training.allocator import tune_allocator
     from featherbench.training.config import Recipe
 
+    if name.endswith("_tuned"):
+        tune_allocator()
     recipe, train = Recipe(), folder / "train"
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.backends.cudnn.deterministic = True
@@ -65,7 +76,7 @@ def loader_contender(
     ).to(device)
     cores = usable_cores()
     workers = sorted({0, 1, 2, cores // 2, cores})
-    if name == "baseline":
+    if name.startswith("baseline"):
         layout = torch.preserve_format
         optimizer = torch.optim.AdamW(model.parameters(), **setups.adamw_settings(recipe))
         loaders = {
@@ -91,8 +102,7 @@ def loader_contender(
         ready()
         return partial(next, steps)
 
-    tried = {setting: images_per_second(start(setting), seconds / 2) for setting in loaders}
-    best = max(tried, key=tried.__getitem__)
+    best = setting or max(loaders, key=lambda each: images_per_second(start(each), seconds / 2))
     return start(best), {"setting": best}
 
 
@@ -114,7 +124,7 @@ def our_contender(
 
     def bare() -> None:
         trainer.model.zero_grad(set_to_none=not trainer.backend.cuda_graph)
-        with trainer.backend.autocast():
+        with trainer.backend.autocast(), trainer.shortcuts:
             logits = trainer.model(inputs)
         logits.float().square().mean().backward()
 
@@ -132,7 +142,13 @@ def our_contender(
 
 
 def serve(
-    pipe: Connection, name: str, model: str, folder: Path, study: Path, seconds: float
+    pipe: Connection,
+    name: str,
+    model: str,
+    folder: Path,
+    study: Path,
+    seconds: float,
+    setting: str | None,
 ) -> None:
     """Set a contender up, then time one round each time that the pipe asks."""
     # Spawning this process made that the default, which is not what a user's DataLoader gets.
@@ -142,10 +158,10 @@ def serve(
     def ready() -> None:
         first_steps.append(time.perf_counter() - started)
 
-    if name == "featherbench":
+    if name == OURS:
         step, report = our_contender(model, study, seconds, ready)
     else:
-        step, report = loader_contender(name, model, folder, seconds, ready)
+        step, report = loader_contender(name, model, folder, seconds, ready, setting)
     pipe.send(report | {"startup_s": first_steps[0]})
     while pipe.recv():
         pipe.send(images_per_second(step, seconds))
@@ -155,13 +171,15 @@ def serve(
 
 def race(model: str, folder: Path, study: Path, rounds: int, seconds: float) -> Report:
     context = multiprocessing.get_context("spawn")
-    pipes, reports, processes = {}, {}, []
-    for name in CONTENDERS:
+    pipes, reports, processes, peaks = {}, {}, {}, {}
+
+    def enter(name: str) -> None:
+        # A rival as it comes takes the loader setting that its tuned self found fastest.
+        setting = reports.get(f"{name}_tuned", {}).get("setting")
         pipes[name], theirs = context.Pipe()
-        processes.append(
-            context.Process(target=serve, args=(theirs, name, model, folder, study, seconds))
-        )
-        processes[-1].start()
+        arguments = (theirs, name, model, folder, study, seconds, setting)
+        processes[name] = context.Process(target=serve, args=arguments)
+        processes[name].start()
         theirs.close()
         reports[name] = pipes[name].recv()
 
@@ -169,13 +187,25 @@ def race(model: str, folder: Path, study: Path, rounds: int, seconds: float) -> 
         pipes[name].send(another_round)
         return pipes[name].recv()
 
-    timed = [{name: ask(name, True) for name in CONTENDERS} for _ in range(rounds)]
-    speeds = {name: median(one[name] for one in timed) for name in CONTENDERS}
-    peaks = {name: ask(name, False) for name in CONTENDERS}
-    for process in processes:
-        process.join()
+    def leave(name: str) -> None:
+        peaks[name] = ask(name, False)
+        processes[name].join()
+
+    enter(OURS)
+    timed, speeds, speedups = [], {}, {}
+    for heat in HEATS:
+        for name in heat:
+            enter(name)
+        turns = [{name: ask(name, True) for name in (*heat, OURS)} for _ in range(rounds)]
+        speeds |= {name: median(turn[name] for turn in turns) for name in (*heat, OURS)}
+        speedups |= {name: speeds[OURS] / speeds[name] for name in heat}
+        timed += turns
+        for name in heat:
+            leave(name)
+    leave(OURS)
     return speeds | {
-        "speedup": speeds["featherbench"] / speeds["baseline"],
+        "speedup": speedups["baseline"],
+        "speedups": speedups,
         "bare": reports["featherbench"]["bare"],
         "augment_share": speeds["featherbench"] / reports["featherbench"]["augment"],
         "rounds": timed,
@@ -187,13 +217,13 @@ def race(model: str, folder: Path, study: Path, rounds: int, seconds: float) -> 
 
 def describe(model: str, row: Report) -> str:
     lines = [
-        f"{model}: {row['speedup']:.2f}x; bare forward and backward {row['bare']:.1f} images/s; "
+        f"{model}: {row['speedups']['timm_tuned']:.2f}x timm_tuned; bare forward and backward {row['bare']:.1f} images/s; "
         f"augmentation {row['augment_share']:.1%} of a step"
     ]
     lines += [
-        f"  {name:<13}{row[name]:7.1f} images/s  start-up {row['startup_s'][name]:4.0f} s  "
+        f"  {name:<15}{row[name]:7.1f} images/s  start-up {row['startup_s'][name]:4.0f} s  "
         f"peak {row['peak_mib'][name]:5.0f} MiB  {row['settings'][name]}"
-        for name in CONTENDERS
+        for name in [*RIVALS, OURS]
     ]
     return "\n".join(lines)
 
@@ -232,10 +262,15 @@ def main() -> None:
             )
             print(describe(model, results[model]), file=sys.stderr if options.json else sys.stdout)
     speedup = geometric_mean(row["speedup"] for row in results.values())
+    over = {
+        name: geometric_mean(row["speedups"][name] for row in results.values()) for name in RIVALS
+    }
     if options.json:
-        print(json.dumps({"models": results, "geomean_speedup": speedup}, indent=2))
+        summary = {"geomean_speedup": speedup, "geomean_speedups": over}
+        print(json.dumps({"models": results, **summary}, indent=2))
     else:
-        print(f"Geometric mean: {speedup:.2f}x the baseline (target on a CPU: at least 2x).")
+        print("Geometric means:", ", ".join(f"{ratio:.2f}x {name}" for name, ratio in over.items()))
+        print("The targets on a CPU are 2x baseline and 1.45x timm_tuned.")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from filelock import FileLock
 
 pytest.importorskip("ray")
 
+from featherbench.cluster import nodes
 from featherbench.cluster.nodes import Needs, threads_of_a_run
 from featherbench.cluster.orders import identity, longest_first
 from featherbench.cluster.worker import differences
@@ -95,3 +96,27 @@ def test_without_ray_it_says_what_to_install(cli, in_study, monkeypatch):
     done = cli("distribute")
     assert done.returncode == 2
     assert "featherbench[ray]" in done.stderr
+
+
+def test_another_build_of_the_same_torch_is_accepted():
+    ours = identity() | {"torch": "2.14.1"}
+    assert differences(ours | {"torch": "2.14.1+cpu"}, ours) == ""
+    assert differences(ours, ours | {"torch": "2.14.1+cu130"}) == ""
+    assert "2.14.0+cpu" in differences(ours | {"torch": "2.14.0+cpu"}, ours)
+
+
+@pytest.mark.parametrize(("device", "places"), [("auto", 1), ("mps", 1), ("cpu", 8)])
+def test_a_macs_one_gpu_gets_one_run(monkeypatch, device, places):
+    monkeypatch.setattr(nodes.ray, "nodes", list)
+    needs = nodes.needs_of_a_run(device, 1, still_joining=False)
+    assert (needs.places({"CPU": 8}, has_mps=True), needs.places({"CPU": 8})) == (places, 8)
+
+
+def test_gpu_nodes_that_are_still_joining_are_counted(monkeypatch):
+    head, plain, gpu = (
+        {"Alive": True, "Resources": r} for r in ({}, {"CPU": 4}, {"CPU": 4, "GPU": 1})
+    )
+    tables = iter([[head], [head], [head, plain], [head, plain, gpu], [head, plain, gpu]])
+    monkeypatch.setattr(nodes.ray, "nodes", lambda: next(tables))
+    monkeypatch.setattr(nodes, "_SETTLED_SECONDS", 0)
+    assert nodes.needs_of_a_run("auto", 1, still_joining=True).gpus == 1

@@ -89,7 +89,7 @@ def _train(
         # ``inputs`` were hashed, and the files sent, between two equal readings of the jobs.
         if read_jobs(layout, [job.key for job in jobs]) != jobs:
             raise FeatherbenchError("the study changed while it was being sent. Run this again.")
-        needs = needs_of_a_run(device, threads)
+        needs = needs_of_a_run(device, threads, still_joining=address is not None)
         note(f"Training {len(jobs)} run(s), each with {needs}.")
         with progress("Runs", len(jobs)) as advance, open_project(layout.root) as project:
             for count, (job, outcome) in enumerate(dispatch(orders, needs, home, _say), 1):

@@ -13,6 +13,7 @@ import ray
 
 from featherbench.cluster.orders import Order, files_in, identity
 from featherbench.cluster.parcels import unpack
+from featherbench.core.code import release
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.models.user import module_sha256
@@ -41,7 +42,7 @@ def differences(theirs: dict[str, str], ours: dict[str, str]) -> str:
         if name.startswith("featherbench.")
         else f"it has {name} {theirs.get(name)}, not {value}"
         for name, value in ours.items()
-        if theirs.get(name) != value
+        if release(theirs.get(name, "")) != release(value)
     )
 
 

@@ -44,3 +44,8 @@ def library_versions() -> dict[str, str]:
     """The versions that can change a trained model. Nothing is imported to find them."""
     names = ("featherbench", "torch", "torchvision", "timm", "numpy")
     return {name: version(name) for name in names}
+
+
+def release(number: str) -> str:
+    """A version without its build: ``2.14.1+cpu`` is ``2.14.1``."""
+    return number.partition("+")[0]

@@ -1,11 +1,13 @@
 """What ``dvc repro`` would train, and how much time and disk that would take."""
 
+import os
 import shutil
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
 
+from featherbench.core.gpus import DRIVER_ORDER
 from featherbench.core.layout import Layout
 from featherbench.core.study import RunKey
 from featherbench.core.terminal import progress
@@ -44,6 +46,7 @@ class Plan:
 
 def make_plan(layout: Layout) -> Plan:
     """Prepare the data and weights, which is work that ``dvc repro`` then skips, and estimate."""
+    os.environ.update(DRIVER_ORDER)
     settings = Settings.load(layout.root)
     prepare_for_training(layout)
     ahead = outlook(layout)

@@ -1,9 +1,7 @@
 """A description of this machine that is stable, quick to get, and names no host or user."""
 
-import os
 import platform
 import re
-import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -11,12 +9,13 @@ from pathlib import Path
 import psutil
 
 from featherbench.core.files import read_or_empty
+from featherbench.core.gpus import nvidia_gpu, output_of
 from featherbench.core.threads import usable_cores
 from featherbench.profiling.records import Machine
 
 
 def describe_machine() -> Machine:
-    cpu, cores, gpu = _cpu_name(), usable_cores(), _gpu_name()
+    cpu, cores, gpu = _cpu_name(), usable_cores(), nvidia_gpu()
     return Machine(
         name=", ".join(filter(None, (cpu, _count(cores, "core"), gpu))),
         cpu=cpu,
@@ -38,7 +37,7 @@ def too_many_threads(threads: int, machine: Machine) -> str | None:
 
 def _cpu_name() -> str:
     if sys.platform == "darwin":
-        name = _output("sysctl", "-n", "machdep.cpu.brand_string")
+        name = output_of("sysctl", "-n", "machdep.cpu.brand_string")
     elif sys.platform == "linux":
         # Arm kernels name no processor, but a board such as a Raspberry Pi names itself.
         text = read_or_empty(Path("/proc/cpuinfo"))
@@ -49,23 +48,5 @@ def _cpu_name() -> str:
     return " ".join(name.split()) or platform.machine()
 
 
-def _gpu_name() -> str | None:
-    """The first visible NVIDIA device, asked of the driver because importing torch is slow."""
-    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip()
-    if first in ("", "-1"):
-        return None
-    return (
-        _output("nvidia-smi", f"--id={first}", "--query-gpu=name", "--format=csv,noheader") or None
-    )
-
-
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def _output(*command: str) -> str:
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=30)
-    except (OSError, subprocess.SubprocessError):
-        return ""
-    return done.stdout.strip()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from featherbench.core.errors import FeatherbenchError
+from featherbench.core.gpus import DRIVER_ORDER
 from featherbench.core.records import Record
 from featherbench.core.shape import InputShape
 from featherbench.core.study import StudyParams
@@ -17,7 +18,7 @@ from featherbench.profiling.records import Measurement
 
 _STDERR = 2
 _WORKER_ENVIRONMENT = {
-    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # The driver's order, in which the machine's GPU is named.
+    **DRIVER_ORDER,
     "KINETO_LOG_LEVEL": "6",  # Else torch's profiler logs every start and stop.
 }
 

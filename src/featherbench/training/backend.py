@@ -1,10 +1,16 @@
 """Choosing the device, the precision and the fast paths of a run."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
+from torch import nn
 
 from featherbench.core.errors import FeatherbenchError, note
+from featherbench.core.gpus import has_apple_gpu, nvidia_gpu
+from featherbench.core.shape import InputShape
 from featherbench.training.config import Compute
 
 
@@ -14,6 +20,7 @@ class Backend:
     precision: str
     resident_data: bool
     cuda_graph: bool
+    channels_last: bool
 
     @property
     def is_mps(self) -> bool:
@@ -21,8 +28,7 @@ class Backend:
 
     @property
     def memory_format(self) -> torch.memory_format:
-        # Channels-last has given wrong batch-norm gradients on MPS (pytorch/pytorch#175189).
-        return torch.contiguous_format if self.is_mps else torch.channels_last
+        return torch.channels_last if self.channels_last else torch.contiguous_format
 
     def autocast(self) -> torch.autocast:
         dtype = torch.float16 if self.precision == "fp16" else torch.bfloat16
@@ -37,13 +43,43 @@ def choose_device(wanted: str) -> torch.device:
         "mps": torch.backends.mps.is_available(),
         "cpu": True,
     }
-    if wanted == "auto":
-        return torch.device(next(name for name, here in present.items() if here))
-    if not present[wanted]:
+    chosen = next(name for name, here in present.items() if here) if wanted == "auto" else wanted
+    if not present[chosen]:
         raise FeatherbenchError(
             f"compute.device: torch finds no {wanted} device here. Set it to auto or cpu."
+            + (_unusable_gpu() or "")
         )
-    return torch.device(wanted)
+    if (wanted, chosen) == ("auto", "cpu") and (unusable := _unusable_gpu()):
+        note(f"note: training on the CPU.{unusable}")
+    return torch.device(chosen)
+
+
+def _unusable_gpu() -> str | None:
+    if (name := nvidia_gpu()) and not torch.cuda.is_available():
+        cause = (
+            f"the driver does not run its CUDA {torch.version.cuda}. Update the driver, or install "
+            "a torch for an older CUDA"
+            if torch.version.cuda
+            else "it was built without CUDA. Install a CUDA build"
+        )
+        return f" There is a GPU ({name}), but torch {torch.__version__} cannot use it: {cause}."
+    if has_apple_gpu() and not torch.backends.mps.is_available():
+        return f" This Mac has a GPU, but torch {torch.__version__} cannot use it. Update macOS."
+    return None
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """By default, float32 convolutions on a recent GPU keep only 10 bits of each number."""
+    switches: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
+    before = [switch.fp32_precision for switch in switches]
+    for switch in switches:
+        switch.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for switch, precision in zip(switches, before, strict=True):
+            switch.fp32_precision = precision
 
 
 def choose_backend(compute: Compute) -> Backend:
@@ -57,12 +93,36 @@ def choose_backend(compute: Compute) -> Backend:
         precision=_choose_precision(compute.precision, device),
         resident_data=on_cuda and compute.resident_data,
         cuda_graph=on_cuda and compute.cuda_graph,
+        # It has given wrong batch-norm gradients on MPS (pytorch/pytorch#175189).
+        channels_last=device.type != "mps",
     )
+
+
+def place(model: nn.Module, backend: Backend, shape: InputShape) -> Backend:
+    """Move a model to the device, and go without channels-last if the model cannot take it."""
+    model.to(backend.device, memory_format=backend.memory_format)  # type: ignore[call-overload]
+    if not backend.channels_last:
+        return backend
+    images = torch.zeros(2, *shape.chw, device=backend.device)
+    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    try:
+        with torch.no_grad():
+            for training in (False, True):
+                model.train(training)(images.contiguous(memory_format=torch.channels_last))
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0].partition(" (")[0]
+        note(f"note: training without channels-last, which is slower, since under it: {cause}")
+        model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        return replace(backend, channels_last=False)
+    finally:
+        for buffer, before in buffers:
+            buffer.copy_(before)
+    return backend
 
 
 def _choose_precision(wanted: str, device: torch.device) -> str:
     if device.type == "cuda":
-        supported = wanted != "bf16" or torch.cuda.is_bf16_supported()
+        supported = wanted != "bf16" or torch.cuda.is_bf16_supported(including_emulation=False)
         usual = "fp16"
     else:
         supported = wanted == "fp32" or (wanted == "bf16" and _cpu_has_bf16(device))

@@ -53,6 +53,7 @@ class Recipe(Section):
     eval_batch_size: Count = 64
     refresh_batch_norm: bool = False
     normalization: Literal["imagenet", "checkpoint"] = "imagenet"
+    shortcuts: bool = False
     augment: Augment = Augment()
 
     def changed(self, values: Mapping[str, Any]) -> Self:

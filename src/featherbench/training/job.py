@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from featherbench.core import versions
-from featherbench.core.code import library_versions
+from featherbench.core.code import library_versions, release
 from featherbench.core.files import file_sha256, json_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.params import read_params
@@ -35,7 +35,7 @@ class Job(BaseModel, frozen=True):
     def fingerprint(self) -> str:
         """Equal for jobs that train alike here. Of ``compute``, only the precision counts."""
         settings = self.model_dump(mode="json") | {"compute": self.compute.precision}
-        libraries = {k: v for k, v in library_versions().items() if k != "featherbench"}
+        libraries = {k: release(v) for k, v in library_versions().items() if k != "featherbench"}
         return json_sha256([settings, versions.TRAINING, libraries])
 
 

@@ -11,6 +11,7 @@ from typing import cast
 
 from featherbench.core.errors import FeatherbenchError, exit_on_error
 from featherbench.core.files import atomic_file, atomic_folder
+from featherbench.core.gpus import DRIVER_ORDER
 from featherbench.core.layout import Layout, Place, training_stage
 from featherbench.core.study import RunKey, Schedule
 from featherbench.runs.records import load_run
@@ -20,6 +21,7 @@ from featherbench.training.slots import claim_slot
 
 def import_loop() -> None:
     """Import torch and the loop. That makes millions of objects, none worth collecting."""
+    os.environ.update(DRIVER_ORDER)
     if "torch" not in sys.modules:
         gc.disable()
         import_module("featherbench.training.loop")

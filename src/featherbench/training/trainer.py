@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,13 @@ from featherbench.core.errors import FeatherbenchError
 from featherbench.data.resolution import fit_images
 from featherbench.training.allocator import tune_allocator
 from featherbench.training.augment import Transform
-from featherbench.training.backend import choose_backend
+from featherbench.training.backend import choose_backend, place, without_tf32
 from featherbench.training.centre_taps import use_centre_taps
 from featherbench.training.draws import draw
 from featherbench.training.feed import Feed
 from featherbench.training.graph import GraphedStep
 from featherbench.training.job import Job
+from featherbench.training.shortcuts import Shortcuts
 
 Rows = NDArray[np.int64]
 
@@ -37,12 +39,14 @@ class Trainer:
         # Dropping the partial batch must leave a tiny dataset something to train on.
         self.batch_size = min(recipe.batch_size, len(rows))
         self.steps_per_epoch = len(rows) // self.batch_size
-        backend = self.backend = choose_backend(job.compute)
+        backend = self.backend = place(model, choose_backend(job.compute), job.shape)
         device = backend.device
         on_cpu = device.type == "cpu"
         tuned = tune_allocator() if on_cpu else []
         centre_taps = on_cpu and use_centre_taps(model)
-        self.model = model.to(device, memory_format=backend.memory_format)  # type: ignore[call-overload]
+        self.model = model
+        shortcuts = recipe.shortcuts and on_cpu and backend.precision == "fp32"
+        self.shortcuts = Shortcuts() if shortcuts else nullcontext()
         self.feed = Feed(fit_images(images, job.shape), backend)
         self.transform = Transform(
             job.shape, job.model.normalization, recipe.augment.jitters, device
@@ -62,9 +66,10 @@ class Trainer:
         self.scaler = torch.amp.GradScaler("cuda", enabled=backend.precision == "fp16")
         self.step = GraphedStep(self._step) if backend.cuda_graph else self._step
         used = {
-            "channels_last": not backend.is_mps,
+            "channels_last": backend.channels_last,
             "fused_adamw": not backend.is_mps,
             "centre_taps": centre_taps,
+            "shortcuts": shortcuts,
             "resident_data": self.feed.resident is not None,
             "cuda_graph": backend.cuda_graph,
         }
@@ -126,8 +131,10 @@ class Trainer:
         return loss.detach()
 
     def _loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
-        with self.backend.autocast():
-            logits = self.model(inputs.contiguous(memory_format=self.backend.memory_format))
+        with self.backend.autocast(), self.shortcuts:
+            output = self.model(inputs.contiguous(memory_format=self.backend.memory_format))
+        # Some models add auxiliary logits in training.
+        logits = output[0] if isinstance(output, tuple | list) else output
         losses = cross_entropy(
             logits.float(), labels, label_smoothing=self.recipe.label_smoothing, reduction="none"
         )
@@ -168,7 +175,8 @@ class Trainer:
 
     def _infer(self, rows: Rows) -> Tensor:
         inputs = self.transform.evaluate(self.feed[rows])
-        logits: Tensor = self.model(inputs.contiguous(memory_format=self.backend.memory_format))
+        with without_tf32():
+            logits: Tensor = self.model(inputs.contiguous(memory_format=self.backend.memory_format))
         return logits
 
     def _require_finite(self, values: Tensor, what: str) -> None:

@@ -217,7 +217,8 @@ def race(model: str, folder: Path, study: Path, rounds: int, seconds: float) -> 
 
 def describe(model: str, row: Report) -> str:
     lines = [
-        f"{model}: {row['speedups']['timm_tuned']:.2f}x timm_tuned; bare forward and backward {row['bare']:.1f} images/s; "
+        f"{model}: {row['speedups']['timm_tuned']:.2f}x timm_tuned; "
+        f"bare forward and backward {row['bare']:.1f} images/s; "
         f"augmentation {row['augment_share']:.1%} of a step"
     ]
     lines += [

@@ -31,7 +31,8 @@ PARAMS = {
     "study": "datasets seeds pretrained scratch scratch_long",
     "split": "val_fraction test_fraction seed",
     "recipe": "lr min_lr weight_decay betas eps clip_norm label_smoothing class_weights batch_size "
-    "eval_batch_size refresh_batch_norm normalization augment shortcuts",
+    "eval_batch_size refresh_batch_norm normalization augment shortcuts warmup "
+    "fine_tune frozen squeezenet_bias",
     "recipe.augment": "crop_scale crop_ratio flip brightness contrast saturation hue",
     "schedules": "pretrained scratch scratch_long",
     "schedules.scratch": "epochs patience",

@@ -7,6 +7,7 @@ from contextlib import chdir
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 
 if TYPE_CHECKING:
@@ -79,6 +80,10 @@ class Study:
         from featherbench.pipeline.freshness import reasons_to_rerun
         from featherbench.profiling.config import ProfileParams
 
+        if not isinstance(model, str):
+            raise FeatherbenchError(
+                f"export needs a model's name, not {model!r}. `select` gives None if nothing fits."
+            )
         require_extra("`featherbench export`")
         out = Path(out).expanduser()
         check_replaceable(out)

@@ -70,9 +70,21 @@ def test_a_pulled_store_stands_in_for_its_missing_source(run_stages, layout, pho
     store, _ = run_stages("photos")
     shutil.rmtree(photos)
     assert describe(layout) == store.info.source
+    photos.mkdir()
+    assert describe(layout) == store.info.source
     assert "as it was last prepared" in capsys.readouterr().err
     with pytest.raises(FeatherbenchError, match=r"datasets\.photos\.path: fotos does not exist"):
         describe(layout, "fotos")
+
+
+def test_moved_images_keep_their_record_even_after_an_edit_is_undone(run_stages, layout, photos):
+    first = run_stages("photos")[0].info
+    moved = photos.rename(photos.with_name("moved"))
+    assert run_stages("moved")[0].info == first
+    shutil.copy(moved / "class_0/000.png", moved / "class_0/new.png")
+    assert run_stages("moved")[0].info.source.path == "moved"
+    (moved / "class_0/new.png").unlink()
+    assert run_stages("moved")[0].info == first
 
 
 def test_a_mistyped_dataset_gets_the_nearest_name(layout):

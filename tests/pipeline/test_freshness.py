@@ -45,6 +45,7 @@ def unrecord(study):
         (lambda s: append(s / "tiny_nets.py", "EDITED = 1\n"), f'a change to "{SMALL}"'),
         (lambda s: append(s / "data/profiles/study.json", " "), "data/profiles/study.json"),
         (lambda s: (s / "dvc.lock").unlink(), "There is no dvc.lock"),
+        (lambda s: shutil.rmtree(s / "data/inputs"), "stopped early"),
         (unrecord, 'no record of "scratch@mobilenetv4-toy-scratch-42"'),
         (lambda s: shutil.rmtree(s / ".dvc"), "Could not check"),
     ],
@@ -137,6 +138,7 @@ def test_two_studies_in_one_process_each_get_their_own_module(study, tmp_path):
         (lambda study: Study(study.parent), "no params.yaml"),
         (lambda study: Study(study).select({"parms": 1}), 'Did you mean "params"'),
         (lambda study: Study(study).select({"params": "5"}), "Give a number above 0"),
+        (lambda study: Study(study).export(None, study / "out"), "None if nothing fits"),
         (lambda study: Study(study).select("params=5"), "give resources and limits"),
     ],
 )

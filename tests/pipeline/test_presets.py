@@ -47,6 +47,11 @@ def test_the_paper_preset_holds_the_published_protocol():
         "eval_batch_size": 64,
         "refresh_batch_norm": False,
         "normalization": "imagenet",
+        "warmup": None,
+        "fine_tune": False,
+        "frozen": 0,
+        "squeezenet_bias": 0,
+        "shortcuts": True,
         "augment": {"crop_scale": [0.8, 1.0], "crop_ratio": [0.9, 1.1], "flip": 0.5, "hue": 0.05}
         | dict.fromkeys(["brightness", "contrast", "saturation"], 0.15),
     }

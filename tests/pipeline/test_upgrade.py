@@ -1,6 +1,7 @@
 """A study as the first release left it, with its lock file and DVC cache, in today's hands."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from featherbench.core.layout import Layout
 from featherbench.pipeline.resolve import resolve
 from featherbench.pipeline.settings import PIPELINE_FILE, Settings
 from featherbench.pipeline.stages import outlook
-from featherbench.pipeline.upgrade import keys
+from featherbench.training.config import Recipe
 from tests.tiny import commit, ran, repro, run, set_params, trained
 
 WIDE = "tiny_nets:wide"
@@ -93,6 +94,7 @@ def test_upgrade_keeps_stale_runs_stale_and_earlier_experiments_restorable(old, 
     set_params(old, {"schedules.pretrained.epochs": 2, "compute.device": "auto"})
     set_params(old, {"model": "tiny_nets:steady"})
     shutil.rmtree(old / "images")
+    assert "featherbench upgrade" in cli("select").stderr
     assert cli("upgrade").returncode == 0
     assert to_train(old) == ["tiny_nets:small-toy-pretrained-42"]
     set_params(old, {"compute.precision": "auto"})
@@ -122,17 +124,14 @@ def test_upgrade_keeps_the_users_stages_comments_and_line_endings(old, cli):
     assert to_train(old) == []
 
 
-def test_a_key_that_a_stage_would_hash_is_shown_as_a_comment(old, cli, monkeypatch):
-    monkeypatch.setitem(keys.NEW_KEYS, "recipe.class_weights", "false")
+def test_keys_that_a_stage_would_hash_are_comments_that_change_nothing_when_taken_up(old, cli):
     params = old / "params.yaml"
-    lines = params.read_text().splitlines(keepends=True)
-    params.write_text("".join(line for line in lines if "class_weights" not in line))
-    recipe = load(params)["recipe"]
-    assert "recipe.class_weights as a comment" in cli("upgrade").stdout
+    recipe, settings = load(params)["recipe"], Settings.load(old)
+    assert "recipe.fine_tune as a comment" in cli("upgrade").stdout
     assert load(params)["recipe"] == recipe
-    assert "up to date" in cli("upgrade").stdout
-    params.write_text(params.read_text().replace("# class_weights", "class_weights"))
-    assert load(params)["recipe"] == recipe | {"class_weights": False}
+    params.write_text(re.sub(r"(?m)^  # (\w+:)", r"  \1", params.read_text()))
+    assert set(load(params)["recipe"]) == set(Recipe.model_fields)
+    assert Settings.load(old) == settings
 
 
 @pytest.mark.parametrize("name", ["dvc.yaml", "dvc.lock", "params.yaml"])

@@ -10,6 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
+from featherbench import Study
 from featherbench.analysis.stage import analyze
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.study import RunKey
@@ -113,8 +114,10 @@ def test_profiles_select_and_the_report_give_each_input(tmp_path, cli):
     rows = [row for row in Profile.load(layout.profile()).measurements if row.resource == "gmacs"]
     assert [row.image_size for row in rows] == [32, (12, 16)]
     assert rows[1].value / rows[0].value == pytest.approx(5 * 7 / 15**2, rel=0.02)
-    alone = json.loads(cli("profile", "mine", "--static", "--json").stdout)
-    assert [(row["model"], row["image_size"]) for row in alone] == [("mine", [12, 16])]
+    alone = json.loads(cli("profile", SMALL, "mine", "--static", "--json").stdout)
+    assert [(row["model"], row["image_size"]) for row in alone] == [(SMALL, 32), ("mine", [12, 16])]
+    with pytest.warns(UserWarning, match="no dvc.lock"):
+        assert list(Study().results()["image_size"]) == ["32", "12x16"]
     assert re.search(r"mine +12x16 px", cli("select").stdout)
     analyze(layout)
     assert "at 32 and 12x16 px (height by width)" in report(layout).read_text()
@@ -144,6 +147,7 @@ def test_a_variant_may_be_larger_where_the_images_are_stored_whole(tmp_path, sid
         (variant(weights="gone.pt") | {"study.pretrained": ["mine"]}, "variants.mine.weights: "),
         (variant() | {"model": "mien"}, 'model: no model "mien".*"mine"'),
         ({"variants": {"resnet18": {"model": SMALL}}}, "cannot name a variant too"),
+        (variant(recipe={"epochs": 3}), '"epochs" is the same for every model'),
         ({"image_fit": "padd"}, 'Did you mean "pad"'),
         *(
             ({"image_size": s}, "image_size: .*is not a size")

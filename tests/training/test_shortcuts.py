@@ -30,6 +30,10 @@ class Ignoring(nn.Module):
         (lambda: depthwise(7), (3, 6, 4, 4), "WideDepthwise"),
         (lambda: depthwise(5), (3, 6, 2, 2), "WideDepthwise"),
         (lambda: depthwise(13), (3, 6, 3, 2), "WideDepthwise"),
+        (lambda: depthwise(3), (3, 6, 2, 7), "WideDepthwise"),
+        (lambda: depthwise(3), (3, 6, 3, 3), None),
+        (lambda: nn.Conv2d(5, 7, 3, padding=1), (4, 5, 2, 3), "Unfold"),
+        (lambda: nn.Conv2d(5, 7, 5, padding=2, stride=2), (4, 5, 5, 6), "Unfold"),
         (lambda: depthwise(5, dilation=2), (3, 6, 9, 9), None),
         (lambda: depthwise(5, padding="same"), (3, 6, 9, 9), None),
         (nn.SiLU, (3, 6, 4, 5), "SlopedSilu"),
@@ -54,7 +58,7 @@ def test_outputs_and_gradients_are_torchs_own_in_float64(monkeypatch, layer, sha
         assert ours.shape == theirs.shape
         assert (ours - theirs).abs().max() < 3e-5 * theirs.abs().max()
     assert quick[0].is_contiguous(memory_format=torch.channels_last)
-    known = {"Winograd", "WideDepthwise", "SlopedSilu", "Sum"}
+    known = {"Winograd", "WideDepthwise", "SlopedSilu", "Sum", "Unfold"}
     assert known & steps_of(quick[0].grad_fn) == {shortcut} - {None}
     assert not known & steps_of(exact[0].grad_fn)
 

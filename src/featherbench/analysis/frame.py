@@ -22,6 +22,8 @@ def results_frame(layout: Layout) -> pandas.DataFrame:
         if params.study.models_of(schedule)
         for entrant in load_contest(layout, params, dataset, schedule, exported).entrants
     ]
+    # A column of one type can be sorted and grouped.
+    square = all(isinstance(run.image_size, int) for entrant in entrants for run in entrant.runs)
     names, figures = [], []
     for entrant in entrants:
         own = {column.name: costs.of(entrant.point, column.name).value for column in costs.columns}
@@ -32,7 +34,6 @@ def results_frame(layout: Layout) -> pandas.DataFrame:
                 for name, summary in answers.scores
             }
             figures.append(scores | {"train_seconds": run.train_seconds} | own)
-            names.append(
-                run.key._asdict() | {"runtime": entrant.point.runtime, "image_size": run.image_size}
-            )
+            size = run.image_size if square else run.shape.pixels
+            names.append(run.key._asdict() | {"runtime": entrant.point.runtime, "image_size": size})
     return pandas.DataFrame(names).join(pandas.DataFrame(figures, dtype=float))

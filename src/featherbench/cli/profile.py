@@ -1,5 +1,6 @@
 """``featherbench profile``"""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,11 +9,13 @@ import typer
 from featherbench.cli.output import AsJson, print_json, print_table
 from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.layout import Layout
-from featherbench.core.shape import InputShape, parse_size
+from featherbench.core.shape import ImageSize, InputShape, parse_size
 
 if TYPE_CHECKING:
     from featherbench.profiling.process import Subject
     from featherbench.profiling.records import Measurement, Profile
+
+_USUAL_SIDE = 224
 
 
 def command(
@@ -24,8 +27,9 @@ def command(
         ),
     ],
     image_size: Annotated[
-        str, typer.Option(metavar="SIZE", help="The input's side, or HEIGHTxWIDTH.")
-    ] = "224",
+        str | None,
+        typer.Option(metavar="SIZE", show_default="224", help="The input's side, or HEIGHTxWIDTH."),
+    ] = None,
     num_classes: Annotated[
         int, typer.Option(min=1, max=100_000, help="The size of the head.")
     ] = 200,
@@ -54,10 +58,10 @@ def command(
         _check_destination(out)
     config = ProfileConfig(threads=list(dict.fromkeys(threads))) if threads else ProfileConfig()
     try:
-        size = parse_size(image_size)
+        size = None if image_size is None else parse_size(image_size)
     except ValueError as error:
         raise FeatherbenchError(f"--image-size: {error}") from None
-    subjects = _subjects(models, InputShape.of(size))
+    subjects, size = _subjects(models, size)
     profile = profile_models(subjects, num_classes, size, config, static_only=static)
     if as_json:
         print_json(_json_rows(profile))
@@ -71,21 +75,20 @@ def command(
         note(f"Wrote {out}. List it under targets in a study's params.yaml.")
 
 
-def _subjects(names: list[str], shape: InputShape) -> "dict[str, Subject]":
-    """In a study, a variant's name stands for its model at its own size."""
+def _subjects(names: list[str], size: ImageSize | None) -> "tuple[dict[str, Subject], ImageSize]":
+    """A study's variant has its own size, and the models beside one have the study's by default."""
     from featherbench.core.params import read_params
     from featherbench.core.study import StudyParams
     from featherbench.profiling.process import Subject, subjects_of
 
-    subjects = {name: Subject(name, shape) for name in names}
-    try:
+    content, own = {}, {}
+    with suppress(FeatherbenchError):
         content = read_params(Layout.find().root / "params.yaml")
-    except FeatherbenchError:
-        return subjects
-    variants = content.get("variants")
-    if isinstance(variants, dict) and (own := [name for name in names if name in variants]):
-        subjects |= subjects_of(StudyParams.parse(content), own)
-    return subjects
+    if isinstance(variants := content.get("variants"), dict) and variants.keys() & set(names):
+        params = StudyParams.parse(content)
+        own, size = subjects_of(params, variants.keys() & set(names)), size or params.image_size
+    size = size or _USUAL_SIDE
+    return {name: own.get(name) or Subject(name, InputShape.of(size)) for name in names}, size
 
 
 def _check_destination(out: Path) -> None:

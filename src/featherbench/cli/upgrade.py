@@ -12,8 +12,9 @@ def command() -> None:
 
     from featherbench.pipeline.upgrade import upgrade
 
-    changed = False
-    for line in upgrade(layout):
-        changed = True
-        print(line)
-    print("Next: `dvc repro`, then commit." if changed else "This study is already up to date.")
+    changes = list(upgrade(layout))
+    print(
+        *changes,
+        "Next: `dvc repro`, then commit." if changes else "This study is already up to date.",
+        sep="\n",
+    )

@@ -53,6 +53,11 @@ class Layout:
         path = Path(text).expanduser()
         return self.root / path if (self.root / path).exists() else self.workspace / path
 
+    def has_source(self, text: str) -> bool:
+        """Whether a dataset is there. An empty folder is what an unmounted drive leaves."""
+        path = self.user_path(text)
+        return any(path.iterdir()) if path.is_dir() else path.exists()
+
     @property
     def inputs(self) -> Path:
         return self.root / "data" / "inputs"

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from itertools import product
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
 
-from pydantic import AfterValidator, Field, StrictInt
+from pydantic import AfterValidator, Field, StrictInt, model_validator
 
 from featherbench.core.errors import some
 from featherbench.core.params import NullIsEmpty, Params, Section
@@ -85,6 +85,19 @@ class Variant(Section):
     image_size: ImageSize | None = None
     weights: Annotated[str, Field(min_length=1)] | None = None
     recipe: Annotated[dict[str, Any], NullIsEmpty] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_its_own_keys(cls, given: Any) -> Any:
+        """By spelling alone, these would be taken for slips of other keys."""
+        recipe = given.get("recipe") if isinstance(given, dict) else None
+        for keys in (each for each in (given, recipe) if isinstance(each, dict)):
+            if shared := keys.keys() & {"image_fit", "epochs", "patience"}:
+                raise ValueError(
+                    f"{some(sorted(shared))} is the same for every model. Set image_fit at the top "
+                    "of the file, and a run's length under schedules."
+                )
+        return given
 
 
 class VariantParams(Params):

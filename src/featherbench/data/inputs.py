@@ -36,29 +36,41 @@ def describe_dataset(
     """Fingerprint the source by its content, without downloading, unpacking or decoding."""
     stored = _last(DatasetInfo, layout, f"prepare@{name}", layout.dataset(name) / INFO_FILE)
     if config.path is None:
-        source = _source(name, config, _built_in_fingerprint(name), stored)
-    elif (path := layout.user_path(config.path)).exists():
+        source = _source(name, config, _built_in_fingerprint(name), stored, layout)
+    elif layout.has_source(config.path):
         cache = layout.scratch / "hashes" / f"{json_sha256(name)[:16]}.json"
-        source = _source(name, config, _fingerprint(path, cache), stored)
+        source = _source(
+            name, config, _fingerprint(layout.user_path(config.path), cache), stored, layout
+        )
     elif stored and (config.path == stored.source.path or _moved_to(name, layout) == config.path):
         # A teammate who pulled the store can go on without the original images.
         note(f"{config.path} is not here, so {name} is used as it was last prepared.")
         source = stored.source
     else:
         raise FeatherbenchError(
-            f"params.yaml: datasets.{name}.path: {config.path} does not exist. Correct it (a "
-            f"relative path starts from {layout.workspace}), or run `dvc pull` for the prepared "
-            "dataset."
+            f"params.yaml: datasets.{name}.path: {config.path} does not exist, or is empty. "
+            f"Correct it (a relative path starts from {layout.workspace}), or run `dvc pull` for "
+            "the prepared dataset."
         )
     return source.model_copy(update={"image_fit": fit, "preparing_version": versions.PREPARING})
 
 
 def _source(
-    name: str, config: DatasetConfig, fingerprint: str, stored: DatasetInfo | None
+    name: str, config: DatasetConfig, fingerprint: str, stored: DatasetInfo | None, layout: Layout
 ) -> DatasetInput:
-    """The store's own record, unless preparing again could give other images."""
-    same = stored and stored.source.fingerprint == fingerprint
-    if stored and same and (config.skip_unreadable or not stored.skipped):
+    """The record of a store of this content, unless preparing again could give other images."""
+
+    def memo(content: str) -> Path:
+        return layout.scratch / "prepared" / f"{json_sha256([name, content])[:24]}.json"
+
+    if stored and stored.source.fingerprint != fingerprint:
+        # Kept for when an edit is undone, since DVC's run cache still has the runs on this store.
+        stored.save(memo(stored.source.fingerprint))
+        stored = None
+    if not stored:
+        with suppress(FeatherbenchError):
+            stored = DatasetInfo.load(memo(fingerprint))
+    if stored and (config.skip_unreadable or not stored.skipped):
         return stored.source
     return DatasetInput(
         name=name, path=config.path, skip_unreadable=config.skip_unreadable, fingerprint=fingerprint

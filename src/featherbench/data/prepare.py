@@ -27,7 +27,7 @@ def prepare(layout: Layout, name: str) -> DatasetInfo:
     source = DatasetInput.load(layout.dataset_input(name))
     shape = InputShape.of(StudyParams.load(layout.root).image_size, source.image_fit)
     path = DataParams.load(layout.root).dataset(name).path
-    if path is not None and not layout.user_path(path).exists():
+    if path is not None and not layout.has_source(path):
         return _keep_store(layout, source, path)
     with open_dataset(layout, name, path) as listing:
         info = build_store(listing, source, shape, layout.dataset(name))
@@ -49,7 +49,7 @@ def _keep_store(layout: Layout, source: DatasetInput, path: str) -> DatasetInfo:
         stage = project.stage(f"prepare@{source.name}")
         resized = stage is None or bool(stage.changed_params())
         files = stage.cached_files() if stage else {}
-    missing = f"datasets.{source.name}.path: {path} does not exist"
+    missing = f"datasets.{source.name}.path: {path} does not exist, or is empty"
     if not files:
         raise FeatherbenchError(f"{missing}. Correct it, or run `dvc pull` for the prepared data.")
     with atomic_folder(folder) as partial:

@@ -121,6 +121,6 @@ def _matching(keys: list[RunKey], **wanted: str | int | None) -> list[RunKey]:
                 f"It has {some(known, most=12)}; to train another, list it in params.yaml and "
                 "run `dvc repro`."
             )
-        keys = [key for key in keys if getattr(key, field) == value]
+        keys = [key for key in keys if str(getattr(key, field)) == str(value)]
         scope = keys[0].model
     return keys

@@ -72,12 +72,16 @@ def _build_torchvision(name: str, num_classes: int, shape: InputShape) -> nn.Mod
         options |= {"aux_logits": False, "init_weights": True}
     elif name.startswith("vit_"):
         options["image_size"] = shape.height
-    model = torchvision.models.get_model(name, **options)
-    if name.startswith("squeezenet"):
-        # A ReLU follows this head, and a class whose output falls below zero never learns again.
-        # The same bias for every class keeps them clear of that, and changes no probability.
-        nn.init.constant_(model.classifier[1].bias, 10)
-    return model
+    return torchvision.models.get_model(name, **options)
+
+
+def lift_squeezenet_head(model: nn.Module, bias: float) -> None:
+    """A ReLU follows this head, and a class whose output falls below zero never learns again.
+
+    The same bias for every class keeps them clear of that, and changes no probability.
+    """
+    if type(model).__module__ == "torchvision.models.squeezenet":
+        model.get_parameter("classifier.1.bias").data += bias
 
 
 def load_trained(name: str, num_classes: int, shape: InputShape, checkpoint: Path) -> nn.Module:

@@ -15,7 +15,7 @@ from featherbench.core.layout import TRAINING_STAGES, Layout
 from featherbench.models.inputs import own_source
 from featherbench.models.records import ModelInput, Weights
 from featherbench.pipeline.inputs import own_settings, shared_inputs
-from featherbench.pipeline.settings import Settings
+from featherbench.pipeline.settings import OLD_PIPELINE, Settings
 from featherbench.profiling.records import wide
 
 # `select` and `export` read what these stages wrote, and nothing from the later ones.
@@ -26,6 +26,10 @@ def reasons_to_rerun(layout: Layout) -> list[str]:
     """Sentences that say why the results cannot be taken as current. None, if they can."""
     if not (layout.root / "dvc.lock").exists():
         return ["There is no dvc.lock to show that these results are current. Run `dvc repro`."]
+    if not layout.inputs.is_dir():
+        return [
+            "The last `dvc repro` stopped early, so these results cannot be checked. Run it again."
+        ]
     try:
         return list(_reasons(layout))
     except (FeatherbenchError, OSError) as error:
@@ -52,6 +56,8 @@ def _reasons(layout: Layout) -> Iterator[str]:
     names = [_name(file, layout) for file in files if file != layout.machine_input]
     if changed := dict.fromkeys(keys + names):
         yield f"These results predate a change to {some(changed)}. Run `dvc repro` to update them."
+    if "compute" in keys:
+        yield OLD_PIPELINE
     if layout.machine_input in files:
         yield (
             "The study's latency and memory were measured on another machine, or with another "

@@ -20,7 +20,7 @@ from featherbench.models.catalogue import CATALOGUE
 from featherbench.models.inputs import describe_model, describe_pretrained
 from featherbench.models.records import ModelInput
 from featherbench.pipeline.inputs import own_settings, shared_inputs
-from featherbench.pipeline.settings import Settings
+from featherbench.pipeline.settings import OLD_PIPELINE, Settings
 from featherbench.runs.records import load_run
 
 
@@ -28,6 +28,9 @@ def resolve(layout: Layout) -> None:
     settings = Settings.load(layout.root)
     for runtime in settings.runtimes:
         check_installed(runtime)
+    pipeline = layout.root / "dvc.yaml"
+    if pipeline.exists() and layout.precision_input.name.encode() not in pipeline.read_bytes():
+        note(OLD_PIPELINE)
     inputs = shared_inputs(settings, layout)
     for name in settings.study.datasets:
         _check_resolution(cast(DatasetInput, inputs[layout.dataset_input(name)]), settings, layout)
@@ -56,7 +59,7 @@ def _check_resolution(source: DatasetInput, settings: Settings, layout: Layout) 
         if stored.covers(shape.height, shape.width):
             continue
         problem = f"{key} is {shape.pixels}, and {source.name} is stored at {stored.pixels} px"
-        if path and not layout.user_path(path).exists():
+        if path and not layout.has_source(path):
             note(f"warning: {problem}. If its images were larger, the variant lacks their detail.")
         elif loses_pixels(layout, source, path, stored):
             raise FeatherbenchError(

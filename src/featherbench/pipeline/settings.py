@@ -21,6 +21,10 @@ from featherbench.training.config import TrainingParams
 
 # What `init` writes as dvc.yaml. Under that name, DVC would take it for a second pipeline here.
 PIPELINE_FILE = Path(__file__).with_name("stages.yaml")
+OLD_PIPELINE = (
+    "This study's dvc.yaml is from an earlier release, in which another device retrains every run. "
+    "`featherbench upgrade` mends that, and retrains nothing."
+)
 
 
 class Settings(

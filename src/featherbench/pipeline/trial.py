@@ -36,6 +36,7 @@ def run_trial(job: Job, files: JobFiles) -> Trial:
     split = load_split(files.split, store)
     model = starting_model(job, len(store.info.classes), files.weights)
     trainer = Trainer(job, model, store.images, store.labels, split["train"])
+    trainer.probe()
     steps = chain.from_iterable(map(trainer.steps, count(1)))
     next(steps).item()
     setup_seconds = time.perf_counter() - started
@@ -46,7 +47,9 @@ def run_trial(job: Job, files: JobFiles) -> Trial:
     image_seconds = _typical_seconds(lambda: trainer.logits(batch)) / len(batch)
     save_seconds = _typical_seconds(lambda: torch.save(trainer.state_dict(), io.BytesIO()))
     refreshed = min(REFRESH_BATCHES, trainer.steps_per_epoch) * trainer.batch_size
-    inferred = len(split["val"]) + refreshed * job.recipe.refresh_batch_norm
+    inferred = len(split["val"]) + refreshed * bool(
+        job.recipe.refresh_batch_norm and trainer.live_norms
+    )
 
     model = starting_model(job, len(store.info.classes), files.weights).eval()
     image = torch.zeros(1, *job.shape.chw)

@@ -35,7 +35,7 @@ split:                     # for the splits that a dataset does not bring
   seed: 42                 # fixes the splits, whatever the training seeds
 
 recipe:                    # the same for every run
-  lr: 0.001                # AdamW's learning rate in the first epoch
+  lr: 0.001                # AdamW's highest learning rate
   min_lr: 0.00001          # where the cosine schedule ends
   weight_decay: 0.0001     # AdamW's decoupled weight decay
   betas: [0.9, 0.999]      # AdamW's decay rates
@@ -43,12 +43,17 @@ recipe:                    # the same for every run
   clip_norm: 1.0           # the largest gradient norm
   label_smoothing: 0.1     # in the cross-entropy loss
   class_weights: false     # true weighs each class by the inverse of its frequency
-  batch_size: 32           # images in a training step; the last partial batch is dropped
+  batch_size: 16           # images in a training step; the last partial batch is dropped
   eval_batch_size: 64      # images in an evaluation step
   refresh_batch_norm: true # recompute batch-norm statistics before each validation
   normalization: checkpoint    # the pretrained checkpoint's own mean and deviation, or imagenet
+  warmup: 0.3              # the share of steps over which lr rises, and it then moves each step; or null
+  fine_tune: true          # pretrained runs: probe the head, fix batch norm, and scale lr to the weights
+  frozen: 0.5              # pretrained runs: the share of the network, from its input, that does not train
+  squeezenet_bias: 10      # where SqueezeNet's new head starts, which keeps its ReLU open
+  shortcuts: true          # quicker CPU arithmetic, which rounds differently
   augment:                 # drawn anew for each image in each epoch
-    crop_scale: [0.8, 1.0] # the crop's share of the image's area
+    crop_scale: [0.6, 1.0] # the crop's share of the image's area
     crop_ratio: [0.9, 1.1] # the crop's width over its height
     flip: 0.5              # the chance of a horizontal flip; 0 turns it off
     brightness: 0.15       # colour jitter; 0 turns this part off
@@ -57,7 +62,7 @@ recipe:                    # the same for every run
     hue: 0.05              # likewise, as a share of the colour circle
 
 schedules:                 # the most epochs, and how many without a better score end a run
-  pretrained: {epochs: 8, patience: 5}       # for study.pretrained
+  pretrained: {epochs: 4, patience: 5}       # for study.pretrained
   scratch: {epochs: 30, patience: 10}        # for study.scratch
   scratch_long: {epochs: 100, patience: 15}  # for study.scratch_long
 

@@ -54,6 +54,11 @@ recipe:                    # the same for every run
   eval_batch_size: 64      # images in an evaluation step
   refresh_batch_norm: false # recompute batch-norm statistics before each validation
   normalization: imagenet  # the pretrained checkpoint's own mean and deviation, or imagenet
+  warmup: null             # the share of steps over which lr rises, and it then moves each step; or null
+  fine_tune: false         # pretrained runs: probe the head, fix batch norm, and scale lr to the weights
+  frozen: 0                # pretrained runs: the share of the network, from its input, that does not train
+  squeezenet_bias: 0       # where SqueezeNet's new head starts, which keeps its ReLU open
+  shortcuts: true          # quicker CPU arithmetic, which rounds differently
   augment:                 # drawn anew for each image in each epoch
     crop_scale: [0.8, 1.0] # the crop's share of the image's area
     crop_ratio: [0.9, 1.1] # the crop's width over its height

@@ -112,7 +112,7 @@ def place(model: nn.Module, backend: Backend, shape: InputShape) -> Backend:
     except RuntimeError as error:
         cause = str(error).partition("\n")[0].partition(" (")[0]
         note(f"note: training without channels-last, which is slower, since under it: {cause}")
-        model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        model.to(memory_format=torch.contiguous_format)
         return replace(backend, channels_last=False)
     finally:
         for buffer, before in buffers:

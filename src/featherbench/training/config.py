@@ -53,6 +53,10 @@ class Recipe(Section):
     eval_batch_size: Count = 64
     refresh_batch_norm: bool = False
     normalization: Literal["imagenet", "checkpoint"] = "imagenet"
+    warmup: Decay | None = None
+    fine_tune: bool = False
+    frozen: Share = 0.0
+    squeezenet_bias: StrictFloat = 10.0
     shortcuts: bool = False
     augment: Augment = Augment()
 

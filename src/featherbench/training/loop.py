@@ -16,7 +16,7 @@ from featherbench.core.study import Score
 from featherbench.core.terminal import progress
 from featherbench.data.split_file import load_split
 from featherbench.data.store import Store, open_store
-from featherbench.models.build import build_model
+from featherbench.models.build import build_model, lift_squeezenet_head
 from featherbench.models.weights import build_pretrained
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.records import (
@@ -48,12 +48,17 @@ def starting_model(job: Job, num_classes: int, weights_file: Path | None) -> nn.
     torch.manual_seed(job.key.seed)
     weights = job.model.weights
     if weights is None:
-        return build_model(job.model.model, num_classes, job.shape)
-    if weights_file is None or file_sha256(weights_file) != weights.sha256:
+        model = build_model(job.model.model, num_classes, job.shape)
+    elif weights_file and file_sha256(weights_file) == weights.sha256:
+        model = build_pretrained(
+            job.model.model, num_classes, job.shape, weights.source, weights_file
+        )
+    else:
         raise FeatherbenchError(
             f"{weights.source} has changed since this run was planned. Run `dvc repro` again."
         )
-    return build_pretrained(job.model.model, num_classes, job.shape, weights.source, weights_file)
+    lift_squeezenet_head(model, job.recipe.squeezenet_bias)
+    return model
 
 
 def train(
@@ -137,13 +142,15 @@ def _fit(
         label = f"{job.key} epoch {epoch}/{job.duration.epochs}"
         started = time.perf_counter()
         with progress(label, trainer.steps_per_epoch) as advance:
+            if epoch == 1:
+                trainer.probe()
             train_loss = trainer.train_epoch(epoch, advance)
             if job.recipe.refresh_batch_norm:
                 trainer.refresh_batch_norm()
             val, val_loss = _evaluate(trainer, store, val_rows)
         now = Epoch(
             epoch=epoch,
-            lr=trainer.learning_rate(epoch),
+            lr=trainer.learning_rate(epoch) * trainer.optimizer.param_groups[0]["share"],
             train_loss=train_loss,
             val_loss=val_loss,
             val=val.scores,

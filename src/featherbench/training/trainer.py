@@ -1,6 +1,5 @@
 """A model with its optimizer and data: one step, one epoch, one evaluation."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import Any
@@ -11,16 +10,20 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from featherbench.core.errors import FeatherbenchError
+from featherbench.core.errors import FeatherbenchError, note
 from featherbench.data.resolution import fit_images
+from featherbench.models.build import build_model, lift_squeezenet_head
 from featherbench.training.allocator import tune_allocator
 from featherbench.training.augment import Transform
 from featherbench.training.backend import choose_backend, place, without_tf32
 from featherbench.training.centre_taps import use_centre_taps
 from featherbench.training.draws import draw
 from featherbench.training.feed import Feed
+from featherbench.training.freeze import batch_norms, freeze
 from featherbench.training.graph import GraphedStep
 from featherbench.training.job import Job
+from featherbench.training.probe import Head, find_heads, fit_head, head_inputs, sample
+from featherbench.training.rates import parameter_groups, scheduled_rate
 from featherbench.training.shortcuts import Shortcuts
 
 Rows = NDArray[np.int64]
@@ -43,17 +46,28 @@ class Trainer:
         device = backend.device
         on_cpu = device.type == "cpu"
         tuned = tune_allocator() if on_cpu else []
-        centre_taps = on_cpu and use_centre_taps(model)
         self.model = model
-        shortcuts = recipe.shortcuts and on_cpu and backend.precision == "fp32"
-        self.shortcuts = Shortcuts() if shortcuts else nullcontext()
         self.feed = Feed(fit_images(images, job.shape), backend)
         self.transform = Transform(
             job.shape, job.model.normalization, recipe.augment.jitters, device
         )
         self.class_weights = self.feed.send(self._class_weights())
+
+        self.fine_tunes = recipe.fine_tune and job.model.weights is not None
+        freezes = recipe.frozen > 0 and job.model.weights is not None
+        self.heads = self._find_heads() if self.fine_tunes or freezes else []
+        head: list[Tensor] = [parameter for layer in self.heads for parameter in layer.parameters()]
+        frozen_norms = freeze(model, self._inputs(rows[:2]), recipe.frozen, head) if freezes else []
+        # These keep the checkpoint's statistics.
+        self.fixed_norms = batch_norms(model) if self.fine_tunes else frozen_norms
+
+        centre_taps = on_cpu and use_centre_taps(model)
+        shortcuts = recipe.shortcuts and on_cpu and backend.precision == "fp32"
+        self.shortcuts = Shortcuts() if shortcuts else nullcontext()
+        groups = parameter_groups(model, head if self.fine_tunes else None)
+        self.trained = [parameter for group in groups for parameter in group["params"]]
         self.optimizer = torch.optim.AdamW(
-            model.parameters(),
+            groups,
             lr=recipe.lr,
             betas=recipe.betas,
             eps=recipe.eps,
@@ -61,8 +75,8 @@ class Trainer:
             fused=not backend.is_mps,
             capturable=backend.cuda_graph,
         )
-        # A graph replays with the address of the rate, so there it must stay one tensor.
-        self.graphed_lr = torch.zeros((), device=device) if backend.cuda_graph else None
+        # A graph replays with the address of a rate, so there it must stay one tensor.
+        self.graphed_lr = torch.zeros(len(groups), device=device) if backend.cuda_graph else None
         self.scaler = torch.amp.GradScaler("cuda", enabled=backend.precision == "fp16")
         self.step = GraphedStep(self._step) if backend.cuda_graph else self._step
         used = {
@@ -75,11 +89,33 @@ class Trainer:
         }
         self.fast_paths = [name for name, on in used.items() if on] + tuned
 
-    def learning_rate(self, epoch: int) -> float:
-        """The cosine schedule's rate in an epoch, counted from 1."""
-        fall = (1 + math.cos(math.pi * (epoch - 1) / self.job.duration.epochs)) / 2
-        floor = min(self.recipe.min_lr, self.recipe.lr)
-        return floor + (self.recipe.lr - floor) * fall
+    def _find_heads(self) -> list[Head]:
+        classes = self.logits(self.rows[:1]).shape[1]
+        return find_heads(
+            self.model, build_model(self.job.model.model, classes + 1, self.job.shape)
+        )
+
+    def probe(self) -> None:
+        """Under ``fine_tune``, fit the new head to the pretrained features. Call it first."""
+        if not self.fine_tunes:
+            return
+        drawn, stands_for = sample(self.labels[self.rows], self.job.key.seed)
+        rows = self.rows[drawn]
+        labels = torch.from_numpy(self.labels[rows])
+        shares = torch.from_numpy(stands_for) * self.class_weights.cpu()[labels]
+        found = head_inputs(self.heads, lambda: self.logits(rows))
+        usable = {head: features for head, features in found.items() if len(features) == len(rows)}
+        for head, features in usable.items():
+            fit_head(head, features, labels, shares, self.recipe.label_smoothing)
+        if usable:
+            lift_squeezenet_head(self.model, self.recipe.squeezenet_bias)
+        else:
+            note(f"note: {self.job.key.model} has no linear head to probe, so its own is trained.")
+
+    def learning_rate(self, epoch: int, step: int = 0) -> float:
+        """The schedule's rate at a step of an epoch. Epochs count from 1, and steps from 0."""
+        done = (epoch - 1) * self.steps_per_epoch + step
+        return scheduled_rate(self.recipe, self.job.duration.epochs, self.steps_per_epoch, done)
 
     def batches(self, epoch: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """An epoch's images, labels and augmentation draws. They follow from the seed and epoch."""
@@ -100,12 +136,13 @@ class Trainer:
 
     def steps(self, epoch: int) -> Iterator[Tensor]:
         """Train through an epoch, yielding each step's loss as a tensor on the device."""
-        lr = self.learning_rate(epoch)
-        self.optimizer.param_groups[0]["lr"] = (
-            lr if self.graphed_lr is None else self.graphed_lr.fill_(lr)
-        )
         self.model.train()
-        for batch in self.batches(epoch):
+        for norm in self.fixed_norms:
+            norm.eval()
+        for step, batch in enumerate(self.batches(epoch)):
+            for index, group in enumerate(self.optimizer.param_groups):
+                lr = group["share"] * self.learning_rate(epoch, step)
+                group["lr"] = lr if self.graphed_lr is None else self.graphed_lr[index].fill_(lr)
             yield self.step(*batch)
 
     def train_epoch(self, epoch: int, advance: Callable[[float], None]) -> float:
@@ -124,8 +161,9 @@ class Trainer:
         loss = self._loss(self.transform.train(images, draws), labels)
         self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.optimizer)
-        parameters = self.optimizer.param_groups[0]["params"]
-        nn.utils.clip_grad_norm_(parameters, self.recipe.clip_norm, foreach=not self.backend.is_mps)
+        nn.utils.clip_grad_norm_(
+            self.trained, self.recipe.clip_norm, foreach=not self.backend.is_mps
+        )
         self.scaler.step(self.optimizer)
         self.scaler.update()
         return loss.detach()
@@ -146,10 +184,14 @@ class Trainer:
         balanced = len(self.rows) / (np.count_nonzero(counts) * np.maximum(counts, 1))
         return (balanced if self.recipe.class_weights else np.ones(len(counts))).astype(np.float32)
 
+    @property
+    def live_norms(self) -> list[Any]:
+        return [norm for norm in batch_norms(self.model) if norm not in self.fixed_norms]
+
     @torch.no_grad()
     def refresh_batch_norm(self, batches: int = REFRESH_BATCHES) -> None:
         """Set running statistics from training images; in a short run they lag far behind."""
-        norms = [m for m in self.model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+        norms = self.live_norms
         if not norms:
             return
         momenta = [norm.momentum for norm in norms]
@@ -173,10 +215,13 @@ class Trainer:
         self._require_finite(logits, "the model's output")
         return logits.cpu()
 
-    def _infer(self, rows: Rows) -> Tensor:
+    def _inputs(self, rows: Rows) -> Tensor:
         inputs = self.transform.evaluate(self.feed[rows])
+        return inputs.contiguous(memory_format=self.backend.memory_format)
+
+    def _infer(self, rows: Rows) -> Tensor:
         with without_tf32():
-            logits: Tensor = self.model(inputs.contiguous(memory_format=self.backend.memory_format))
+            logits: Tensor = self.model(self._inputs(rows))
         return logits
 
     def _require_finite(self, values: Tensor, what: str) -> None:

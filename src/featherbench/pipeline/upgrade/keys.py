@@ -16,6 +16,11 @@ from featherbench.pipeline.upgrade.pipeline_file import params_lists, stage_bodi
 NEW_KEYS = {
     "image_fit": "stretch",
     "variants": "{}",
+    "recipe.shortcuts": "false",
+    "recipe.squeezenet_bias": "10",
+    "recipe.frozen": "0",
+    "recipe.fine_tune": "false",
+    "recipe.warmup": "null",
 }
 
 

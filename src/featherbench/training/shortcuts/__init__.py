@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from featherbench.training.shortcuts import depthwise, winograd
+from featherbench.training.shortcuts import depthwise, small_maps, winograd
 from featherbench.training.shortcuts.silu import SlopedSilu
 
 
@@ -46,14 +46,21 @@ def _convolve(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Tensor | None:
-    height, width = weight.shape[2:]
-    half = width // 2
-    plain = stride in (1, (1, 1)) and dilation in (1, (1, 1)) and padding in (half, (half, half))
-    if not plain or height != width or width % 2 == 0:
+    side = weight.shape[-1]
+    step = next((step for step in (1, 2) if stride in (step, (step, step))), None)
+    centred = weight.shape[2] == side and side % 2 and padding in (side // 2, (side // 2,) * 2)
+    learns = weight.requires_grad and torch.is_grad_enabled()
+    if not (step and centred and learns and dilation in (1, (1, 1))):
         return None
-    if groups == 1 and winograd.suits(features, weight):
-        result: Tensor = winograd.Winograd.apply(features, weight)
-    elif groups == len(weight) == features.shape[1] and depthwise.suits(weight):
+    if groups == 1 and small_maps.suits(features, weight, step):
+        result = small_maps.convolve(features, weight, step)
+    elif groups == step == 1 and winograd.suits(features, weight):
+        result = winograd.Winograd.apply(features, weight)
+    elif (
+        step == 1
+        and groups == len(weight) == features.shape[1]
+        and depthwise.suits(features, weight)
+    ):
         result = depthwise.WideDepthwise.apply(features, weight)
     else:
         return None

@@ -48,8 +48,6 @@ def suits(features: Tensor, weight: Tensor) -> bool:
     return (
         _PAYS_HERE
         and weight.shape[-1] == 3
-        and weight.requires_grad
-        and torch.is_grad_enabled()
         and min(weight.shape[:2]) >= _LEAST_CHANNELS
         and count * tiles >= _LEAST_TILES
         and height * width >= _LEAST_USED * 16 * tiles

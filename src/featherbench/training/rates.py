@@ -7,11 +7,14 @@ from typing import Any
 from torch import Tensor, nn
 
 from featherbench.training.config import Recipe
+from featherbench.training.freeze import batch_norms
 
 # The size of weights at which `fine_tune` takes `lr` as it stands.
 USUAL_WEIGHT = 0.14
 # A probed head is near its place already.
 HEAD_SHARE = 0.3
+# A transformer lost what it had learned at the rate that suits networks with batch norm.
+SHARE_WITHOUT_BATCH_NORM = 0.3
 
 
 def scheduled_rate(recipe: Recipe, epochs: int, steps_per_epoch: int, step: int) -> float:
@@ -41,5 +44,6 @@ def parameter_groups(model: nn.Module, head: list[Tensor] | None) -> list[dict[s
     body = [parameter for parameter in training if parameter not in new]
     sizes = [p.detach().square().mean().sqrt().item() for p in body if p.ndim > 1]
     share = median([size for size in sizes if size] or [USUAL_WEIGHT]) / USUAL_WEIGHT
+    share *= 1 if batch_norms(model) else SHARE_WITHOUT_BATCH_NORM
     groups = [(body, share), ([p for p in training if p in new], HEAD_SHARE * share)]
     return [{"params": own, "share": own_share} for own, own_share in groups if own]

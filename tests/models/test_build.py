@@ -27,7 +27,7 @@ def test_any_timm_or_torchvision_classifier_builds_by_name_and_gives_logits(name
     model = build_model(name, 3, InputShape.of(64))
     assert architecture_of(name).library == library
     assert model(torch.rand(2, 3, 64, 64)).shape == (2, 3)
-    check_forward(model, name, 3, 64)
+    check_forward(model, name, 3, InputShape.of(64))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, StrictInt, model_validator
 
 from featherbench.core.params import Params, Section
-from featherbench.core.study import Distinct, Name, Schedule
+from featherbench.core.study import Distinct, ModelName, Schedule
 from featherbench.profiling.resources import resource
 
 ResourceName = Annotated[str, AfterValidator(lambda name: resource(name).name)]
@@ -15,8 +15,8 @@ Limits = dict[ResourceName, Annotated[float, Field(gt=0, strict=True)]]
 class Pair(Section):
     """A minus B. Without a ``schedule``, under every schedule that trains both."""
 
-    a: Name
-    b: Name
+    a: ModelName
+    b: ModelName
     schedule: Schedule | None = None
 
     @model_validator(mode="after")

@@ -1,5 +1,6 @@
 """Which runs a study holds, as ``params.yaml`` lists them."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable
 from itertools import product
@@ -14,6 +15,8 @@ from featherbench.core.shape import Fit, ImageSize, InputShape
 Schedule = Literal["pretrained", "scratch", "scratch_long"]
 SCHEDULES: tuple[Schedule, ...] = get_args(Schedule)
 Score = Literal["top1", "macro_f1", "balanced_accuracy"]
+
+HUB_PREFIXES = ("hf-hub:", "hf_hub:")
 
 T = TypeVar("T", bound=Hashable)
 
@@ -34,8 +37,22 @@ def _plain(name: str) -> str:
     return name
 
 
+def _model_name(name: str) -> str:
+    # The one slash makes a folder. No part starts with a dot, so none can lead out of it.
+    if "/" not in name:
+        return _plain(name)
+    part = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
+    if not re.fullmatch(f"(timm|({'|'.join(HUB_PREFIXES)}){part})/{part}", name):
+        raise ValueError(
+            f'"{name}" cannot be a name. With a slash, write timm/NAME or hf-hub:ORG/NAME. Start '
+            "ORG and NAME with a letter or digit, and use only letters, digits and _ . -"
+        )
+    return name
+
+
 Distinct = Annotated[list[T], AfterValidator(_distinct)]
 Name = Annotated[str, AfterValidator(_plain)]
+ModelName = Annotated[str, AfterValidator(_model_name)]
 Count = Annotated[StrictInt, Field(ge=1)]
 Seed = Annotated[StrictInt, Field(ge=0, lt=2**32)]
 
@@ -55,9 +72,9 @@ class RunKey(NamedTuple):
 class Lineup(Section):
     datasets: Distinct[Name] = Field(min_length=1)
     seeds: Distinct[Seed] = Field(min_length=1)
-    pretrained: Distinct[Name]
-    scratch: Distinct[Name]
-    scratch_long: Distinct[Name]
+    pretrained: Distinct[ModelName]
+    scratch: Distinct[ModelName]
+    scratch_long: Distinct[ModelName]
 
     def models_of(self, schedule: Schedule) -> list[str]:
         return list(getattr(self, schedule))
@@ -81,7 +98,7 @@ class Lineup(Section):
 class Variant(Section):
     """A model under a name of its own. ``recipe`` holds only what differs from the study's."""
 
-    model: Name
+    model: ModelName
     image_size: ImageSize | None = None
     weights: Annotated[str, Field(min_length=1)] | None = None
     recipe: Annotated[dict[str, Any], NullIsEmpty] = Field(default_factory=dict)
@@ -109,9 +126,9 @@ class VariantParams(Params):
 
 
 class StudyParams(VariantParams):
-    model: Name
+    model: ModelName
     schedule: Schedule
-    reference: Name
+    reference: ModelName
     image_size: ImageSize
     image_fit: Fit = "stretch"
     score: Score = "top1"

@@ -1,35 +1,49 @@
 """Networks by name, with random weights and a head for the given classes."""
 
+from collections import OrderedDict
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
-from torch import nn
+from torch import Tensor, nn
 
 from featherbench.core.errors import FeatherbenchError, suggest
 from featherbench.core.shape import InputShape
+from featherbench.core.study import HUB_PREFIXES
 from featherbench.models.catalogue import CATALOGUE, Architecture
+from featherbench.models.failures import cause_of, refusing
+from featherbench.models.hub import hub_architecture
+from featherbench.models.sources import hub_id_in
 from featherbench.models.user import build_user_model, is_user_model
 
 
 def architecture_of(name: str) -> Architecture:
-    """Look a name up among the nine, then in timm, then in torchvision."""
+    """Look a name up among the nine, then in timm, then in torchvision, unless it says where."""
     if name in CATALOGUE:
         return CATALOGUE[name].architecture
     if is_user_model(name):
         return Architecture("user", name)
+    if name.startswith(HUB_PREFIXES):
+        return hub_architecture(hub_id_in(name))
 
     import timm
     import torchvision
 
-    base, _, tag = name.partition(".")
+    prefix = "timm/" if name.startswith("timm/") else ""
+    base, _, tag = name.removeprefix(prefix).partition(".")
     if timm.is_model(base):
-        tagged = timm.list_pretrained(f"{base}.*")
+        tagged = [prefix + each for each in timm.list_pretrained(f"{base}.*")]
         if tag and name not in tagged:
             raise FeatherbenchError(f'no checkpoint "{name}" in timm.{suggest(name, tagged)}')
         return Architecture("timm", base, tag or None)
+    if "/" in name:
+        hint = suggest(name, [prefix + each for each in timm.list_models()]) if prefix else ""
+        raise FeatherbenchError(
+            f'no model "{name}".{hint} For a repository on the hub, write hf-hub:{name}.'
+        )
     in_torchvision = torchvision.models.list_models(torchvision.models)
     if name in in_torchvision:
         return Architecture("torchvision", name, "DEFAULT")
@@ -44,7 +58,32 @@ def build_model(name: str, num_classes: int, shape: InputShape) -> nn.Module:
         return build_user_model(name, num_classes)
     if architecture.library == "timm":
         return build_timm(architecture, num_classes, shape)
-    return _build_torchvision(architecture.name, num_classes, shape)
+    problem = f'"{name}" cannot be built for {shape.pixels} px images'
+    with refusing(problem, lambda: _size_advice(name)):
+        return _build_torchvision(architecture.name, num_classes, shape)
+
+
+def own_shape(architecture: Architecture) -> InputShape | None:
+    """The input that a library's model was designed for."""
+    if architecture.library == "torchvision":
+        import torchvision
+
+        weights = torchvision.models.get_model_weights(architecture.name)[architecture.tag]
+        return InputShape.of(weights.transforms().crop_size[0])
+    if architecture.library == "timm":
+        import timm
+
+        if config := timm.get_pretrained_cfg(timm_name(architecture)):
+            return InputShape(*config.input_size[1:])
+    return None
+
+
+def _size_advice(name: str) -> str:
+    shape = None
+    with suppress(FeatherbenchError):
+        shape = own_shape(architecture_of(name))
+    own = f" (its own is {shape.pixels} px)" if shape else ""
+    return f"Change the image size{own}, or leave this model out."
 
 
 def timm_name(architecture: Architecture) -> str:
@@ -58,10 +97,15 @@ def build_timm(
 
     name = timm_name(architecture)
     config = timm.get_pretrained_cfg(name)
-    if config is not None and config.fixed_input_size and config.input_size != shape.chw:
+    if architecture.repository:
+        options |= architecture.repository.arguments
+    resized = config is not None and config.fixed_input_size and config.input_size != shape.chw
+    if resized or "img_size" in options:
         options["img_size"] = shape.size
-    # The head is sized here because reset_classifier would drop RepViT's second one.
-    return timm.create_model(name, num_classes=num_classes, **options)
+    problem = f'"{name}" cannot be built for {shape.pixels} px images'
+    with refusing(problem, lambda: _size_advice(f"timm/{name}")):
+        # The head is sized here because reset_classifier would drop RepViT's second one.
+        return timm.create_model(name, num_classes=num_classes, **options)
 
 
 def _build_torchvision(name: str, num_classes: int, shape: InputShape) -> nn.Module:
@@ -84,14 +128,22 @@ def lift_squeezenet_head(model: nn.Module, bias: float) -> None:
         model.get_parameter("classifier.1.bias").data += bias
 
 
+def load_weights(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    """Load a whole state dict that has lost its metadata, as any copy or safetensors file has."""
+    state: Any = OrderedDict(tensors)
+    # Modules read their version here. Without one MNASNet fails, and others assume an old layout.
+    state._metadata = getattr(model.state_dict(), "_metadata", None)
+    model.load_state_dict(state)
+
+
 def load_trained(name: str, num_classes: int, shape: InputShape, checkpoint: Path) -> nn.Module:
     """A finished run's model, on the CPU and in eval mode."""
     model = build_model(name, num_classes, shape)
     try:
-        model.load_state_dict(load_file(checkpoint))
-    except (OSError, SafetensorError, RuntimeError) as error:
+        load_weights(model, load_file(checkpoint))
+    except Exception as error:
         raise FeatherbenchError(
-            f"{checkpoint} cannot be loaded into {name}: {str(error).splitlines()[0]} "
+            f"{checkpoint} cannot be loaded into {name}: {cause_of(error)}. "
             "Run `dvc repro` or `dvc pull` to bring it up to date."
         ) from None
     return model.eval()
@@ -99,17 +151,16 @@ def load_trained(name: str, num_classes: int, shape: InputShape, checkpoint: Pat
 
 def check_forward(model: nn.Module, name: str, num_classes: int, shape: InputShape) -> None:
     """Refuse a model that cannot turn images of this size into one logit for each class."""
-    try:
-        with torch.no_grad():
-            logits = model.eval()(torch.zeros(2, *shape.chw))
-    except (RuntimeError, AssertionError, ValueError) as error:
-        raise FeatherbenchError(
-            f'"{name}" cannot take {shape.pixels} px images: {str(error).partition(chr(10))[0]} '
-            "Change the image size, or leave this model out."
-        ) from None
-    found = tuple(logits.shape) if isinstance(logits, torch.Tensor) else type(logits).__name__
+    problem = f'"{name}" cannot take {shape.pixels} px images'
+    with refusing(problem, lambda: _size_advice(name)), torch.no_grad():
+        logits = model.eval()(torch.zeros(2, *shape.chw))
+    check_logits(logits, name, num_classes)
+
+
+def check_logits(logits: object, name: str, num_classes: int, when: str = "") -> None:
+    found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
     if found != (2, num_classes):
         raise FeatherbenchError(
             f'"{name}" must return a tensor of [images, classes] logits. '
-            f"For 2 images and {num_classes} classes it returned {found}."
+            f"For 2 images and {num_classes} classes it returned {found}{when}."
         )

@@ -1,9 +1,20 @@
 """The nine models of the study. Any other name is looked up in timm, then torchvision."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+from featherbench.models.records import Normalization
 
 Library = Literal["torchvision", "timm", "user"]
+
+
+@dataclass(frozen=True)
+class Repository:
+    """What a repository on the Hugging Face hub says of its model. timm takes the ``arguments``."""
+
+    hub_id: str
+    arguments: dict[str, Any]
+    normalization: Normalization
 
 
 @dataclass(frozen=True)
@@ -13,6 +24,7 @@ class Architecture:
     library: Library
     name: str
     tag: str | None = None
+    repository: Repository | None = None
 
 
 @dataclass(frozen=True)

@@ -85,11 +85,12 @@ def _check(name: str, shape: InputShape, layout: Layout) -> _Checked:
     with suppress(FeatherbenchError):
         return _Checked.load(memo)
 
-    from featherbench.models.build import architecture_of, build_model, check_forward
+    from featherbench.models.build import architecture_of, build_model
+    from featherbench.models.trial import check_training
     from featherbench.models.weights import own_checkpoint
 
     architecture = architecture_of(name)
-    check_forward(build_model(name, _TRIAL_CLASSES, shape), name, _TRIAL_CLASSES, shape)
+    check_training(build_model(name, _TRIAL_CLASSES, shape), name, _TRIAL_CLASSES, shape)
     own_source, normalization = own_checkpoint(architecture)
     checked = _Checked(
         library=architecture.library,

@@ -1,14 +1,21 @@
 """Where starting weights come from: a file, the Hugging Face hub, or a library's URL."""
 
+import hashlib
 import json
 import os
 import re
+from contextlib import suppress
+from http.client import HTTPException
 from pathlib import Path
 
 from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.layout import Layout
+from featherbench.core.study import HUB_PREFIXES
 from featherbench.models.records import Normalization
 
+HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
+
+_TORCHVISION = "https://download.pytorch.org/"
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
 _HUB_FILES = ("model.safetensors", "pytorch_model.bin")
 
@@ -18,11 +25,15 @@ def is_url(source: str) -> bool:
 
 
 def is_hub_id(source: str, layout: Layout) -> bool:
-    return (
-        re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) is not None
+    return source.startswith(HUB_PREFIXES) or (
+        HUB_ID.fullmatch(source) is not None
         and not source.lower().endswith(_FILE_SUFFIXES)
         and not layout.user_path(source).exists()
     )
+
+
+def hub_id_in(source: str) -> str:
+    return source.partition(":")[2] if source.startswith(HUB_PREFIXES) else source
 
 
 def fetch(source: str, layout: Layout) -> Path:
@@ -30,7 +41,12 @@ def fetch(source: str, layout: Layout) -> Path:
     if is_url(source):
         return _fetch_url(source)
     if is_hub_id(source, layout):
-        return _fetch_from_hub(source, _HUB_FILES)
+        hub_id = hub_id_in(source)
+        advice = (
+            f"Get it from https://huggingface.co/{hub_id}, and name the file under `weights:` in "
+            "params.yaml."
+        )
+        return fetch_from_hub(hub_id, _HUB_FILES, advice)
     path = layout.user_path(source)
     if not path.is_file():
         raise FeatherbenchError(
@@ -43,7 +59,7 @@ def fetch(source: str, layout: Layout) -> Path:
 def hub_normalization(hub_id: str) -> Normalization | None:
     """The mean and deviation that a timm-style repository states for its checkpoint."""
     try:
-        config = json.loads(_fetch_from_hub(hub_id, ("config.json",)).read_bytes())
+        config = json.loads(fetch_from_hub(hub_id_in(hub_id), ("config.json",)).read_bytes())
     except ValueError:  # Ours included: the repository has no such file, or cannot be reached.
         config = {}
     config = config.get("pretrained_cfg", config)
@@ -55,8 +71,9 @@ def hub_normalization(hub_id: str) -> Normalization | None:
 
 def promised_hash(url: str) -> str | None:
     """The start of a file's SHA-256, which torch's convention puts in its name."""
-    found = re.search(r"-([a-f0-9]{8,})\.\w+$", url)
-    return found[1] if found else None
+    found = re.search(r"-([a-f0-9]{8,})\.\w+$", _file_name(url))
+    # Elsewhere, digits alone are far more often a date or a step.
+    return found[1] if found and (url.startswith(_TORCHVISION) or not found[1].isdigit()) else None
 
 
 def torch_checkpoints() -> Path:
@@ -65,29 +82,40 @@ def torch_checkpoints() -> Path:
     return Path(os.environ.get("TORCH_HOME", default)).expanduser() / "hub" / "checkpoints"
 
 
+def _file_name(url: str) -> str:
+    name = re.split(r"[/\\]", re.split(r"[?#]", url)[0])[-1]
+    return name if name.strip(".") else "weights"
+
+
 def _fetch_url(url: str) -> Path:
-    path = torch_checkpoints() / url.rpartition("/")[2]
+    path = by_name = torch_checkpoints() / _file_name(url)
+    if not promised_hash(url):
+        # Such a name does not tell one URL's file from another's.
+        path = by_name.parent / hashlib.sha256(url.encode()).hexdigest()[:16] / by_name.name
     if not path.is_file():
         from torch.hub import download_url_to_file
 
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             download_url_to_file(url, str(path), promised_hash(url), progress=os.isatty(2))
-        except (OSError, RuntimeError) as error:
+        except (OSError, RuntimeError, ValueError, HTTPException) as error:
+            unproven = f" If {by_name} came from this URL, copy it there." * by_name.is_file()
             raise FeatherbenchError(
                 f"{url} could not be downloaded: {error}. Download it yourself to {path}, "
-                "or name another checkpoint under `weights:` in params.yaml."
+                f"or name another checkpoint under `weights:` in params.yaml.{unproven}"
             ) from None
     return path
 
 
-def _fetch_from_hub(hub_id: str, names: tuple[str, ...]) -> Path:
+def fetch_from_hub(hub_id: str, names: tuple[str, ...], advice: str = "") -> Path:
+    """The first of these files that a repository has. ``advice`` ends the error if it has none."""
     from huggingface_hub import try_to_load_from_cache
 
     # The cache comes first: a study must not retrain because the hub's copy moved on.
     for name in names:
-        if isinstance(cached := try_to_load_from_cache(hub_id, name), str):
-            return Path(cached)
+        with suppress(ValueError):  # A malformed id, which the download reports.
+            if isinstance(cached := try_to_load_from_cache(hub_id, name), str):
+                return Path(cached)
 
     from huggingface_hub import hf_hub_download
 
@@ -98,6 +126,5 @@ def _fetch_from_hub(hub_id: str, names: tuple[str, ...]) -> Path:
         except Exception as error:  # Which classes it raises depends on its HTTP library.
             failures.append(str(error).strip().partition("\n")[0])
     raise FeatherbenchError(
-        f"{names[0]} of {hub_id} could not be downloaded: {failures[0]} Get it from "
-        f"https://huggingface.co/{hub_id}, and name the file under `weights:` in params.yaml."
+        f"{names[0]} of {hub_id} could not be downloaded: {failures[0]} {advice}"
     )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from featherbench.core.errors import FeatherbenchError, suggest
 from featherbench.core.layout import Layout
+from featherbench.core.study import HUB_PREFIXES
 
 if TYPE_CHECKING:
     from torch import nn
@@ -19,7 +20,7 @@ _IMPORTED: dict[Path, str | None] = {}
 
 
 def is_user_model(name: str) -> bool:
-    return ":" in name
+    return ":" in name and not name.startswith(HUB_PREFIXES)
 
 
 def module_file(name: str) -> Path:

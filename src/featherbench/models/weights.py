@@ -1,24 +1,31 @@
 """Putting pretrained weights into a network. Every weight but the head's must be found."""
 
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
-from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import nn
 
-from featherbench.core.errors import FeatherbenchError, some
+from featherbench.core.errors import FeatherbenchError, note, some
 from featherbench.core.shape import InputShape
-from featherbench.models.build import architecture_of, build_model, build_timm, timm_name
+from featherbench.core.study import HUB_PREFIXES
+from featherbench.models.build import architecture_of, build_model, load_weights, timm_name
 from featherbench.models.catalogue import Architecture
+from featherbench.models.conversion import Convert, converter, shape_that_fits, timm_with_converter
+from featherbench.models.failures import refusing
+from featherbench.models.fitting import Fit, Needs
+from featherbench.models.pickles import no_state_dict, read_file
 from featherbench.models.records import Normalization
+from featherbench.models.state_dicts import StateDict, Tensors, read_state_dicts
 
-# Training-only classifiers in torchvision's GoogLeNet checkpoint.
-_AUXILIARY = ("aux1.", "aux2.")
+_ADVICE = "Give weights that were saved from this architecture."
 
 
 def own_checkpoint(architecture: Architecture) -> tuple[str | None, Normalization]:
     """The URL or hub id of a model's ImageNet weights, if it has any, and their normalization."""
+    if repository := architecture.repository:
+        return HUB_PREFIXES[0] + repository.hub_id, repository.normalization
     if architecture.library == "torchvision":
         import torchvision
 
@@ -42,55 +49,121 @@ def build_pretrained(
 ) -> nn.Module:
     """Build a model with a new head, and all else from the file that ``source`` led to."""
     architecture = architecture_of(name)
-    if architecture.library == "timm" and source == own_checkpoint(architecture)[0]:
-        # timm converts some of its checkpoints as it loads them.
-        overlay = {"file": str(path)}
-        return build_timm(
-            architecture, num_classes, shape, pretrained=True, pretrained_cfg_overlay=overlay
-        )
-    model = build_model(name, num_classes, shape)
-    wider = build_model(name, num_classes + 1, shape).state_dict()
-    own = model.state_dict()
-    head = {key for key in own if own[key].shape != wider[key].shape}
-    given = {
-        key: tensor
-        for key, tensor in read_weights(path).items()
-        if key not in head and (key in own or not key.startswith(_AUXILIARY))
-    }
-    needed = [key for key in own if key not in head and not key.endswith("num_batches_tracked")]
-    faults = {
-        "lacks": [key for key in needed if key not in given],
-        "has extra keys": [key for key in given if key not in own],
-        "has another shape for": [k for k in given if k in own and given[k].shape != own[k].shape],
-    }
-    if found := [f"it {fault} {some(keys, 3)}" for fault, keys in faults.items() if keys]:
-        raise FeatherbenchError(
-            f'{source} does not fit "{name}": {"; ".join(found)}. '
-            "Give weights that were saved from this architecture."
-        )
-    model.load_state_dict(own | given)
+    listed_in_timm = architecture.library == "timm" and not architecture.repository
+    with refusing(f'{source} cannot be loaded into "{name}" at {shape.pixels} px', _ADVICE):
+        if listed_in_timm and source == own_checkpoint(architecture)[0]:
+            return _with_timms_checkpoint(name, num_classes, shape, source, path)
+        model = build_model(name, num_classes, shape)
+        wider = build_model(name, num_classes + 1, shape)
+        needs = Needs.of(model, wider, from_library=architecture.library != "user")
+        del wider
+        # What a run draws next must not depend on how its file is laid out.
+        with torch.random.fork_rng(devices=[]):
+            given = _choose(name, num_classes, shape, source, path, needs)
+        load_weights(model, needs.own | given)
     return model
 
 
-def read_weights(path: Path) -> dict[str, Tensor]:
-    """Read a state dict, bare or inside a training checkpoint, without running any code."""
-    content: Any
+def _choose(
+    name: str, num_classes: int, shape: InputShape, source: str, path: Path, needs: Needs
+) -> Tensors:
+    """The likeliest state dict that fits as it is, or else the likeliest that can be converted."""
+    states = read_state_dicts(path, needs.own, fewest=len(needs.keys) // 2)
+    fits = [needs.fit(state.tensors) for state in states]
+    plain = fits
+    if all(fit.faults for fit in fits) and (
+        convert := converter(architecture_of(name), num_classes, shape)
+    ):
+        fits = [_converted(*pair, needs, convert) for pair in zip(states, plain, strict=True)]
+    fitting = [at for at, fit in enumerate(fits) if not fit.faults]
+    if not fitting:
+        nearest = min(fits, key=lambda fit: len(fit.lacking))
+        raise _misfit(name, shape, source, nearest)
+
+    at, *others = fitting
+    state, fit = states[at], fits[at]
+    rivals = [states[other].label for other in others if _differ(fit.given, fits[other].given)]
+    if rivals:
+        note(
+            f'note: {source} holds several sets of weights for "{name}". Taking "{state.label}", '
+            f"and not {some(rivals)}. To use another, save it in a file of its own."
+        )
+    elif at or state.beside:
+        beside = f", and passing over {some(state.beside, 3)}" if state.beside else ""
+        note(f'note: taking "{state.label}" from {source}{beside}.')
+    if fit is not plain[at]:
+        changed = some(plain[at].misshapen + plain[at].lacking + plain[at].extra, 3)
+        note(f'note: {source} is adapted to "{name}" at {shape.pixels} px, in {changed}.')
+    if fit.new:
+        note(f"note: {source} has another head, or none, so {some(fit.new, 3)} start anew too.")
+    return fit.given
+
+
+def _converted(state: StateDict, fit: Fit, needs: Needs, convert: Convert) -> Fit:
+    """How a state dict fits once its library has converted it. If that fails, as it did before."""
+    with suppress(Exception):  # A converter assumes that the file is of its own family.
+        if fit.lacking or fit.extra:
+            after = needs.fit(convert(state.tensors))
+            return fit if after.lacking or after.extra else after
+        # Converters tell a file with today's names by its head, so it is given one.
+        converted = convert(needs.own | fit.given)
+        resized = {key: converted[key] for key in fit.misshapen}
+        return replace(needs.fit(fit.given | resized), new=fit.new)
+    return fit
+
+
+def _differ(first: Tensors, second: Tensors) -> bool:
+    return any(key not in second or not torch.equal(first[key], second[key]) for key in first)
+
+
+def _misfit(name: str, shape: InputShape, source: str, fit: Fit) -> FeatherbenchError:
+    if fit.misshapen and not fit.lacking and not fit.extra:
+        saved_at = shape_that_fits(name, {key: fit.given[key] for key in fit.misshapen})
+        if saved_at:
+            return FeatherbenchError(
+                f'{source} holds "{name}" for {saved_at.pixels} px images, and cannot be adapted '
+                f"to {shape.pixels} px: {fit.faults}. Set image_size to {saved_at.pixels}, for the "
+                "study or a variant, or give weights that were saved at this size."
+            )
+        return FeatherbenchError(
+            f'{source} does not fit "{name}" at {shape.pixels} px: {fit.faults}. '
+            "Give weights that were saved from this architecture, at this size."
+        )
+    return FeatherbenchError(f'{source} does not fit "{name}": {fit.faults}. {_ADVICE}')
+
+
+def _with_timms_checkpoint(
+    name: str, num_classes: int, shape: InputShape, source: str, path: Path
+) -> nn.Module:
+    """timm's rules hold for its own checkpoints, some of which lack a layer or have one more."""
+    from timm.models import clean_state_dict, load_pretrained
+
+    model, convert = timm_with_converter(architecture_of(name), num_classes, shape)
+    content, foreign = read_file(path)
+    if not isinstance(content, dict) or not content:
+        raise no_state_dict(path, foreign)
+    inner = (content.get(key) for key in ("state_dict_ema", "model_ema", "state_dict", "model"))
+    tensors = clean_state_dict(next(filter(None, inner), content))
+    own, failure = model.state_dict(), None
     try:
-        if path.suffix.lower() == ".safetensors":
-            content = load_file(path)
-        else:
-            content = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # Unpickling arbitrary bytes can raise nearly anything.
-        raise FeatherbenchError(
-            f"{path} cannot be read as weights ({type(error).__name__}). It is damaged, or holds "
-            "more than tensors. Save model.state_dict() with torch.save or safetensors."
-        ) from None
-    for wrapper in ("state_dict", "model_state_dict", "model"):
-        if isinstance(content, dict) and isinstance(content.get(wrapper), dict):
-            content = content[wrapper]
-    if not isinstance(content, dict) or not all(isinstance(v, Tensor) for v in content.values()):
-        raise FeatherbenchError(f"{path} holds no state dict. Save model.state_dict() in it.")
-    for prefix in ("_orig_mod.", "module."):
-        if all(key.startswith(prefix) for key in content):
-            content = {key.removeprefix(prefix): tensor for key, tensor in content.items()}
-    return content
+        tensors = convert(tensors)
+    except Exception as error:  # Mostly a size that it cannot reach, which is told below.
+        failure = error
+
+    config = model.pretrained_cfg
+    assert isinstance(config, dict)
+    classifiers = config.get("classifier") or ()
+    head = tuple(f"{n}." for n in ([classifiers] if isinstance(classifiers, str) else classifiers))
+    per_class = {key for key in own if key.startswith(head)}
+    needs = Needs(own, per_class, head, derived=tensors.keys() - own.keys())
+    fit = needs.fit(tensors)
+    if len(fit.lacking) > len(needs.keys) // 2:
+        raise failure or _misfit(name, shape, source, fit)
+    if fit.misshapen:
+        raise _misfit(name, shape, source, replace(fit, lacking=[]))
+    if failure:
+        raise failure
+    if fit.lacking:
+        note(f"note: {source} lacks {some(fit.lacking, 3)}, which start anew.")
+    load_pretrained(model, config | {"state_dict": tensors}, num_classes, strict=False)
+    return model

@@ -88,6 +88,8 @@ def _name(file: Path, layout: Layout) -> str:
     """What a user knows a changed file as."""
     if file == layout.precision_input:
         return "compute.precision"
+    if file.is_relative_to(models := layout.inputs / "models"):
+        return file.relative_to(models).as_posix().rpartition("-")[0]
     if file.parent.parent != layout.inputs:
         return (
             file.relative_to(layout.root).as_posix()
@@ -97,5 +99,4 @@ def _name(file: Path, layout: Layout) -> str:
     return {
         "code": "featherbench itself",
         "datasets": f"datasets.{file.stem}",
-        "models": file.stem.rpartition("-")[0],
     }.get(file.parent.name, "the study's models")

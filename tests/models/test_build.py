@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 
 from featherbench.core.errors import FeatherbenchError
@@ -70,3 +72,37 @@ def test_a_faulty_user_model_gets_a_clear_error(tmp_path, monkeypatch, code, mes
 def test_a_model_with_no_checkpoint_never_starts_the_pretrained_schedule_at_random(tmp_path):
     with pytest.raises(FeatherbenchError, match="has no pretrained checkpoint"):
         describe_pretrained("mobilenetv2_035", InputShape.of(32), Layout(tmp_path), None, True)
+
+
+def test_a_model_that_cannot_be_built_at_a_size_is_refused_with_the_cause(tmp_path):
+    with pytest.raises(FeatherbenchError, match=r"built for 100 px.*indivisible.*own is 224 px"):
+        describe_model("vit_b_32", InputShape.of(100), Layout(tmp_path))
+
+
+NET = """
+from torch import nn
+class Net(nn.Linear):
+    def __init__(self, num_classes):
+        super().__init__(3, num_classes)
+    def forward(self, images):
+        out = super().forward(images.mean((2, 3)))
+        return {} if self.training else out
+"""
+
+
+@pytest.mark.parametrize(
+    ("in_training", "message"),
+    [
+        ("(out, out)", None),
+        ("[out, None]", None),
+        ("dict(out=out)", "returned dict in train mode"),
+        ("out.missing", "cannot be trained.*AttributeError"),
+        ("out.sigmoid().add_(1)", "cannot be trained.*inplace"),
+        ("out.detach()", "no trainable parameter"),
+    ],
+)
+def test_a_model_is_tried_in_train_mode_too(tmp_path, monkeypatch, in_training, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / f"{tmp_path.name}.py").write_text(NET.format(in_training))
+    with pytest.raises(FeatherbenchError, match=message) if message else nullcontext():
+        describe_model(f"{tmp_path.name}:Net", InputShape.of(32), Layout(tmp_path))

@@ -1,7 +1,9 @@
 import hashlib
 import http.server
+import re
 import threading
 from functools import partial
+from pathlib import Path
 
 import pytest
 import timm
@@ -120,3 +122,19 @@ def test_a_hub_checkpoint_brings_its_own_normalization_unless_told_not_to(tmp_pa
         for flag in (True, False)
     )
     assert (own.mean, imagenet.mean) == ((0, 0, 0), (0.485, 0.456, 0.406))
+
+
+@pytest.mark.parametrize("name", ["best.pth", "net-20240131.pth"])
+def test_two_urls_with_one_file_name_keep_their_own_files(tmp_path, served, name):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / name).write_text(folder)
+    fetched = [sources.fetch(f"{served}/{folder}/{name}", Layout(tmp_path)) for folder in "aba"]
+    assert [path.read_text() for path in fetched] == ["a", "b", "a"]
+
+
+def test_a_file_put_where_the_error_says_is_used(tmp_path, served):
+    with pytest.raises(FeatherbenchError) as refusal:
+        sources.fetch(f"{served}/gone.pth", Layout(tmp_path))
+    Path(re.search(r"yourself to (.*?), or", str(refusal.value))[1]).write_text("mine")
+    assert sources.fetch(f"{served}/gone.pth", Layout(tmp_path)).read_text() == "mine"

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import timm
 import torch
@@ -64,11 +66,13 @@ def test_names_with_a_slash_go_through_an_experiment_the_report_and_export(tmp_p
     name, root = "hf-hub:acme/net", tmp_path / "study"
     folder = repository("acme/net", {"architecture": "test_resnet"})
     save_file(timm.create_model("test_resnet").state_dict(), folder / "model.safetensors")
+    focus = timm.get_pretrained_cfg("test_resnet").hf_hub_id
+    shutil.copy(folder / "model.safetensors", repository(focus, {}))
     changes = {"study.scratch": [], "study.pretrained": [name], "schedule": "pretrained"}
     tiny_study(root, changes | {"reference": name, "image_size": 32}, per_class=10)
     commit(root)
     hub = {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
-    run(root, "dvc", "exp", "run", "-S", f"model={name}", **hub)
-    run(root, "featherbench", "export", name, "--out", "bundle", **hub)
+    run(root, "dvc", "exp", "run", "-S", f"model={focus}", **hub)
+    run(root, "featherbench", "export", focus, "--out", "bundle", **hub)
     assert name in (root / "plots" / "report.html").read_text()
-    assert name in (root / "metrics" / "focus.json").read_text()
+    assert focus in (root / "metrics" / "focus.json").read_text()

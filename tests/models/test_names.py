@@ -75,4 +75,4 @@ def test_names_with_a_slash_go_through_an_experiment_the_report_and_export(tmp_p
     run(root, "dvc", "exp", "run", "-S", f"model={focus}", **hub)
     run(root, "featherbench", "export", focus, "--out", "bundle", **hub)
     assert name in (root / "plots" / "report.html").read_text()
-    assert focus in (root / "metrics" / "focus.json").read_text()
+    assert (root / "data" / "focus" / "runs" / f"{focus}-toy-pretrained-42").is_dir()

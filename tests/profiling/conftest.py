@@ -5,19 +5,20 @@ import os
 
 import torch
 from torch import nn
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode as is_counted
 
 
 class Logged(nn.Linear):
     def forward(self, images):
-        if torch.is_inference_mode_enabled():
+        if torch.is_inference_mode_enabled() and not is_counted():
             with open("passes.log", "a") as log:
                 print(os.getpid(), torch.get_num_threads(), self.training, file=log)
         return super().forward(images.mean((2, 3)))
 
 
-class Untraceable(Logged):
+class Uncountable(Logged):
     def forward(self, images):
-        assert not torch.jit.is_tracing(), "no tracing here"
+        assert not is_counted(), "no counting here"
         return super().forward(images)
 
 
@@ -26,8 +27,15 @@ def tiny(num_classes):
     return Logged(3, num_classes)
 
 
-def untraceable(num_classes):
-    return Untraceable(3, num_classes)
+def uncountable(num_classes):
+    return Uncountable(3, num_classes)
+
+
+def with_a_broken_counter(num_classes):
+    from featherbench.profiling.operators import MACS
+
+    MACS["aten::mean"] = None
+    return Logged(3, num_classes)
 
 
 def fixed_size(num_classes):

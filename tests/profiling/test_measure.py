@@ -32,15 +32,22 @@ def test_each_thread_count_that_fits_gets_a_fresh_process(nets, monkeypatch):
     assert caveats(profile)[0].startswith("not measured: cpu_4t_ms: 4 threads exceed")
 
 
-def test_a_model_that_cannot_be_traced_keeps_its_other_costs(nets):
+def test_a_model_that_cannot_be_counted_keeps_its_other_costs(nets):
     config = ProfileConfig(threads=[10_000])
     profile = measure.profile_models(
-        {"nets:untraceable": Subject("nets:untraceable", InputShape.of(16))}, 2, 16, config
+        {"nets:uncountable": Subject("nets:uncountable", InputShape.of(16))}, 2, 16, config
     )
-    costs = wide(profile)["nets:untraceable"]
+    costs = wide(profile)["nets:uncountable"]
     assert (costs["params"], costs["gmacs"]) == (8, None)
     assert costs["peak_cpu_mib"] > 0
-    assert "cannot trace nets:untraceable: no tracing here" in caveats(profile)[0]
+    assert "nets:uncountable fails while counted: no counting here" in caveats(profile)[0]
+
+
+def test_a_fault_of_the_counter_fails_the_command(nets, cli):
+    done = cli("profile", "nets:with_a_broken_counter", "--static", "--json")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "GMACs cannot be counted" in done.stderr
+    assert "aten::mean" in done.stderr
 
 
 def test_a_process_that_dies_is_an_error(nets):

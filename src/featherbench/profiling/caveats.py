@@ -16,7 +16,7 @@ def caveats(profile: Profile) -> list[str]:
 def uncounted_operators(profile: Profile) -> list[str]:
     """One line for each model whose GMACs leave operators out."""
     return [
-        f"{row.model}: fvcore has no count for "
+        f"{row.model}: there is no count for "
         + ", ".join(f"{name} ({calls})" for name, calls in row.uncounted.items())
         + ", so gmacs leaves them out."
         for row in profile.measurements

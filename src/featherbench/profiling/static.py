@@ -1,9 +1,26 @@
 """Costs that are the same on every machine."""
 
-import warnings
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import nn
+from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from featherbench.core.errors import FeatherbenchError
+from featherbench.profiling.operators import FREE, MACS
+
+
+class CounterError(FeatherbenchError):
+    """The counter is at fault, and not the model that it was given."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"GMACs cannot be counted with torch {torch.__version__}: {cause}. This is a fault in "
+            "featherbench: upgrade it, or install the torch that its requirements.txt names."
+        )
 
 
 def count_parameters(model: nn.Module) -> int:
@@ -12,15 +29,62 @@ def count_parameters(model: nn.Module) -> int:
 
 
 def count_gmacs(model: nn.Module, image: torch.Tensor) -> tuple[float, dict[str, int]]:
-    """fvcore's count in eval mode, and the operators that it leaves out with how often each ran.
+    """The count of a pass in eval mode, and the operators it leaves out with how often each ran.
 
-    ``image`` is ``[1, 3, height, width]``. One multiply-accumulate is one MAC.
+    ``image`` is ``[1, 3, height, width]``. One multiply-accumulate is one MAC. Any error other
+    than a ``CounterError`` is the model's.
     """
-    with warnings.catch_warnings(), torch.no_grad():
-        # fvcore rests on TorchScript, whose deprecation warnings no user can act on.
-        warnings.simplefilter("ignore")
-        from fvcore.nn import FlopCountAnalysis
+    _check_counter()
+    tally = _watch(model.eval(), image)
+    if tally.fault:
+        raise CounterError(tally.fault)
+    return tally.macs / 1e9, dict(sorted(tally.uncounted.items()))
 
-        analysis = FlopCountAnalysis(model.eval(), image)
-        analysis.unsupported_ops_warnings(False).uncalled_modules_warnings(False)
-        return float(analysis.total()) / 1e9, dict(sorted(analysis.unsupported_ops().items()))
+
+class _Tally(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.macs = 0
+        self.uncounted: Counter[str] = Counter()
+        self.fault: str | None = None
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        out = func(*args, **kwargs or {})
+        name = func.name().partition(".")[0]
+        if name in MACS:
+            try:
+                self.macs += MACS[name](out, *args)
+            except Exception as error:  # Raised here, it would pass for the model's own.
+                self.fault = f"the formula for {name} failed with {error!r}"
+        elif name not in FREE:
+            self.uncounted[name] += 1
+        return out
+
+
+def _watch(forward: Callable[[torch.Tensor], object], image: torch.Tensor) -> _Tally:
+    # The fast path would hide a transformer layer's activations and additions in one operator.
+    fast_path = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        # In inference mode operators arrive whole, before torch splits them into kernels.
+        with torch.inference_mode(), _Tally() as tally:
+            forward(image)
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fast_path)
+    return tally
+
+
+def _check_counter() -> None:
+    """A torch that shows its operators in another way must not pass for a cheap or faulty model."""
+
+    def forward(ones: torch.Tensor) -> torch.Tensor:
+        x = functional.layer_norm(functional.conv2d(ones, ones), [1])
+        return functional.linear(functional.scaled_dot_product_attention(x, x, x), ones[0, 0])
+
+    expected = 1 + 4 + 2 + 1  # The convolution, norm, attention and linear layer of one value.
+    try:
+        tally = _watch(forward, torch.ones(1, 1, 1, 1))
+    except Exception as error:
+        raise CounterError(f"a trial count failed with {error!r}") from error
+    if tally.macs != expected:
+        raise CounterError(tally.fault or f"a trial count gave {tally.macs} MACs for {expected}")

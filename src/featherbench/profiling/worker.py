@@ -16,7 +16,7 @@ from featherbench.profiling.memory import peak_cpu_mib
 from featherbench.profiling.process import Outcome, Request, Subject
 from featherbench.profiling.records import Measurement
 from featherbench.profiling.resources import CUDA_MEMORY, cpu_latency
-from featherbench.profiling.static import count_gmacs, count_parameters
+from featherbench.profiling.static import CounterError, count_gmacs, count_parameters
 from featherbench.profiling.timing import time_interleaved, with_timing
 
 Models = Mapping[str, nn.Module]
@@ -30,7 +30,7 @@ def run_request(request: Request) -> list[Measurement]:
     images = {name: torch.randn(1, *each.shape.chw) for name, each in request.models.items()}
     models = {name: _build(each, request.classes) for name, each in request.models.items()}
     rows: list[Measurement] = []
-    # Timing comes first, before a tracer or a profiler has left anything in the process.
+    # Timing comes first, before a counter or a profiler has left anything in the process.
     if request.threads is not None:
         rows += _cpu_rows(request, models, images, request.threads)
     if request.static:
@@ -70,9 +70,11 @@ def _static_rows(request: Request, models: Models, images: Images) -> Iterator[M
         yield request.row(name, "fp32_mib", value=params * torch.float32.itemsize / 2**20)
         try:
             gmacs, uncounted = count_gmacs(model, images[name])
-        except Exception as error:  # A model that runs may still fail under a tracer, in any way.
+        except CounterError:
+            raise
+        except Exception as error:  # A model that runs may still fail while watched, in any way.
             cause = str(error).strip().partition("\n")[0].rstrip(".")
-            yield request.row(name, "gmacs", reason=f"fvcore cannot trace {name}: {cause}")
+            yield request.row(name, "gmacs", reason=f"{name} fails while counted: {cause}")
         else:
             yield request.row(name, "gmacs", value=gmacs, uncounted=uncounted)
 

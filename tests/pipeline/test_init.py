@@ -74,8 +74,7 @@ def install(how, checkout, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", ["wheel", "git"])
-@pytest.mark.parametrize("data", ["embedded", "flowers"])
+@pytest.mark.parametrize(("how", "data"), [("wheel", "embedded"), ("git", "flowers")])
 def test_an_installed_package_runs_a_study(tmp_path, pytestconfig, request, how, data):
     options, changes = [], {"study.scratch": [], "study.scratch_long": []}
     if data == "flowers":

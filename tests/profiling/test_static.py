@@ -94,7 +94,6 @@ LAYERS = {
     ),
     "linear": nn.Linear(9, 5),
     "matmul": Calls(lambda x: x @ torch.ones(9, 5)),
-    "broadcast_matmul": Calls(lambda x: torch.ones(5, 7) @ x),
     "mm": Calls(lambda x: torch.mm(x[0, 0], torch.ones(9, 5))),
     "bmm": Calls(lambda x: torch.bmm(x[0], torch.ones(4, 9, 5))),
     "addmm": Calls(lambda x: torch.addmm(torch.ones(5), x[0, 0], torch.ones(9, 5))),
@@ -203,3 +202,8 @@ def test_a_counter_that_cannot_start_does_not_blame_the_model(monkeypatch):
     monkeypatch.delattr(torch.backends.mha, "set_fastpath_enabled")
     with pytest.raises(CounterError, match="a trial count failed"):
         count_gmacs(nn.LayerNorm(3), torch.zeros(1, 3))
+
+
+def test_a_product_counts_each_time_that_its_left_side_is_broadcast():
+    gmacs, _ = count_gmacs(Calls(lambda x: torch.ones(5, 7) @ x), torch.zeros(1, 3, 7, 4))
+    assert gmacs * 1e9 == pytest.approx(3 * 5 * 7 * 4)

@@ -1,5 +1,6 @@
 """What is chosen for devices that are not here, with torch's answers about them supplied."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from featherbench.core.errors import FeatherbenchError
 from featherbench.profiling.process import _WORKER_ENVIRONMENT
 from featherbench.training import backend
 from featherbench.training.config import Compute
+from featherbench.training.strided import subsample_first
 
 ODD_NETS = """
 from torch import nn
@@ -93,3 +95,13 @@ def test_a_model_that_views_its_maps_or_adds_logits_trains(
     run = bench({"study.scratch": [f"awkward_nets:{name}"]}).train()
     assert run.test.top1 > 80
     assert ("channels_last" in run.environment.fast_paths) == channels_last
+
+
+def test_a_narrow_strided_convolution_has_the_same_gradient_in_channels_last():
+    torch.manual_seed(0)
+    plain, images = torch.nn.Conv2d(3, 48, 1, stride=2), torch.randn(2, 3, 63, 64)
+    guarded = copy.deepcopy(plain).to(memory_format=torch.channels_last)
+    subsample_first(guarded)
+    plain(images).square().mean().backward()
+    guarded(images.contiguous(memory_format=torch.channels_last)).square().mean().backward()
+    torch.testing.assert_close(guarded.weight.grad, plain.weight.grad)

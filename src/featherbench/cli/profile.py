@@ -66,7 +66,8 @@ def command(
     if as_json:
         print_json(_json_rows(profile))
     else:
-        print(f"{num_classes} classes, batch 1, on {profile.machine.name}")
+        sizes = dict.fromkeys(each.shape.pixels for each in subjects.values())
+        print(f"{', '.join(sizes)} px, {num_classes} classes, batch 1, on {profile.machine.name}")
         _print_costs(profile, subjects)
     for line in (*uncounted_operators(profile), *caveats(profile)):
         note(line)

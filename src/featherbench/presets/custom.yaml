@@ -49,7 +49,7 @@ recipe:                    # the same for every run
   normalization: checkpoint    # the pretrained checkpoint's own mean and deviation, or imagenet
   warmup: 0.3              # the share of steps over which lr rises, and it then moves each step; or null
   fine_tune: true          # pretrained runs: probe the head, fix batch norm, and scale lr to the weights
-  frozen: 0.5              # pretrained runs: the share of the network, from its input, that does not train
+  frozen: 0.65             # pretrained runs: the share of the network, from its input, that does not train
   squeezenet_bias: 10      # where SqueezeNet's new head starts, which keeps its ReLU open
   shortcuts: true          # quicker CPU arithmetic, which rounds differently
   augment:                 # drawn anew for each image in each epoch
@@ -62,7 +62,7 @@ recipe:                    # the same for every run
     hue: 0.05              # likewise, as a share of the colour circle
 
 schedules:                 # the most epochs, and how many without a better score end a run
-  pretrained: {epochs: 4, patience: 5}       # for study.pretrained
+  pretrained: {epochs: 5, patience: 5}       # for study.pretrained
   scratch: {epochs: 30, patience: 10}        # for study.scratch
   scratch_long: {epochs: 100, patience: 15}  # for study.scratch_long
 

@@ -28,8 +28,8 @@ def _linear(out: Tensor, x: Tensor, *_: Any) -> int:
     return out.numel() * x.shape[-1]
 
 
-def _product(_out: Tensor, left: Tensor, right: Tensor) -> int:
-    return left.numel() * (right.shape[-1] if right.ndim > 1 else 1)
+def _product(out: Tensor, left: Tensor, _right: Tensor) -> int:
+    return out.numel() * left.shape[-1]
 
 
 def _biased_product(out: Tensor, _bias: Tensor, left: Tensor, right: Tensor) -> int:

@@ -16,7 +16,7 @@ from featherbench.core.study import Score
 from featherbench.core.terminal import progress
 from featherbench.data.split_file import load_split
 from featherbench.data.store import Store, open_store
-from featherbench.models.build import build_model, lift_squeezenet_head
+from featherbench.models.build import build_model, lift_squeezenet_head, load_weights
 from featherbench.models.weights import build_pretrained
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.records import (
@@ -77,7 +77,7 @@ def train(
     environment = _environment(trainer)
     try:
         history, best = _fit(trainer, store, split["val"], state_folder, environment, say)
-        model.load_state_dict(best)
+        load_weights(model, best)
         # The test set is first seen here, when the checkpoint is already chosen.
         val, test = (_evaluate(trainer, store, split[name])[0] for name in ("val", "test"))
     except (MemoryError, RuntimeError) as error:

@@ -25,6 +25,7 @@ from featherbench.training.job import Job
 from featherbench.training.probe import Head, find_heads, fit_head, head_inputs, sample
 from featherbench.training.rates import parameter_groups, scheduled_rate
 from featherbench.training.shortcuts import Shortcuts
+from featherbench.training.strided import subsample_first
 
 Rows = NDArray[np.int64]
 
@@ -61,6 +62,8 @@ class Trainer:
         # These keep the checkpoint's statistics.
         self.fixed_norms = batch_norms(model) if self.fine_tunes else frozen_norms
 
+        if on_cpu:
+            subsample_first(model)
         centre_taps = on_cpu and use_centre_taps(model)
         shortcuts = recipe.shortcuts and on_cpu and backend.precision == "fp32"
         self.shortcuts = Shortcuts() if shortcuts else nullcontext()

@@ -1,10 +1,11 @@
 """Stored records: JSON objects that carry the version of their format."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serializer
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import json_text, write_text
@@ -12,10 +13,12 @@ from featherbench.core.migrations import migrate
 
 T = TypeVar("T")
 
+_ADDED: dict[str, Any] = {"added": True}
+
 
 def added(default: T) -> T:
     """A field that is written only when it is not ``default``, so older files keep their bytes."""
-    return Field(default=default, exclude_if=lambda value: value == default)
+    return Field(default=default, json_schema_extra=_ADDED)
 
 
 def check_version(path: Path, found: object, known: int) -> None:
@@ -38,6 +41,15 @@ class Record(BaseModel):
 
     VERSION: ClassVar[int] = 1
     REMEDY: ClassVar[str] = "Run `dvc repro` or `dvc pull` to get it."
+
+    # Field(exclude_if=...) needs pydantic 2.12, which LiteRT's converter rules out.
+    @model_serializer(mode="wrap")
+    def _without_added_defaults(self, serialize: Callable[[Self], dict[str, Any]]) -> Any:
+        content = serialize(self)
+        for name, field in type(self).model_fields.items():
+            if field.json_schema_extra == _ADDED and getattr(self, name) == field.default:
+                content.pop(name, None)
+        return content
 
     @property
     def format_version(self) -> int:

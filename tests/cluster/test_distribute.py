@@ -54,7 +54,7 @@ def stalling(num_classes):
 
 
 def broken(num_classes):
-    return in_training(num_classes, lambda step: 1 / 0)
+    return in_training(num_classes, lambda step: 1 / (3 - step))  # Past the trial in `resolve`.
 """
 
 

@@ -3,6 +3,7 @@ import errno
 import pytest
 import torch
 
+from featherbench.core.code import library_versions
 from featherbench.core.errors import FeatherbenchError
 from featherbench.training.slots import STATE_FILE, claim_slot
 from featherbench.training.trainer import Trainer
@@ -45,13 +46,14 @@ def test_early_stopping_remembers_across_a_stop(bench):
     assert len(study.train().history) == expected < 30
 
 
-@pytest.mark.parametrize(
-    "change", [{"score": "macro_f1"}, {"data_sha256": "other"}, {"code": {"torch": "1"}}]
-)
-def test_state_serves_only_the_same_configuration_data_and_code(bench, change):
+@pytest.mark.parametrize("change", [{"score": "macro_f1"}, {"data_sha256": "other"}, "torch"])
+def test_state_serves_only_the_same_configuration_data_and_libraries(bench, monkeypatch, change):
     study = bench()
     interrupt(study, 2)
-    study.job = study.job.model_copy(update=change)
+    if change == "torch":
+        monkeypatch.setitem(library_versions(), "torch", "1.0")
+    else:
+        study.job = study.job.model_copy(update=change)
     study.train()
     assert epochs(study) == [1, 2, 1, 2, 3]
 

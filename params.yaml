@@ -81,9 +81,9 @@ profile:                   # how costs are measured, at batch 1
   gpu_warmup: 50           # untimed GPU passes
   gpu_passes: 500          # timed GPU passes
 
-runtimes: [torch]          # add onnx and onnx_int8 to rank models as they are deployed
+runtimes: [torch]          # to rank what ships, add onnx, openvino, litert (each also with _int8) or ncnn
 
-targets: {}                # other machines, as name: a `featherbench profile --out` file or a table
+targets: {}                # other machines, as name: a file of timings (see `featherbench kit`) or a table
 
 analysis:                  # editing this section retrains nothing
   pairs:                   # the models to compare on each dataset, as A minus B

@@ -1,11 +1,10 @@
-"""How near `featherbench predict` comes to its slower part, and whether its memory is flat.
+"""How near `featherbench predict` comes to the best possible rate, and whether its memory is flat.
 
-    python benchmarks/predict_speed.py [--scale X]
+    python benchmarks/predict_speed.py [--runtime NAME] [--scale X]
 
-Decoding alone and ONNX Runtime alone each get every core, in their quickest arrangement. `predict`
-is the whole command, printing JSON, less the time that it takes to start. It must do both jobs on
-those same cores, so the share that their two times add up to is given too. Models are at
-224 px, with random weights, which cost what trained ones do.
+Decoding alone and the runtime alone each get every core, in their quickest arrangement. Sharing the
+cores, the two can do no better than the sum of those times. `predict` is the whole command,
+printing JSON, less the time that it takes to start. Models are at 224 px, with random weights.
 """
 
 import argparse
@@ -27,26 +26,18 @@ import psutil
 from PIL import Image
 
 from featherbench.cli.predict import command
-from featherbench.core.files import file_sha256
 from featherbench.core.shape import InputShape
 from featherbench.core.threads import usable_cores
 from featherbench.data.images import find_images, load_pixels
-from featherbench.deploy.bundle import (
-    BUNDLE_FILE,
-    MODEL_FILE,
-    Bundle,
-    Check,
-    Provenance,
-    load_bundle,
-)
+from featherbench.deploy.bundle import Bundle, Check, Provenance, open_bundle
 from featherbench.deploy.predict import Predictor
 from featherbench.deploy.preprocessing import Preprocessing
-from featherbench.deploy.session import Session
+from featherbench.deploy.shipped import BUNDLE_FILE, files_sha256
 from featherbench.models.records import Normalization
 from featherbench.profiling.machine import describe_machine
 from featherbench.runs.scores import Scores
 
-TARGET_SHARE = 0.8
+TARGET_SHARE = 0.85
 FLAT_GROWTH = 1.15
 ROUNDS = 3
 # A model, the height of each JPEG, and how many: from a slow model to slow decoding.
@@ -59,24 +50,19 @@ CASES = [
 MEMORY_IMAGES = 1600
 
 
-def write_bundle(folder: Path, name: str) -> Path:
+def write_bundle(folder: Path, name: str, runtime: str) -> Path:
     """A bundle that is fit for timing only: it has no data, so its scores are placeholders."""
-    import torch
+    from featherbench.deploy.untrained import write_untrained
 
-    from featherbench.deploy.convert import OPSET, write_onnx
-    from featherbench.models.build import build_model
-
-    folder.mkdir()
-    model, example = build_model(name, 10, InputShape.of(224)), torch.randn(2, 3, 224, 224)
-    torch.optim.swa_utils.update_bn([example], model)
-    write_onnx(model, example.numpy(), folder / MODEL_FILE)
+    write_untrained(name, 10, InputShape.of(224), runtime, folder)
     zero = Scores(top1=0, top5=None, macro_f1=0, balanced_accuracy=0)
     texts = {name: "" for name, field in Provenance.model_fields.items() if field.annotation is str}
     Bundle(
         classes=list("0123456789"),
         preprocessing=Preprocessing(image_size=224, **Normalization().model_dump()),
-        precision="fp32",
-        model_sha256=file_sha256(folder / MODEL_FILE),
+        runtime=runtime,
+        precision="int8" if "int8" in runtime else "fp32",
+        model_sha256=files_sha256(folder, runtime),
         provenance=Provenance(
             **texts,
             schedule="scratch",
@@ -84,7 +70,7 @@ def write_bundle(folder: Path, name: str) -> Path:
             weights=None,
             best_epoch=0,
             fused=False,
-            opset=OPSET,
+            opset=None,
             versions={},
         ),
         check=Check(images=0, test=zero, test_torch=zero, agreement=0, fp32_logit_error=0),
@@ -118,16 +104,16 @@ def run_predict(bundle: Path, folder: Path) -> None:
 
 def images_per_second(bundle: Path, folder: Path) -> dict[str, float]:
     """The median over interleaved rounds, for the quickest arrangement of each contender."""
-    preprocessing, cores = load_bundle(bundle).preprocessing, usable_cores()
-    files, decode = find_images(folder), partial(load_pixels, shape=preprocessing.shape)
-    image = preprocessing.normalize([decode(files[0])])
+    shipped, cores = open_bundle(bundle), usable_cores()
+    files, decode = find_images(folder), partial(load_pixels, shape=shipped.shape)
+    image = shipped.batch([decode(files[0])])
     calls = {
         ("predict", ""): partial(run_predict, bundle, folder),
-        ("start", ""): partial(Predictor, bundle),
+        ("start", ""): lambda: Predictor(open_bundle(bundle)),
     }
     for workers in {1, cores}:
         calls["decoding", f"{workers}"] = partial(spread_over, workers, decode, files)
-        session = Session(bundle / MODEL_FILE, threads=cores // workers)
+        session = shipped.open(threads=cores // workers, callers=workers)
         for size in (1, 8):
             whole, rest = divmod(len(files), size)
             batches = [image.repeat(size, axis=0)] * whole + [image] * rest
@@ -162,23 +148,23 @@ def peak_mib(bundle: Path, folder: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the image counts")
-    scale = parser.parse_args().scale
+    parser.add_argument("--runtime", default="onnx")
+    given = parser.parse_args()
+    scale = given.scale
     print(describe_machine().name)
     with TemporaryDirectory() as scratch:
         for index, (model, side, count) in enumerate(CASES):
             bundle = Path(scratch, model)
             if not bundle.exists():
-                write_bundle(bundle, model)
+                write_bundle(bundle, model, given.runtime)
             folder = write_photos(Path(scratch, f"case{index}"), side, int(count * scale))
             rate = images_per_second(bundle, folder)
-            slower, faster = sorted((rate["decoding"], rate["runtime"]))
-            reached = rate["predict"] / slower
+            reached = rate["predict"] * (1 / rate["decoding"] + 1 / rate["runtime"])
             print(
-                f"{model}, {side} px JPEGs: decoding {rate['decoding']:.0f}, ONNX Runtime "
+                f"{model}, {side} px JPEGs: decoding {rate['decoding']:.0f}, {given.runtime} "
                 f"{rate['runtime']:.0f} and predict {rate['predict']:.0f} images a second\n"
-                f"  {reached:.0%} of the slower part (target {TARGET_SHARE:.0%}: "
-                f"{'met' if reached >= TARGET_SHARE else 'not met'}); "
-                f"the two parts in turn would give {faster / (slower + faster):.0%}"
+                f"  {reached:.0%} of what the two allow (target {TARGET_SHARE:.0%}: "
+                f"{'met' if reached >= TARGET_SHARE else 'not met'})"
             )
         counts = (int(MEMORY_IMAGES * scale), 10 * int(MEMORY_IMAGES * scale))
         few, many = (peak_mib(bundle, write_photos(Path(scratch, str(n)), 64, n)) for n in counts)

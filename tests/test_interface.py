@@ -20,8 +20,9 @@ FLAGS = {
     "plan": "--json",
     "distribute": "--address",
     "upgrade": "",
+    "kit": "--out",
     "select": "--max --dataset --schedule --json",
-    "export": "--out --dataset --schedule --seed --int8 --json",
+    "export": "--out --max --runtime --dataset --schedule --seed --int8 --json",
     "predict": "--csv --json",
     "profile": "--image-size --num-classes --threads --static --out --json",
     "compare": "--json",
@@ -62,17 +63,19 @@ def test_the_python_names():
         "FeatherbenchError",
         "Study",
         "compare",
+        "load",
         "read_image",
     ]
     methods = {n: m for n, m in vars(featherbench.Study).items() if not n.startswith("_")}
     assert {name: " ".join(inspect.signature(m).parameters) for name, m in methods.items()} == {
         "results": "self",
         "select": "self max dataset schedule",
-        "export": "self model out dataset schedule seed int8",
+        "export": "self model out dataset schedule seed int8 runtime max",
     }
     arguments = inspect.signature(featherbench.compare).parameters
     assert list(arguments) == ["a", "b", "replicates", "seed", "groups"]
     assert list(inspect.signature(featherbench.read_image).parameters) == ["path"]
+    assert list(inspect.signature(featherbench.load).parameters) == ["bundle"]
     fields = " ".join(field.name for field in dataclasses.fields(featherbench.Comparison))
     assert fields == "n diff ci_low ci_high p only_a only_b method notes"
     assert issubclass(featherbench.FeatherbenchError, ValueError)

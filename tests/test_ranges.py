@@ -17,7 +17,7 @@ from tests.tiny import TINY, run, set_params
 
 CHECKOUT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
-RANGES = [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["onnx"]]
+RANGES = PROJECT["dependencies"]
 TOOLS = ["hypothesis", "pytest", "pytest-xdist"]
 
 
@@ -98,9 +98,12 @@ def test_a_fresh_install_runs_a_study_and_ships_its_model(installed, tmp_path):
     assert (root / "plots" / "report.html").is_file()
 
     chosen = answer("select", "--max", "params=1e6")["candidates"]
-    assert [candidate["model"] for candidate in chosen] == ["squeezenet"]
+    assert {(candidate["model"], candidate["runtime"]) for candidate in chosen} == {
+        ("squeezenet", "onnx"),
+        ("squeezenet", "onnx_int8"),
+    }
     # An old typer beside a new click lets a required argument go missing.
-    assert "Missing argument" in installed(root, "featherbench", "export", check=False).stdout
+    assert "Missing argument" in installed(root, "featherbench", "predict", check=False).stdout
     installed(root, "featherbench", "export", "mobilenetv4", "--out", "bundle", "--int8")
     labels = answer("predict", "bundle", images)
     assert len(labels) == 60

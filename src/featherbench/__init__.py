@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from featherbench.core.errors import FeatherbenchError
     from featherbench.data.images import read_image
+    from featherbench.deploy.classifier import load
     from featherbench.stats.paired import Comparison, compare
     from featherbench.study import Study
 
-__all__ = ["Comparison", "FeatherbenchError", "Study", "compare", "read_image"]
+__all__ = ["Comparison", "FeatherbenchError", "Study", "compare", "load", "read_image"]
 __version__ = version("featherbench")
 
 # Every stage imports this package, and should not pay for layers that it does not run.
@@ -22,6 +23,7 @@ _HOMES = {
     "FeatherbenchError": "core.errors",
     "Study": "study",
     "compare": "stats.paired",
+    "load": "deploy.classifier",
     "read_image": "data.images",
 }
 

@@ -65,35 +65,41 @@ class Study:
 
     def export(
         self,
-        model: str,
-        out: str | os.PathLike[str],
+        model: str | None = None,
+        out: str | os.PathLike[str] | None = None,
         *,
         dataset: str | None = None,
         schedule: str | None = None,
         seed: int | None = None,
         int8: bool = False,
+        runtime: str | None = None,
+        max: Mapping[str, float] | None = None,
     ) -> dict[str, Any]:
-        """Write a trained model as a bundle at ``out``. Return what ``export --json`` prints."""
-        from featherbench.deploy.bundle import as_json, check_replaceable
-        from featherbench.deploy.session import require_extra
+        """Write a trained model as a bundle at ``out``. Return what ``export --json`` prints.
+
+        With no ``model``, it is the choice of ``select`` under the limits in ``max``.
+        """
+        from featherbench.analysis.shipping import what_to_ship
+        from featherbench.deploy.bundle import as_json
+        from featherbench.deploy.destination import check_replaceable
+        from featherbench.deploy.runtimes import check_installed
         from featherbench.deploy.trained import choose_run
         from featherbench.pipeline.freshness import reasons_to_rerun
         from featherbench.profiling.config import ProfileParams
 
-        if not isinstance(model, str):
-            raise FeatherbenchError(
-                f"export needs a model's name, not {model!r}. `select` gives None if nothing fits."
-            )
-        require_extra("`featherbench export`")
+        if out is None:
+            raise FeatherbenchError('export needs a folder to write, as in out="bundle".')
         out = Path(out).expanduser()
-        check_replaceable(out)
+        check_replaceable(out, "bundle")
         folder = out.absolute()
         with chdir(self._layout.root):
             config = ProfileParams.load(self._layout.root).profile
-            trained = choose_run(self._layout, model, dataset, schedule, seed)
+            order = what_to_ship(self._layout, model, dataset, schedule, runtime, int8, max or {})
+            check_installed(order.runtime)
+            trained = choose_run(self._layout, order.model, order.dataset, order.schedule, seed)
             outdated = reasons_to_rerun(self._layout)
 
             from featherbench.deploy.export import export_bundle
 
-            bundle = export_bundle(trained, folder, config, int8=int8, outdated=outdated)
+            bundle = export_bundle(trained, folder, config, order.runtime, outdated, order.budget)
         return {"bundle": str(out), "top1_study": trained.run.test.top1, **as_json(bundle)}

@@ -102,9 +102,9 @@ def test_the_budget_table_agrees_with_select(plain):
     rows = [row for row in analyze(plain).budgets if row.schedule == "scratch"]
     assert len(rows) == 3
     for row in rows:
-        assert select(plain, row.limits, schedule="scratch") == row.model_copy(
-            update={"budget": None}
-        )
+        found = select(plain, row.limits, schedule="scratch")
+        assert found == row.model_copy(update={"budget": None, "notes": found.notes})
+        assert set(row.notes) <= set(found.notes)
 
 
 def test_json_gives_the_best_on_validation_its_test_score_and_holm_ties(run, plain):
@@ -133,6 +133,8 @@ def test_the_output_ends_with_the_export_command(run, plain):
 def test_only_an_int8_choice_is_exported_with_int8(deployed):
     commands = [export_command(Point(model="m", runtime=r), deployed[0]) for r in RUNTIMES]
     assert [command.endswith(" --int8") for command in commands] == [False, False, True]
+    command = export_command(Point(model="m", runtime="litert_int8"), deployed[0])
+    assert command.endswith(" --runtime litert --int8")
 
 
 @pytest.mark.parametrize(("factor", "warned"), [(0.98, True), (1.02, True), (1.5, False)])
@@ -211,3 +213,31 @@ def test_the_default_schedule_does_not_hide_a_higher_score(tmp_path):
     warned = [text.split(",")[0] for text in select(layout, limits).warnings]
     assert warned == [f"With --schedule {s}" for s in SCHEDULES if scores[s] > scores["scratch"]]
     assert select(layout, limits, schedule="scratch").warnings == []
+
+
+def test_select_says_that_eager_times_overstate_only_where_there_are_no_others(plain, tmp_path):
+    def told(layout, name):
+        return any("overstates" in text for text in select(layout, {name: 1e9}).notes)
+
+    assert [told(plain, name) for name in ("cpu_1t_ms", "pi.cpu_1t_ms", "params")] == [
+        True,
+        True,
+        False,
+    ]
+    layout = write_study(tmp_path, models=2, runtimes=["onnx"], targets=["pi"])
+    assert not told(layout, "cpu_1t_ms")
+    assert told(layout, "pi.cpu_1t_ms")
+    assert select(layout, {"pi.cpu_1t_ms": 1e9}).choice.runtime == "torch"
+    both = select(layout, {"pi.cpu_1t_ms": 1e9, "file_mib": 1e9})
+    assert both.choice is None
+    assert any("featherbench kit" in text for text in both.notes)
+
+
+@pytest.mark.parametrize(("slower", "warned"), [(1.05, False), (1.3, True)])
+def test_runtimes_that_were_timed_at_other_speeds_are_warned_of(tmp_path, slower, warned):
+    layout = write_study(tmp_path, models=2, runtimes=RUNTIMES)
+    for results, speed in zip(load_exported(layout, RUNTIMES), (1, slower), strict=True):
+        file = layout.runtime(results.runtime) / "runtime.json"
+        results.model_copy(update={"yardstick_ms": speed}).save(file)
+    warnings = select(layout, {"cpu_1t_ms": 1e9}).warnings
+    assert any("30% slower when onnx_int8 was timed" in text for text in warnings) == warned

@@ -19,7 +19,5 @@ def small_bundle(small_study, tmp_path_factory):
 
     out = tmp_path_factory.mktemp("bundles") / "small"
     config = ProfileParams.load(small_study.root).profile
-    export_bundle(
-        choose_run(small_study, SMALL, None, None, None), out, config, int8=False, outdated=[]
-    )
+    export_bundle(choose_run(small_study, SMALL, None, None, None), out, config, "onnx")
     return out

@@ -1,6 +1,11 @@
 """Finished studies for the tests of export, from a few plain steps of training."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
+import pytest
 import torch
 from ruamel.yaml import YAML
 from safetensors.torch import save_file
@@ -36,7 +41,15 @@ def network(name):
 SMALL = network("Small")
 
 
-def write_study(root, models=(SMALL,), *, seeds=(0,), focus=None, groups=None):
+def run_without(modules, code, *arguments):
+    """Run code in a fresh Python in which the modules cannot be imported."""
+    blocked = f"import sys; sys.modules.update(dict.fromkeys({modules}))\n"
+    environment = {k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"}
+    command = [sys.executable, "-c", blocked + code, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, env=environment)
+
+
+def write_study(root, models=(SMALL,), *, seeds=(0,), focus=None, groups=None, runtimes=("torch",)):
     """Train on root/images, stored at 16 px, and keep the runs as a real study keeps them."""
     layout = Layout(root)
     folder = ImageFolder(write_class_folders(root / "images", classes=6, per_class=15))
@@ -62,6 +75,8 @@ def write_study(root, models=(SMALL,), *, seeds=(0,), focus=None, groups=None):
             "scratch": list(models),
             "scratch_long": [],
         },
+        "runtimes": list(runtimes),
+        "analysis": {"replicates": 100},
         "profile": {"threads": [1, 4096], "warmup": 1, "rounds": 2, "passes": 3},
     }
     YAML().dump(content, root / "params.yaml")
@@ -113,3 +128,9 @@ def _train(layout, key, place, store, rows, inputs):
         ),
         fingerprint="",
     ).save(layout.run(key, place) / RUN_FILE)
+
+
+def in_runtimes(*names):
+    """The quick tests cover ONNX and OpenVINO, and the slow ones the others."""
+    quick = ("onnx", "onnx_int8", "openvino", "openvino_int8")
+    return [pytest.param(name, marks=[] if name in quick else pytest.mark.slow) for name in names]

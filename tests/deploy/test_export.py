@@ -8,10 +8,11 @@ import pytest
 import torch
 from PIL import Image
 
+from featherbench.core.shape import InputShape
 from featherbench.core.study import RunKey
 from featherbench.data.split_file import load_split, save_split
 from featherbench.data.store import IMAGES_FILE, open_store
-from featherbench.deploy.session import Session
+from featherbench.deploy.runtimes.onnx import OnnxSession
 from featherbench.models.build import load_trained
 from featherbench.runs.records import RUN_FILE, load_run
 from tests.deploy.studies import SIZE, SMALL, TO_INPUT, network, write_study
@@ -45,9 +46,10 @@ def edit_run(layout, key, split, top1):
 def test_an_export_reports_the_studys_accuracy_and_its_real_costs(cli, study):
     done = cli("export", SMALL, "--out", "my bundle", "--json")
     result, out = json.loads(done.stdout), study.root / "my bundle"
-    assert set(contents(out)) == {"model.onnx", "bundle.json", "README.md"}
+    assert set(contents(out)) == {"model.onnx", "bundle.json", "README.md", "run.py"}
     assert result["top1"] == result["top1_torch"] == load_run(study.run(KEY)).test.top1 > 90
-    assert (result["agreement"], result["n"], result["warnings"]) == (100, 30, [])
+    assert (result["agreement"], result["n"], result["runtime"]) == (100, 30, "onnx")
+    assert [text.split(" to ")[0] for text in result["warnings"]] == ["There is no dvc.lock"]
     assert result["file_mib"] == (out / "model.onnx").stat().st_size / 2**20
     assert result["cpu_1t_ms"] > 0
     assert result["cpu_4096t_ms"] is None
@@ -62,8 +64,10 @@ def test_an_export_reports_the_studys_accuracy_and_its_real_costs(cli, study):
 def test_the_file_gives_the_checkpoints_logits_at_any_batch(small_study, small_bundle, batch):
     files = sorted((small_study.root / "images").rglob("*.png"))[::13][:batch]
     images = torch.stack([TO_INPUT(Image.open(file)) for file in files])
-    expected = load_trained(SMALL, 6, SIZE, small_study.checkpoint(KEY))(images).detach()
-    found = Session(small_bundle / "model.onnx", 1)(images.numpy())
+    expected = load_trained(SMALL, 6, InputShape.of(SIZE), small_study.checkpoint(KEY))(
+        images
+    ).detach()
+    found = OnnxSession(small_bundle)(images.numpy())
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
@@ -157,6 +161,7 @@ def test_parity_that_holds_only_because_logits_are_constant_is_flagged(cli, stud
         ["thesis.tex"],
         ["model.onnx", "README.md"],
         ["bundle.json"],
+        ["model.onnx", "README.md", "bundle.json"],
         ["model.onnx", "README.md", "bundle.json", "notes.txt"],
     ],
 )
@@ -171,20 +176,46 @@ def test_a_folder_with_a_users_files_is_never_replaced(cli, study, names):
     assert contents(out) == dict.fromkeys(names, b"{}")
 
 
-@pytest.mark.parametrize("lost", [["model.onnx"], ["model.onnx", "README.md", "bundle.json"]])
+@pytest.mark.parametrize(
+    "lost", [["model.onnx"], ["model.onnx", "README.md", "bundle.json", "run.py"]]
+)
 def test_a_damaged_bundle_or_an_empty_folder_is_replaced(cli, study, small_bundle, lost):
     out = shutil.copytree(small_bundle, study.root / "b")
     for name in lost:
         (out / name).unlink()
-    assert cli("export", SMALL, "--out", out).returncode == 0
+    done = cli("export", SMALL, "--out", out)
     assert contents(out)["model.onnx"] == contents(small_bundle)["model.onnx"]
+    told = f"Replaced the bundle of {SMALL} in ONNX FP32 (dataset hues, schedule scratch, seed 0"
+    assert (told in done.stderr) == (len(lost) == 1)
 
 
-def test_a_missing_extra_says_what_to_install(cli, study, monkeypatch):
-    monkeypatch.setitem(sys.modules, "onnx", None)
-    done = cli("export", SMALL, "--out", "b")
+@pytest.mark.parametrize("name", ["notes/today.txt", "run.py"])
+def test_a_users_file_in_a_real_bundle_keeps_it_from_being_replaced(cli, study, small_bundle, name):
+    out = shutil.copytree(small_bundle, study.root / "b")
+    record = json.loads((out / "bundle.json").read_bytes())
+    del record["protocol"]  # As in a bundle that came with no script.
+    (out / "bundle.json").write_text(json.dumps(record))
+    (out / "run.py").unlink()
+    (out / name).parent.mkdir(exist_ok=True)
+    (out / name).write_text("mine")
+    assert f'would delete "{name}"' in cli("export", SMALL, "--out", out).stderr
+    assert (out / name).read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--runtime", "openvino"], 'pip install "featherbench[openvino]"'),
+        (["--runtime", "openvno"], 'Did you mean "openvino"?'),
+        (["--runtime", "torch"], 'cannot be in "torch"'),
+        (["--runtime", "NCNN", "--int8"], "no int8 form"),
+    ],
+)
+def test_a_runtime_that_cannot_be_had_is_refused(cli, study, monkeypatch, flags, message):
+    monkeypatch.setitem(sys.modules, "nncf", None)
+    done = cli("export", SMALL, "--out", "b", *flags)
     assert done.returncode == 2
-    assert 'pip install "featherbench[onnx]"' in done.stderr
+    assert message in done.stderr
 
 
 def test_int8_is_static_per_channel_and_reports_what_it_cost(cli, study):

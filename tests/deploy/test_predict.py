@@ -1,10 +1,8 @@
 import csv
 import io
 import json
-import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,10 +10,12 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+import featherbench
 from featherbench.core.study import RunKey
 from featherbench.deploy import predict
+from featherbench.deploy.bundle import open_bundle
 from featherbench.runs.records import load_predictions, load_run
-from tests.deploy.studies import SMALL
+from tests.deploy.studies import SMALL, run_without
 
 
 @pytest.fixture
@@ -31,14 +31,6 @@ def bundle(small_bundle, tmp_path):
 def edit_record(bundle, change):
     record = json.loads((bundle / "bundle.json").read_bytes())
     (bundle / "bundle.json").write_text(json.dumps(record | change(record)))
-
-
-def run_without(modules, code, *arguments):
-    """Run code in a fresh Python in which the modules cannot be imported."""
-    blocked = f"import sys; sys.modules.update(dict.fromkeys({modules}))\n"
-    environment = {k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"}
-    command = [sys.executable, "-c", blocked + code, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, env=environment)
 
 
 def test_the_original_files_get_the_studys_predictions(cli, small_study, bundle, images):
@@ -86,7 +78,7 @@ def test_only_a_few_batches_are_decoded_ahead_of_the_reader(bundle, images, monk
     decoded, load_pixels = [], predict.load_pixels
     monkeypatch.setattr(predict, "usable_cores", lambda: 1)
     monkeypatch.setattr(predict, "load_pixels", lambda *a: decoded.append(a) or load_pixels(*a))
-    outcomes = predict.Predictor(bundle).label([images / "class_0/000.png"] * 1000)
+    outcomes = predict.Predictor(open_bundle(bundle)).label([images / "class_0/000.png"] * 1000)
     ahead = [len(decoded) - read for read, _ in enumerate(outcomes)]
     assert len(ahead) == 1000
     assert max(ahead) <= 3 * 64
@@ -123,7 +115,7 @@ def preprocessing(**fields):
         (preprocessing(image_size=32), "does not take 32 px"),
         (preprocessing(std=[1, 0, 1]), "preprocessing.std"),
         (preprocessing(resize="nearest"), "preprocessing.resize"),
-        (editing(format_version=2), "format version 2, and this release reads up to version 1"),
+        (editing(format_version=4), "format version 4, and this release reads up to version 3"),
     ],
 )
 def test_a_damaged_or_newer_bundle_gets_a_clear_error(cli, bundle, images, damage, message):
@@ -135,7 +127,7 @@ def test_a_damaged_or_newer_bundle_gets_a_clear_error(cli, bundle, images, damag
 
 def test_a_missing_runtime_says_what_to_install(cli, bundle, images, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert "featherbench[onnx]" in cli("predict", bundle, images).stderr
+    assert "pip install onnxruntime" in cli("predict", bundle, images).stderr
 
 
 def test_predict_needs_no_torch_or_dvc_and_turns_telemetry_off_first(bundle, images):
@@ -173,3 +165,45 @@ def test_the_cards_lines_give_predicts_answer_without_our_code(cli, bundle, tmp_
     (expected,) = json.loads(cli("predict", bundle, file, "--json").stdout)
     assert name == expected["prediction"]
     assert float(confidence) == pytest.approx(expected["confidence"], abs=1e-5)
+
+
+def test_load_gives_predicts_rows_for_paths_images_and_arrays(cli, bundle, images):
+    model, files = featherbench.load(bundle), sorted(images.rglob("*.png"))
+    expected = json.loads(cli("predict", bundle, images, "--json").stdout)
+    assert model.classes == [f"class_{index}" for index in range(6)]
+    assert model.predict(images) == model.predict(map(str, files)) == expected
+    assert model.predict([]) == []
+    opened = [Image.open(file) for file in files]
+    for given in (opened, [np.asarray(each) for each in opened], np.stack(opened)):
+        assert model.predict(given) == [row | {"path": None} for row in expected]
+    for one in (files[50], opened[50], np.asarray(opened[50])):
+        assert [row["prediction"] for row in model.predict(one)] == [expected[50]["prediction"]]
+
+
+def test_load_turns_and_flattens_an_opened_image_as_it_does_the_file(bundle, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    pixels = np.random.default_rng(0).integers(256, size=(9, 7, 4), dtype=np.uint8)
+    Image.fromarray(pixels).save(file := tmp_path / "turned.png", exif=exif)
+    rows = featherbench.load(bundle).predict([file, Image.open(file), pixels])
+    assert rows[0]["confidence"] == rows[1]["confidence"] != rows[2]["confidence"]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (np.zeros((8, 8, 3)), "float64"),
+        (np.zeros((3, 8, 8), np.uint8), r"shape \(3, 8, 8\)"),
+        ("absent.jpg", "no such file"),
+        (None, "not NoneType"),
+        (b"bytes", "not bytes"),
+    ],
+)
+def test_load_refuses_what_is_no_image(bundle, given, message):
+    with pytest.raises(featherbench.FeatherbenchError, match=message):
+        featherbench.load(bundle).predict(given)
+
+
+def test_load_needs_no_torch(bundle, images):
+    code = "import featherbench; print(len(featherbench.load(sys.argv[1]).predict(sys.argv[2])))"
+    assert run_without(["torch", "dvc", "onnx", "pandas"], code, bundle, images).stdout == "90\n"

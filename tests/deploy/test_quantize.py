@@ -1,11 +1,11 @@
-import numpy as np
 import onnx
 import pytest
 
+from featherbench.deploy import checked
 from featherbench.deploy.bundle import Int8Effect, load_bundle
-from featherbench.deploy.quantize import write_best_int8
+from featherbench.deploy.trained import choose_run
 from featherbench.deploy.verdicts import int8_warnings
-from tests.deploy.studies import SIZE
+from tests.deploy.studies import SMALL
 
 
 @pytest.mark.parametrize(
@@ -13,14 +13,14 @@ from tests.deploy.studies import SIZE
     [([80, 85, 97, 90], "8bit_minmax", 127), ([90, 90, 90, 90], "7bit_minmax", 64)],
 )
 def test_the_best_setting_is_kept_and_a_tie_goes_to_the_portable_one(
-    small_bundle, tmp_path, agreements, setting, largest_weight
+    small_study, tmp_path, monkeypatch, agreements, setting, largest_weight
 ):
-    images = np.random.default_rng(0).standard_normal((2, 4, 3, SIZE, SIZE), np.float32)
-    scores, path = iter(agreements), tmp_path / "int8.onnx"
-    best, tried = write_best_int8(
-        small_bundle / "model.onnx", path, lambda: iter(images), lambda file: next(scores)
-    )
-    assert (best, list(tried.values())) == (setting, agreements)
+    trained, scores = choose_run(small_study, SMALL, None, None, None), iter(agreements)
+    fp32 = checked.export_fp32(trained, "onnx", tmp_path / "fp32")
+    monkeypatch.setattr(checked, "agreement", lambda a, b: next(scores))
+    found = checked.export_int8(trained, "onnx_int8", fp32, tmp_path / "fp32", tmp_path).int8
+    assert (found.setting, list(found.val_agreement.values())) == (setting, agreements)
+    path = tmp_path / "model.onnx"
     kernels = [t for t in onnx.load(path).graph.initializer if len(t.dims) == 4]
     assert {onnx.numpy_helper.to_array(t).max() for t in kernels} == {largest_weight}
 

@@ -1,11 +1,15 @@
+import shutil
 import subprocess
 import sys
 
 import pytest
+from ruamel.yaml import YAML
+from safetensors.torch import load_file, save_file
 from sklearn.metrics import accuracy_score
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
+from featherbench.deploy import cache
 from featherbench.deploy.records import load_runtime, runtime_run_folder
 from featherbench.deploy.stage import study_runtime
 from featherbench.profiling.records import wide
@@ -53,7 +57,7 @@ def test_each_runtime_has_its_own_accuracy_and_file(study):
         assert getattr(int8.runs[2], split).top1 == pytest.approx(expected)
 
 
-def test_the_eager_stage_needs_neither_torch_nor_the_extra(tmp_path):
+def test_the_eager_stage_needs_neither_torch_nor_a_runtime(tmp_path):
     (tmp_path / "params.yaml").write_text("runtimes: [torch]")
     code = (
         "import runpy, sys; sys.modules.update(torch=None, onnx=None, onnxruntime=None);"
@@ -63,7 +67,52 @@ def test_the_eager_stage_needs_neither_torch_nor_the_extra(tmp_path):
     assert load_runtime(Layout(tmp_path), "torch").runs == []
 
 
-def test_an_onnx_stage_without_the_extra_says_what_to_install(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(FeatherbenchError, match=r"featherbench\[onnx\]"):
-        study_runtime(Layout(tmp_path), "onnx_int8")
+def test_a_stage_without_its_extra_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pnnx", None)
+    with pytest.raises(FeatherbenchError, match=r"needs pnnx.*featherbench\[ncnn\]"):
+        study_runtime(Layout(tmp_path), "ncnn")
+
+
+def test_work_is_done_again_only_for_a_new_model_a_new_checkpoint_or_another_speed(
+    tmp_path, monkeypatch
+):
+    converted, timed, speed = [], [], [1.0]
+    convert, time = cache._convert, cache.latency_rows
+    monkeypatch.setattr(
+        cache, "_convert", lambda t, *a: converted.append(t.run.model) or convert(t, *a)
+    )
+    monkeypatch.setattr(cache, "yardstick_ms", lambda: speed[0])
+
+    def steady(folders, *rest):
+        timed.extend(row.model for row in folders.values())
+        found = time(folders, *rest).items()
+        return {at: [row.model_copy(update={"noisy": False}) for row in rows] for at, rows in found}
+
+    def work(*models):
+        params = YAML().load(tmp_path / "params.yaml")
+        params["study"]["scratch"] = list(models)
+        YAML().dump(params, tmp_path / "params.yaml")
+        del converted[:], timed[:]
+        shutil.rmtree(layout.runtime("onnx"), ignore_errors=True)
+        study_runtime(layout, "onnx")
+        return converted, timed
+
+    monkeypatch.setattr(cache, "latency_rows", steady)
+    layout = write_study(tmp_path, (SMALL, BROKEN, FRAGILE))
+    assert work(SMALL, BROKEN) == ([SMALL, BROKEN], [SMALL])
+    before = load_runtime(layout, "onnx")
+    speed[0] = 1.05
+    assert work(SMALL, BROKEN, FRAGILE) == ([FRAGILE], [FRAGILE])
+    after = load_runtime(layout, "onnx")
+    assert (after.runs[:2], wide(after.profile)[SMALL]) == (
+        before.runs,
+        wide(before.profile)[SMALL],
+    )
+    assert (runtime_run_folder(layout, "onnx", after.runs[0].key) / "val_predictions.csv").exists()
+    speed[0] = 1.3
+    assert work(SMALL, FRAGILE) == ([], [SMALL, FRAGILE])
+    weights = load_file(layout.checkpoint(after.runs[0].key))
+    save_file(
+        weights | {"head.bias": weights["head.bias"] + 1}, layout.checkpoint(after.runs[0].key)
+    )
+    assert work(SMALL, FRAGILE) == ([SMALL], [SMALL])

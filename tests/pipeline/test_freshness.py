@@ -138,7 +138,7 @@ def test_two_studies_in_one_process_each_get_their_own_module(study, tmp_path):
         (lambda study: Study(study.parent), "no params.yaml"),
         (lambda study: Study(study).select({"parms": 1}), 'Did you mean "params"'),
         (lambda study: Study(study).select({"params": "5"}), "Give a number above 0"),
-        (lambda study: Study(study).export(None, study / "out"), "None if nothing fits"),
+        (lambda study: Study(study).export(SMALL), "needs a folder"),
         (lambda study: Study(study).select("params=5"), "give resources and limits"),
     ],
 )

@@ -1,13 +1,11 @@
 import platform
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
 from featherbench.core import threads
 from featherbench.profiling import machine
-from featherbench.profiling.records import Machine
 
 
 def version_1(quota_us):
@@ -30,8 +28,7 @@ def version_1(quota_us):
     ],
 )
 def test_usable_cores_obey_affinity_and_quotas(tmp_path, monkeypatch, membership, files, cores):
-    eight_allowed = SimpleNamespace(cpu_affinity=lambda: range(8))
-    monkeypatch.setattr(threads.psutil, "Process", lambda: eight_allowed)
+    monkeypatch.setattr(threads.os, "sched_getaffinity", lambda _: range(8), raising=False)
     tree = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in (tree | {"proc/self/cgroup": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -40,9 +37,8 @@ def test_usable_cores_obey_affinity_and_quotas(tmp_path, monkeypatch, membership
 
 
 def test_only_threads_above_the_usable_cores_get_a_reason():
-    two_cores = Machine(name="m", usable_cores=2)
-    assert machine.too_many_threads(2, two_cores) is None
-    assert "2 usable cores" in machine.too_many_threads(3, two_cores)
+    assert machine.too_many_threads(2, 2) is None
+    assert "2 usable cores" in machine.too_many_threads(3, 2)
 
 
 def test_the_description_repeats_and_names_no_host():

@@ -105,3 +105,24 @@ def test_a_row_of_no_stated_size_is_not_lent_to_a_variant(tmp_path):
     (tmp_path / "pi.csv").write_text("model,latency_ms\nresnet18,9\n")
     models = at(224, "resnet18") | {"r64": Subject("resnet18", InputShape.of(64))}
     assert list(wide(load_target("pi", tmp_path / "pi.csv", 224, models))) == ["resnet18"]
+
+
+def test_a_tables_runtime_column_gives_each_runtime_its_own_latency(tmp_path, capsys):
+    rows = "a,ONNX,3\na,onnx int8,2\nA,OpenVINO FP32,1\na,coreml,7\nb,,9\n"
+    (tmp_path / "pi.csv").write_text("model,Runtime,latency_ms\n" + rows)
+    found = load_target("pi", tmp_path / "pi.csv", 224, at(224, "a", "b")).measurements
+    assert {(row.model, row.scored_in): row.value for row in found} == {
+        ("a", "onnx"): 3,
+        ("a", "onnx_int8"): 2,
+        ("a", "openvino"): 1,
+        ("a", "torch"): 7,
+        ("b", "torch"): 9,
+    }
+    assert '"coreml" is none of our runtimes' in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("runtimes", [("onnx", "ONNX"), ("torch", "coreml"), ("coreml", "mnn")])
+def test_two_rows_for_one_point_are_refused(tmp_path, runtimes):
+    text = "model,runtime,latency_ms\n" + "".join(f"a,{name},1\n" for name in runtimes)
+    with pytest.raises(FeatherbenchError, match="more than once"):
+        latencies(tmp_path, text, ["a"])

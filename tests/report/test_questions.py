@@ -3,6 +3,7 @@ import pytest
 from featherbench.report.contents import conclusions
 from featherbench.report.published import published_table
 from featherbench.report.questions import accuracy, efficiency
+from featherbench.report.tables.costs import budgets_table
 from featherbench.report.wording import amount, p_value, share
 from tests.report.studies import analysed, changed
 
@@ -133,3 +134,14 @@ def test_three_models_show_no_trend_and_no_correlation(tmp_path):
     _, findings = analysed(tmp_path, models=["squeezenet", "mobilenetv2", "repvit_m1"])
     assert accuracy.newer_is_better(findings).verdict[0].startswith("This study does not show")
     assert "any of these could be chance" in efficiency.predictors(findings).verdict[-1]
+
+
+def test_the_budget_table_gives_the_costs_of_the_cheapest_model(tmp_path):
+    _, findings = analysed(tmp_path, params={"budgets": {"any": {"params": 1e9}}}, examples=30)
+    rows = [row for row in budgets_table(findings).rows if row["Budget"] == "any"]
+    assert any(row["Choice"] != row["Cheapest of these"] for row in rows)
+    for row in rows:
+        assert (
+            row["Its costs"]
+            == f"params {amount(findings.cost(row['Cheapest of these'], 'params').value, 5)}"
+        )

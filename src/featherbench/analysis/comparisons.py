@@ -6,8 +6,9 @@ from math import comb
 from featherbench.analysis.config import AnalysisConfig, Pair
 from featherbench.analysis.contests import Contest
 from featherbench.analysis.differences import adjusted, caveats, difference
-from featherbench.analysis.results import EAGER, Leader, PairRow, RuntimeRow, ScheduleRow
+from featherbench.analysis.results import Leader, PairRow, RuntimeRow, ScheduleRow
 from featherbench.core.errors import suggest
+from featherbench.core.runtimes import EAGER
 from featherbench.core.study import Schedule, Score
 
 _GAINS: list[tuple[Schedule, Schedule]] = [

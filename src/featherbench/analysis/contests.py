@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from featherbench.analysis.answers import Answers, Split, held_out, load_answers, summarize
-from featherbench.analysis.results import EAGER, Failure, Point, ScoreRow
+from featherbench.analysis.results import Failure, Point, ScoreRow
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout, Place
+from featherbench.core.runtimes import EAGER
 from featherbench.core.study import RunKey, Schedule, StudyParams
 from featherbench.data.store import read_examples
 from featherbench.deploy.records import RuntimeResults, load_runtime, runtime_run_folder

@@ -7,9 +7,9 @@ from scipy.stats import rankdata
 
 from featherbench.analysis.contests import Contest
 from featherbench.analysis.costs import Costs
-from featherbench.analysis.results import EAGER, Correlation, Family, LatencyRanks
+from featherbench.analysis.results import Correlation, Family, LatencyRanks
+from featherbench.core.runtimes import EAGER, RUNTIME_LABELS
 from featherbench.core.study import SCHEDULES, Schedule, Score
-from featherbench.deploy.config import RUNTIME_LABELS
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.stats.correlation import FEWEST_PAIRS, spearman
 
@@ -48,7 +48,11 @@ def score_correlations(contests: list[Contest], score: Score) -> Iterator[Correl
 def latency_ranks(costs: Costs, runtimes: list[str]) -> Iterator[LatencyRanks]:
     """One ranking for each environment in which a latency was measured."""
     for column, runtime in product(costs.columns, dict.fromkeys([EAGER, *runtimes])):
-        if column.kind == "latency" and (values := costs.by_model(column.name, runtime)):
+        if (
+            column.main
+            and column.kind == "latency"
+            and (values := costs.by_model(column.name, runtime))
+        ):
             yield LatencyRanks(
                 label=column.label + ("" if runtime == EAGER else f", {RUNTIME_LABELS[runtime]}"),
                 resource=column.name,

@@ -4,14 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from featherbench.analysis.results import EAGER, Column, Cost, Point
+from featherbench.analysis.results import Column, Cost, Point
 from featherbench.core.layout import Layout
+from featherbench.core.runtimes import EAGER
 from featherbench.deploy.records import RuntimeResults
 from featherbench.profiling.records import Profile
-from featherbench.profiling.resources import CUDA_MEMORY, p95_column, resource
-
-# These describe the architecture, so they hold in every runtime. Nothing else carries over.
-ARCHITECTURE = ("params", "fp32_mib", "gmacs")
+from featherbench.profiling.resources import COUNTS, LESSER, p95_column, resource
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class Costs:
                     unit=about.unit,
                     kind=about.kind,
                     target=about.target,
-                    main=name.rpartition(".")[2] not in CUDA_MEMORY[1:],
+                    main=name.rpartition(".")[2] not in LESSER,
                     reason=None if measured else rows[0].reason or "not measured",
                 )
             )
@@ -61,9 +59,15 @@ class Costs:
 
     def of(self, point: Point, name: str) -> Cost:
         """The cost, with no value where it was not measured."""
-        runtime = EAGER if name in ARCHITECTURE else point.runtime
-        found = self._index.get((point.model, runtime, name))
+        found = self._index.get((point.model, point.runtime, name))
+        if not found and name in COUNTS:
+            found = self._index.get((point.model, EAGER, name))
         return found or Cost(**point.model_dump(), resource=name, value=None)
+
+    def runtimes_with(self, name: str) -> list[str]:
+        """The runtimes in which some model has a value of this resource."""
+        rows = (row for key, row in self._index.items() if key[2] == name)
+        return list(dict.fromkeys(row.runtime for row in rows if row.value is not None))
 
     def own(self, runtime: str) -> set[str]:
         """The resources that were profiled in this runtime itself."""
@@ -101,8 +105,7 @@ def _rows(profile: Profile, prefix: str) -> Iterator[Cost]:
     for row in profile.measurements:
         yield Cost(
             **row.model_dump(include={"model", "value", "p95", "rounds", "spread", "noisy"}),
-            # Another tool gives no accuracy, so its latency goes with the trained model's.
-            runtime=EAGER if row.runtime == "external" else row.runtime,
+            runtime=row.scored_in,
             resource=prefix + row.resource,
             reason=row.reason,
         )

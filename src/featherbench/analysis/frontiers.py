@@ -7,8 +7,10 @@ import numpy as np
 from featherbench.analysis.contests import Contest, Entrant
 from featherbench.analysis.costs import Costs
 from featherbench.analysis.resampling import Floats, resample_cost, resample_scores
-from featherbench.analysis.results import EAGER, Frontier, FrontierPoint, Point
+from featherbench.analysis.results import Frontier, FrontierPoint, Point
+from featherbench.core.runtimes import EAGER
 from featherbench.core.study import Score
+from featherbench.profiling.resources import COUNTS
 from featherbench.stats.frontier import on_frontier, on_frontiers
 
 
@@ -56,6 +58,7 @@ def _plan(
     main = [column.name for column in costs.columns if column.main]
     eager = costs.own(EAGER)
     exported = {name for runtime in runtimes if runtime != EAGER for name in costs.own(runtime)}
+    exported -= set(COUNTS)
     yield from (([name], [EAGER]) for name in main if name in eager)
     if joint and not set(joint) & (exported - eager):
         yield joint, [EAGER]

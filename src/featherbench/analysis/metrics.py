@@ -3,7 +3,8 @@
 from typing import Any
 
 from featherbench.analysis.costs import Costs
-from featherbench.analysis.results import EAGER, Point, Results, ScoreRow
+from featherbench.analysis.results import Point, Results, ScoreRow
+from featherbench.core.runtimes import EAGER
 
 Flat = dict[str, float | None]
 

@@ -7,6 +7,7 @@ from featherbench.analysis.costs import Costs
 from featherbench.analysis.results import DatasetRow, MachineRow, ModelRow, Point, RunRow
 from featherbench.core.errors import some
 from featherbench.core.layout import Layout
+from featherbench.core.runtimes import EAGER
 from featherbench.data.store import INFO_FILE, DatasetInfo, read_examples
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.profiling.records import Profile
@@ -84,9 +85,11 @@ def limits(
         yield f"Timings were noisy for {some(labels)}. Profile again on a quiet machine."
     for row in machines[1:]:
         if row.classes is None:
+            eager = EAGER in costs.runtimes_with(f"{row.target}.latency_ms")
             yield (
                 f"The latencies on {row.target} come from another tool. They are set against the "
-                "accuracy in PyTorch, which that tool's conversion may not keep."
+                f"accuracy {'in PyTorch' if eager else 'of our files'}, which that tool's "
+                "conversion may not keep."
             )
         elif row.classes != machines[0].classes:
             yield (

@@ -1,19 +1,22 @@
 """One budget put to a finished study, as ``featherbench select`` does."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from numbers import Real
 from typing import Any
 
 from featherbench.analysis.config import AnalysisParams
 from featherbench.analysis.contests import load_contest, load_exported
-from featherbench.analysis.costs import gather, load_targets
+from featherbench.analysis.costs import Costs, gather, load_targets
 from featherbench.analysis.results import Candidate, Selection
 from featherbench.analysis.selection import Rules, choose
 from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.core.layout import Layout
+from featherbench.core.runtimes import EAGER
 from featherbench.core.study import SCHEDULES, Lineup, Schedule, StudyParams
 from featherbench.deploy.config import DeployParams
+from featherbench.deploy.records import RuntimeResults
+from featherbench.deploy.yardstick import drifted
 from featherbench.profiling.config import ProfileParams
 from featherbench.profiling.records import Profile
 from featherbench.profiling.resources import resource
@@ -24,32 +27,38 @@ def select(
     limits: Mapping[str, float],
     dataset: str | None = None,
     schedule: str | None = None,
+    model: str | None = None,
+    among: Collection[str] = (),
 ) -> Selection:
-    """Choose on validation data, whatever ``analysis.choose_on`` says."""
+    """Choose on validation data, whatever ``analysis.choose_on`` says.
+
+    ``model`` narrows the choice, and so do those of the runtimes in ``among`` that the study lists.
+    """
     limits = _checked(limits)
     params = StudyParams.load(layout.root)
-    runtimes: list[str] = list(DeployParams.load(layout.root).runtimes)
+    listed: list[str] = list(DeployParams.load(layout.root).runtimes)
+    runtimes = [runtime for runtime in listed if runtime in among] or listed
     replicates = AnalysisParams.load(layout.root).analysis.replicates
+    if model is not None:
+        params = _narrowed(params, model)
     dataset = _dataset(params.study, dataset)
     under, others = _schedule(params.study, schedule)
     targets = load_targets(layout)
     _check_targets(limits, ProfileParams.load(layout.root).targets, targets)
 
     exported = load_exported(layout, runtimes)
-    contest = load_contest(layout, params, dataset, under, exported)
     costs = gather(params.study.models, Profile.load(layout.profile()), exported, targets)
     rules = Rules(params.score, "val", runtimes, replicates)
-    found = choose(contest, costs, limits, rules)
-    if not others:
-        return found
-    rivals = (load_contest(layout, params, dataset, other, exported) for other in others)
-    higher = _higher(found, [choose(rival, costs, limits, rules) for rival in rivals])
+    found, *rivals = (
+        choose(load_contest(layout, params, dataset, each, exported), costs, limits, rules)
+        for each in (under, *others)
+    )
     told = (
         f"Choosing among the {under} runs. For the others, give --schedule {' or '.join(others)}."
     )
-    return found.model_copy(
-        update={"notes": [told, *found.notes], "warnings": [*found.warnings, *higher]}
-    )
+    notes = [*([told] if others else []), *found.notes, *_eager_times(found, costs, runtimes)]
+    warnings = [*found.warnings, *_higher(found, rivals), *_other_sittings(found, exported)]
+    return found.model_copy(update={"notes": notes, "warnings": warnings})
 
 
 def as_json(found: Selection, params: StudyParams) -> dict[str, Any]:
@@ -109,6 +118,41 @@ def _higher(found: Selection, rivals: list[Selection]) -> Iterator[str]:
                 f"{' and scores higher' if found.choice else ''}: validation {rival.score} "
                 f"{rival.choice.val.mean:.2f}."
             )
+
+
+def _eager_times(found: Selection, costs: Costs, runtimes: list[str]) -> Iterator[str]:
+    for name in found.cheapest_by:
+        about = resource(name)
+        on_cpu = about.kind == "latency" and name.rpartition(".")[2].startswith("cpu_")
+        if on_cpu and set(costs.runtimes_with(name)) & {EAGER, *runtimes} == {EAGER}:
+            kit = ", and time them there with `featherbench kit`" if about.target else ""
+            yield (
+                f"{name} is the time of eager, unfused PyTorch. That overstates the time of an "
+                "exported file, often several times over, and by another factor for each model. "
+                "To rank models as they ship, list onnx and onnx_int8 "
+                f"under runtimes in params.yaml{kit}."
+            )
+            return
+
+
+def _other_sittings(found: Selection, exported: list[RuntimeResults]) -> Iterator[str]:
+    """Each runtime is a stage of its own, and the machine's speed can change between them."""
+    speeds = {each.runtime: each.yardstick_ms for each in exported if each.yardstick_ms}
+    if speeds and any(name.startswith("cpu_") for name in found.limits):
+        quick, *_ = ranked = sorted(speeds, key=speeds.__getitem__)
+        if drifted(speeds[quick], speeds[ranked[-1]]):
+            yield (
+                f"This machine was {speeds[ranked[-1]] / speeds[quick] - 1:.0%} slower when "
+                f"{ranked[-1]} was timed than when {quick} was. Time them again, on an idle "
+                "machine: `dvc repro --force --single-item runtime`, then `dvc repro`."
+            )
+
+
+def _narrowed(params: StudyParams, model: str) -> StudyParams:
+    if model not in params.study.models:
+        raise _unknown("--max", "ranked model", model, params.study.models)
+    lists = {each: [model] if model in params.study.models_of(each) else [] for each in SCHEDULES}
+    return params.model_copy(update={"study": params.study.model_copy(update=lists)})
 
 
 def _dataset(study: Lineup, wanted: str | None) -> str:

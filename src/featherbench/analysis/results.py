@@ -10,6 +10,7 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel, ConfigDict
 
 from featherbench.core.records import Record
+from featherbench.core.runtimes import EAGER
 from featherbench.core.shape import Fit, ImageSize
 from featherbench.core.study import Schedule, Score
 from featherbench.models.records import Weights
@@ -18,7 +19,6 @@ from featherbench.runs.records import Environment, HeldOut
 from featherbench.stats.examples import ALPHA
 
 RESULTS_FILE = "results.json"
-EAGER = "torch"
 
 Family = Literal[
     "cost_latency", "latency_latency", "params_memory", "dataset_dataset", "year_score"
@@ -113,8 +113,8 @@ class MachineRow(Row):
 class Column(Row):
     """A resource on one machine, such as ``cpu_1t_ms`` or ``pi.cpu_1t_ms``.
 
-    ``label`` names the target and not the unit. ``main`` resources get a frontier; the three
-    lesser CUDA figures do not. ``reason`` is set when no model has a value.
+    ``label`` names the target and not the unit. ``main`` resources get a frontier; lesser
+    ones, such as preprocessing time, do not. ``reason`` is set when no model has a value.
     """
 
     name: str

@@ -11,8 +11,9 @@ from featherbench.analysis.costs import Costs
 from featherbench.analysis.differences import adjusted, caveats, difference
 from featherbench.analysis.results import Candidate, Difference, Point, Selection
 from featherbench.core.errors import some
+from featherbench.core.runtimes import EAGER, INT8, fp32_form
 from featherbench.core.study import Score
-from featherbench.profiling.resources import resource
+from featherbench.profiling.resources import COUNTS, resource
 from featherbench.runs.records import HeldOut
 
 NEAREST = 3
@@ -38,7 +39,9 @@ def choose(
     budget: str | None = None,
 ) -> Selection:
     """A cost equal to its limit fits, and one that was not measured does not."""
-    entrants = {entrant.point: entrant for entrant in contest.in_runtimes(rules.runtimes)}
+    eager_only = [] if EAGER in rules.runtimes else _eager_only(costs, limits, rules.runtimes)
+    runtimes = [*rules.runtimes, EAGER] if eager_only else rules.runtimes
+    entrants = {entrant.point: entrant for entrant in contest.in_runtimes(runtimes)}
     scale = dict(limits) or {_usual_cost(costs, list(entrants)): 1.0}
     known = {p: _candidate(e, costs, limits, list(scale), rules) for p, e in entrants.items()}
     unmeasured = [p for p in known if any(known[p].costs[name] is None for name in limits)]
@@ -84,7 +87,11 @@ def choose(
         unmeasured=unmeasured,
         warnings=[text for point in measured for text in _timing_warnings(point, costs, limits)],
         notes=[
-            *_unmeasured_notes(unmeasured, costs, limits),
+            *(
+                f"Of this study's runtimes, none has {name}, so eager PyTorch is ranked too."
+                for name in eager_only
+            ),
+            *_unmeasured_notes(unmeasured, costs, limits, runtimes),
             *(f"{f.label} could not be exported: {f.reason}" for f in contest.failures),
             *caveats(gaps),
             *_risk_of(cheapest),
@@ -96,7 +103,15 @@ def choose(
 def export_command(point: Point, contest: Contest) -> str:
     words = ["featherbench", "export", point.model, "--out", "bundle"]
     words += ["--dataset", contest.dataset, "--schedule", contest.schedule]
-    return shlex.join([*words, "--int8"] if point.runtime == "onnx_int8" else words)
+    if fp32_form(point.runtime) not in (EAGER, "onnx"):
+        words += ["--runtime", fp32_form(point.runtime)]
+    return shlex.join([*words, "--int8"] if point.runtime.endswith(INT8) else words)
+
+
+def _eager_only(costs: Costs, limits: Mapping[str, float], runtimes: list[str]) -> list[str]:
+    """The limits that only eager PyTorch has been measured for, such as one on GPU latency."""
+    found = {name: costs.runtimes_with(name) for name in limits if name not in COUNTS}
+    return [name for name, own in found.items() if EAGER in own and set(own).isdisjoint(runtimes)]
 
 
 def _candidate(
@@ -115,7 +130,8 @@ def _candidate(
 def _usual_cost(costs: Costs, points: list[Point]) -> str:
     """What "cheapest" means without a limit: the first latency that every point has."""
     for column in costs.columns:
-        if column.kind == "latency" and all(costs.of(p, column.name).value for p in points):
+        timed = column.main and column.kind == "latency"
+        if timed and all(costs.of(point, column.name).value for point in points):
             return column.name
     return "params"
 
@@ -149,12 +165,23 @@ def _timing_warnings(point: Point, costs: Costs, limits: Mapping[str, float]) ->
 
 
 def _unmeasured_notes(
-    points: list[Point], costs: Costs, limits: Mapping[str, float]
+    points: list[Point], costs: Costs, limits: Mapping[str, float], runtimes: list[str]
 ) -> Iterator[str]:
     for name in limits:
         if missing := [p for p in points if costs.of(p, name).value is None]:
             reason = costs.of(missing[0], name).reason
             yield (
                 f"{name} was not measured{f' ({reason})' if reason else ''}, which rules out "
-                f"{some(point.label for point in missing)}."
+                f"{some(point.label for point in missing)}.{_remedy(name, costs, runtimes)}"
             )
+
+
+def _remedy(name: str, costs: Costs, runtimes: list[str]) -> str:
+    measured = costs.runtimes_with(name)
+    if unlisted := [runtime for runtime in measured if runtime not in (*runtimes, EAGER)]:
+        return f" It was in {some(unlisted)}: add that to runtimes in params.yaml."
+    if name == "file_mib" and runtimes == [EAGER]:
+        return " Only an exported model has a file: add onnx to runtimes in params.yaml."
+    if resource(name).target and measured == [EAGER] and runtimes != [EAGER]:
+        return " To time the exported files on that target, use `featherbench kit`."
+    return ""

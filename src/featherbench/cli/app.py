@@ -10,7 +10,7 @@ from featherbench.core.errors import exit_on_error
 
 COMMANDS = {
     "Set up and run a study": ("init", "preset", "inspect", "plan", "distribute", "upgrade"),
-    "Choose and ship a model": ("select", "export", "predict"),
+    "Choose and ship a model": ("kit", "select", "export", "predict"),
     "Without a study": ("profile", "compare", "pareto"),
 }
 

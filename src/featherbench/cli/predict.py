@@ -1,24 +1,12 @@
 """``featherbench predict``"""
 
-import io
-import json
-import sys
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-from rich.cells import cell_len
 
 from featherbench.cli.output import AsJson
-from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.terminal import progress
-from featherbench.tables.write import csv_text
-
-if TYPE_CHECKING:
-    from featherbench.deploy.predict import Label
-
-_COLUMNS = ("path", "prediction", "confidence")
 
 
 def command(
@@ -31,77 +19,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Label images with an exported model. Unreadable files are named, and the rest labelled."""
-    from featherbench.deploy.predict import Label, Predictor, list_images
+    from featherbench.deploy.bundle import open_bundle
+    from featherbench.deploy.labels import print_labels
 
-    if as_csv and as_json:
-        raise FeatherbenchError("--csv and --json cannot be used together. Give one of them.")
-    predictor = Predictor(bundle)
-    files, problems = list_images(paths)
-
-    def labelled() -> Iterator[Label]:
-        with progress("Labelling", len(files)) as advance:
-            for outcome in predictor.label(files):
-                advance(1)
-                if isinstance(outcome, Label):
-                    yield outcome
-                else:
-                    problems.append(outcome)
-
-    # Rows go out as they come, except to a terminal, where they would tear the progress bar.
-    labels = list(labelled()) if sys.stdout.isatty() else labelled()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A file's name need not be valid text.
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
-    if as_json:
-        sys.stdout.writelines(_json_lines(labels))
-    elif as_csv:
-        sys.stdout.writelines(_csv_lines(labels))
-    else:
-        sys.stdout.writelines(_table_lines(labels, files, predictor.bundle.classes))
-    sys.stdout.flush()
-    for problem in problems:
-        note(_printable(problem))
-    if problems:
-        raise FeatherbenchError(f"{len(problems)} of the paths could not be labelled; see above.")
-
-
-def _cells(label: "Label") -> tuple[str, str, float]:
-    return str(label.path), label.prediction, label.confidence
-
-
-def _json_lines(labels: Iterable["Label"]) -> Iterator[str]:
-    yield "["
-    for index, label in enumerate(labels):
-        row = dict(zip(_COLUMNS, _cells(label), strict=True))
-        yield f"{',' if index else ''}\n  {json.dumps(row)}"
-    yield "\n]\n"
-
-
-def _csv_lines(labels: Iterable["Label"]) -> Iterator[str]:
-    header = csv_text(_COLUMNS, [])
-    yield header
-    for label in labels:
-        yield csv_text(_COLUMNS, [_cells(label)]).removeprefix(header)
-
-
-def _table_lines(labels: Iterable["Label"], files: list[Path], classes: list[str]) -> Iterator[str]:
-    """The widths are known beforehand, so a row needs none of the others."""
-    path_width = max(cell_len(_printable(path)) for path in (_COLUMNS[0], *files))
-    class_width = max(cell_len(_printable(name)) for name in (_COLUMNS[1], *classes))
-
-    def line(path: object, prediction: str, confidence: str) -> str:
-        return f"{_pad(path, path_width)}   {_pad(prediction, class_width)}   {confidence}\n"
-
-    yield line(*_COLUMNS)
-    for label in labels:
-        yield line(label.path, label.prediction, f"{label.confidence:.3f}")
-
-
-def _pad(cell: object, width: int) -> str:
-    text = _printable(cell)
-    return text + " " * (width - cell_len(text))
-
-
-def _printable(cell: object) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(cell))
+    print_labels(open_bundle(bundle), paths, as_csv, as_json, progress)

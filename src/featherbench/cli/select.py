@@ -1,12 +1,12 @@
 """``featherbench select``: the model to ship under a budget."""
 
-import math
 from typing import Annotated, Any
 
 import typer
 
+from featherbench.cli.limits import Maxima, limits_of
 from featherbench.cli.output import AsJson, print_json, print_table
-from featherbench.core.errors import FeatherbenchError, note
+from featherbench.core.errors import note
 from featherbench.core.shape import InputShape
 from featherbench.study import Study
 
@@ -14,14 +14,7 @@ Json = dict[str, Any]
 
 
 def command(
-    maxima: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--max",
-            metavar="COL=VALUE",
-            help="A limit such as cpu_1t_ms=20, or pi.cpu_1t_ms=20 on a target. May be repeated.",
-        ),
-    ] = None,
+    maxima: Maxima = None,
     dataset: Annotated[str | None, typer.Option(help="Needed if the study has several.")] = None,
     schedule: Annotated[
         str | None, typer.Option(help="By default, the one with the most models.")
@@ -29,7 +22,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Choose the best model within a budget, on validation data, and list what ties with it."""
-    limits = _limits(maxima or [])
+    limits = limits_of(maxima)
     found = Study().select(limits, dataset=dataset, schedule=schedule)
     for text in [*found["notes"], *(f"warning: {warning}" for warning in found["warnings"])]:
         note(text)
@@ -37,23 +30,6 @@ def command(
         print_json(found)
     else:
         _print(found)
-
-
-def _limits(maxima: list[str]) -> dict[str, float]:
-    limits: dict[str, float] = {}
-    for text in maxima:
-        name, _, number = (part.strip() for part in text.partition("="))
-        try:
-            limit = float(number)
-        except ValueError:
-            limit = math.nan
-        if not 0 < limit < math.inf:
-            raise FeatherbenchError(
-                f'--max "{text}": give a resource and a plain number above zero, with no unit or '
-                "comma, as in cpu_1t_ms=2.5 or params=5e6."
-            )
-        limits[name] = min(limit, limits.get(name, limit))
-    return limits
 
 
 def _print(found: Json) -> None:

@@ -19,8 +19,12 @@ def _stretched_in_one_step(content: Content) -> None:
     content.update(image_fit="stretch", stored_size=None)
 
 
+def _in_onnx(bundle: Content) -> None:
+    bundle.setdefault("runtime", "onnx_int8" if bundle["precision"] == "int8" else "onnx")
+
+
 STEPS: dict[str, dict[int, Callable[[Content], None]]] = {
-    "Bundle": {2: lambda bundle: _stretched_in_one_step(bundle["preprocessing"])},
+    "Bundle": {2: lambda bundle: _stretched_in_one_step(bundle["preprocessing"]), 3: _in_onnx},
     "Results": {2: _size_for_each_model},
     "Run": {2: _stretched_in_one_step},
 }

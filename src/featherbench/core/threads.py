@@ -7,8 +7,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
-import psutil
-
 from featherbench.core.files import read_or_empty
 
 Item = TypeVar("Item")
@@ -39,8 +37,7 @@ def usable_cores(root: Path = Path("/")) -> int:
     A quota rounds down, since 2 threads on 1.5 cores would be throttled. ``root`` holds ``proc``
     and ``sys``.
     """
-    process = psutil.Process()
-    allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, int(min([allowed or 1, *_quotas(root)])))
 
 

@@ -104,14 +104,20 @@ def decode(path: Path, shape: InputShape | None = None) -> tuple[Image.Image, tu
             if shape:
                 image.draft(None, (draft_side(shape),) * 2)
             image.load()
-            # Pillow turns a TIFF as it loads, and drops the tag.
-            turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-            rgb = _to_rgb(image)
+            rgb = upright_rgb(image)
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
         raise UnreadableImageError(path, _reason(path, error)) from None
+    return rgb, (width, height) if rgb.size == image.size else (height, width)
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    """A loaded image as training sees it, in a copy."""
+    # Pillow turns a TIFF as it loads, and drops the tag.
+    turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    rgb = _to_rgb(image)
     upright = rgb if turn is None else rgb.transpose(turn)
     upright.info = {}
-    return upright, (width, height) if upright.size == rgb.size else (height, width)
+    return upright
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

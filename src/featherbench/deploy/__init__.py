@@ -1,1 +1,1 @@
-"""Export to ONNX, quantization, and prediction from a bundle."""
+"""Models as they ship: conversion, int8, bundles, kits and prediction."""

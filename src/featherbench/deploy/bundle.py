@@ -1,24 +1,23 @@
-"""A bundle: a folder with an ONNX file, a record of how to use it, and a card."""
+"""A bundle: a folder with a model's files, a record of how to use them, a script and a card."""
 
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, Field
 
-from featherbench.core.errors import FeatherbenchError, some
-from featherbench.core.files import file_sha256
+from featherbench.core.errors import FeatherbenchError
 from featherbench.core.records import Record
+from featherbench.core.runtimes import Exported, fp32_form
 from featherbench.core.study import Schedule
 from featherbench.deploy.preprocessing import Preprocessing
 from featherbench.deploy.records import Int8Choice
+from featherbench.deploy.shipped import BUNDLE_FILE, Shipped
 from featherbench.models.records import Weights
+from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.records import Machine, Measurement
 from featherbench.runs.scores import Scores
 
-MODEL_FILE = "model.onnx"
-BUNDLE_FILE = "bundle.json"
 CARD_FILE = "README.md"
-_FILE_BROWSERS_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 class Provenance(BaseModel, frozen=True):
@@ -35,7 +34,7 @@ class Provenance(BaseModel, frozen=True):
     run_fingerprint: str
     checkpoint_sha256: str
     fused: bool
-    opset: int
+    opset: int | None
     versions: dict[str, str]
 
 
@@ -64,18 +63,23 @@ class Int8Effect(Int8Choice, frozen=True):
 
 
 class Bundle(Record):
-    """``current`` says whether the study was up to date at the export, if that was checked."""
+    """``current`` says whether the study was up to date at the export, if that was checked.
 
-    VERSION: ClassVar[int] = 2
+    ``model_sha256`` is of the runtime's files, end to end. ``run.py`` times them by ``protocol``.
+    """
+
+    VERSION: ClassVar[int] = 3
     REMEDY: ClassVar[str] = "Copy the whole bundle again, or write it with `featherbench export`."
 
     classes: list[str] = Field(min_length=1)
     preprocessing: Preprocessing
+    runtime: Exported
     precision: Literal["fp32", "int8"]
     model_sha256: str
     provenance: Provenance
     check: Check
     machine: Machine
+    protocol: ProfileConfig | None = None
     costs: list[Measurement]
     int8: Int8Effect | None
     warnings: list[str]
@@ -83,7 +87,9 @@ class Bundle(Record):
 
     @property
     def format_version(self) -> int:
-        return 1 if self.preprocessing.shape.is_plain else self.VERSION
+        if fp32_form(self.runtime) != "onnx":
+            return self.VERSION
+        return 1 if self.preprocessing.shape.is_plain else 2
 
 
 def as_json(bundle: Bundle) -> dict[str, Any]:
@@ -92,6 +98,7 @@ def as_json(bundle: Bundle) -> dict[str, Any]:
     return {
         **bundle.provenance.model_dump(include={"model", "dataset", "schedule", "seed", "fused"}),
         **bundle.preprocessing.model_dump(mode="json", include={"image_size", "image_fit"}),
+        "runtime": bundle.runtime,
         "precision": bundle.precision,
         "n": check.images,
         **check.test.model_dump(),
@@ -110,7 +117,6 @@ def _values(costs: list[Measurement]) -> dict[str, float | None]:
 
 
 def load_bundle(folder: Path) -> Bundle:
-    """Read a bundle's record, and make sure that its ONNX file is the one that was checked."""
     if not folder.is_dir():
         problem = "is a file" if folder.exists() else "does not exist"
         raise FeatherbenchError(
@@ -121,38 +127,10 @@ def load_bundle(folder: Path) -> Bundle:
         raise FeatherbenchError(
             f"{folder} has no {BUNDLE_FILE}, so it is damaged or not a bundle. {Bundle.REMEDY}"
         )
-    bundle, model = Bundle.load(folder / BUNDLE_FILE), folder / MODEL_FILE
-    if not model.is_file():
-        raise FeatherbenchError(f"The bundle is damaged: {model} is missing. {Bundle.REMEDY}")
-    if file_sha256(model) != bundle.model_sha256:
-        raise FeatherbenchError(
-            f"{model} is damaged: its checksum is not the one in {BUNDLE_FILE}. {Bundle.REMEDY}"
-        )
-    return bundle
+    return Bundle.load(folder / BUNDLE_FILE)
 
 
-def check_replaceable(folder: Path) -> None:
-    """Refuse a destination unless it is new, empty, or a bundle with nothing else in it."""
-    if not folder.exists():
-        return
-    if not folder.is_dir():
-        raise FeatherbenchError(
-            f"{folder} is a file, and a bundle is a folder. Give another --out."
-        )
-    names = {child.name for child in folder.iterdir()} - _FILE_BROWSERS_FILES
-    own = {MODEL_FILE, BUNDLE_FILE, CARD_FILE}
-    # Other programs write a bundle.json too; one of ours that is damaged still has its companions.
-    if names and not (own <= names or _is_ours(folder / BUNDLE_FILE)):
-        raise FeatherbenchError(
-            f"{folder} is not a bundle, so it is not replaced: it holds {some(sorted(names))}. "
-            "Give --out a new or empty folder."
-        )
-    if foreign := sorted(names - own):
-        raise FeatherbenchError(
-            f"Replacing the bundle {folder} would delete {some(foreign)}, which export did not "
-            "write. Move that away, or give another --out."
-        )
-
-
-def _is_ours(record: Path) -> bool:
-    return record.is_file() and b'"model_sha256"' in record.read_bytes()
+def open_bundle(folder: Path) -> Shipped:
+    """As ``run.py`` reads its own folder, but validated, and from any earlier format."""
+    bundle = load_bundle(folder)
+    return Shipped.of(bundle.provenance.model, folder, bundle.model_dump())

@@ -1,40 +1,45 @@
 """A bundle for people to read: the figures that export prints, and the card beside the model."""
 
+from featherbench.core.runtimes import RUNTIME_LABELS, fp32_form
 from featherbench.core.shape import InputShape
 from featherbench.data.images import draft_side
-from featherbench.deploy.bundle import BUNDLE_FILE, MODEL_FILE, Bundle, Int8Effect
-from featherbench.deploy.quantize import SETTINGS
-from featherbench.deploy.session import INPUT, OUTPUT
+from featherbench.deploy.bundle import Bundle, Int8Effect
+from featherbench.deploy.runtimes import session_of
+from featherbench.deploy.shipped import BUNDLE_FILE
 from featherbench.deploy.verdicts import change_text
 from featherbench.profiling.records import Measurement
-from featherbench.profiling.resources import resource
+from featherbench.profiling.resources import COUNTS, resource
 from featherbench.tables.write import NOT_MEASURED, markdown_text
 
 _CARD = """\
-# `{model}` as ONNX ({precision})
+# `{model}` in {label}
 
 An image classifier of {classes} classes, exported and checked by featherbench.
 {warnings}
 {figures}
-Latency is the median at batch 1 in ONNX Runtime, without decoding or resizing.
+Latency is the median at batch 1 in {title}, without decoding or resizing.
 
 ## Use
 
-`featherbench predict BUNDLE PATH...` labels images and folders. With only `onnxruntime`, `pillow`
-and `numpy`, save these lines as `label.py` outside the bundle, and run
-`python label.py BUNDLE IMAGE`:
+In this folder, with Python 3.11 or later:
+
+```sh
+pip install numpy "pillow>=11.3" {package}
+python run.py PATH...                # label images and folders, as `featherbench predict` does
+python run.py --time --out pi.json   # time the model here, for `targets` in a study's params.yaml
+```
+
+To load it in a program of your own, start from these lines. Save them as `label.py` outside the
+bundle, and run `python label.py BUNDLE IMAGE`:
 
 ```python
 import json, os, pathlib, sys
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
-import onnxruntime
 from PIL import Image, ImageOps
 
 folder, image = pathlib.Path(sys.argv[1]), Image.open(sys.argv[2])
 bundle = json.loads((folder / "{bundle_file}").read_bytes())
-session = onnxruntime.InferenceSession(folder / "{model_file}", providers=["CPUExecutionProvider"])
 
 image.draft(None, ({draft}, {draft}))  # decodes a large JPEG at a smaller scale
 image = ImageOps.exif_transpose(image)
@@ -45,13 +50,14 @@ image = image.convert("RGB")
 {resizing}
 pixels = np.asarray(image) / 255
 pixels = (pixels - bundle["preprocessing"]["mean"]) / bundle["preprocessing"]["std"]
-batch = pixels.transpose(2, 0, 1)[None].astype(np.float32)
-logits = session.run(None, {{"{input}": batch}})[0][0]
+batch = np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)
+
+{usage}
 print(bundle["classes"][logits.argmax()], 1 / np.exp(logits - logits.max()).sum())
 ```
 
-The input `{input}` is float32 RGB of shape `[batch, 3, {height}, {width}]`. The output
-`{output}` is `[batch, {classes}]`, in the order of `classes` in `{bundle_file}`.
+The input is float32 RGB of shape `[{batch}, 3, {height}, {width}]`. The output is
+`[{batch}, {classes}]` logits, in the order of `classes` in `{bundle_file}`.
 
 ## Origin
 
@@ -62,6 +68,7 @@ def figure_rows(bundle: Bundle) -> list[tuple[str, str]]:
     """What was measured, as labels and text."""
     check, effect = bundle.check, bundle.int8
     rows = [
+        ("Runtime", RUNTIME_LABELS[bundle.runtime]),
         ("Input", str(bundle.preprocessing.shape)),
         ("Test images", str(check.images)),
         ("Top-1 (%)", f"{check.test.top1:.2f}"),
@@ -80,6 +87,7 @@ def figure_rows(bundle: Bundle) -> list[tuple[str, str]]:
 
 def card_text(bundle: Bundle) -> str:
     source, shape = bundle.provenance, bundle.preprocessing.shape
+    session = session_of(bundle.runtime)
     origin = [
         ("Dataset", source.dataset),
         ("Schedule", source.schedule),
@@ -96,15 +104,16 @@ def card_text(bundle: Bundle) -> str:
     ]
     return _CARD.format(
         model=source.model,
-        precision=bundle.precision,
+        label=RUNTIME_LABELS[bundle.runtime],
+        title=session.TITLE,
+        package=session.PACKAGE,
+        usage=session.USAGE,
+        batch="batch" if fp32_form(bundle.runtime) == "onnx" else 1,
         classes=len(bundle.classes),
         warnings="".join(f"\n**Warning:** {warning}\n" for warning in bundle.warnings),
         figures=markdown_text(["Measure", "Value"], figure_rows(bundle)),
         origin=markdown_text(["Item", "Value"], origin),
         bundle_file=BUNDLE_FILE,
-        model_file=MODEL_FILE,
-        input=INPUT,
-        output=OUTPUT,
         height=shape.height,
         width=shape.width,
         resizing="\n".join(_resizing(step) for step in (shape.stored, shape) if step),
@@ -124,7 +133,7 @@ def _resizing(shape: InputShape) -> str:
 def _setting(effect: Int8Effect) -> str:
     name = effect.setting
     text = f"{name}, agreeing with FP32 on {effect.val_agreement[name]:.2f}% of validation"
-    if SETTINGS[name].reduce_range:
+    if not name.startswith("8bit"):
         return text
     return f"{text}; check it again on an x86 CPU without VNNI"
 
@@ -132,10 +141,10 @@ def _setting(effect: Int8Effect) -> str:
 def _cost(row: Measurement, fp32: Measurement | None) -> str:
     if row.value is None:
         return f"{NOT_MEASURED}: {row.reason}"
-    text = f"{row.value:.3g}"
+    text = f"{row.value:,.0f}" if row.value >= 1000 else f"{row.value:.3g}"
     if row.p95 is not None:
         text += f" (p95 {row.p95:.3g}{', noisy' if row.noisy else ''})"
-    if fp32 and fp32.value:
+    if fp32 and fp32.value and row.resource not in COUNTS:
         text += f", {row.value / fp32.value:.2f} times FP32's {fp32.value:.3g}"
         text += " (noisy)" if fp32.noisy else ""
     return text

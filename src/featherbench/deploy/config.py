@@ -1,20 +1,33 @@
-"""The ``runtimes`` key of ``params.yaml``."""
+"""The ``runtimes`` key of ``params.yaml``, and the flags that name a runtime."""
 
-from typing import Literal
+from typing import cast
 
 from pydantic import Field
 
+from featherbench.core.errors import FeatherbenchError, suggest
 from featherbench.core.params import Params
+from featherbench.core.runtimes import EAGER, INT8, RUNTIME_LABELS, Exported, Runtime, fp32_form
 from featherbench.core.study import Distinct
-
-Runtime = Literal["torch", "onnx", "onnx_int8"]
-
-RUNTIME_LABELS: dict[str, str] = {
-    "torch": "eager PyTorch",
-    "onnx": "ONNX FP32",
-    "onnx_int8": "ONNX int8",
-}
 
 
 class DeployParams(Params):
     runtimes: Distinct[Runtime] = Field(default=["torch"], min_length=1)
+
+
+def runtime_asked(name: str, int8: bool) -> Exported:
+    """The runtime that ``--runtime`` and ``--int8`` name together."""
+    known = [runtime for runtime in RUNTIME_LABELS if runtime != EAGER]
+    given = str(name).lower()
+    base = fp32_form(given)
+    if base not in known:
+        hint = "" if base == EAGER else suggest(given, known)
+        raise FeatherbenchError(
+            f'--runtime: a bundle cannot be in "{name}".{hint} Give one of {", ".join(known)}.'
+        )
+    runtime = base + INT8 if int8 else given
+    if runtime not in known:
+        raise FeatherbenchError(
+            f"{base} has no int8 form, since its Python packages hold no quantizer. Export it in "
+            "FP32, or choose another runtime."
+        )
+    return cast(Exported, runtime)

@@ -1,27 +1,41 @@
-"""From a PyTorch model to an FP32 ONNX file."""
+"""From a PyTorch model to a runtime's files, with any failure as one kind of error."""
 
+import logging
+import os
+import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from copy import deepcopy
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any, TextIO
 
 import torch
 from torch import nn
 
 from featherbench.core.errors import FeatherbenchError
-from featherbench.deploy.session import INPUT, OUTPUT, Floats
-
-OPSET = 17
+from featherbench.deploy.runtimes import converter_of, session_of
+from featherbench.deploy.session import Floats
+from featherbench.profiling.static import count_fields
 
 
 class ExportError(FeatherbenchError):
     """This model cannot be exported faithfully. A study records that, and goes on."""
 
 
+@dataclass(frozen=True)
+class Written:
+    """``counts`` holds the fields of the rows for parameters and GMACs, after any fusing."""
+
+    fused: bool
+    counts: list[dict[str, Any]]
+
+
 @contextmanager
 def as_export_error(step: str) -> Iterator[None]:
-    """The exporter, the quantizer and a user's model share no type of error."""
+    """Converters, quantizers and a user's model share no type of error."""
     try:
         yield
     except (FeatherbenchError, OSError, MemoryError):
@@ -46,23 +60,50 @@ def fuse(model: nn.Module) -> None:
             fuse(child)
 
 
-def write_onnx(model: nn.Module, example: Floats, path: Path) -> bool:
-    """Write a copy of the model with a free batch dimension. Return whether it was fused."""
+def write_fp32(runtime: str, model: nn.Module, example: Floats, folder: Path) -> Written:
+    """Convert a fused copy of the model. ``example`` is a batch of two."""
+    folder.mkdir(parents=True, exist_ok=True)
     with as_export_error("Fusing"):
         fused = deepcopy(model).eval()
         fuse(fused)
-    with as_export_error("Conversion to ONNX"), warnings.catch_warnings():
-        # The tracer warns of whatever might go wrong; the check of parity finds what did.
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
-            fused.eval(),
-            (torch.from_numpy(example),),
-            str(path),
-            input_names=[INPUT],
-            output_names=[OUTPUT],
-            dynamic_axes={INPUT: {0: "batch"}, OUTPUT: {0: "batch"}},
-            opset_version=OPSET,
-            # The tracer is ten to twenty times quicker than dynamo, and needs no onnxscript.
-            dynamo=False,
-        )
-    return fused.state_dict().keys() != model.state_dict().keys()
+    with as_export_error(f"Conversion for {session_of(runtime).TITLE}"), _silenced():
+        converter_of(runtime).convert(fused.eval(), example, folder)
+    return Written(
+        fused=fused.state_dict().keys() != model.state_dict().keys(),
+        counts=count_fields(fused, "the fused network", torch.from_numpy(example[:1])),
+    )
+
+
+def write_int8(
+    runtime: str, fp32: Path, folder: Path, setting: str, batches: Callable[[], Iterator[Floats]]
+) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with as_export_error("Quantization to int8"), _silenced():
+        converter_of(runtime).quantize(fp32, folder, setting, batches)
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """Converters print graphs, bars and advice, from C++ too. The check finds what went wrong."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    saved, level = {stream: os.dup(stream) for stream in (1, 2)}, logging.root.manager.disable
+    nowhere = _nowhere()
+    try:
+        logging.disable(logging.CRITICAL)
+        for stream in saved:
+            os.dup2(nowhere.fileno(), stream)
+        with redirect_stdout(nowhere), redirect_stderr(nowhere), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)
+        for stream, copy in saved.items():
+            os.dup2(copy, stream)
+            os.close(copy)
+
+
+@cache
+def _nowhere() -> TextIO:
+    """Never closed, since a library that is imported meanwhile may keep it for its logs."""
+    return Path(os.devnull).open("w", encoding="utf-8")

@@ -1,12 +1,12 @@
-"""The size and latency of ONNX files, by the protocol that times eager PyTorch."""
+"""The size and latency of exported files, by the protocol that times eager PyTorch."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from featherbench.deploy.session import Session
+from featherbench.core.shape import InputShape
+from featherbench.deploy.runtimes import session_of
+from featherbench.deploy.session import one_pass
 from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.machine import too_many_threads
 from featherbench.profiling.records import Machine, Measurement
@@ -16,7 +16,7 @@ from featherbench.runs.records import Run
 
 
 def blank_row(run: Run, runtime: str, machine: Machine) -> Measurement:
-    """Names one file's rows for `measure_files` and `unmeasured`."""
+    """Names one export's rows for the other functions here."""
     return Measurement(
         model=run.model,
         image_size=run.image_size,
@@ -34,28 +34,33 @@ def unmeasured(row: Measurement, reason: str, config: ProfileConfig) -> list[Mea
     return [each.model_copy(update={"reason": reason}) for each in rows]
 
 
-def measure_files(
-    files: Mapping[Path, Measurement], config: ProfileConfig, machine: Machine
-) -> list[Measurement]:
-    """Each file's size, and its latency at batch 1 for each thread count, rounds interleaved."""
-    measured = [
-        row.model_copy(update={"value": path.stat().st_size / 2**20}) for path, row in files.items()
-    ]
+def static_rows(row: Measurement, folder: Path, counts: list[dict[str, Any]]) -> list[Measurement]:
+    size = sum((folder / name).stat().st_size for name in session_of(row.runtime).FILES)
+    return [Measurement(**dict(row) | fields) for fields in ({"value": size / 2**20}, *counts)]
+
+
+def latency_rows(
+    folders: Mapping[Path, Measurement], config: ProfileConfig, machine: Machine
+) -> dict[Path, list[Measurement]]:
+    """Each export's latency at batch 1 for each thread count, with their rounds interleaved."""
+    measured: dict[Path, list[Measurement]] = {folder: [] for folder in folders}
     for threads in config.threads:
-        rows = {str(path): _latency_row(row, threads) for path, row in files.items()}
-        if reason := too_many_threads(threads, machine):
-            measured += [row.model_copy(update={"reason": reason}) for row in rows.values()]
-            continue
+        reason = too_many_threads(threads, machine.usable_cores)
         # Each session has a thread pool of its own, so a thread count needs no fresh process.
-        times_ms = time_interleaved({str(path): _one_pass(path, threads) for path in files}, config)
-        measured += [with_timing(row, times_ms[name]) for name, row in rows.items()]
+        calls = {
+            str(folder): one_pass(session_of(row.runtime)(folder, threads), _shape(row))
+            for folder, row in ({} if reason else folders).items()
+        }
+        times_ms = time_interleaved(calls, config)
+        for folder, row in folders.items():
+            own = _latency_row(row, threads).model_copy(update={"reason": reason})
+            measured[folder].append(own if reason else with_timing(own, times_ms[str(folder)]))
     return measured
 
 
-def _one_pass(path: Path, threads: int) -> Callable[[], object]:
-    session = Session(path, threads)
-    image = np.random.default_rng(0).standard_normal((1, *session.image_shape), np.float32)
-    return partial(session, image)
+def _shape(row: Measurement) -> InputShape:
+    assert row.image_size
+    return InputShape.of(row.image_size)
 
 
 def _latency_row(row: Measurement, threads: int) -> Measurement:

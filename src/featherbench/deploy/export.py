@@ -1,31 +1,25 @@
 """A finished run as a bundle: converted, checked, measured, and only then put in place."""
 
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import onnx
 
-from featherbench import __version__
 from featherbench.core.errors import FeatherbenchError, note
-from featherbench.core.files import atomic_folder, file_sha256, write_text
-from featherbench.deploy.bundle import (
-    BUNDLE_FILE,
-    CARD_FILE,
-    MODEL_FILE,
-    Bundle,
-    Check,
-    Int8Effect,
-    Provenance,
-    check_replaceable,
-)
+from featherbench.core.files import file_sha256, write_text
+from featherbench.core.runtimes import INT8, RUNTIME_LABELS, Exported, fp32_form
+from featherbench.deploy.bundle import CARD_FILE, Bundle, Check, Int8Effect, Provenance
 from featherbench.deploy.card import card_text
 from featherbench.deploy.checked import Checked, agreement, export_fp32, export_int8
-from featherbench.deploy.convert import OPSET, ExportError
-from featherbench.deploy.costs import blank_row, measure_files
-from featherbench.deploy.session import import_runtime
+from featherbench.deploy.convert import ExportError
+from featherbench.deploy.costs import blank_row, latency_rows, static_rows
+from featherbench.deploy.destination import replacing
+from featherbench.deploy.limits import Budget
+from featherbench.deploy.runtimes import versions_of
+from featherbench.deploy.runtimes.onnx import OPSET
+from featherbench.deploy.shipped import BUNDLE_FILE, files_sha256
+from featherbench.deploy.standalone import write_script
 from featherbench.deploy.trained import Trained
 from featherbench.deploy.verdicts import int8_warnings, run_warnings
 from featherbench.profiling.config import ProfileConfig
@@ -35,43 +29,50 @@ from featherbench.stats.paired import compare
 
 
 def export_bundle(
-    trained: Trained, out: Path, config: ProfileConfig, *, int8: bool, outdated: Sequence[str]
+    trained: Trained,
+    out: Path,
+    config: ProfileConfig,
+    runtime: Exported,
+    outdated: Sequence[str] = (),
+    budget: Budget | None = None,
 ) -> Bundle:
     """Write the bundle at ``out``. After any failure, what was at ``out`` is as it was.
 
     ``outdated`` holds the reasons, if any, why the study's results are not current.
     """
-    # Resolved, so that a link to a bundle stays a link to it.
-    with atomic_folder(out.resolve()) as partial, TemporaryDirectory() as scratch:
+    with replacing(out, "bundle") as partial, TemporaryDirectory() as scratch:
         try:
-            bundle = _write_model(trained, partial / MODEL_FILE, Path(scratch), config, int8)
+            bundle = _write_model(trained, runtime, partial, Path(scratch), config)
         except ExportError as error:
             raise FeatherbenchError(
-                f"{trained.run.model} cannot be exported, so nothing was written. {error}"
+                f"{trained.run.model} cannot be exported as {RUNTIME_LABELS[runtime]}, so nothing "
+                f"was written. {error}"
             ) from None
-        warnings = [*outdated, *bundle.warnings]
+        warnings = [*outdated, *(budget.check(bundle) if budget else []), *bundle.warnings]
         bundle = bundle.model_copy(update={"current": not outdated, "warnings": warnings})
         bundle.save(partial / BUNDLE_FILE)
         write_text(partial / CARD_FILE, card_text(bundle))
-        check_replaceable(out)
+        write_script(partial)
     return bundle
 
 
 def _write_model(
-    trained: Trained, path: Path, scratch: Path, config: ProfileConfig, int8: bool
+    trained: Trained, runtime: Exported, folder: Path, scratch: Path, config: ProfileConfig
 ) -> Bundle:
-    run, machine = trained.run, describe_machine()
-    fp32_path = scratch / MODEL_FILE if int8 else path
+    run, machine, int8 = trained.run, describe_machine(), runtime.endswith(INT8)
+    fp32_folder = scratch if int8 else folder
     note(f"Converting it, and comparing with PyTorch on {len(trained.rows['test'])} test images.")
-    shipped = fp32 = export_fp32(trained, fp32_path)
-    files = {fp32_path: blank_row(run, "onnx", machine)}
+    shipped = fp32 = export_fp32(trained, runtime, fp32_folder)
+    blanks = {fp32_folder: blank_row(run, fp32_form(runtime), machine)}
     if int8:
         note("Quantizing it to int8.")
-        shipped = export_int8(trained, fp32, fp32_path, path)
-        files[path] = blank_row(run, "onnx_int8", machine)
-    measured = measure_files(files, config, machine)
-    costs = [row for row in measured if row.runtime == files[path].runtime]
-    effect = _int8_effect(trained, shipped, fp32, [row for row in measured if row not in costs])
+        shipped = export_int8(trained, runtime, fp32, fp32_folder, folder)
+        blanks[folder] = blank_row(run, runtime, machine)
+    measured = {
+        each: static_rows(blanks[each], each, fp32.written.counts) + latencies
+        for each, latencies in latency_rows(blanks, config, machine).items()
+    }
+    costs, effect = measured[folder], _int8_effect(trained, shipped, fp32, measured[fp32_folder])
     check = Check(
         images=len(shipped.test.ids),
         test=shipped.test.scores,
@@ -82,11 +83,13 @@ def _write_model(
     return Bundle(
         classes=run.classes,
         preprocessing=trained.preprocessing,
+        runtime=runtime,
         precision="int8" if int8 else "fp32",
-        model_sha256=file_sha256(path),
-        provenance=_provenance(trained, fp32.fused),
+        model_sha256=files_sha256(folder, runtime),
+        provenance=_provenance(trained, runtime, fp32.written.fused),
         check=check,
         machine=machine,
+        protocol=config,
         costs=costs,
         int8=effect,
         warnings=[
@@ -114,7 +117,7 @@ def _int8_effect(
     )
 
 
-def _provenance(trained: Trained, fused: bool) -> Provenance:
+def _provenance(trained: Trained, runtime: str, fused: bool) -> Provenance:
     run = trained.run
     return Provenance(
         **run.key._asdict(),
@@ -125,12 +128,6 @@ def _provenance(trained: Trained, fused: bool) -> Provenance:
         run_fingerprint=run.fingerprint,
         checkpoint_sha256=file_sha256(trained.checkpoint),
         fused=fused,
-        opset=OPSET,
-        versions={
-            "featherbench": __version__,
-            **{name: version(name) for name in ("torch", "torchvision", "timm", "pillow")},
-            # Asked of the modules, since their distributions go by several names.
-            "onnx": onnx.__version__,
-            "onnxruntime": import_runtime().__version__,
-        },
+        opset=OPSET if fp32_form(runtime) == "onnx" else None,
+        versions=versions_of(runtime),
     )

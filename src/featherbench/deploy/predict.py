@@ -1,17 +1,21 @@
 """Labels for image files, from a bundle. Nothing here imports torch or DVC."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from featherbench.core.errors import FeatherbenchError
 from featherbench.core.threads import map_batches, usable_cores
 from featherbench.data.images import UnreadableImageError, find_images, load_pixels
-from featherbench.deploy.bundle import BUNDLE_FILE, MODEL_FILE, Bundle, load_bundle
-from featherbench.deploy.session import Session, require_extra
+from featherbench.deploy.preprocessing import batch_size
+from featherbench.deploy.shipped import Shipped
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -43,48 +47,45 @@ def list_images(paths: Iterable[Path]) -> tuple[list[Path], list[UnreadableImage
 
 
 class Predictor:
-    def __init__(self, folder: Path) -> None:
-        require_extra("`featherbench predict`", ("onnxruntime",))
-        self.bundle = load_bundle(folder)
-        shape, classes = self.bundle.preprocessing.shape, len(self.bundle.classes)
-        try:
-            self._session = Session(folder / MODEL_FILE, threads=1)
-        except Exception as error:  # ONNX Runtime's errors share no other type.
-            raise FeatherbenchError(
-                f"This ONNX Runtime cannot load {folder / MODEL_FILE}: {error} The file was "
-                f"checked with version {self.bundle.provenance.versions.get('onnxruntime')}."
-            ) from None
-        if self._session.image_shape != list(shape.chw) or (
-            self._session(np.zeros((1, *shape.chw), np.float32)).shape != (1, classes)
-        ):
-            raise FeatherbenchError(
-                f"{folder / BUNDLE_FILE} is damaged: {MODEL_FILE} does not take {shape.pixels} px "
-                f"images to {classes} classes. {Bundle.REMEDY}"
-            )
+    def __init__(self, shipped: Shipped) -> None:
+        self.shipped, self._workers = shipped, usable_cores()
+        self._session = shipped.open(callers=self._workers)
 
     def label(self, files: Sequence[Path]) -> Iterator[Outcome]:
-        """Yield an outcome for each file, in order, holding only a few batches at a time.
+        """Yield an outcome for each file, in order."""
+        return self.in_batches(self._label_batch, files)
+
+    def in_batches(
+        self, work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item]
+    ) -> Iterator[Result]:
+        """Hold only a few batches at a time.
 
         Each core takes whole batches, from decoding to logits, so none idles whichever of the two
-        is slower. Pillow and ONNX Runtime both release the GIL.
+        is slower.
         """
-        workers = usable_cores()
-        step = max(1, min(self.bundle.preprocessing.batch_size, ceil(len(files) / workers)))
-        return map_batches(self._label_batch, files, step, workers)
+        step = max(1, min(batch_size(self.shipped.shape), ceil(len(items) / self._workers)))
+        return map_batches(work, items, step, self._workers)
+
+    def answers(self, pixels: Sequence[NDArray[np.uint8]]) -> list[tuple[str, float]]:
+        """The class and the confidence of each image, which has the model's size."""
+        if not pixels:
+            return []
+        logits = self._session(self.shipped.batch(pixels))
+        confidence = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
+        return [
+            (self.shipped.classes[best], round(float(chance), 6))
+            for best, chance in zip(logits.argmax(axis=1), confidence, strict=True)
+        ]
 
     def _label_batch(self, files: Sequence[Path]) -> list[Outcome]:
-        preprocessing = self.bundle.preprocessing
         outcomes: dict[Path, Outcome] = {}
         pixels = {}
         for path in files:
             try:
-                pixels[path] = load_pixels(path, preprocessing.shape)
+                pixels[path] = load_pixels(path, self.shipped.shape)
             except UnreadableImageError as error:
                 # A new error, since the caught one's traceback would keep this batch alive.
                 outcomes[path] = UnreadableImageError(path, error.reason)
-        if pixels:
-            logits = self._session(preprocessing.normalize(list(pixels.values())))
-            confidence = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
-            for path, best, chance in zip(pixels, logits.argmax(axis=1), confidence, strict=True):
-                outcomes[path] = Label(path, self.bundle.classes[best], round(float(chance), 6))
+        for path, answer in zip(pixels, self.answers(list(pixels.values())), strict=True):
+            outcomes[path] = Label(path, *answer)
         return [outcomes[path] for path in files]

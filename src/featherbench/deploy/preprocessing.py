@@ -34,14 +34,18 @@ class Preprocessing(BaseModel, frozen=True, allow_inf_nan=False):
     def shape(self) -> InputShape:
         return InputShape.of(self.image_size, self.image_fit, self.stored_size)
 
-    @property
-    def batch_size(self) -> int:
-        """Enough images to spread the cost of a call, and few enough to keep memory small."""
-        return min(max(_BATCH_PIXELS // (self.shape.height * self.shape.width), 1), _LARGEST_BATCH)
 
-    def normalize(self, pixels: Sequence[NDArray[np.uint8]]) -> Floats:
-        """Turn ``[height, width, 3]`` images into one ``[images, 3, height, width]`` batch."""
-        batch = np.stack(pixels).transpose(0, 3, 1, 2).astype(np.float32, order="C")
-        batch -= np.array(self.mean, np.float32)[:, None, None] * self.divide_by
-        batch /= np.array(self.std, np.float32)[:, None, None] * self.divide_by
-        return batch
+def batch_size(shape: InputShape) -> int:
+    """Enough images to spread the cost of a call, and few enough to keep memory small."""
+    return min(max(_BATCH_PIXELS // (shape.height * shape.width), 1), _LARGEST_BATCH)
+
+
+def normalize(pixels: Sequence[NDArray[np.uint8]], mean: Rgb, std: Rgb) -> Floats:
+    """Turn ``[height, width, 3]`` images into one ``[images, 3, height, width]`` batch."""
+    shift, scale = (np.array(each, np.float32)[:, None, None] * 255 for each in (mean, std))
+    batch = np.empty((len(pixels), 3, *pixels[0].shape[:2]), np.float32)
+    for planes, image in zip(batch, pixels, strict=True):  # One image stays in the CPU's cache.
+        planes[:] = image.transpose(2, 0, 1)
+        planes -= shift
+        planes /= scale
+    return batch

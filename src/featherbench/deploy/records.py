@@ -1,13 +1,15 @@
-"""What a runtime's stage keeps. Reading it needs neither torch nor ONNX Runtime."""
+"""What a runtime's stage and a kit keep. Reading them needs neither torch nor the runtime."""
 
 from pathlib import Path
 
 from pydantic import BaseModel, Field
 
 from featherbench.core.layout import Layout
-from featherbench.core.records import Record
+from featherbench.core.records import Record, added
+from featherbench.core.runtimes import Exported, Runtime
 from featherbench.core.study import RunKey, Schedule
-from featherbench.deploy.config import Runtime
+from featherbench.deploy.preprocessing import Preprocessing
+from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.records import Profile
 from featherbench.runs.scores import Scores
 
@@ -47,13 +49,15 @@ class RuntimeRun(BaseModel, frozen=True):
 class RuntimeResults(Record):
     """Empty for ``torch``, whose results are the runs and the study's profile themselves.
 
-    ``profile`` holds ``file_mib`` and ``cpu_<N>t_ms``. A model that could not be exported has
-    those rows with no value, and the reason.
+    ``profile`` holds ``file_mib``, ``cpu_<N>t_ms`` and the fused network's counts. A model that
+    could not be exported has the first two with no value, and the reason. ``yardstick_ms`` tells
+    how fast the machine was.
     """
 
     runtime: Runtime
     runs: list[RuntimeRun] = Field(default_factory=list)
     profile: Profile | None = None
+    yardstick_ms: float | None = added(None)
 
 
 def load_runtime(layout: Layout, runtime: str) -> RuntimeResults:
@@ -63,3 +67,27 @@ def load_runtime(layout: Layout, runtime: str) -> RuntimeResults:
 def runtime_run_folder(layout: Layout, runtime: str, key: RunKey) -> Path:
     """Where a run's predictions in this runtime are, for ``runs.records.load_predictions``."""
     return layout.runtime(runtime) / "runs" / str(key)
+
+
+class KitEntry(BaseModel, frozen=True):
+    """One model in one runtime, in ``folder`` of the kit. The other keys are as a bundle's."""
+
+    model: str
+    runtime: Exported
+    folder: str
+    trained: bool
+    classes: list[str]
+    preprocessing: Preprocessing
+    model_sha256: str
+
+
+class Unsupported(BaseModel, frozen=True):
+    model: str
+    runtime: Exported
+    reason: str
+
+
+class Kit(Record):
+    protocol: ProfileConfig
+    entries: list[KitEntry]
+    unsupported: list[Unsupported]

@@ -15,7 +15,7 @@ from featherbench.core.terminal import progress
 from featherbench.data.images import resize
 from featherbench.data.split_file import load_split
 from featherbench.data.store import Store, open_store
-from featherbench.deploy.preprocessing import Preprocessing
+from featherbench.deploy.preprocessing import Preprocessing, batch_size, normalize
 from featherbench.deploy.session import Floats
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.records import RUN_FILE, HeldOut, Run, load_predictions, load_run
@@ -51,15 +51,14 @@ class Trained:
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(**self.run.shape.fields, **self.run.normalization.model_dump())
 
-    def batches(self, rows: Indices, batch_size: int | None = None) -> Iterator[Floats]:
+    def batches(self, rows: Indices, step: int | None = None) -> Iterator[Floats]:
         """Stored images, resized as `predict` resizes the files that they came from."""
-        preprocessing = self.preprocessing
-        step = batch_size or preprocessing.batch_size
+        shape, scaling = self.run.shape, self.run.normalization
+        step = step or batch_size(shape)
         for start in range(0, len(rows), step):
             stored = self.store.images[rows[start : start + step]]
-            yield preprocessing.normalize(
-                [resize(Image.fromarray(pixels), self.run.shape) for pixels in stored]
-            )
+            pixels = [resize(Image.fromarray(each), shape) for each in stored]
+            yield normalize(pixels, scaling.mean, scaling.std)
 
     def logits(self, model: Callable[[Floats], Floats], rows: Indices) -> Floats:
         parts = []

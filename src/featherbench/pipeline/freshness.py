@@ -16,7 +16,7 @@ from featherbench.models.inputs import own_source
 from featherbench.models.records import ModelInput, Weights
 from featherbench.pipeline.inputs import own_settings, shared_inputs
 from featherbench.pipeline.settings import OLD_PIPELINE, Settings
-from featherbench.profiling.records import wide
+from featherbench.profiling.records import Profile
 
 # `select` and `export` read what these stages wrote, and nothing from the later ones.
 _SOURCES = ("prepare", "split", *TRAINING_STAGES, "profile", "runtime")
@@ -50,7 +50,9 @@ def _reasons(layout: Layout) -> Iterator[str]:
         if unknown := [stage.name for stage in made if not stage.is_recorded]:
             yield f"dvc.lock has no record of {some(unknown, 3)}. Run `dvc repro`."
     for name, stored in load_targets(layout).items():
-        if name in settings.targets and wide(settings.read_target(name, layout)) != wide(stored):
+        if name in settings.targets and _costs(settings.read_target(name, layout)) != _costs(
+            stored
+        ):
             keys.append(f"targets.{name}")
 
     names = [_name(file, layout) for file in files if file != layout.machine_input]
@@ -63,6 +65,10 @@ def _reasons(layout: Layout) -> Iterator[str]:
             "The study's latency and memory were measured on another machine, or with another "
             "Python or torch. Run `dvc repro` to measure them here; that trains nothing."
         )
+
+
+def _costs(target: Profile) -> set[tuple[object, ...]]:
+    return {(r.model, r.runtime, r.resource, r.value, r.p95) for r in target.measurements}
 
 
 def _model_inputs(settings: Settings, layout: Layout) -> Iterator[tuple[Path, ModelInput]]:

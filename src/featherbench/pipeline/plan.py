@@ -34,7 +34,7 @@ class PlannedRun:
 
 @dataclass(frozen=True)
 class Plan:
-    """``seconds`` covers all of ``dvc repro`` but the ONNX runtimes, with no early stopping."""
+    """``seconds`` covers all of ``dvc repro`` but the exported runtimes, with no early stopping."""
 
     done: list[RunKey]
     runs: list[PlannedRun]
@@ -72,7 +72,9 @@ def make_plan(layout: Layout) -> Plan:
 
     caveats = ["Early stopping can make it shorter."]
     if settings.runtimes != ["torch"]:
-        caveats.append("The time of the ONNX runtimes' stages is not estimated.")
+        caveats.append(
+            "The time to export, check and time the models in `runtimes` is not estimated."
+        )
     if disk_mib > free_mib:
         caveats.append("There is not enough free disk for this study.")
     return Plan(ahead.done, runs, seconds, disk_mib, free_mib, caveats)

@@ -15,7 +15,7 @@ from featherbench.core.records import Record
 from featherbench.core.study import Schedule
 from featherbench.data.resolution import loses_pixels
 from featherbench.data.store import DatasetInput
-from featherbench.deploy.stage import check_installed
+from featherbench.deploy.runtimes import check_installed
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.models.inputs import describe_model, describe_pretrained
 from featherbench.models.records import ModelInput

@@ -81,18 +81,18 @@ profile:                   # how costs are measured, at batch 1
   gpu_warmup: 50           # untimed GPU passes
   gpu_passes: 500          # timed GPU passes
 
-runtimes: [torch]          # add onnx and onnx_int8 to rank models as they are deployed
+runtimes: [onnx, onnx_int8]   # what is ranked; also openvino, litert (each with _int8), ncnn or torch
 
-targets: {}                # other machines, as name: a `featherbench profile --out` file or a table
+targets: {}                # other machines, as name: a file of timings (see `featherbench kit`) or a table
 
 analysis:                  # editing this section retrains nothing
   pairs: []                # the models to compare, each as {a: MODEL, b: MODEL}
   all_pairs: true          # true compares every two models of a schedule
   replicates: 50000        # bootstrap replicates for a paired interval
-  joint: [fp32_mib, cpu_1t_ms]   # the resources of the joint frontier
+  joint: [file_mib, cpu_1t_ms]   # the resources of the joint frontier
   choose_on: val           # the split that decides the budget table: val, or test as in the paper
   published: false         # true sets the paper's figures beside ours in the report
 
 budgets:                   # the best model under each of these limits goes in the report
-  small: {fp32_mib: 10}    # at most 10 MiB of weights
+  small: {file_mib: 10}    # a file of at most 10 MiB
   fast: {cpu_1t_ms: 10}    # at most 10 ms on one CPU thread

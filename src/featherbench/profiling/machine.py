@@ -5,6 +5,7 @@ import re
 import sys
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -15,24 +16,28 @@ from featherbench.profiling.records import Machine
 
 
 def describe_machine() -> Machine:
+    memory_gib = round(psutil.virtual_memory().total / 2**30)
+    return Machine(**machine_fields(), memory_gib=memory_gib, torch=version("torch"))
+
+
+def machine_fields() -> dict[str, Any]:
+    """What the standard library can tell, which is all that a bundle's ``run.py`` has."""
     cpu, cores, gpu = _cpu_name(), usable_cores(), nvidia_gpu()
-    return Machine(
-        name=", ".join(filter(None, (cpu, _count(cores, "core"), gpu))),
-        cpu=cpu,
-        usable_cores=cores,
-        memory_gib=round(psutil.virtual_memory().total / 2**30),
-        gpu=gpu,
-        system=f"{platform.system()} {platform.machine()}",
-        python=".".join(platform.python_version_tuple()[:2]),
-        torch=version("torch"),
-    )
+    return {
+        "name": ", ".join(filter(None, (cpu, _count(cores, "core"), gpu))),
+        "cpu": cpu,
+        "usable_cores": cores,
+        "gpu": gpu,
+        "system": f"{platform.system()} {platform.machine()}",
+        "python": ".".join(platform.python_version_tuple()[:2]),
+    }
 
 
-def too_many_threads(threads: int, machine: Machine) -> str | None:
-    """Why this thread count cannot be measured on the machine; nothing when it can."""
-    if machine.usable_cores is None or threads <= machine.usable_cores:
+def too_many_threads(threads: int, cores: int | None) -> str | None:
+    """Why this thread count cannot be measured on so many usable cores; nothing when it can."""
+    if cores is None or threads <= cores:
         return None
-    return f"{threads} threads exceed the machine's {_count(machine.usable_cores, 'usable core')}"
+    return f"{threads} threads exceed the machine's {_count(cores, 'usable core')}"
 
 
 def _cpu_name() -> str:

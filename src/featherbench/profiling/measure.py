@@ -28,7 +28,7 @@ def profile_models(
     rows: list[Measurement] = []
     timed: list[int | None] = []
     for threads in [] if static_only else config.threads:
-        if reason := too_many_threads(threads, machine):
+        if reason := too_many_threads(threads, machine.usable_cores):
             rows += [
                 base.row(n, cpu_latency(threads), threads=threads, reason=reason) for n in names
             ]

@@ -5,9 +5,12 @@ from typing import ClassVar
 from pydantic import BaseModel, NonNegativeFloat
 
 from featherbench.core.records import Record
+from featherbench.core.runtimes import EAGER
 from featherbench.core.shape import ImageSize
 from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.resources import p95_column, resource
+
+EXTERNAL = "external"
 
 
 class Machine(Record):
@@ -29,14 +32,15 @@ class Measurement(BaseModel, frozen=True, allow_inf_nan=False):
     A latency's ``value`` is the median of all its passes, ``rounds`` holds each round's median,
     and ``spread`` is their range as a share of ``value``. ``uncounted`` goes with ``gmacs``: the
     operators that the count leaves out, and how often each ran. ``machine`` is a ``Machine.name``.
-    Another tool's latency has the runtime ``external``, and no classes, threads or rounds.
+    Another tool's latency has no classes, threads or rounds, and the runtime ``external`` unless
+    its table names one of ours.
     """
 
     model: str
     image_size: ImageSize | None = None
     classes: int | None
     machine: str
-    runtime: str = "torch"
+    runtime: str = EAGER
     threads: int | None = None
     resource: str
     value: NonNegativeFloat | None
@@ -47,9 +51,14 @@ class Measurement(BaseModel, frozen=True, allow_inf_nan=False):
     reason: str | None = None
     uncounted: dict[str, int] = {}
 
+    @property
+    def scored_in(self) -> str:
+        """The runtime whose accuracy goes with this cost. Another tool gives none of its own."""
+        return EAGER if self.runtime == EXTERNAL else self.runtime
+
 
 class Profile(Record):
-    """At most one measurement for each model and resource.
+    """At most one measurement for each model, runtime and resource.
 
     ``image_size`` is that of the measurements that state none of their own.
     """
@@ -65,7 +74,7 @@ class Profile(Record):
 
 
 def wide(profile: Profile) -> dict[str, dict[str, float | None]]:
-    """``{model: {column: value}}``, with each latency's p95 beside it. ``None`` is not measured."""
+    """One runtime's ``{model: {column: value}}``, with each latency's p95 beside it."""
     table: dict[str, dict[str, float | None]] = {}
     for row in profile.measurements:
         columns = table.setdefault(row.model, {})

@@ -37,6 +37,8 @@ RESOURCES = {
         Resource("file_mib", "File size", "MiB", "static"),
         Resource("gpu_ms", "GPU latency", "ms", "latency"),
         Resource("latency_ms", "Latency", "ms", "latency"),
+        Resource("preprocess_ms", "Preprocessing time", "ms", "latency"),
+        Resource("peak_process_mib", "Peak process memory", "MiB", "memory"),
         Resource("peak_cpu_mib", "Peak CPU tensor memory", "MiB", "memory"),
         Resource("peak_cuda_mib", "Peak CUDA memory", "MiB", "memory"),
         Resource("baseline_cuda_mib", "Baseline CUDA memory", "MiB", "memory"),
@@ -45,6 +47,11 @@ RESOURCES = {
     )
 }
 CUDA_MEMORY = ("peak_cuda_mib", "baseline_cuda_mib", "incremental_cuda_mib", "reserved_cuda_mib")
+# These describe the network, so an exported file with no count of its own takes PyTorch's.
+COUNTS = ("params", "fp32_mib", "gmacs")
+# These get no frontier and no ranking.
+LESSER = ("preprocess_ms", *CUDA_MEMORY[1:])
+_TARGETS_ONLY = ("latency_ms", "preprocess_ms", "peak_process_mib")
 # By spelling alone, these are nearer to another resource or to none.
 _CPU_LATENCY = ("latency", "ms", "cpu", "cpu_ms", "cpu_latency", "cpu_latency_ms")
 
@@ -64,8 +71,7 @@ def resource(name: str) -> Resource:
     target, dot, column = name.rpartition(".")
     found = _describe(column)
     if found is None or (dot and not target):
-        # Only a target's table has latency_ms.
-        known = [option for option in RESOURCES if target or option != "latency_ms"]
+        known = [option for option in RESOURCES if target or option not in _TARGETS_ONLY]
         known += [cpu_latency(1), cpu_latency(4)]
         meant = cpu_latency(1) if not target and name.lower() in _CPU_LATENCY else name
         hint = suggest(meant, (target + dot + option for option in known))

@@ -23,6 +23,25 @@ class CounterError(FeatherbenchError):
         )
 
 
+def count_fields(model: nn.Module, name: str, image: torch.Tensor) -> list[dict[str, Any]]:
+    """The fields of a model's rows for ``params``, ``fp32_mib`` and ``gmacs``."""
+    params = count_parameters(model)
+    try:
+        gmacs: dict[str, Any] = dict(
+            zip(("value", "uncounted"), count_gmacs(model, image), strict=True)
+        )
+    except CounterError:
+        raise
+    except Exception as error:  # A model that runs may still fail while watched, in any way.
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        gmacs = {"value": None, "reason": f"{name} fails while counted: {cause}"}
+    return [
+        {"resource": "params", "value": params},
+        {"resource": "fp32_mib", "value": params * torch.float32.itemsize / 2**20},
+        {"resource": "gmacs", **gmacs},
+    ]
+
+
 def count_parameters(model: nn.Module) -> int:
     """Every parameter once, frozen or shared. Buffers such as batch-norm statistics are not."""
     return sum(parameter.numel() for parameter in model.parameters())

@@ -1,15 +1,17 @@
-"""Costs measured on another machine: our own profile of it, or another tool's latencies."""
+"""Costs measured on another machine: by a kit, a bundle or `profile`, or by another tool."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 
 from featherbench.core.errors import FeatherbenchError, note, some
+from featherbench.core.runtimes import EAGER, RUNTIME_LABELS
 from featherbench.core.shape import ImageSize, InputShape, parse_size
 from featherbench.profiling.process import Subject
-from featherbench.profiling.records import Machine, Measurement, Profile
+from featherbench.profiling.records import EXTERNAL, Machine, Measurement, Profile
 from featherbench.profiling.resources import resource
 from featherbench.tables.read import Table, read_table
 
@@ -38,8 +40,8 @@ def load_target(
 def _read(name: str, path: Path, image_size: ImageSize, models: Mapping[str, Subject]) -> Profile:
     if not path.is_file():
         raise FeatherbenchError(
-            f"there is no file {path}. Give one written by `featherbench profile --out FILE`, or "
-            "a table of model,latency_ms."
+            f"there is no file {path}. Give one written by a kit's `run.py --time --out FILE` or "
+            "by `featherbench profile --out FILE`, or a table of model,latency_ms."
         )
     with path.open("rb") as file:
         is_profile = path.suffix.lower() == ".json" or b'"format_version":' in file.read(256)
@@ -55,12 +57,16 @@ def _read(name: str, path: Path, image_size: ImageSize, models: Mapping[str, Sub
         rows = _latencies(read_table(path, ["model", "latency_ms"]), name, models)
         profile = Profile(image_size=image_size, machine=Machine(name=name), measurements=[])
 
-    rows = _matched(rows, models, path)
-    counts = Counter((row.model, row.resource, row.image_size) for row in rows)
-    if repeated := dict.fromkeys(model for (model, _, _), count in counts.items() if count > 1):
+    rows = [
+        row
+        for runtime in dict.fromkeys(row.runtime for row in rows)
+        for row in _matched([row for row in rows if row.runtime == runtime], models, path)
+    ]
+    counts = Counter((row.model, row.scored_in, row.resource, row.image_size) for row in rows)
+    if repeated := dict.fromkeys(model for (model, *_), count in counts.items() if count > 1):
         raise FeatherbenchError(
-            f"{path} lists {some(repeated)} more than once. Keep one row for each model, and "
-            "give each machine or setting a target of its own."
+            f"{path} lists {some(repeated)} more than once. Keep one row for each model in each "
+            "runtime of ours, and give each machine or setting a target of its own."
         )
     if all(row.value is None for row in rows):
         raise FeatherbenchError(f"{path} holds no latency. Measure the models on the target.")
@@ -80,11 +86,16 @@ def _matched(
         spare = [row.image_size for row in named if (name, row.image_size) not in wanted]
         if not own and spare and spare[0]:
             alike = [each.network for each in models.values() if each.shape == shape]
+            again = "with a new `featherbench kit`"
+            if named[0].scored_in == EAGER:
+                names = " ".join(dict.fromkeys(alike))
+                again = (
+                    f"with `featherbench profile {names} --image-size {shape.pixels} --out FILE`"
+                )
             raise FeatherbenchError(
                 f'in {path}, "{name}" was measured at {InputShape.of(spare[0])}, and its input '
                 f"here is {shape.pixels} px. Latency and memory depend on the size, so measure "
-                f"again on the target: `featherbench profile {' '.join(dict.fromkeys(alike))} "
-                f"--image-size {shape.pixels} --out FILE`."
+                f"again on the target, {again}."
             )
         matched += [row.model_copy(update={"model": name, "image_size": shape.size}) for row in own]
     return matched
@@ -94,8 +105,8 @@ def _latencies(table: Table, machine: str, models: Mapping[str, Subject]) -> lis
     known = [*(each.network for each in models.values()), *models]
     spelling = {model.casefold(): model for model in known}
     rows = []
-    columns = (table.column("model"), table.numbers("latency_ms"), _sizes(table))
-    for line, model, latency_ms, image_size in zip(table.lines, *columns, strict=True):
+    columns = (table.column("model"), table.numbers("latency_ms"), _sizes(table), _runtimes(table))
+    for line, model, latency_ms, image_size, runtime in zip(table.lines, *columns, strict=True):
         if not model:
             raise FeatherbenchError(f"{table.path}, line {line}: no model is named. Add its name.")
         if latency_ms <= 0:
@@ -110,13 +121,31 @@ def _latencies(table: Table, machine: str, models: Mapping[str, Subject]) -> lis
                 image_size=image_size,
                 classes=None,
                 machine=machine,
-                runtime="external",
+                runtime=runtime,
                 resource="latency_ms",
                 value=None if blank else float(latency_ms),
                 reason="the target's table gives no latency" if blank else None,
             )
         )
     return rows
+
+
+def _runtimes(table: Table) -> list[str]:
+    if not table.has("runtime"):
+        return [EXTERNAL] * len(table)
+    known = {_letters(name): name for name in RUNTIME_LABELS}
+    known |= {_letters(label): name for name, label in RUNTIME_LABELS.items()}
+    cells = table.column("runtime")
+    if unknown := dict.fromkeys(cell for cell in cells if cell and _letters(cell) not in known):
+        note(
+            f"{table.path}: {some(unknown)} is none of our runtimes ({', '.join(RUNTIME_LABELS)}), "
+            "so its latencies go with the scores in PyTorch."
+        )
+    return [known.get(_letters(cell), EXTERNAL) for cell in cells]
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
 
 
 def _sizes(table: Table) -> list[ImageSize | None]:

@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from time import perf_counter_ns
+from typing import Any
 
 import numpy as np
 
@@ -31,28 +32,34 @@ def time_interleaved(
             advance(config.warmup)
         for _ in range(config.rounds):
             for name, call in calls.items():
-                with collector_paused():
-                    times_ms[name].append([_time_ms(call) for _ in range(config.passes)])
+                times_ms[name].append(time_passes(call, config.passes))
                 advance(config.passes)
     return times_ms
 
 
+def time_passes(call: Callable[[], object], passes: int) -> list[float]:
+    with collector_paused():
+        return [_time_ms(call) for _ in range(passes)]
+
+
 def with_timing(row: Measurement, rounds_ms: Sequence[Sequence[float]]) -> Measurement:
-    """Fill in a row's median, p95, rounds, spread and noisy flag from ``[round][pass]`` times."""
+    return row.model_copy(update=timing_fields(rounds_ms))
+
+
+def timing_fields(rounds_ms: Sequence[Sequence[float]]) -> dict[str, Any]:
+    """A row's median, p95, rounds, spread and noisy flag, from ``[round][pass]`` times."""
     passes_ms = np.concatenate(rounds_ms)
     median, p95 = (float(x) for x in np.percentile(passes_ms, [50, 95]))
     medians = [float(np.median(times)) for times in rounds_ms]
     spread = (max(medians) - min(medians)) / median if len(medians) > 1 else None
-    return row.model_copy(
-        update={
-            "value": round(median, 6),
-            "p95": round(p95, 6),
-            "rounds": [round(x, 6) for x in medians],
-            "spread": None if spread is None else round(spread, 4),
-            "noisy": (spread or 0) > NOISY_SPREAD or p95 > NOISY_TAIL * median,
-            "reason": None,
-        }
-    )
+    return {
+        "value": round(median, 6),
+        "p95": round(p95, 6),
+        "rounds": [round(x, 6) for x in medians],
+        "spread": None if spread is None else round(spread, 4),
+        "noisy": (spread or 0) > NOISY_SPREAD or p95 > NOISY_TAIL * median,
+        "reason": None,
+    }
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from featherbench.profiling.memory import peak_cpu_mib
 from featherbench.profiling.process import Outcome, Request, Subject
 from featherbench.profiling.records import Measurement
 from featherbench.profiling.resources import CUDA_MEMORY, cpu_latency
-from featherbench.profiling.static import CounterError, count_gmacs, count_parameters
+from featherbench.profiling.static import count_fields
 from featherbench.profiling.timing import time_interleaved, with_timing
 
 Models = Mapping[str, nn.Module]
@@ -65,18 +65,8 @@ def _cpu_rows(
 
 def _static_rows(request: Request, models: Models, images: Images) -> Iterator[Measurement]:
     for name, model in models.items():
-        params = count_parameters(model)
-        yield request.row(name, "params", value=params)
-        yield request.row(name, "fp32_mib", value=params * torch.float32.itemsize / 2**20)
-        try:
-            gmacs, uncounted = count_gmacs(model, images[name])
-        except CounterError:
-            raise
-        except Exception as error:  # A model that runs may still fail while watched, in any way.
-            cause = str(error).strip().partition("\n")[0].rstrip(".")
-            yield request.row(name, "gmacs", reason=f"{name} fails while counted: {cause}")
-        else:
-            yield request.row(name, "gmacs", value=gmacs, uncounted=uncounted)
+        for fields in count_fields(model, name, images[name]):
+            yield request.row(name, **fields)
 
 
 def _cuda_rows(request: Request, models: Models, images: Images) -> Iterator[Measurement]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from featherbench.analysis.results import EAGER
+from featherbench.core.runtimes import EAGER
 from featherbench.report.curves import Curve
 from featherbench.report.figures.forest import pairs_chart, runtimes_chart
 from featherbench.report.figures.learning import mobilenet_chart, schedule_charts

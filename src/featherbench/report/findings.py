@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 from featherbench.analysis.results import (
-    EAGER,
     Column,
     Correlation,
     Cost,
@@ -15,6 +14,7 @@ from featherbench.analysis.results import (
     Results,
     ScoreRow,
 )
+from featherbench.core.runtimes import EAGER
 from featherbench.core.shape import InputShape
 from featherbench.core.study import SCHEDULES, Schedule
 from featherbench.profiling.resources import resource

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from featherbench.analysis.results import EAGER
 from featherbench.core.files import write_text
 from featherbench.core.layout import Layout
+from featherbench.core.runtimes import EAGER
 from featherbench.core.study import RunKey
 from featherbench.profiling.resources import resource
 from featherbench.report.curves import Curve

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from featherbench.analysis.results import EAGER, Family
+from featherbench.analysis.results import Family
+from featherbench.core.runtimes import EAGER
 from featherbench.core.study import Schedule
 from featherbench.report.findings import (
     NEWER_MOBILENET,

@@ -1,13 +1,14 @@
 """Test score against a cost, with frontiers, and against release year."""
 
-from featherbench.analysis.results import EAGER, Frontier
+from featherbench.analysis.results import Frontier
+from featherbench.core.runtimes import EAGER, RUNTIME_LABELS
 from featherbench.profiling.resources import resource
 from featherbench.report.figures.scatter import Dot, Panel, draw_panels
 from featherbench.report.figures.style import Chart, wrapped
 from featherbench.report.findings import Findings, Group, members
 from featherbench.report.wording import capital, listing, rho, share
 
-_MARKERS = {EAGER: "o", "onnx": "s", "onnx_int8": "^"}
+_MARKERS = dict(zip(RUNTIME_LABELS, "os^DvPX<", strict=True))
 
 
 def frontier_charts(
@@ -42,6 +43,7 @@ def _frontier_chart(
         if len(f.resources) == 1 and (f.unmeasured or not f.points)
     ]
     caption = f"Left out as not measured: {'; '.join(absent)}." if absent else ""
+    caption += "" if across else " Costs are those of eager PyTorch."
     caption += " FP32 storage has the same frontier as parameters." * repeats
     name = f"frontiers{'_runtimes' * across}-{group.dataset}-{group.schedule}"
     return Chart(name, title, caption.strip(), figure)
@@ -55,7 +57,7 @@ def _frontier_panel(frontier: Frontier, colours: dict[str, str]) -> Panel:
             point.score,
             colours[point.model],
             point.on_frontier,
-            _MARKERS.get(point.runtime, "o"),
+            _MARKERS[point.runtime],
         )
         for point in frontier.points
     ]

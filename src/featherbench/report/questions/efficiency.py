@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from featherbench.analysis.results import EAGER, Frontier, Selection
-from featherbench.deploy.config import RUNTIME_LABELS
+from featherbench.analysis.results import Frontier, Selection
+from featherbench.core.runtimes import EAGER, RUNTIME_LABELS
 from featherbench.profiling.resources import resource
 from featherbench.report.findings import Findings, Group, frontier_name, members
 from featherbench.report.questions.conclusion import Conclusion, unanswered

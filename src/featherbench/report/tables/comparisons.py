@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from featherbench.analysis.results import EAGER, Correlation, Difference, Family
+from featherbench.analysis.results import Correlation, Difference, Family
+from featherbench.core.runtimes import EAGER
 from featherbench.profiling.resources import resource
 from featherbench.report.findings import Findings
 from featherbench.report.tables.scores import run_cells

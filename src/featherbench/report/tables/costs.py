@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from featherbench.analysis.results import EAGER, Candidate, Cost, FrontierPoint, Selection
+from featherbench.analysis.results import Candidate, Cost, FrontierPoint, Selection
+from featherbench.core.runtimes import EAGER
 from featherbench.profiling.resources import resource
 from featherbench.report.findings import Findings, frontier_name
 from featherbench.report.tables.table import Cell, Cells, Number, Table, measured, over_seeds
@@ -30,7 +31,7 @@ def resources_table(findings: Findings) -> Table:
     names = [
         column.name
         for column in findings.results.columns
-        if column.kind != "latency" and column.name != "file_mib"
+        if column.kind != "latency" and not column.name.endswith(("file_mib", "peak_process_mib"))
     ]
     rows: list[Cells] = [
         {"Model": row.model}
@@ -49,10 +50,11 @@ def latency_table(findings: Findings) -> Table:
         costs = [cost for cost in findings.results.costs if cost.resource == name]
         for cost in sorted(costs, key=lambda c: (c.runtime != EAGER, c.runtime, c.value or 0)):
             rounds = None if cost.spread is None else 100 * cost.spread
+            foreign = name.endswith("latency_ms") and cost.runtime == EAGER
             rows.append(
                 {
                     "Environment": resource(name).label,
-                    "Runtime": "another tool" if name.endswith("latency_ms") else cost.runtime,
+                    "Runtime": "another tool" if foreign else cost.runtime,
                     "Model": cost.model,
                     **findings.input_cell(cost.model),
                     "Median (ms)": measured(cost.value),
@@ -62,8 +64,8 @@ def latency_table(findings: Findings) -> Table:
                 }
             )
     caption = (
-        "Batch 1, without preprocessing. The spread is the range of the rounds' medians, as a "
-        f"share of the median. {_reasons(findings, names)}"
+        "Batch 1, and torch is eager PyTorch. A latency leaves out preprocessing. The spread is "
+        f"the range of the rounds' medians, as a share of the median. {_reasons(findings, names)}"
     )
     return Table("latency", "Latency", caption, rows)
 
@@ -106,6 +108,7 @@ def membership_table(findings: Findings, *, across_runtimes: bool) -> Table:
     if across_runtimes:
         title, absent = "Frontier membership across runtimes", "only one runtime has results"
         return Table("frontier_membership_runtimes", title, caption, rows, absent)
+    caption = f"Costs are those of eager PyTorch. {caption}"
     return Table("frontier_membership", "Frontier membership", caption, rows)
 
 
@@ -140,7 +143,7 @@ def budgets_table(findings: Findings) -> Table:
                 f"Test {score} (%)": over_seeds(choice.test) if choice else "",
                 "Ties (not shown to be worse)": ", ".join(tie.label for tie in row.ties),
                 "Cheapest of these": row.cheapest.label if row.cheapest else "",
-                "Its costs": _costs_text(choice, row.limits) if choice else "",
+                "Its costs": _costs_text(row.cheapest, row.limits) if row.cheapest else "",
                 "Note": " ".join(remarks),
             }
         )
@@ -150,5 +153,7 @@ def budgets_table(findings: Findings) -> Table:
         if on_test
         else "Chosen on the validation set; the test score played no part."
     )
+    if findings.results.runtimes == [EAGER]:
+        basis += " Costs are those of eager PyTorch, which is slower than an exported file."
     caption = f"{basis} A tie is not proof of equality. {findings.spread_note}"
     return Table("budgets", "Best model under each budget", caption, rows, "no budget applies")

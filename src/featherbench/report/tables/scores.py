@@ -1,6 +1,7 @@
 """Tables of scores: by model, by schedule, by runtime and by class."""
 
-from featherbench.analysis.results import EAGER, ScoreRow
+from featherbench.analysis.results import ScoreRow
+from featherbench.core.runtimes import EAGER
 from featherbench.profiling.resources import resource
 from featherbench.report.findings import Findings, Group
 from featherbench.report.tables.costs import cost_cell
@@ -25,7 +26,7 @@ def scores_table(findings: Findings) -> Table:
         for group, ranked in findings.ranked.items()
         for row in ranked
     ]
-    caption = f"On the test set, but for the last column. {findings.spread_note}"
+    caption = f"In eager PyTorch. On the test set, but for the last column. {findings.spread_note}"
     return Table("scores", "Scores", caption, rows)
 
 

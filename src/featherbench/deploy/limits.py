@@ -1,0 +1,38 @@
+"""Whether an exported file keeps to the limits that it was chosen under."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from featherbench.core.errors import FeatherbenchError
+from featherbench.core.runtimes import RUNTIME_LABELS
+from featherbench.deploy.bundle import Bundle
+from featherbench.profiling.resources import p95_column
+
+
+@dataclass(frozen=True)
+class Budget:
+    """``judged_in`` is the runtime in which the study found the model to be within ``limits``."""
+
+    limits: Mapping[str, float]
+    judged_in: str
+
+    def check(self, bundle: Bundle) -> list[str]:
+        """Warnings. A file in a runtime that the study did not judge is refused if it is over."""
+        costs = {row.resource: row.value for row in bundle.costs}
+        costs |= {p95_column(row.resource): row.p95 for row in bundle.costs if row.threads}
+        same, label = bundle.runtime == self.judged_in, RUNTIME_LABELS[bundle.runtime]
+        remedy = f"Add {bundle.runtime} to runtimes in params.yaml, and run `dvc repro`."
+        warnings = []
+        for name, limit in self.limits.items():
+            cost = costs.get(name)
+            if cost is None and not same:
+                warnings.append(
+                    f"The limit on {name} was judged in {RUNTIME_LABELS[self.judged_in]}, and is "
+                    f"not measured in {label}."
+                )
+            elif cost is not None and cost > limit:
+                over = f"In {label}, {name} measures {cost:.4g}, over the limit of {limit:g}"
+                if not same:
+                    raise FeatherbenchError(f"{over}, so nothing was written. {remedy}")
+                warnings.append(f"{over}, though the study measured it as within.")
+        return warnings

@@ -15,8 +15,7 @@ from featherbench.core.layout import Layout
 from featherbench.core.runtimes import EAGER
 from featherbench.core.study import SCHEDULES, Lineup, Schedule, StudyParams
 from featherbench.deploy.config import DeployParams
-from featherbench.deploy.records import RuntimeResults
-from featherbench.deploy.yardstick import drifted
+from featherbench.deploy.records import RuntimeResults, drifted
 from featherbench.profiling.config import ProfileParams
 from featherbench.profiling.records import Profile
 from featherbench.profiling.resources import resource
@@ -151,7 +150,9 @@ def _other_sittings(found: Selection, exported: list[RuntimeResults]) -> Iterato
 def _narrowed(params: StudyParams, model: str) -> StudyParams:
     if model not in params.study.models:
         raise _unknown("--max", "ranked model", model, params.study.models)
-    lists = {each: [model] if model in params.study.models_of(each) else [] for each in SCHEDULES}
+    lists: dict[str, list[str]] = {
+        each: [model] if model in params.study.models_of(each) else [] for each in SCHEDULES
+    }
     return params.model_copy(update={"study": params.study.model_copy(update=lists)})
 
 

@@ -16,10 +16,10 @@ from featherbench.core.records import Record
 from featherbench.core.runtimes import INT8, RUNTIME_LABELS
 from featherbench.core.study import RunKey
 from featherbench.deploy.costs import latency_rows
-from featherbench.deploy.records import RuntimeRun
+from featherbench.deploy.records import RuntimeRun, drifted
 from featherbench.deploy.runtimes import session_of, versions_of
 from featherbench.deploy.trained import Trained
-from featherbench.deploy.yardstick import drifted, yardstick_ms
+from featherbench.deploy.yardstick import yardstick_ms
 from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.records import Machine, Measurement
 from featherbench.runs.records import RUN_FILE, predictions_file

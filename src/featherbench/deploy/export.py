@@ -48,7 +48,8 @@ def export_bundle(
                 f"{trained.run.model} cannot be exported as {RUNTIME_LABELS[runtime]}, so nothing "
                 f"was written. {error}"
             ) from None
-        warnings = [*outdated, *(budget.check(bundle) if budget else []), *bundle.warnings]
+        over = budget.check(runtime, bundle.costs) if budget else []
+        warnings = [*outdated, *over, *bundle.warnings]
         bundle = bundle.model_copy(update={"current": not outdated, "warnings": warnings})
         bundle.save(partial / BUNDLE_FILE)
         write_text(partial / CARD_FILE, card_text(bundle))

@@ -146,7 +146,7 @@ def _make_untrained(
     shape = params.shape_of(model)
     write_untrained(params.network_of(model), classes, shape, runtime, folder)
     stored = {"stored_size": None if shape == params.shape else params.image_size}
-    steps = Preprocessing(**shape.fields | stored, **Normalization().model_dump())
+    steps = Preprocessing.model_validate(shape.fields | stored | Normalization().model_dump())
     return [str(index) for index in range(classes)], steps
 
 

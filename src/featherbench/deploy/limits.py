@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.runtimes import RUNTIME_LABELS
-from featherbench.deploy.bundle import Bundle
+from featherbench.profiling.records import Measurement
 from featherbench.profiling.resources import p95_column
 
 
@@ -16,12 +16,12 @@ class Budget:
     limits: Mapping[str, float]
     judged_in: str
 
-    def check(self, bundle: Bundle) -> list[str]:
+    def check(self, runtime: str, rows: list[Measurement]) -> list[str]:
         """Warnings. A file in a runtime that the study did not judge is refused if it is over."""
-        costs = {row.resource: row.value for row in bundle.costs}
-        costs |= {p95_column(row.resource): row.p95 for row in bundle.costs if row.threads}
-        same, label = bundle.runtime == self.judged_in, RUNTIME_LABELS[bundle.runtime]
-        remedy = f"Add {bundle.runtime} to runtimes in params.yaml, and run `dvc repro`."
+        costs = {row.resource: row.value for row in rows}
+        costs |= {p95_column(row.resource): row.p95 for row in rows if row.threads}
+        same, label = runtime == self.judged_in, RUNTIME_LABELS[runtime]
+        remedy = f"Add {runtime} to runtimes in params.yaml, and run `dvc repro`."
         warnings = []
         for name, limit in self.limits.items():
             cost = costs.get(name)

@@ -14,6 +14,7 @@ from featherbench.profiling.records import Profile
 from featherbench.runs.scores import Scores
 
 RUNTIME_FILE = "runtime.json"
+DRIFT = 0.10
 
 
 class Int8Choice(BaseModel, frozen=True):
@@ -58,6 +59,11 @@ class RuntimeResults(Record):
     runs: list[RuntimeRun] = Field(default_factory=list)
     profile: Profile | None = None
     yardstick_ms: float | None = added(None)
+
+
+def drifted(a_ms: float, b_ms: float) -> bool:
+    """Whether timings beside these two yardsticks are unfit to compare."""
+    return max(a_ms, b_ms) > (1 + DRIFT) * min(a_ms, b_ms)
 
 
 def load_runtime(layout: Layout, runtime: str) -> RuntimeResults:

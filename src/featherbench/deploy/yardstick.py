@@ -11,17 +11,10 @@ from featherbench.deploy.runtimes.onnx import ONNX_FILE, OPSET, OnnxSession
 from featherbench.deploy.session import INPUT, OUTPUT, one_pass
 from featherbench.profiling.timing import time_passes
 
-DRIFT = 0.10
-
 _SHAPE = InputShape.of(48)
 _CHANNELS = (3, 32, 64, 32)
 _PASSES = 300
 _IR_VERSION = 8
-
-
-def drifted(a_ms: float, b_ms: float) -> bool:
-    """Whether timings beside these two yardsticks are unfit to compare."""
-    return max(a_ms, b_ms) > (1 + DRIFT) * min(a_ms, b_ms)
 
 
 def yardstick_ms() -> float:

@@ -1,4 +1,4 @@
-"""Adaptive pooling in operators that ONNX has. Its own take windows of one size only."""
+"""Adaptive pooling in plain operators, since those of ONNX and LiteRT take one size of window."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

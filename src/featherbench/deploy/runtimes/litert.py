@@ -66,7 +66,11 @@ def convert(model: "nn.Module", example: Floats, folder: Path) -> None:
     import litert_torch
     import torch
 
-    litert_torch.convert(model, (torch.from_numpy(example[:1]),)).export(str(folder / _TFLITE_FILE))
+    from featherbench.deploy.pooling import PlainPooling
+
+    with PlainPooling():
+        converted = litert_torch.convert(model, (torch.from_numpy(example[:1]),))
+    converted.export(str(folder / _TFLITE_FILE))
 
 
 def quantize(
@@ -95,7 +99,7 @@ def quantize(
             quantizer.update_quantization_recipe(scope, kind, None, AlgorithmName.NO_QUANTIZE)
     (signature,) = network.signatureDefs
     name = signature.inputs[0].name.decode()
-    images = ({name: image[None]} for batch in batches() for image in batch)
+    images = [{name: image[None]} for batch in batches() for image in batch]
     ranges = quantizer.calibrate(
         {signature.signatureKey.decode(): images}, num_threads=usable_cores()
     )

@@ -54,7 +54,8 @@ def stalling(num_classes):
 
 
 def broken(num_classes):
-    return in_training(num_classes, lambda step: 1 / (3 - step))  # Past the trial in `resolve`.
+    # Its first steps work, so that it passes the trial in `resolve`.
+    return in_training(num_classes, lambda step: None if step < 3 else 1 / 0)
 """
 
 

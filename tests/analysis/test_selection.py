@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from statsmodels.stats.multitest import multipletests
 
 from featherbench.analysis.contests import load_contest, load_exported
-from featherbench.analysis.costs import gather
+from featherbench.analysis.costs import Costs, gather
+from featherbench.analysis.frontiers import frontiers
 from featherbench.analysis.query import select
-from featherbench.analysis.results import Point
+from featherbench.analysis.results import Cost, Point
 from featherbench.analysis.selection import Rules, choose, export_command
 from featherbench.analysis.stage import analyze
 from featherbench.core.layout import Layout
@@ -241,3 +242,43 @@ def test_runtimes_that_were_timed_at_other_speeds_are_warned_of(tmp_path, slower
         results.model_copy(update={"yardstick_ms": speed}).save(file)
     warnings = select(layout, {"cpu_1t_ms": 1e9}).warnings
     assert any("30% slower when onnx_int8 was timed" in text for text in warnings) == warned
+
+
+def with_costs(costs, values):
+    """Add rows of {(model, runtime): {resource: value}}."""
+    rows = [
+        Cost(model=model, runtime=runtime, resource=name, value=value)
+        for (model, runtime), own in values.items()
+        for name, value in own.items()
+    ]
+    return Costs([*costs.rows, *rows])
+
+
+def test_a_targets_rows_in_no_runtime_of_ours_count_beside_those_in_one(deployed):
+    contest, costs = deployed
+    a, b, *_ = contest.eager
+    timed = {(a, "onnx"): {"phone.latency_ms": 2.5}, (b, "torch"): {"phone.latency_ms": 1.0}}
+    costs, exported = with_costs(costs, timed), ["onnx", "onnx_int8"]
+    found = choose(contest, costs, {"phone.latency_ms": 2}, replace(RULES, runtimes=exported))
+    assert (found.choice.model, found.choice.runtime) == (b, "torch")
+    *_, across = (
+        each
+        for each in frontiers(contest, costs, "top1", exported, [])
+        if each.resources == ["phone.latency_ms"]
+    )
+    assert {(point.model, point.runtime) for point in across.points} == set(timed)
+
+
+@pytest.mark.parametrize(("mib", "runtime"), [(10.9, "onnx_int8"), (11.5, "onnx")])
+def test_twice_the_speed_outweighs_a_file_that_is_hardly_larger(deployed, mib, runtime):
+    contest, _ = deployed
+    first = contest.in_runtimes(["onnx"])[0]
+    model = first.point.model
+    equals = [first, replace(first, point=Point(model=model, runtime="onnx_int8"))]
+    values = {
+        (model, "onnx"): {"file_mib": 10.8, "cpu_1t_ms": 0.7},
+        (model, "onnx_int8"): {"file_mib": mib, "cpu_1t_ms": 0.35},
+    }
+    budget, costs = {"file_mib": 12, "cpu_1t_ms": 3}, with_costs(Costs([]), values)
+    found = choose(replace(contest, entrants=equals), costs, budget, RULES)
+    assert found.choice.runtime == found.cheapest.runtime == runtime

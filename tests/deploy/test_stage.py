@@ -10,6 +10,7 @@ from sklearn.metrics import accuracy_score
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.deploy import cache
+from featherbench.deploy.config import DeployParams
 from featherbench.deploy.records import load_runtime, runtime_run_folder
 from featherbench.deploy.stage import study_runtime
 from featherbench.profiling.records import wide
@@ -116,3 +117,8 @@ def test_work_is_done_again_only_for_a_new_model_a_new_checkpoint_or_another_spe
         weights | {"head.bias": weights["head.bias"] + 1}, layout.checkpoint(after.runs[0].key)
     )
     assert work(SMALL, FRAGILE) == ([SMALL], [SMALL])
+
+
+def test_an_int8_form_that_does_not_exist_is_refused_with_the_cause():
+    with pytest.raises(FeatherbenchError, match=r"runtimes: .*ncnn has no int8 form"):
+        DeployParams.parse({"runtimes": ["onnx", "ncnn_int8"]})

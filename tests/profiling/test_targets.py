@@ -118,7 +118,7 @@ def test_a_tables_runtime_column_gives_each_runtime_its_own_latency(tmp_path, ca
         ("a", "torch"): 7,
         ("b", "torch"): 9,
     }
-    assert '"coreml" is none of our runtimes' in capsys.readouterr().err
+    assert '"coreml" go with the scores in PyTorch' in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("runtimes", [("onnx", "ONNX"), ("torch", "coreml"), ("coreml", "mnn")])

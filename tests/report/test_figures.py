@@ -9,10 +9,10 @@ from matplotlib.text import Text
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.report.contents import sections
 from featherbench.report.curves import Curve, Trace, load_curves
-from featherbench.report.figures.ranks import rank_chart
+from featherbench.report.figures.ranks import rank_charts
 from featherbench.report.figures.style import RC, model_colours
 from featherbench.report.figures.tradeoffs import frontier_charts
-from featherbench.report.findings import Group
+from featherbench.report.findings import Findings, Group
 from tests.report.studies import analysed
 
 LONG = "a_rather_long_name.that_someone_chose_in_2024_for_this_one"
@@ -79,8 +79,18 @@ def test_filled_points_are_those_that_nothing_dominates(nine):
 
 def test_rank_shift_holds_targets_and_runtimes(reported):
     _, findings = reported
-    (ax,) = rank_chart(findings, colours(findings)).figure.axes
-    headings = " ".join(" ".join(label.get_text().split()) for label in ax.get_xticklabels())
+    places = [place for place in findings.results.latency_ranks if place.ranks]
+    again = [
+        place.model_copy(update={"resource": f"t{at}.latency_ms"})
+        for at in range(9)
+        for place in places[:2]
+    ]
+    many = Findings(findings.results.model_copy(update={"latency_ranks": places + again}))
+    charts = rank_charts(many, colours(findings))
+    columns = [chart.figure.axes[0].get_xticklabels() for chart in charts]
+    assert (max(map(len, columns)), sum(map(len, columns))) == (8, len(places) + 18)
+    assert [chart.name for chart in charts[:2]] == ["rank_shift", "rank_shift-2"]
+    headings = " ".join(" ".join(label.get_text().split()) for each in columns for label in each)
     assert "on pi" in headings
     assert "int8" in headings
 

@@ -127,7 +127,11 @@ def test_a_budget_is_answered_with_the_best_of_every_schedule(tmp_path):
     _, findings = analysed(tmp_path, params={"budgets": {"any": {"params": 1e9}}}, **shape)
     best = max(findings.results.scores, key=lambda row: row.val.top1.mean)
     assert (best.model, best.schedule) == ("resnet18", "pretrained")
-    assert efficiency.budgets(findings).verdict[-2].endswith(": resnet18, pretrained.")
+    assert (
+        efficiency.budgets(findings)
+        .verdict[-2]
+        .endswith(f": resnet18, pretrained, with {best.test.top1.mean:.2f}% test top-1.")
+    )
 
 
 def test_three_models_show_no_trend_and_no_correlation(tmp_path):

@@ -69,6 +69,13 @@ class Costs:
         rows = (row for key, row in self._index.items() if key[2] == name)
         return list(dict.fromkeys(row.runtime for row in rows if row.value is not None))
 
+    def needs_eager(self, name: str, runtimes: list[str]) -> bool:
+        """Whether ranking these runtimes alone would lose this resource, or a target's rows."""
+        measured = self.runtimes_with(name)
+        if EAGER in runtimes or EAGER not in measured or name in COUNTS:
+            return False
+        return bool(resource(name).target) or set(measured).isdisjoint(runtimes)
+
     def own(self, runtime: str) -> set[str]:
         """The resources that were profiled in this runtime itself."""
         return {row.resource for row in self.rows if row.runtime == runtime}

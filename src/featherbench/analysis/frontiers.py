@@ -62,7 +62,8 @@ def _plan(
     yield from (([name], [EAGER]) for name in main if name in eager)
     if joint and not set(joint) & (exported - eager):
         yield joint, [EAGER]
-    yield from (([name], runtimes) for name in main if name in exported)
+    for name in (name for name in main if name in exported):
+        yield [name], [*runtimes, EAGER] if costs.needs_eager(name, runtimes) else runtimes
     if set(joint) & exported:
         yield joint, runtimes
 

@@ -13,12 +13,14 @@ from featherbench.analysis.results import Candidate, Difference, Point, Selectio
 from featherbench.core.errors import some
 from featherbench.core.runtimes import EAGER, INT8, fp32_form
 from featherbench.core.study import Score
-from featherbench.profiling.resources import COUNTS, resource
+from featherbench.profiling.resources import resource
 from featherbench.runs.records import HeldOut
 
 NEAREST = 3
 # Rounds that follow each other closely agree better than timings on different days do.
 LEAST_TIMING_NOISE = 0.05
+# One network's files differ a little in size from one runtime or input to the next.
+SAME_COST = 0.02
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,8 @@ def choose(
     budget: str | None = None,
 ) -> Selection:
     """A cost equal to its limit fits, and one that was not measured does not."""
-    eager_only = [] if EAGER in rules.runtimes else _eager_only(costs, limits, rules.runtimes)
-    runtimes = [*rules.runtimes, EAGER] if eager_only else rules.runtimes
+    for_eager = [name for name in limits if costs.needs_eager(name, rules.runtimes)]
+    runtimes = [*rules.runtimes, EAGER] if for_eager else rules.runtimes
     entrants = {entrant.point: entrant for entrant in contest.in_runtimes(runtimes)}
     scale = dict(limits) or {_usual_cost(costs, list(entrants)): 1.0}
     known = {p: _candidate(e, costs, limits, list(scale), rules) for p, e in entrants.items()}
@@ -59,18 +61,23 @@ def choose(
         shares = ((candidate.costs[name], limit) for name, limit in scale.items())
         return sorted((math.inf if c is None else c / limit for c, limit in shares), reverse=True)
 
-    fitting = sorted(
-        (point for point in measured if not known[point].over),
-        key=lambda point: (-answers(point).scores.of(rules.score).mean, expense(known[point])),
-    )
-    choice = known[fitting[0]] if fitting else None
+    def least(candidates: list[Candidate]) -> Candidate:
+        """Where the largest shares are as good as equal, the other limits decide."""
+        bound = min(expense(each)[0] for each in candidates) * (1 + SAME_COST)
+        near = (each for each in candidates if expense(each)[0] <= bound)
+        return min(near, key=lambda each: (expense(each)[1:], expense(each)))
+
+    scores = {p: answers(p).scores.of(rules.score).mean for p in measured if not known[p].over}
+    top = max(scores.values(), default=None)
+    choice = least([known[p] for p in scores if scores[p] == top]) if scores else None
+    fitting = sorted(scores, key=lambda p: (known[p] != choice, -scores[p], expense(known[p])))
     gaps = adjusted([gap(fitting[0], other) for other in fitting[1:]])
     others = [
         known[point].model_copy(update={"behind": behind})
         for point, behind in zip(fitting[1:], gaps, strict=True)
     ]
     ties = [other for other in others if other.behind and not other.behind.better]
-    cheapest = min([choice, *ties], key=expense) if choice else None
+    cheapest = least([choice, *ties]) if choice else None
     return Selection(
         budget=budget,
         limits=dict(limits),
@@ -88,8 +95,9 @@ def choose(
         warnings=[text for point in measured for text in _timing_warnings(point, costs, limits)],
         notes=[
             *(
-                f"Of this study's runtimes, none has {name}, so eager PyTorch is ranked too."
-                for name in eager_only
+                f"{name} has figures that belong to none of this study's runtimes, so those are "
+                "ranked with the scores in eager PyTorch."
+                for name in for_eager
             ),
             *_unmeasured_notes(unmeasured, costs, limits, runtimes),
             *(f"{f.label} could not be exported: {f.reason}" for f in contest.failures),
@@ -106,12 +114,6 @@ def export_command(point: Point, contest: Contest) -> str:
     if fp32_form(point.runtime) not in (EAGER, "onnx"):
         words += ["--runtime", fp32_form(point.runtime)]
     return shlex.join([*words, "--int8"] if point.runtime.endswith(INT8) else words)
-
-
-def _eager_only(costs: Costs, limits: Mapping[str, float], runtimes: list[str]) -> list[str]:
-    """The limits that only eager PyTorch has been measured for, such as one on GPU latency."""
-    found = {name: costs.runtimes_with(name) for name in limits if name not in COUNTS}
-    return [name for name, own in found.items() if EAGER in own and set(own).isdisjoint(runtimes)]
 
 
 def _candidate(

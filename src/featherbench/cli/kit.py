@@ -1,6 +1,5 @@
 """``featherbench kit``"""
 
-import shlex
 from contextlib import chdir
 from pathlib import Path
 from typing import Annotated
@@ -30,6 +29,6 @@ def command(
         kit = write_kit(layout, folder)
     note(
         f"Wrote {out}, with {len(kit.entries)} to time and {len(kit.unsupported)} left out. Copy "
-        f"it to the device, and there run: python {shlex.quote(str(out / 'run.py'))} --time --out "
-        "pi.json\nIts README.md says what to install."
+        "it to the device, and in it run: python run.py --time --out ../pi.json\nIts README.md "
+        "says what to install."
     )

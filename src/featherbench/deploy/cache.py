@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
 from featherbench.core.code import source_marks
-from featherbench.core.errors import note
+from featherbench.core.errors import note, some
 from featherbench.core.files import atomic_folder, file_sha256, json_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.records import Record
@@ -89,7 +89,7 @@ class RuntimeCache:
             if not drifted(each.yardstick_ms, now_ms)
             and not (nothing_new and any(row.noisy for row in each.rows))
         }
-        if again := len(earlier) - len(rows):
+        if again := some(folders[folder].model for folder in earlier if folder not in rows):
             note(f"Timing {again} again, since the machine was noisy or of another speed then.")
         wanted = {folder: row for folder, row in folders.items() if folder not in rows}
         for folder, own in latency_rows(wanted, config, self.machine).items():

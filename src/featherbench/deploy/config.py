@@ -2,16 +2,26 @@
 
 from typing import cast
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from featherbench.core.errors import FeatherbenchError, suggest
 from featherbench.core.params import Params
 from featherbench.core.runtimes import EAGER, INT8, RUNTIME_LABELS, Exported, Runtime, fp32_form
 from featherbench.core.study import Distinct
 
+_NO_INT8 = "{} has no int8 form, since its Python packages hold no quantizer."
+
 
 class DeployParams(Params):
     runtimes: Distinct[Runtime] = Field(default=["torch"], min_length=1)
+
+    @field_validator("runtimes", mode="before")
+    @classmethod
+    def _int8_exists(cls, given: object) -> object:
+        for name in map(str, given if isinstance(given, list) else []):
+            if name not in RUNTIME_LABELS and fp32_form(name) in RUNTIME_LABELS.keys() - {EAGER}:
+                raise ValueError(f"{_NO_INT8.format(fp32_form(name))} List {fp32_form(name)}.")
+        return given
 
 
 def runtime_asked(name: str, int8: bool) -> Exported:
@@ -27,7 +37,6 @@ def runtime_asked(name: str, int8: bool) -> Exported:
     runtime = base + INT8 if int8 else given
     if runtime not in known:
         raise FeatherbenchError(
-            f"{base} has no int8 form, since its Python packages hold no quantizer. Export it in "
-            "FP32, or choose another runtime."
+            f"{_NO_INT8.format(base)} Export it in FP32, or choose another runtime."
         )
     return cast(Exported, runtime)

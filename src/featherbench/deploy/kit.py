@@ -36,11 +36,11 @@ from featherbench.tables.write import markdown_text
 _CARD = """\
 # A timing kit
 
-Copy this folder to the device. There, with Python 3.11 or later:
+Copy this folder to the device. In it, with Python 3.11 or later:
 
 ```sh
 pip install numpy "pillow>=11.3" {packages}
-python run.py --time --out pi.json
+python run.py --time --out ../pi.json
 ```
 
 A runtime that is not installed is left out, and reads "not measured". Copy `pi.json` to the study,

@@ -1,6 +1,7 @@
 """What a runtime's stage and a kit keep. Reading them needs neither torch nor the runtime."""
 
 from pathlib import Path
+from typing import ClassVar
 
 from pydantic import BaseModel, Field
 
@@ -54,6 +55,10 @@ class RuntimeResults(Record):
     could not be exported has the first two with no value, and the reason. ``yardstick_ms`` tells
     how fast the machine was.
     """
+
+    REMEDY: ClassVar[str] = (
+        "Run `dvc repro` to train and export the study's models, or `dvc pull` to get the results."
+    )
 
     runtime: Runtime
     runs: list[RuntimeRun] = Field(default_factory=list)

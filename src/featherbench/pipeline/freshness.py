@@ -5,6 +5,8 @@ leave it alone.
 """
 
 from collections.abc import Iterator
+from contextlib import redirect_stderr
+from io import StringIO
 from pathlib import Path
 
 from featherbench.analysis.costs import load_targets
@@ -49,11 +51,13 @@ def _reasons(layout: Layout) -> Iterator[str]:
             keys += stage.changed_params()
         if unknown := [stage.name for stage in made if not stage.is_recorded]:
             yield f"dvc.lock has no record of {some(unknown, 3)}. Run `dvc repro`."
-    for name, stored in load_targets(layout).items():
-        if name in settings.targets and _costs(settings.read_target(name, layout)) != _costs(
-            stored
-        ):
-            keys.append(f"targets.{name}")
+    with redirect_stderr(StringIO()):  # `resolve` has given a target's notes.
+        keys += [
+            f"targets.{name}"
+            for name, stored in load_targets(layout).items()
+            if name in settings.targets
+            and _costs(settings.read_target(name, layout)) != _costs(stored)
+        ]
 
     names = [_name(file, layout) for file in files if file != layout.machine_input]
     if changed := dict.fromkeys(keys + names):

@@ -138,8 +138,8 @@ def _runtimes(table: Table) -> list[str]:
     cells = table.column("runtime")
     if unknown := dict.fromkeys(cell for cell in cells if cell and _letters(cell) not in known):
         note(
-            f"{table.path}: {some(unknown)} is none of our runtimes ({', '.join(RUNTIME_LABELS)}), "
-            "so its latencies go with the scores in PyTorch."
+            f"{table.path}: the rows for {some(unknown)} go with the scores in PyTorch. For a "
+            f"runtime's own scores, name one of {', '.join(RUNTIME_LABELS)}."
         )
     return [known.get(_letters(cell), EXTERNAL) for cell in cells]
 

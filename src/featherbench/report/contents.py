@@ -6,7 +6,7 @@ from featherbench.core.runtimes import EAGER
 from featherbench.report.curves import Curve
 from featherbench.report.figures.forest import pairs_chart, runtimes_chart
 from featherbench.report.figures.learning import mobilenet_chart, schedule_charts
-from featherbench.report.figures.ranks import rank_chart
+from featherbench.report.figures.ranks import rank_charts
 from featherbench.report.figures.style import Chart
 from featherbench.report.figures.tradeoffs import frontier_charts, year_chart
 from featherbench.report.findings import Findings
@@ -59,7 +59,7 @@ def sections(
         Section(
             "latency",
             "Latency",
-            [rank_chart(findings, colours)],
+            rank_charts(findings, colours),
             [
                 costs.latency_table(findings),
                 costs.ranks_table(findings),
@@ -88,6 +88,8 @@ def sections(
             costs.membership_table(findings, across_runtimes=True),
         ]
         found.append(Section("runtimes", "Runtimes", [runtimes_chart(findings), *charts], tables))
+    if EAGER not in findings.results.runtimes:  # What the study ranks comes before the paper's.
+        found.sort(key=lambda section: section.name not in ("scores", "budgets", "runtimes"))
     if published:
         found.append(Section("published", "Published figures", [], [published_table(findings)]))
     origins = [

@@ -10,17 +10,32 @@ from featherbench.report.findings import Findings
 from featherbench.report.wording import amount
 
 _COLUMN_PT, _ROW_PT = 92.0, 19.0
+_MOST_COLUMNS = 8
+_NAME, _TITLE = "rank_shift", "Latency rank in each environment"
 
 
-def rank_chart(findings: Findings, colours: dict[str, str]) -> Chart:
-    name, title = "rank_shift", "Latency rank in each environment"
-    places = [place for place in findings.results.latency_ranks if place.ranks]
-    if not places:
-        return Chart(name, title, "no latency was timed")
+def rank_charts(findings: Findings, colours: dict[str, str]) -> list[Chart]:
+    """As many as it takes to stay legible. One latency's runtimes stay together."""
+    by_resource: dict[str, list[LatencyRanks]] = {}
+    for place in (place for place in findings.results.latency_ranks if place.ranks):
+        by_resource.setdefault(place.resource, []).append(place)
+    pages: list[list[LatencyRanks]] = []
+    for places in by_resource.values():
+        if not pages or len(pages[-1]) + len(places) > _MOST_COLUMNS:
+            pages.append([])
+        pages[-1] += places
+    charts = [
+        _chart(f"{_NAME}-{at}" if at > 1 else _NAME, places, colours, len(pages) == 1)
+        for at, places in enumerate(pages, 1)
+    ]
+    return charts or [Chart(_NAME, _TITLE, "no latency was timed")]
+
+
+def _chart(name: str, places: list[LatencyRanks], colours: dict[str, str], alone: bool) -> Chart:
     models = list(dict.fromkeys(model for place in places for model in place.ranks))
     size = (_COLUMN_PT * max(len(places), 2), _ROW_PT * (len(models) + 0.4))
     key = "The fastest model is at the top. Each box holds a median latency in ms."
-    figure, (ax,) = panels(1, size, title, key)
+    figure, (ax,) = panels(1, size, _TITLE, key)
     rows = [_rows(place.ranks, len(models)) for place in places]
     for model in models:
         line = [row.get(model, np.nan) for row in rows]
@@ -35,7 +50,7 @@ def rank_chart(findings: Findings, colours: dict[str, str]) -> Chart:
     ax.set_yticks(range(1, len(models) + 1))
     ax.set(xlim=(-0.5, len(places) - 0.5), ylim=(len(models) + 0.7, 0.3), ylabel="Rank")
     ax.grid(visible=False)
-    return Chart(name, title, _caption(places, models), figure)
+    return Chart(name, _TITLE, _caption(places, models, alone), figure)
 
 
 def _heading(place: LatencyRanks) -> str:
@@ -61,8 +76,8 @@ def _name_lines(
         ax.text(edge, y, f" {model}" + " (not measured)" * (not measured), va="center")
 
 
-def _caption(places: list[LatencyRanks], models: list[str]) -> str:
-    if len(places) == 1:
+def _caption(places: list[LatencyRanks], models: list[str], alone: bool) -> str:
+    if alone and len(places) == 1:
         return "Latency was measured in one environment only, so a shift is not measured."
     if any(len(place.ranks) < len(models) for place in places):
         return "A model with no box in a column was not measured there."

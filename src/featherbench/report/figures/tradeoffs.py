@@ -8,7 +8,7 @@ from featherbench.report.figures.style import Chart, wrapped
 from featherbench.report.findings import Findings, Group, members
 from featherbench.report.wording import capital, listing, rho, share
 
-_MARKERS = dict(zip(RUNTIME_LABELS, "os^DvPX<", strict=True))
+_MARKERS = dict(zip(RUNTIME_LABELS, "os^Dv>p<", strict=True))
 
 
 def frontier_charts(
@@ -30,6 +30,7 @@ def _frontier_chart(
         "Up and to the left is better. Filled points are on the frontier. In brackets: the share "
         f"of resamples that put a model there, unless none did. {findings.spread_note}"
     )
+    key += "" if across else " Costs on this machine are those of eager PyTorch."
     by_name = {frontier.resources[0]: members(frontier) for frontier in frontiers}
     repeats = "params" in by_name and by_name.get("fp32_mib") == by_name["params"]
     shown = [f for f in frontiers if not (repeats and f.resources == ["fp32_mib"])]
@@ -43,7 +44,6 @@ def _frontier_chart(
         if len(f.resources) == 1 and (f.unmeasured or not f.points)
     ]
     caption = f"Left out as not measured: {'; '.join(absent)}." if absent else ""
-    caption += "" if across else " Costs are those of eager PyTorch."
     caption += " FP32 storage has the same frontier as parameters." * repeats
     name = f"frontiers{'_runtimes' * across}-{group.dataset}-{group.schedule}"
     return Chart(name, title, caption.strip(), figure)

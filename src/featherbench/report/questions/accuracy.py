@@ -129,7 +129,7 @@ def _standing(findings: Findings, group: Group, leader: Leader) -> str:
     if len(rows) == 1:
         return f"{group}: {first.model}, the only model, scores {scores}."
     last = f"{rows[-1].model}, at {spread(rows[-1].test.of(findings.results.score))}%"
-    text = f"{group}: {first.model} leads {len(rows)} models, with {scores}. Last is {last}."
+    text = f"{group}: {first.model} is first of {len(rows)} models, with {scores}. Last is {last}."
     if leader.beats:
         text += f" Adjusted for all pairs, the leader is better than {listing(leader.beats, 8)}."
     if leader.ties:

@@ -54,7 +54,13 @@ def efficient_models(findings: Findings) -> Conclusion:
     absent = (frontier_name(f) for g in groups for f in findings.frontiers(g) if not f.points)
     if names := list(dict.fromkeys(absent)):
         verdicts.append(f"These are {NOT_MEASURED}: {'; '.join(names)}.")
-    return Conclusion(question, section, verdicts, details)
+    return Conclusion(question, section, [*verdicts, *_in_eager(findings)], details)
+
+
+def _in_eager(findings: Findings) -> list[str]:
+    """The paper's questions are about eager PyTorch, which needs saying beside other runtimes."""
+    said = "This is in eager PyTorch, as in the paper. See Runtimes for the exported files."
+    return [said] if set(findings.results.runtimes) - {EAGER} else []
 
 
 def _members(frontier: Frontier) -> str:
@@ -91,7 +97,7 @@ def predictors(findings: Findings) -> Conclusion:
         best = min(place.ranks.values(), default=None)
         if fastest := [model for model, rank in place.ranks.items() if rank == best]:
             details.append(f"Lowest median in {place.label}: {listing(fastest)}.")
-    return Conclusion(question, section, verdicts, details)
+    return Conclusion(question, section, [*verdicts, *_in_eager(findings)], details)
 
 
 def _strength(value: float) -> str:
@@ -110,7 +116,7 @@ def budgets(findings: Findings) -> Conclusion | None:
             schedules = [row for row in own if row.dataset == dataset]
             best = max(schedules, key=_deciding_score)
             under = f", {best.schedule}" if best.choice and len(schedules) > 1 else ""
-            places.setdefault(_chosen(best) + under, []).append(dataset)
+            places.setdefault(_chosen(best) + under + _scored(findings, best), []).append(dataset)
         choices = (
             f"{choice}, on {listing(where)}" if len(places) > 1 else choice
             for choice, where in places.items()
@@ -136,10 +142,13 @@ def _chosen(row: Selection) -> str:
     return "nothing fits" if row.nearest else NOT_MEASURED
 
 
+def _scored(findings: Findings, row: Selection) -> str:
+    return f", with {spread(row.choice.test)}% test {findings.score_name}" if row.choice else ""
+
+
 def _choice(findings: Findings, row: Selection) -> str:
     text = f"{row.budget} ({Group(row.dataset, row.schedule)}): {_chosen(row)}"
-    if row.choice:
-        text += f", with {spread(row.choice.test)}% test {findings.score_name}"
+    text += _scored(findings, row)
     if row.ties and row.cheapest:
         tested = all(tie.behind and tie.behind.p is not None for tie in row.ties)
         text += ". It cannot be told apart from " if tested else ". No test applies to rule out "
@@ -158,7 +167,8 @@ def runtimes(findings: Findings) -> Conclusion | None:
         parts = []
         if changes:
             points = span([row.diff for row in changes], "+.2f")
-            parts.append(f"{findings.score_name} changes by {points} points")
+            by_model = ", depending on the model" * (len({row.diff for row in changes}) > 1)
+            parts.append(f"{findings.score_name} changes by {points} points{by_model}")
         if worse:
             parts.append(f"the loss is clear for {listing(dict.fromkeys(r.model for r in worse))}")
         elif changes:

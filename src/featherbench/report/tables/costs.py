@@ -141,6 +141,7 @@ def budgets_table(findings: Findings) -> Table:
                 "Choice": choice.label if choice else "none",
                 f"Validation {score} (%)": over_seeds(choice.val) if choice else "",
                 f"Test {score} (%)": over_seeds(choice.test) if choice else "",
+                "The choice's costs": _costs_text(choice, row.limits) if choice else "",
                 "Ties (not shown to be worse)": ", ".join(tie.label for tie in row.ties),
                 "Cheapest of these": row.cheapest.label if row.cheapest else "",
                 "Its costs": _costs_text(row.cheapest, row.limits) if row.cheapest else "",

@@ -56,10 +56,16 @@ logits = openvino.Core().compile_model(folder / "model.xml", "CPU", exact)(batch
         self._local = threading.local()
 
     def __call__(self, images: Floats) -> Floats:
-        if not hasattr(self._local, "request"):
-            self._local.request = self._model.create_infer_request()
-        infer = self._local.request.infer
-        return np.concatenate([infer(image[None], share_inputs=True)[0] for image in images])
+        own = self._local
+        if not hasattr(own, "request"):
+            own.request = self._model.create_infer_request()
+            own.image = own.request.get_input_tensor().data
+        logits = []
+        for image in images:
+            # Filling the request's own tensor is quicker than handing it a new one.
+            own.image[0] = image
+            logits.append(own.request.infer()[0])
+        return np.concatenate(logits)
 
 
 def convert(model: "nn.Module", example: Floats, folder: Path) -> None:

@@ -40,7 +40,7 @@ def select(
     replicates = AnalysisParams.load(layout.root).analysis.replicates
     if model is not None:
         params = _narrowed(params, model)
-    dataset = _dataset(params.study, dataset)
+    dataset = one_dataset(params.study, dataset)
     under, others = _schedule(params.study, schedule)
     targets = load_targets(layout)
     _check_targets(limits, ProfileParams.load(layout.root).targets, targets)
@@ -156,7 +156,7 @@ def _narrowed(params: StudyParams, model: str) -> StudyParams:
     return params.model_copy(update={"study": params.study.model_copy(update=lists)})
 
 
-def _dataset(study: Lineup, wanted: str | None) -> str:
+def one_dataset(study: Lineup, wanted: str | None) -> str:
     if wanted is None and len(study.datasets) > 1:
         raise FeatherbenchError(
             f"The study has several datasets. Give --dataset, one of {some(study.datasets, 20)}."

@@ -1,5 +1,6 @@
 """The ``featherbench`` command: one module in this package for each subcommand."""
 
+import os
 from importlib import import_module
 from typing import Annotated
 
@@ -9,7 +10,16 @@ from featherbench import __version__
 from featherbench.core.errors import exit_on_error
 
 COMMANDS = {
-    "Set up and run a study": ("init", "preset", "inspect", "plan", "distribute", "upgrade"),
+    "From photos to a bundle": ("auto",),
+    "Set up and run a study": (
+        "init",
+        "preset",
+        "inspect",
+        "search",
+        "plan",
+        "distribute",
+        "upgrade",
+    ),
     "Choose and ship a model": ("kit", "select", "export", "predict"),
     "Without a study": ("profile", "compare", "pareto"),
 }
@@ -36,5 +46,6 @@ def options(
 
 
 def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     with exit_on_error():
         app(prog_name="featherbench")

@@ -20,13 +20,13 @@ def command(
     from featherbench.pipeline.settings import Settings
 
     layout, folder = Layout.find(), out.expanduser().absolute()
-    Settings.load(layout.root)
+    settings = Settings.load(layout.root)
     check_replaceable(folder, "kit")
 
     from featherbench.deploy.kit import write_kit
 
     with chdir(layout.root):
-        kit = write_kit(layout, folder)
+        kit = write_kit(layout, folder, settings, settings.profile)
     note(
         f"Wrote {out}, with {len(kit.entries)} to time and {len(kit.unsupported)} left out. Copy "
         "it to the device, and in it run: python run.py --time --out ../pi.json\nIts README.md "

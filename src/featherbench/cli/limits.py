@@ -1,6 +1,7 @@
-"""The ``--max`` flag of ``select`` and ``export``."""
+"""The ``--max`` and ``--time`` flags."""
 
 import math
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -15,6 +16,22 @@ Maxima = Annotated[
         help="A limit such as cpu_1t_ms=20, or pi.cpu_1t_ms=20 on a target. May be repeated.",
     ),
 ]
+TimeLimit = Annotated[
+    str, typer.Option("--time", metavar="TIME", help="How long it may take, as 90s, 20m or 1h30m.")
+]
+
+
+def seconds_of(text: str) -> float:
+    from pandas import Timedelta
+
+    with suppress(ValueError, OverflowError):
+        # With no unit, a number would be taken for nanoseconds.
+        if (
+            text.strip()[-1:].isalpha()
+            and (seconds := Timedelta(text.lower()).total_seconds()) >= 1
+        ):
+            return float(seconds)
+    raise FeatherbenchError(f'--time "{text}": give a length with its unit, as 90s, 20m or 1h30m.')
 
 
 def limits_of(maxima: list[str] | None) -> dict[str, float]:

@@ -29,3 +29,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
     Console(width=_UNLIMITED_WIDTH).print(table)
+
+
+def cost_text(value: float | None) -> str:
+    if value is None:
+        return "not measured"
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from featherbench.cli.limits import Maxima, limits_of
-from featherbench.cli.output import AsJson, print_json, print_table
+from featherbench.cli.output import AsJson, cost_text, print_json, print_table
 from featherbench.core.errors import note
 from featherbench.core.shape import InputShape
 from featherbench.study import Study
@@ -66,14 +66,8 @@ def _label(candidate: Json) -> str:
 
 def _cells(candidate: Json) -> list[str]:
     shape = InputShape.of(candidate["image_size"])
-    costs = map(_cost, candidate["costs"].values())
+    costs = map(cost_text, candidate["costs"].values())
     return [_label(candidate), str(shape), _score(candidate["val"]), *costs]
-
-
-def _cost(value: float | None) -> str:
-    if value is None:
-        return "not measured"
-    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
 
 
 def _score(summary: Json) -> str:

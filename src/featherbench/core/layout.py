@@ -102,6 +102,14 @@ class Layout:
         return self.root / "data" / "runtimes" / name
 
     @property
+    def search(self) -> Path:
+        return self.root / "search.json"
+
+    @property
+    def search_input(self) -> Path:
+        return self.inputs / "search.json"
+
+    @property
     def analysis(self) -> Path:
         return self.root / "data" / "analysis"
 

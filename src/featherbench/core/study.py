@@ -42,10 +42,11 @@ def _model_name(name: str) -> str:
     if "/" not in name:
         return _plain(name)
     part = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
-    if not re.fullmatch(f"(timm|({'|'.join(HUB_PREFIXES)}){part})/{part}", name):
+    if not re.fullmatch(f"(timm|torchvision|({'|'.join(HUB_PREFIXES)}){part})/{part}", name):
         raise ValueError(
-            f'"{name}" cannot be a name. With a slash, write timm/NAME or hf-hub:ORG/NAME. Start '
-            "ORG and NAME with a letter or digit, and use only letters, digits and _ . -"
+            f'"{name}" cannot be a name. With a slash, write timm/NAME, torchvision/NAME or '
+            "hf-hub:ORG/NAME. Start ORG and NAME with a letter or digit, and use only letters, "
+            "digits and _ . -"
         )
     return name
 

@@ -7,6 +7,7 @@ from featherbench.deploy.bundle import Bundle, Int8Effect
 from featherbench.deploy.runtimes import session_of
 from featherbench.deploy.shipped import BUNDLE_FILE
 from featherbench.deploy.verdicts import change_text
+from featherbench.models.checkpoints import licence_of
 from featherbench.profiling.records import Measurement
 from featherbench.profiling.resources import COUNTS, resource
 from featherbench.tables.write import NOT_MEASURED, markdown_text
@@ -98,6 +99,7 @@ def card_text(bundle: Bundle) -> str:
         ),
         ("Architecture", f"{source.architecture} ({source.library})"),
         ("Starting weights", source.weights.source if source.weights else "random"),
+        *([("Their licence", _licence(source.weights.source))] if source.weights else []),
         ("Branches fused", "yes" if source.fused else "no"),
         ("Checkpoint SHA-256", source.checkpoint_sha256),
         ("Exported with", ", ".join(f"{name} {each}" for name, each in source.versions.items())),
@@ -119,6 +121,11 @@ def card_text(bundle: Bundle) -> str:
         resizing="\n".join(_resizing(step) for step in (shape.stored, shape) if step),
         draft=draft_side(shape),
     )
+
+
+def _licence(source: str) -> str:
+    licence = licence_of(source)
+    return f"{licence}, as their library states it" if licence else "not known; see their source"
 
 
 def _resizing(shape: InputShape) -> str:

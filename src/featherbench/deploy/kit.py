@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
@@ -29,7 +29,7 @@ from featherbench.deploy.trained import Trained
 from featherbench.deploy.untrained import write_untrained
 from featherbench.models.build import architecture_of
 from featherbench.models.records import Normalization
-from featherbench.profiling.config import ProfileParams
+from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.machine import describe_machine
 from featherbench.tables.write import markdown_text
 
@@ -50,8 +50,14 @@ set `targets: {{pi: pi.json}}` in `params.yaml`, and run `dvc repro`. Then
 {models}"""
 
 
-def write_kit(layout: Layout, out: Path) -> Kit:
-    params, config = StudyParams.load(layout.root), ProfileParams.load(layout.root).profile
+def write_kit(
+    layout: Layout,
+    out: Path,
+    params: StudyParams,
+    config: ProfileConfig,
+    in_time: Callable[[], bool] = lambda: True,
+) -> Kit:
+    """Pack the models of ``params``, in order, for as long as ``in_time`` holds."""
     runtimes = [each for each in DeployParams.load(layout.root).runtimes if each != "torch"]
     if not runtimes:
         raise FeatherbenchError(
@@ -64,9 +70,13 @@ def write_kit(layout: Layout, out: Path) -> Kit:
         architecture_of(params.network_of(model))
     trained = {model: _trained(layout, params, model) for model in params.study.models}
     classes = 0 if all(trained.values()) else _class_count(layout, params, config.num_classes)
-    entries, unsupported = [], []
+    entries: list[KitEntry] = []
+    unsupported = []
     with replacing(out, "kit") as home:
         for (at, model), runtime in product(enumerate(trained, 1), runtimes):
+            if entries and entries[-1].model != model and not in_time():
+                note(f"The time is up, so the kit ends before {model}.")
+                break
             note(f"Packing {model} in {RUNTIME_LABELS[runtime]}.")
             folder = Path("models", f"{at}-{re.sub(r'[^A-Za-z0-9_]', '_', model)}-{runtime}")
             try:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.runtimes import RUNTIME_LABELS
-from featherbench.profiling.records import Measurement
-from featherbench.profiling.resources import p95_column
+from featherbench.profiling.records import Measurement, costs_in
 
 
 @dataclass(frozen=True)
@@ -18,8 +17,7 @@ class Budget:
 
     def check(self, runtime: str, rows: list[Measurement]) -> list[str]:
         """Warnings. A file in a runtime that the study did not judge is refused if it is over."""
-        costs = {row.resource: row.value for row in rows}
-        costs |= {p95_column(row.resource): row.p95 for row in rows if row.threads}
+        costs = costs_in(rows)
         same, label = runtime == self.judged_in, RUNTIME_LABELS[runtime]
         remedy = f"Add {runtime} to runtimes in params.yaml, and run `dvc repro`."
         warnings = []

@@ -32,6 +32,8 @@ def architecture_of(name: str) -> Architecture:
     import timm
     import torchvision
 
+    if name.startswith("torchvision/"):
+        return _in_torchvision(name)
     prefix = "timm/" if name.startswith("timm/") else ""
     base, _, tag = name.removeprefix(prefix).partition(".")
     if timm.is_model(base):
@@ -49,6 +51,19 @@ def architecture_of(name: str) -> Architecture:
         return Architecture("torchvision", name, "DEFAULT")
     hint = suggest(name, [*timm.list_models(), *in_torchvision, *CATALOGUE])
     raise FeatherbenchError(f'no model "{name}".{hint}')
+
+
+def _in_torchvision(name: str) -> Architecture:
+    from torchvision import models
+
+    base, _, tag = name.removeprefix("torchvision/").partition(".")
+    listed = models.list_models(models)
+    tags = list(models.get_model_weights(base).__members__) if base in listed else []
+    if (tag or "DEFAULT") not in tags:
+        known = [f"{base}.{each}" for each in tags] or listed
+        hint = suggest(name, (f"torchvision/{each}" for each in known))
+        raise FeatherbenchError(f'no model "{name}".{hint}')
+    return Architecture("torchvision", base, tag or "DEFAULT")
 
 
 def build_model(name: str, num_classes: int, shape: InputShape) -> nn.Module:

@@ -17,7 +17,7 @@ HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 _TORCHVISION = "https://download.pytorch.org/"
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
-_HUB_FILES = ("model.safetensors", "pytorch_model.bin")
+HUB_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 def is_url(source: str) -> bool:
@@ -46,7 +46,7 @@ def fetch(source: str, layout: Layout) -> Path:
             f"Get it from https://huggingface.co/{hub_id}, and name the file under `weights:` in "
             "params.yaml."
         )
-        return fetch_from_hub(hub_id, _HUB_FILES, advice)
+        return fetch_from_hub(hub_id, HUB_FILES, advice)
     path = layout.user_path(source)
     if not path.is_file():
         raise FeatherbenchError(
@@ -54,6 +54,13 @@ def fetch(source: str, layout: Layout) -> Path:
             "timm/resnet18.a1_in1k."
         )
     return path
+
+
+def is_on_disk(source: str, layout: Layout) -> bool:
+    """Whether ``fetch`` would ask no host for anything."""
+    if is_url(source):
+        return _url_file(source).is_file()
+    return not is_hub_id(source, layout) or _cached(hub_id_in(source), HUB_FILES) is not None
 
 
 def hub_normalization(hub_id: str) -> Normalization | None:
@@ -87,11 +94,14 @@ def _file_name(url: str) -> str:
     return name if name.strip(".") else "weights"
 
 
+def _url_file(url: str) -> Path:
+    # A name with no hash in it does not tell one URL's file from another's.
+    own = "" if promised_hash(url) else hashlib.sha256(url.encode()).hexdigest()[:16]
+    return torch_checkpoints() / own / _file_name(url)
+
+
 def _fetch_url(url: str) -> Path:
-    path = by_name = torch_checkpoints() / _file_name(url)
-    if not promised_hash(url):
-        # Such a name does not tell one URL's file from another's.
-        path = by_name.parent / hashlib.sha256(url.encode()).hexdigest()[:16] / by_name.name
+    path, by_name = _url_file(url), torch_checkpoints() / _file_name(url)
     if not path.is_file():
         from torch.hub import download_url_to_file
 
@@ -107,15 +117,21 @@ def _fetch_url(url: str) -> Path:
     return path
 
 
-def fetch_from_hub(hub_id: str, names: tuple[str, ...], advice: str = "") -> Path:
-    """The first of these files that a repository has. ``advice`` ends the error if it has none."""
+def _cached(hub_id: str, names: tuple[str, ...]) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
-    # The cache comes first: a study must not retrain because the hub's copy moved on.
     for name in names:
         with suppress(ValueError):  # A malformed id, which the download reports.
             if isinstance(cached := try_to_load_from_cache(hub_id, name), str):
                 return Path(cached)
+    return None
+
+
+def fetch_from_hub(hub_id: str, names: tuple[str, ...], advice: str = "") -> Path:
+    """The first of these files that a repository has. ``advice`` ends the error if it has none."""
+    # The cache comes first: a study must not retrain because the hub's copy moved on.
+    if cached := _cached(hub_id, names):
+        return cached
 
     from huggingface_hub import hf_hub_download
 

@@ -1,16 +1,14 @@
 """Whole ``params.yaml`` files by name."""
 
-import io
 import re
 import unicodedata
 from itertools import count
 from pathlib import Path
 
-from ruamel.yaml import YAML
-
 from featherbench.core.code import PACKAGE
 from featherbench.core.errors import FeatherbenchError, suggest
 from featherbench.core.files import write_text
+from featherbench.pipeline.editing import round_trip_yaml, yaml_text
 from featherbench.pipeline.git import git
 
 PRESETS = ("quick", "paper", "custom")
@@ -21,17 +19,6 @@ def preset_text(name: str) -> str:
         hint = suggest(name, PRESETS) or f" The presets are {', '.join(PRESETS)}."
         raise FeatherbenchError(f'no preset "{name}".{hint}')
     return (PACKAGE / "presets" / f"{name}.yaml").read_text(encoding="utf-8")
-
-
-def round_trip_yaml() -> YAML:
-    """Writes what it has read as our files are written, with their comments."""
-    yaml = YAML()
-    yaml.width, yaml.preserve_quotes = 10_000, True
-    yaml.indent(sequence=4, offset=2)
-    yaml.representer.add_representer(
-        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
-    )
-    return yaml
 
 
 def with_dataset(text: str, path: str) -> str:
@@ -46,9 +33,7 @@ def with_dataset(text: str, path: str) -> str:
     section[name] = section.pop("photos")
     section.ca.items[name] = comment
     section[name]["path"] = path
-    written = io.StringIO()
-    yaml.dump(params, written)
-    return written.getvalue()
+    return yaml_text(params)
 
 
 def _dataset_name(path: str) -> str:

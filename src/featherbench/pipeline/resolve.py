@@ -22,6 +22,7 @@ from featherbench.models.records import ModelInput
 from featherbench.pipeline.inputs import own_settings, shared_inputs
 from featherbench.pipeline.settings import OLD_PIPELINE, Settings
 from featherbench.runs.records import load_run
+from featherbench.runs.search import Search, SearchInput
 
 
 def resolve(layout: Layout) -> None:
@@ -36,6 +37,8 @@ def resolve(layout: Layout) -> None:
         _check_resolution(cast(DatasetInput, inputs[layout.dataset_input(name)]), settings, layout)
     for name in settings.targets:
         inputs[layout.inputs / "targets" / f"{name}.json"] = settings.read_target(name, layout)
+    searched = Search.load(layout.search) if layout.search.exists() else None
+    inputs[layout.search_input] = SearchInput(search=searched)
     inputs |= _model_inputs(settings, layout)
 
     with atomic_folder(layout.inputs) as folder:

@@ -31,7 +31,9 @@ FIXED_FILES = {
     "data/study/.gitignore": "/checkpoints\n/runs\n",
     "plots/.gitignore": "/figures\n/page\n/report.html\n/tables\n",
 }
-_IGNORED = "/.featherbench/\n/bundle/\n/dvc_plots/\n/params.yaml.*.bak\n__pycache__/\n*.partial\n"
+_IGNORED = (
+    "/.featherbench/\n/bundle/\n/dvc_plots/\n/kit/\n/params.yaml.*.bak\n__pycache__/\n*.partial\n"
+)
 
 
 def write_study_files(root: Path, params: str, ignored: str = _IGNORED) -> None:

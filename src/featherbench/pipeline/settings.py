@@ -7,17 +7,12 @@ from pydantic import ConfigDict, model_validator
 
 from featherbench.analysis.config import AnalysisParams
 from featherbench.core.layout import Layout
-from featherbench.core.study import StudyParams
-from featherbench.data.config import DataParams
-from featherbench.deploy.config import DeployParams
 from featherbench.models.catalogue import CATALOGUE
-from featherbench.models.config import ModelParams
 from featherbench.models.user import is_user_model
-from featherbench.profiling.config import ProfileParams
 from featherbench.profiling.process import subjects_of
 from featherbench.profiling.records import Profile
 from featherbench.profiling.targets import load_target
-from featherbench.training.config import TrainingParams
+from featherbench.search.config import SearchParams
 
 # What `init` writes as dvc.yaml. Under that name, DVC would take it for a second pipeline here.
 PIPELINE_FILE = Path(__file__).with_name("stages.yaml")
@@ -27,15 +22,7 @@ OLD_PIPELINE = (
 )
 
 
-class Settings(
-    StudyParams,
-    DataParams,
-    ModelParams,
-    TrainingParams,
-    ProfileParams,
-    DeployParams,
-    AnalysisParams,
-):
+class Settings(SearchParams, AnalysisParams):
     model_config = ConfigDict(extra="forbid")
 
     @model_validator(mode="after")

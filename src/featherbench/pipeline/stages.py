@@ -10,6 +10,8 @@ from featherbench.core.dvc_adapter import open_project
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import TRAINING_STAGES, Layout
 from featherbench.core.study import RunKey, StudyParams
+from featherbench.pipeline.inputs import shared_inputs
+from featherbench.pipeline.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -21,13 +23,26 @@ class Outlook:
     stale_stages: set[str]
 
 
-def prepare_for_training(layout: Layout) -> None:
-    """Bring up to date all that the training stages depend on. DVC prints to standard error."""
+def repro(layout: Layout, problem: str, *arguments: str) -> None:
+    """DVC prints to standard error. ``problem`` begins the error if it fails."""
     path = str(Path(sys.executable).parent) + os.pathsep + os.environ.get("PATH", "")
-    command = [sys.executable, "-m", "dvc", "repro", "resolve", "split"]
+    command = [sys.executable, "-m", "dvc", "repro", *arguments]
     environment = os.environ | {"PATH": path}
     if subprocess.run(command, cwd=layout.root, env=environment, stdout=2, check=False).returncode:
-        raise FeatherbenchError("The study's inputs could not be prepared, as shown above.")
+        raise FeatherbenchError(f"{problem}, as shown above.")
+
+
+def prepare_for_training(layout: Layout) -> None:
+    """Bring up to date all that the training stages depend on."""
+    repro(layout, "The study's inputs could not be prepared", "resolve", "split")
+
+
+def prepare_dataset(layout: Layout, name: str) -> None:
+    """Bring a store and its split up to date, without the weights that ``resolve`` would fetch."""
+    for file, record in shared_inputs(Settings.load(layout.root), layout).items():
+        record.save(file)
+    stages = (f"prepare@{name}", f"split@{name}")
+    repro(layout, "The images could not be prepared", "--single-item", *stages)
 
 
 def outlook(layout: Layout) -> Outlook:

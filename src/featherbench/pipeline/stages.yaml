@@ -150,6 +150,7 @@ stages:
     cmd: python -m featherbench.report.stage
     deps:
       - data/inputs/code/report.json
+      - data/inputs/search.json
       - data/datasets
       - data/study/runs
       - data/analysis

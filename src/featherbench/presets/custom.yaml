@@ -21,6 +21,17 @@ study:                     # one run for each model, dataset and seed of each sc
 
 variants: {}               # models with their own settings, as r18_64: {model: resnet18, image_size: 64}
 
+search:                    # the field of `featherbench search` and `auto`
+  models: ["*"]            # patterns of published models, such as "mobilenet*" or resnet18
+  exclude: []              # patterns to leave out
+  candidates: []           # further models or variants, such as your own
+  sizes: []                # input sizes; [] for the usual ones up to image_size
+  schedule: pretrained     # scratch needs no checkpoints
+  non_commercial: false    # true lets in checkpoints whose licence is non-commercial
+  download_mib: 1000       # the most that one search downloads
+  train_images: 2000       # the most training images that a candidate sees in the race
+  finalists: 3             # how many are written to variants
+
 weights:                   # a hub id or a file in place of a model's own ImageNet checkpoint
   resnet18: timm/resnet18.a1_in1k   # applies to the pretrained schedule only
 

@@ -1,5 +1,6 @@
 """Profiles as they are stored: one long table of measurements, and the machine behind them."""
 
+from collections.abc import Iterable
 from typing import ClassVar
 
 from pydantic import BaseModel, NonNegativeFloat
@@ -73,13 +74,19 @@ class Profile(Record):
     measurements: list[Measurement]
 
 
-def wide(profile: Profile) -> dict[str, dict[str, float | None]]:
-    """One runtime's ``{model: {column: value}}``, with each latency's p95 beside it."""
-    table: dict[str, dict[str, float | None]] = {}
-    for row in profile.measurements:
-        columns = table.setdefault(row.model, {})
+def costs_in(rows: Iterable[Measurement]) -> dict[str, float | None]:
+    """One model's ``{column: value}``, with each latency's p95 beside it."""
+    columns: dict[str, float | None] = {}
+    for row in rows:
         whole = row.resource == "params" and row.value
         columns[row.resource] = int(whole) if whole else row.value
         if resource(row.resource).kind == "latency":
             columns[p95_column(row.resource)] = row.p95
-    return table
+    return columns
+
+
+def wide(profile: Profile) -> dict[str, dict[str, float | None]]:
+    """One runtime's costs, by model."""
+    rows = profile.measurements
+    models = dict.fromkeys(row.model for row in rows)
+    return {model: costs_in(row for row in rows if row.model == model) for model in models}

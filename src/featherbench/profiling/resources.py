@@ -51,7 +51,7 @@ CUDA_MEMORY = ("peak_cuda_mib", "baseline_cuda_mib", "incremental_cuda_mib", "re
 COUNTS = ("params", "fp32_mib", "gmacs")
 # These get no frontier and no ranking.
 LESSER = ("preprocess_ms", *CUDA_MEMORY[1:])
-_TARGETS_ONLY = ("latency_ms", "preprocess_ms", "peak_process_mib")
+TARGETS_ONLY = ("latency_ms", "preprocess_ms", "peak_process_mib")
 # By spelling alone, these are nearer to another resource or to none.
 _CPU_LATENCY = ("latency", "ms", "cpu", "cpu_ms", "cpu_latency", "cpu_latency_ms")
 
@@ -71,7 +71,7 @@ def resource(name: str) -> Resource:
     target, dot, column = name.rpartition(".")
     found = _describe(column)
     if found is None or (dot and not target):
-        known = [option for option in RESOURCES if target or option not in _TARGETS_ONLY]
+        known = [option for option in RESOURCES if target or option not in TARGETS_ONLY]
         known += [cpu_latency(1), cpu_latency(4)]
         meant = cpu_latency(1) if not target and name.lower() in _CPU_LATENCY else name
         hint = suggest(meant, (target + dot + option for option in known))

@@ -7,6 +7,7 @@ from featherbench.report.curves import Curve
 from featherbench.report.figures.forest import pairs_chart, runtimes_chart
 from featherbench.report.figures.learning import mobilenet_chart, schedule_charts
 from featherbench.report.figures.ranks import rank_charts
+from featherbench.report.figures.search import search_chart
 from featherbench.report.figures.style import Chart
 from featherbench.report.figures.tradeoffs import frontier_charts, year_chart
 from featherbench.report.findings import Findings
@@ -14,7 +15,9 @@ from featherbench.report.published import published_table
 from featherbench.report.questions import accuracy, efficiency
 from featherbench.report.questions.conclusion import Conclusion
 from featherbench.report.tables import comparisons, costs, provenance, scores
+from featherbench.report.tables.search import search_table
 from featherbench.report.tables.table import Table
+from featherbench.runs.search import Search
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,12 @@ def conclusions(findings: Findings) -> list[Conclusion]:
 
 
 def sections(
-    findings: Findings, curves: list[Curve], colours: dict[str, str], *, published: bool
+    findings: Findings,
+    curves: list[Curve],
+    colours: dict[str, str],
+    *,
+    published: bool,
+    search: Search | None = None,
 ) -> list[Section]:
     found = [
         Section("scores", "Scores", [], [scores.scores_table(findings)]),
@@ -90,6 +98,8 @@ def sections(
         found.append(Section("runtimes", "Runtimes", [runtimes_chart(findings), *charts], tables))
     if EAGER not in findings.results.runtimes:  # What the study ranks comes before the paper's.
         found.sort(key=lambda section: section.name not in ("scores", "budgets", "runtimes"))
+    if search:
+        found.insert(1, Section("search", "Search", [search_chart(search)], [search_table(search)]))
     if published:
         found.append(Section("published", "Published figures", [], [published_table(findings)]))
     origins = [

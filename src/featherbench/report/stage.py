@@ -19,6 +19,7 @@ from featherbench.report.mistakes import load_galleries
 from featherbench.report.page import render_page
 from featherbench.report.plot_data import write_plot_data
 from featherbench.report.tables.scores import class_table
+from featherbench.runs.search import SearchInput
 
 
 def report(layout: Layout) -> Path:
@@ -26,6 +27,7 @@ def report(layout: Layout) -> Path:
     published = AnalysisParams.load(layout.root).analysis.published
     results = Results.load(layout.analysis / RESULTS_FILE)
     findings, curves = Findings(results), load_curves(layout, results)
+    search = SearchInput.load(layout.search_input).search if layout.search_input.exists() else None
     colours = model_colours(row.model for row in results.models)
 
     if letters := missing_letters([*colours, *(row.name for row in results.datasets)]):
@@ -38,7 +40,7 @@ def report(layout: Layout) -> Path:
     ):
         if letters:
             warnings.filterwarnings("ignore", "Glyph .* missing")
-        contents = sections(findings, curves, colours, published=published)
+        contents = sections(findings, curves, colours, published=published, search=search)
         pictures = {
             chart.name: save(chart.figure, folder, chart.name).read_bytes()
             for section in contents

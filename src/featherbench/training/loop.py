@@ -76,7 +76,7 @@ def train(
     trainer = Trainer(job, model, store.images, store.labels, split["train"])
     environment = _environment(trainer)
     try:
-        history, best = _fit(trainer, store, split["val"], state_folder, environment, say)
+        history, best = _fit(trainer, store, split["val"], state_folder, say)
         load_weights(model, best)
         # The test set is first seen here, when the checkpoint is already chosen.
         val, test = (_evaluate(trainer, store, split[name])[0] for name in ("val", "test"))
@@ -124,47 +124,55 @@ def _fit(
     store: Store,
     val_rows: Rows,
     state_folder: Path,
-    environment: Environment,
     say: Callable[[str], None],
 ) -> tuple[list[Epoch], dict[str, Tensor]]:
     job = trainer.job
-    setting = f"{trainer.backend.device.type} in {environment.precision}"
     history: list[Epoch] = []
     best: dict[str, Tensor] = {}
-    if state := load_state(state_folder, setting):
+    if state := load_state(state_folder, trainer.setting):
         history, best = state.history, state.best
         trainer.load_state_dict(state.trainer)
         note(f"{job.key}: resuming after {len(history)} finished epoch(s).")
         del state
 
     while not is_finished(history, job):
-        epoch = len(history) + 1
-        label = f"{job.key} epoch {epoch}/{job.duration.epochs}"
-        started = time.perf_counter()
-        with progress(label, trainer.steps_per_epoch) as advance:
-            if epoch == 1:
-                trainer.probe()
-            train_loss = trainer.train_epoch(epoch, advance)
-            if job.recipe.refresh_batch_norm:
-                trainer.refresh_batch_norm()
-            val, val_loss = _evaluate(trainer, store, val_rows)
-        now = Epoch(
-            epoch=epoch,
-            lr=trainer.learning_rate(epoch) * trainer.optimizer.param_groups[0]["share"],
-            train_loss=train_loss,
-            val_loss=val_loss,
-            val=val.scores,
-            seconds=(history[-1].seconds if history else 0) + time.perf_counter() - started,
-        )
-        history.append(now)
-        if best_epoch(history, job.score) == epoch:
+        history.append(next_epoch(trainer, store, val_rows, history))
+        if best_epoch(history, job.score) == len(history):
             best = _weights_of(trainer.model)
-        save_state(state_folder, State(setting, trainer.state_dict(), best, history))
-        say(
-            f"{label}  loss {train_loss:.3f}  val {job.score} {getattr(now.val, job.score):.2f}"
-            f"  {now.seconds:.1f} s"
-        )
+        save_state(state_folder, State(trainer.setting, trainer.state_dict(), best, history))
+        say(epoch_line(job, history[-1]))
     return history, best
+
+
+def next_epoch(trainer: Trainer, store: Store, val_rows: Rows, history: list[Epoch]) -> Epoch:
+    """Train and validate the epoch after ``history``."""
+    job, epoch, started = trainer.job, len(history) + 1, time.perf_counter()
+    with progress(_label(job, epoch), trainer.steps_per_epoch) as advance:
+        if epoch == 1:
+            trainer.probe()
+        train_loss = trainer.train_epoch(epoch, advance)
+        if job.recipe.refresh_batch_norm:
+            trainer.refresh_batch_norm()
+        val, val_loss = _evaluate(trainer, store, val_rows)
+    return Epoch(
+        epoch=epoch,
+        lr=trainer.learning_rate(epoch) * trainer.optimizer.param_groups[0]["share"],
+        train_loss=train_loss,
+        val_loss=val_loss,
+        val=val.scores,
+        seconds=(history[-1].seconds if history else 0) + time.perf_counter() - started,
+    )
+
+
+def epoch_line(job: Job, done: Epoch) -> str:
+    return (
+        f"{_label(job, done.epoch)}  loss {done.train_loss:.3f}"
+        f"  val {job.score} {getattr(done.val, job.score):.2f}  {done.seconds:.1f} s"
+    )
+
+
+def _label(job: Job, epoch: int) -> str:
+    return f"{job.key} epoch {epoch}/{job.duration.epochs}"
 
 
 def _evaluate(trainer: Trainer, store: Store, rows: Rows) -> tuple[Predictions, float]:

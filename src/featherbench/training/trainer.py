@@ -92,6 +92,10 @@ class Trainer:
         }
         self.fast_paths = [name for name, on in used.items() if on] + tuned
 
+    @property
+    def setting(self) -> str:
+        return f"{self.backend.device.type} in {self.backend.precision}"
+
     def _find_heads(self) -> list[Head]:
         classes = self.logits(self.rows[:1]).shape[1]
         return find_heads(

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from featherbench.core.files import json_text, write_text
 from featherbench.core.layout import Layout
+from featherbench.pipeline.editing import yaml_text
 from featherbench.pipeline.presets import back_up
 from featherbench.pipeline.upgrade.keys import with_new_keys
 from featherbench.pipeline.upgrade.lock import carry_over
-from featherbench.pipeline.upgrade.pipeline_file import read_pipeline, update_stages, write_pipeline
+from featherbench.pipeline.upgrade.pipeline_file import read_pipeline, update_stages
 from featherbench.report.dvc_plots import template_files
 
 
@@ -23,7 +24,7 @@ def upgrade(layout: Layout) -> Iterator[str]:
 
     yield from carry_over(layout.root, pipeline)
     if edits:
-        write_pipeline(pipeline_file, pipeline)
+        write_text(pipeline_file, yaml_text(pipeline))
         yield from (f"dvc.yaml: {edit}" for edit in edits)
     if new_keys:
         write_text(params_file, params)

@@ -9,13 +9,15 @@ from ruamel.yaml import CommentedMap, YAMLError
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.params import read_params
-from featherbench.pipeline.presets import preset_text, round_trip_yaml
+from featherbench.pipeline.editing import round_trip_yaml
+from featherbench.pipeline.presets import preset_text
 from featherbench.pipeline.upgrade.pipeline_file import params_lists, stage_bodies
 
 # Each key since the first release, with the value that behaves as its absence does.
 NEW_KEYS = {
     "image_fit": "stretch",
     "variants": "{}",
+    "search": "{}",
     "recipe.shortcuts": "false",
     "recipe.squeezenet_bias": "10",
     "recipe.frozen": "0",

@@ -1,16 +1,12 @@
 """Giving our stages in ``dvc.yaml`` this release's dependencies. All else in it is the user's."""
 
-import io
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, CommentedMap, CommentedSeq, YAMLError
-from ruamel.yaml.error import CommentMark
-from ruamel.yaml.tokens import CommentToken
 
 from featherbench.core.errors import FeatherbenchError
-from featherbench.core.files import write_text
-from featherbench.pipeline.presets import round_trip_yaml
+from featherbench.pipeline.editing import remove_item, round_trip_yaml
 from featherbench.pipeline.settings import PIPELINE_FILE
 
 
@@ -24,12 +20,6 @@ def read_pipeline(path: Path) -> CommentedMap:
     if not isinstance(pipeline, CommentedMap) or not _ours(pipeline):
         raise FeatherbenchError(f"{path} has no featherbench stage, so is no study to upgrade.")
     return pipeline
-
-
-def write_pipeline(path: Path, pipeline: CommentedMap) -> None:
-    text = io.StringIO()
-    round_trip_yaml().dump(pipeline, text)
-    write_text(path, text.getvalue())
 
 
 def stage_bodies(pipeline: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -60,11 +50,11 @@ def update_stages(pipeline: CommentedMap) -> list[str]:
                 edits.append(f"{name} now depends on {path}.")
         if retired := [path for path in deps if "inputs/code/" in path and path not in wanted]:
             for path in retired:
-                _remove(deps, path)
+                remove_item(deps, path)
             edits.append(f"{name} has one fingerprint of the code in place of {len(retired) + 1}.")
         for keys in params_lists(body):
             if keys and "compute" in keys and "training.stage" in body["cmd"]:
-                _remove(keys, "compute")
+                remove_item(keys, "compute")
                 edits.append(f"{name} no longer depends on the device, or on all of compute.")
     return edits
 
@@ -72,17 +62,3 @@ def update_stages(pipeline: CommentedMap) -> list[str]:
 def _ours(pipeline: CommentedMap) -> dict[str, dict[str, Any]]:
     bodies = stage_bodies(pipeline)
     return {name: body for name, body in bodies.items() if "featherbench." in str(body.get("cmd"))}
-
-
-def _remove(items: CommentedSeq, item: str) -> None:
-    """The comments beside and below an item belong to it, so they are handed to a neighbour."""
-    position = items.index(item)
-    token, *_ = items.ca.items.get(position, [None])
-    del items[position]
-    if token and items:
-        notes = items.ca.items.setdefault(max(position - 1, 0), [None] * 4)
-        below = token.value if token.value.startswith("\n") else f"\n{' ' * 6}{token.value}"
-        if notes[0]:
-            notes[0].value = notes[0].value.removesuffix("\n") + below
-        else:
-            notes[0] = CommentToken(below, CommentMark(0))

@@ -45,13 +45,15 @@ class Panel:
     x_title: str
     log: bool = False
     frontier: bool = False
+    also_x: tuple[float, ...] = ()
 
     def scaled(self, x: Floats) -> Floats:
         return np.log10(x) if self.log else x
 
     @property
     def x_limits(self) -> _Limits:
-        low, high = _padded(self.scaled(np.array([dot.x for dot in self.dots])), least=0.2)
+        shown = np.array([*(dot.x for dot in self.dots), *self.also_x])
+        low, high = _padded(self.scaled(shown), least=0.2)
         return (10**low, 10**high) if self.log else (low, high)
 
     @property
@@ -134,6 +136,8 @@ def _mark(ax: Axes, dot: Dot) -> None:
 def _label(ax: Axes, panel: Panel, centres: Floats, size: _Limits) -> None:
     places = zip(panel.dots, panel.points_pt(size), centres, panel.label_sizes_pt, strict=True)
     for dot, point, centre, extent in places:
+        if not dot.label:
+            continue
         nearest = point.clip(centre - extent / 2, centre + extent / 2)
         leader = np.stack([point, nearest]) / size
         ax.plot(*leader.T, transform=ax.transAxes, color=dot.colour, lw=0.7, zorder=3.5)

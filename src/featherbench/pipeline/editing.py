@@ -1,0 +1,56 @@
+"""Changing a user's YAML files, with their comments kept."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ruamel.yaml import YAML, CommentedMap, CommentedSeq
+from ruamel.yaml.error import CommentMark
+from ruamel.yaml.tokens import CommentToken
+
+from featherbench.core.files import write_text
+from featherbench.pipeline.settings import Settings
+
+
+def round_trip_yaml() -> YAML:
+    """Writes what it has read as our files are written, with their comments."""
+    yaml = YAML()
+    yaml.width, yaml.preserve_quotes = 10_000, True
+    yaml.indent(sequence=4, offset=2)
+    yaml.representer.add_representer(
+        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    return yaml
+
+
+def yaml_text(content: CommentedMap) -> str:
+    text = io.StringIO()
+    round_trip_yaml().dump(content, text)
+    return text.getvalue()
+
+
+@contextmanager
+def editing_params(root: Path) -> Iterator[CommentedMap]:
+    """The file is written only if the block changes it, and leaves it valid."""
+    file = root / "params.yaml"
+    params = round_trip_yaml().load(file.read_text(encoding="utf-8"))
+    before = yaml_text(params)
+    yield params
+    if (text := yaml_text(params)) != before:
+        Settings.parse(YAML(typ="safe", pure=True).load(text))
+        write_text(file, text)
+
+
+def remove_item(items: CommentedSeq, item: str) -> None:
+    """The comments beside and below an item belong to it, so they are handed to a neighbour."""
+    position = items.index(item)
+    token, *_ = items.ca.items.get(position, [None])
+    del items[position]
+    if token and items:
+        notes = items.ca.items.setdefault(max(position - 1, 0), [None] * 4)
+        below = token.value if token.value.startswith("\n") else f"\n{' ' * 6}{token.value}"
+        if notes[0]:
+            notes[0].value = notes[0].value.removesuffix("\n") + below
+        else:
+            notes[0] = CommentToken(below, CommentMark(0))

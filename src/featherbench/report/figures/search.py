@@ -1,0 +1,70 @@
+"""The search: every candidate by its cost and score, and how far it got."""
+
+from matplotlib.axes import Axes
+
+from featherbench.analysis.results import Summary
+from featherbench.profiling.resources import resource
+from featherbench.report.figures.scatter import Dot, Panel, draw_panels
+from featherbench.report.figures.style import FAINT, INK, LABEL_PT, Chart
+from featherbench.report.wording import SCORES, amount, counted
+from featherbench.runs.search import Search, Tried
+
+_FINALIST, _RACED, _PROBED, _OUT, _UNTRIED = "#117733", "#332288", "#CC6677", "#882255", "#b5b5b5"
+_MOST_LABELS = 12
+_STRIP_HEIGHT, _STRIP_TOP = 0.42, -0.24
+
+
+def search_chart(search: Search) -> Chart:
+    about, limit = resource(search.axis), search.limits.get(search.axis)
+
+    def cost(each: Tried) -> float | None:
+        return each.costs.get(search.axis) if search.limits else each.gmacs
+
+    dots, unscored = [], []
+    for at, each in enumerate(search.finalists + search.others):
+        x, score = cost(each), max(each.scores, default=each.probe)
+        if x and score is not None:
+            colour = _FINALIST if not each.out else _RACED if each.scores else _PROBED
+            epochs = f" ({len(each.scores)}/{search.epochs})" if each.scores else ""
+            label = each.name + epochs if at < _MOST_LABELS else ""
+            summary = Summary(mean=score, sd=None, by_seed=[score])
+            dots.append(Dot(label, x, summary, colour, bool(each.scores), "o" if each.out else "D"))
+        elif x:
+            unscored.append(x)
+    title = "The search"
+    if not dots:
+        return Chart("search", title, "no candidate has both a cost and a score")
+    key = (
+        "Green diamonds: finalists. Blue: raced, with epochs in brackets. Hollow: only the linear "
+        "probe's score. Dashed: the limit."
+    )
+    panel = Panel(dots, about.heading, log=True, also_x=(limit,) if limit else ())
+    figure, (axes,) = draw_panels([panel], title, key, f"Validation {SCORES[search.score]} (%)")
+    strip = axes.inset_axes((0, _STRIP_TOP - _STRIP_HEIGHT, 1, _STRIP_HEIGHT))
+    rows = [
+        ("ruled out by the catalogue", search.ruled_out, FAINT),
+        ("not tried", search.untried, _UNTRIED),
+        ("no score", {x: unscored.count(x) for x in unscored}, _OUT),
+        ("scored, as above", {dot.x: sum(d.x == dot.x for d in dots) for dot in dots}, _RACED),
+    ]
+    _draw_strip(strip, [row for row in rows if row[1]], about.heading)
+    if limit:
+        for part in (axes, strip):
+            part.axvline(limit, color=INK, lw=1, ls="--", zorder=2)
+    caption = (
+        f"{counted(search.steps[0].tried, 'pair')} of model and input size, of which "
+        f"{len(dots)} were scored, on training and validation images alone. The lower panel has "
+        "all of them by cost, which is an estimate for those that were never built."
+    )
+    return Chart("search", title, caption, figure)
+
+
+def _draw_strip(axes: Axes, rows: list[tuple[str, dict[float, int], str]], heading: str) -> None:
+    for y, (label, counts, colour) in enumerate(rows):
+        axes.vlines(list(counts), y - 0.15, y + 0.15, color=colour, lw=0.8)
+        text = f"{label}: {sum(counts.values()):,}"
+        axes.text(0.01, y + 0.2, text, transform=axes.get_yaxis_transform(), size=LABEL_PT)
+    axes.set(xscale="log", yticks=[], ylim=(-0.4, len(rows) - 0.2), xlabel=heading)
+    axes.xaxis.set_major_formatter(lambda x, _: amount(x))
+    axes.tick_params(which="minor", bottom=False, labelbottom=False)
+    axes.spines["left"].set_visible(False)

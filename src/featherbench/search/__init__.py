@@ -1,0 +1,1 @@
+"""Finding the few models that are worth training in full, under a budget and a time limit."""

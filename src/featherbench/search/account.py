@@ -1,0 +1,81 @@
+"""What a search says of itself: each step's counts, and why any model is out."""
+
+from typing import ClassVar, Self
+
+from pydantic import Field
+
+from featherbench.core.errors import FeatherbenchError, suggest
+from featherbench.core.layout import Layout
+from featherbench.core.records import Record
+from featherbench.core.shape import InputShape
+from featherbench.runs.search import Search, Tally, Tried
+from featherbench.search.field import architecture_in, matches
+
+
+class Reasons(Record):
+    """Lines about each model, with the models that got furthest first."""
+
+    REMEDY: ClassVar[str] = "Run `featherbench search` first."
+
+    models: dict[str, list[str]] = Field(default_factory=dict)
+
+    def keep(self, layout: Layout) -> None:
+        self.save(layout.scratch / "search" / "reasons.json")
+
+    @classmethod
+    def last(cls, layout: Layout) -> Self:
+        return cls.load(layout.scratch / "search" / "reasons.json")
+
+    def about(self, pattern: str) -> dict[str, list[str]]:
+        found = {name: lines for name, lines in self.models.items() if matches(pattern, name)}
+        if not found:
+            hint = suggest(pattern, map(architecture_in, self.models))
+            raise FeatherbenchError(f'The last search knew no model "{pattern}".{hint}')
+        return found
+
+
+def with_outcomes(tried: list[Tried], finalists: list[Tried], epochs: int) -> list[Tried]:
+    """All but the finalists, each with the reason, and those that got furthest first."""
+    leader = max(finalists[0].scores, default=None)
+
+    def reason(each: Tried) -> str:
+        if each.scores:
+            return (
+                f"It reached {max(each.scores):.1f} on validation in {len(each.scores)} of "
+                f"{epochs} epochs, and the leader {leader:.1f}."
+            )
+        if each.probe is None:
+            return "The race ended before its turn."
+        ahead = sum((other.probe or 0) > each.probe for other in tried)
+        return f"Its probe scored {each.probe:.1f}, behind {ahead} others, and it did not train."
+
+    others = (each for each in tried if each not in finalists)
+    told = (each.model_copy(update={"out": each.out or reason(each)}) for each in others)
+    return sorted(told, key=lambda each: (-max(each.scores, default=-1), -(each.probe or -1)))
+
+
+def tallies(
+    listed: int, shortlisted: int, finalists: list[Tried], others: list[Tried]
+) -> list[Tally]:
+    """A step that had nothing to do is left out."""
+    tried = finalists + others
+    timed = [each for each in tried if each.fits is not None]
+    probed = [each for each in tried if each.probe is not None or each.step == "probe"]
+    raced = [each for each in tried if each.step == "race"]
+    steps = [
+        Tally(step="catalogue", tried=listed, kept=shortlisted),
+        Tally(step="timing", tried=len(timed), kept=sum(bool(each.fits) for each in timed)),
+        Tally(step="probe", tried=len(probed), kept=sum(e in raced + finalists for e in probed)),
+        Tally(step="race", tried=len(raced), kept=sum(each in raced for each in finalists)),
+    ]
+    return [step for step in steps if step.tried]
+
+
+def reasons_for(search: Search, untried: dict[str, str]) -> Reasons:
+    models: dict[str, list[str]] = {}
+    for each in search.finalists + search.others:
+        pixels = InputShape.of(each.image_size).pixels
+        outcome = each.out or f"It is a finalist, as {each.name}."
+        models.setdefault(each.listed_as, []).append(f"{pixels} px: {outcome}")
+    rest = {name: [reason] for name, reason in untried.items() if name not in models}
+    return Reasons(models=models | rest)

@@ -8,6 +8,7 @@ Apache-2.0). torchvision's accuracies come with the package. All counts are our 
 
 import argparse
 import csv
+import math
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -55,6 +56,8 @@ def in_torchvision() -> Iterator[Listed]:
         family = torchvision.models.get_model_builder(name).__module__.rpartition(".")[2]
         for weights in torchvision.models.get_model_weights(name):
             top1 = weights.meta["_metrics"]["ImageNet-1K"]["acc@1"]
+            if math.isnan(top1):  # VGG16's features, whose other layers hold NaN.
+                continue
             # Only SWAG's checkpoints state a licence of their own, as a link.
             licence = "cc-by-nc-4.0" if "license" in weights.meta else "bsd-3-clause"
             side = weights.transforms().crop_size[0]

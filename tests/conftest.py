@@ -60,3 +60,11 @@ def cli(monkeypatch, capsys):
         return subprocess.CompletedProcess(arguments, stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    from tests.hub import serving
+
+    with serving(tmp_path, monkeypatch) as server:
+        yield server

@@ -14,6 +14,8 @@ from featherbench.pipeline.presets import preset_text
 from featherbench.pipeline.settings import PIPELINE_FILE, Settings
 
 FLAGS = {
+    "auto": "--out --max --time --json",
+    "search": "--max --time --dataset --why --json",
     "init": "--data --preset",
     "preset": "",
     "inspect": "--json",
@@ -41,8 +43,10 @@ PARAMS = {
     "compute": "device precision resident_data cuda_graph",
     "profile": "num_classes threads warmup rounds passes gpu_warmup gpu_passes",
     "analysis": "pairs all_pairs replicates joint choose_on published",
+    "search": "models exclude candidates sizes schedule non_commercial download_mib train_images "
+    "finalists",
     "": "model schedule reference image_size score study weights datasets split recipe schedules "
-    "compute profile runtimes targets analysis budgets image_fit variants",
+    "compute profile runtimes targets analysis budgets image_fit variants search",
 }
 STAGE_MODULES = {
     "pipeline.resolve",

@@ -33,7 +33,7 @@ DEFAULT_LIMITS = {"cpu_1t_ms": 20.0, "file_mib": 25.0}
 
 _SEARCH_SHARE, _LONGEST_RUN_SHARE = 0.5, 0.25
 # What follows the search, in units of one import of torch: for the study, and for each finalist.
-_FIXED_IMPORTS, _IMPORTS_EACH = 16, 3
+_FIXED_IMPORTS, _IMPORTS_EACH = 14, 4
 # Checking a run's files in FP32 and int8, as a share of its training.
 _RUNTIME_SHARE = 0.5
 

@@ -27,7 +27,8 @@ def is_url(source: str) -> bool:
 def is_hub_id(source: str, layout: Layout) -> bool:
     return source.startswith(HUB_PREFIXES) or (
         HUB_ID.fullmatch(source) is not None
-        and not source.lower().endswith(_FILE_SUFFIXES)
+        # Some of timm's checkpoints have the tag "pt".
+        and (source.startswith("timm/") or not source.lower().endswith(_FILE_SUFFIXES))
         and not layout.user_path(source).exists()
     )
 

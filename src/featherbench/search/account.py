@@ -9,6 +9,7 @@ from featherbench.core.layout import Layout
 from featherbench.core.records import Record
 from featherbench.core.shape import InputShape
 from featherbench.runs.search import Search, Tally, Tried
+from featherbench.search.budget import Budget
 from featherbench.search.field import architecture_in, matches
 
 
@@ -34,12 +35,16 @@ class Reasons(Record):
         return found
 
 
-def with_outcomes(tried: list[Tried], finalists: list[Tried], epochs: int) -> list[Tried]:
+def with_outcomes(
+    tried: list[Tried], finalists: list[Tried], budget: Budget, epochs: int
+) -> list[Tried]:
     """All but the finalists, each with the reason, and those that got furthest first."""
     leader = max(finalists[0].scores, default=None)
 
     def reason(each: Tried) -> str:
-        if each.scores:
+        if budget.is_tight(each) and not budget.is_tight(finalists[0]):
+            return budget.too_near(each)
+        if each.scores and leader is not None:
             return (
                 f"It reached {max(each.scores):.1f} on validation in {len(each.scores)} of "
                 f"{epochs} epochs, and the leader {leader:.1f}."

@@ -91,6 +91,9 @@ class Budget:
     def is_tight(self, tried: Tried) -> bool:
         return self.load(tried.costs, HEADROOM) > 1
 
+    def too_near(self, tried: Tried) -> str:
+        return f"Another timing could put it over: {self.excess(tried.costs, tried.runtime)}"
+
     def excess(self, costs: Mapping[str, float], runtime: str | None, verb: str = "is") -> str:
         name = max(costs, key=lambda name: self.load({name: costs[name]}))
         cost = f"{costs[name]:,.0f}" if costs[name] >= 1000 else f"{costs[name]:.3g}"

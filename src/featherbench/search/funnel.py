@@ -1,6 +1,5 @@
 """Steps 2 to 4, within the time: candidates are timed, fetched and probed, and the best race."""
 
-import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,7 +8,6 @@ from statistics import fmean
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
-from featherbench.core.runtimes import INT8
 from featherbench.core.shape import InputShape
 from featherbench.core.threads import usable_cores
 from featherbench.runs.search import Tried
@@ -20,8 +18,9 @@ from featherbench.search.downloads import Downloads
 from featherbench.search.entrant import Entrant
 from featherbench.search.field import Entry
 from featherbench.search.ledger import Ledger
-from featherbench.search.planner import Planner, merit
-from featherbench.search.race import Lane, next_lane, standings
+from featherbench.search.picks import entering
+from featherbench.search.planner import Planner
+from featherbench.search.race import Lane, next_lane
 from featherbench.search.sample import Sample
 from featherbench.search.timing import Timer
 from featherbench.training.backend import choose_device
@@ -29,7 +28,6 @@ from featherbench.training.backend import choose_device
 # Shares of the time for all that comes before the race. The last is for what the user named.
 _SCREENING, _SCREENING_FROM_SCRATCH, _LONGEST_SCREENING = 0.45, 0.3, 0.75
 _FULL_RUNS_IN_A_RACE = 2
-_FEWEST_ENTRANTS, _ENTERING_SHARE = 4, 1 / 3
 _LEAST_SECONDS_EACH = 10
 # A training pass over one image, in passes of the exported file, and a GPU in CPU cores.
 _TRAINING_PASS, _GPU_CORES = 3.3, 60
@@ -132,7 +130,7 @@ class Funnel:
         tried = self.timer.judge(entry, shape)
         roomy = (each for each in self.ledger.contenders if not self.budget.is_tight(each))
         if not tried.out and self.budget.is_tight(tried) and any(roomy):
-            tried.out = f"It is too near a limit: {self.budget.excess(tried.costs, tried.runtime)}"
+            tried.out = self.budget.too_near(tried)
         if not tried.out and entry.source:
             self.clock.check()
             if self.downloads.fetch(entry, self.clock.left / 2):
@@ -175,36 +173,3 @@ class Funnel:
         variant = self._entry(tried).variant_at(InputShape.of(tried.image_size))
         params = self.params.with_variants({tried.name: variant})
         return Entrant(self.layout, params, self.dataset, self.sample, tried.name)
-
-
-def entering(contenders: list[Tried], budget: Budget) -> list[Tried]:
-    """The best by their probes, with two that a probe may miss.
-
-    One is the best on ImageNet for its size, which may fine-tune better than it probes (Renggli et
-    al., "Which Model to Transfer?"). The other is the best that needs no int8.
-    """
-    pool = [each for each in contenders if not budget.is_tight(each)] or contenders
-    probed = sorted((e for e in pool if e.probe is not None), key=lambda e: -(e.probe or 0))
-    best = probed[: max(_FEWEST_ENTRANTS, math.ceil(_ENTERING_SHARE * len(probed)))]
-    spare = sorted(probed, key=lambda e: -merit(e.imagenet_top1, InputShape.of(e.image_size)))[:1]
-    spare += [each for each in probed if not _needs_int8(each)][:1]
-    unprobed_or_begun = [each for each in pool if each.probe is None or each.scores]
-    return list({e.name: e for e in [*best[:2], *spare, *best, *unprobed_or_begun]}.values())
-
-
-def finalists_of(contenders: list[Tried], budget: Budget, epochs: int) -> list[Tried]:
-    """All that have a score, best first, but with one size of each checkpoint before any second.
-
-    The race cannot see what int8 will cost a model, so one that needs none comes second.
-    """
-    runners = entering(contenders, budget)
-    ranked = [runners[at] for at in standings([Lane(epochs, each.scores) for each in runners])]
-    ranked += [each for each in runners if each.probe is not None and not each.scores]
-    firsts = {each.listed_as: each for each in reversed(ranked)}
-    varied = [each for each in ranked if firsts[each.listed_as] is each]
-    safe = [each for each in ranked if not _needs_int8(each)][:1]
-    return list({each.name: each for each in [*ranked[:1], *safe, *varied, *ranked]}.values())
-
-
-def _needs_int8(tried: Tried) -> bool:
-    return (tried.runtime or "").endswith(INT8)

@@ -18,8 +18,8 @@ from featherbench.search.field import Entry, architecture_in
 _MOST_SIZES = 4
 _WORTH_TIMING = 1.3
 _USUAL_SIDE = 224
-# A smaller size is tried only for a model whose probe is within so many points of the best.
-_NEAR_THE_BEST = 5
+# A probe within so many points of the best earns a place in the race, and a try at a smaller size.
+NEAR_THE_BEST = 5
 # In points of ImageNet accuracy.
 _HALVING_THE_SIDE, _A_RELATIVE_AHEAD, _UNPUBLISHED = 8, 3, 65
 
@@ -51,7 +51,7 @@ class Planner:
         usual = self._ratios((entry, each) for entry in begun for each in own[entry.name])
         usual = {key: ratio for key, ratio in usual.items() if threads_in(key[1])}
 
-        good = max((each.probe or 0 for each in tried), default=0) - _NEAR_THE_BEST
+        good = max((each.probe or 0 for each in tried), default=0) - NEAR_THE_BEST
 
         options = []
         for entry in filter(available, self.entries):

@@ -26,6 +26,7 @@ from featherbench.search.downloads import Downloads, is_offline
 from featherbench.search.field import Entry, read_field
 from featherbench.search.ledger import Ledger
 from featherbench.search.memo import place_of, remembered
+from featherbench.search.picks import finalists_of
 from featherbench.search.sample import Sample
 from featherbench.search.shortlist import check_something_fits, histogram, nothing_fits, rule_out
 from featherbench.search.targets import (
@@ -94,7 +95,7 @@ def run_search(
         check_something_fits(obtainable, Timer(layout, here, FEWEST_CLASSES))
     entries, targets = shortlist.entries, target_files(params, budget)
     on_targets = read_targets(layout, params, budget)
-    if targets and not (entries := timed_there(entries, on_targets)):
+    if targets and not (entries := timed_there(entries, on_targets, budget)):
         wanted = [entry for entry in shortlist.entries if not downloads.obstacle(entry)]
         kit = write_candidates_kit(layout, params, budget, wanted, clock)
         return Outcome(unavailable(), targets, kit=kit)
@@ -111,7 +112,7 @@ def run_search(
     downloads.used_mib = ledger.downloaded_mib
     epochs = getattr(params.schedules, config.schedule).epochs
 
-    from featherbench.search.funnel import Funnel, finalists_of
+    from featherbench.search.funnel import Funnel
 
     clock = Clock(min(clock.deadline, time.monotonic() + order.seconds - ledger.seconds))
     timer = Timer(layout, budget, len(sample.store.info.classes), on_targets)
@@ -138,7 +139,7 @@ def run_search(
         funnel.save()
 
     finalists, names = ranked[: ledger.finalists], {each.name for each in ledger.tried}
-    others = with_outcomes(ledger.tried, finalists, epochs)
+    others = with_outcomes(ledger.tried, finalists, budget, epochs)
     search = Search(
         dataset=order.dataset,
         schedule=config.schedule,

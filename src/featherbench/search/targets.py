@@ -52,12 +52,17 @@ def read_targets(
     return dict(complete)
 
 
-def timed_there(entries: list[Entry], on_targets: OnTargets) -> list[Entry]:
-    narrowed = (
-        replace(entry, shapes=[s for s in entry.shapes if entry.name_at(s) in on_targets])
-        for entry in entries
-    )
-    return [entry for entry in narrowed if entry.shapes]
+def timed_there(entries: list[Entry], on_targets: OnTargets, budget: Budget) -> list[Entry]:
+    """Each with the sizes that fit on the targets, and the smallest that was seen not to."""
+    found = []
+    for entry in entries:
+        timed = [shape for shape in entry.shapes if entry.name_at(shape) in on_targets]
+        over = [
+            s for s in timed if min(map(budget.load, on_targets[entry.name_at(s)].values())) > 1
+        ]
+        if timed:
+            found.append(replace(entry, shapes=[shape for shape in timed if shape not in over[1:]]))
+    return found
 
 
 def write_candidates_kit(
@@ -103,7 +108,7 @@ def _spread(budget: Budget, entries: list[Entry]) -> list[tuple[Entry, InputShap
         picks: list[tuple[Entry, InputShape]] = []
         tried: list[Tried] = []
         wanted = _FOR_EACH_SPEED + sum(entry.on_disk or entry.named for entry in entries)
-        while len(picks) < min(wanted, len(entries)) and (pick := planner.next(tried, bool)):
+        while len(picks) < wanted and (pick := planner.next(tried, bool)):
             picks.append(pick)
             tried.append(pick[0].blank(pick[1]))
         lists.append(picks)

@@ -28,6 +28,8 @@ from featherbench.search.memo import place_of, remembered
 OnTargets = Mapping[str, Mapping[str, dict[str, float]]]
 
 _MOST_INT8_GAIN = 5
+# Shorter rounds catch a shared machine in one quick or slow moment.
+_ROUND_MS = 300
 
 
 class _Timed(Record):
@@ -75,7 +77,10 @@ class Timer:
     def _timed(self, entry: Entry, shape: InputShape, runtime: str, export: "_Exporter") -> _Timed:
         network, machine = entry.variant.model, describe_machine()
         threads = sorted({threads_in(name) or 1 for name in self.budget.local})
-        config = ProfileConfig(threads=threads, warmup=5, passes=15, gpu_warmup=10, gpu_passes=30)
+        passes = round(_ROUND_MS / self.budget.milliseconds(entry.counts, shape))
+        config = ProfileConfig(
+            threads=threads, warmup=5, passes=min(max(passes, 5), 100), gpu_passes=50
+        )
         # Checkpoints of one architecture cost the same.
         built = [network.partition("/")[0], architecture_in(network), module_sha256(network)]
         key = [*built, shape.size, self.classes]

@@ -1,5 +1,6 @@
 """The search: every candidate by its cost and score, and how far it got."""
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from featherbench.analysis.results import Summary
@@ -10,8 +11,8 @@ from featherbench.report.wording import SCORES, amount, counted
 from featherbench.runs.search import Search, Tried
 
 _FINALIST, _RACED, _PROBED, _OUT, _UNTRIED = "#117733", "#332288", "#CC6677", "#882255", "#b5b5b5"
-_MOST_LABELS = 12
-_STRIP_HEIGHT, _STRIP_TOP = 0.42, -0.24
+_MOST_LABELS, _BINS = 10, 70
+_STRIP_HEIGHT, _STRIP_TOP = 0.42, -0.16
 
 
 def search_chart(search: Search) -> Chart:
@@ -35,8 +36,8 @@ def search_chart(search: Search) -> Chart:
     if not dots:
         return Chart("search", title, "no candidate has both a cost and a score")
     key = (
-        "Green diamonds: finalists. Blue: raced, with epochs in brackets. Hollow: only the linear "
-        "probe's score. Dashed: the limit."
+        "Green diamonds: finalists. Blue: raced, with epochs in brackets. Hollow: only a linear "
+        "probe's score, on training images. Dashed: the limit."
     )
     panel = Panel(dots, about.heading, log=True, also_x=(limit,) if limit else ())
     figure, (axes,) = draw_panels([panel], title, key, f"Validation {SCORES[search.score]} (%)")
@@ -44,7 +45,7 @@ def search_chart(search: Search) -> Chart:
     rows = [
         ("ruled out by the catalogue", search.ruled_out, FAINT),
         ("not tried", search.untried, _UNTRIED),
-        ("no score", {x: unscored.count(x) for x in unscored}, _OUT),
+        ("built, but not scored", {x: unscored.count(x) for x in unscored}, _OUT),
         ("scored, as above", {dot.x: sum(d.x == dot.x for d in dots) for dot in dots}, _RACED),
     ]
     _draw_strip(strip, [row for row in rows if row[1]], about.heading)
@@ -60,11 +61,15 @@ def search_chart(search: Search) -> Chart:
 
 
 def _draw_strip(axes: Axes, rows: list[tuple[str, dict[float, int], str]], heading: str) -> None:
+    """Each row is a histogram with a height of its own."""
+    costs = [cost for _, counts, _ in rows for cost in counts]
+    edges = np.geomspace(min(costs) / 1.2, max(costs) * 1.2, _BINS + 1)
     for y, (label, counts, colour) in enumerate(rows):
-        axes.vlines(list(counts), y - 0.15, y + 0.15, color=colour, lw=0.8)
+        heights, _ = np.histogram(list(counts), edges, weights=list(counts.values()))
+        axes.stairs(y + 0.55 * heights / heights.max(), edges, baseline=y, fill=True, color=colour)
         text = f"{label}: {sum(counts.values()):,}"
-        axes.text(0.01, y + 0.2, text, transform=axes.get_yaxis_transform(), size=LABEL_PT)
-    axes.set(xscale="log", yticks=[], ylim=(-0.4, len(rows) - 0.2), xlabel=heading)
+        axes.text(0.01, y + 0.6, text, transform=axes.get_yaxis_transform(), size=LABEL_PT)
+    axes.set(xscale="log", yticks=[], ylim=(-0.1, len(rows)), xlabel=heading)
     axes.xaxis.set_major_formatter(lambda x, _: amount(x))
     axes.tick_params(which="minor", bottom=False, labelbottom=False)
     axes.spines["left"].set_visible(False)

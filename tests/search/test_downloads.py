@@ -1,0 +1,61 @@
+from dataclasses import replace
+
+import pytest
+
+from featherbench.core.layout import Layout
+from featherbench.models.sources import is_on_disk
+from featherbench.search.downloads import Downloads
+from featherbench.search.field import read_field
+from tests.search.studies import params_with
+
+SMALL, OTHER = "timm/test_resnet.r160_in1k", "timm/test_byobnet.r160_in1k"
+
+
+@pytest.fixture
+def layout(tmp_path):
+    (tmp_path / "params.yaml").touch()
+    return Layout(tmp_path)
+
+
+@pytest.fixture
+def entries(layout, hub):
+    return {e.name: e for e in read_field(params_with({"models": ["test_*"]}), layout)[0]}
+
+
+def test_the_cap_is_kept_by_the_size_that_the_hub_states(layout, hub, entries):
+    sizes = [hub.publish(name) for name in (SMALL, OTHER)]
+    downloads = Downloads(layout, sum(sizes) - 0.01)
+    assert downloads.fetch(entries[SMALL], 60) is None
+    assert "search.download_mib" in downloads.fetch(entries[OTHER], 60)
+    assert (hub.fetched(), downloads.used_mib) == ([SMALL], sizes[0])
+    assert [is_on_disk(name, layout) for name in (SMALL, OTHER)] == [True, False]
+
+
+def test_a_download_that_stalls_is_stopped(layout, hub, entries):
+    hub.publish(SMALL)
+    hub.stalled.add(SMALL)
+    assert "stopped after 2 s" in Downloads(layout, 100).fetch(entries[SMALL], 2)
+    assert not is_on_disk(SMALL, layout)
+
+
+def test_a_hub_that_refuses_everything_is_not_asked_for_the_whole_catalogue(layout, hub, entries):
+    downloads = Downloads(layout, 100)
+    reasons = [downloads.ask(entry) for entry in entries.values()]
+    assert len(hub.requests) == sum("HTTP 403" in reason for reason in reasons) == 10
+    assert "kept failing" in reasons[-1]
+
+
+def test_a_url_is_asked_for_its_size_too(layout, hub, entries):
+    hub.files["file"] = bytes(3 * 2**20)
+    entry = replace(entries[SMALL], source=f"{hub.url}/file/resolve/main/model.safetensors")
+    assert "search.download_mib" in Downloads(layout, 2).ask(entry)
+    assert Downloads(layout, 4).ask(entry) is None
+
+
+def test_offline_no_host_is_asked(layout, hub, entries, monkeypatch):
+    hub.publish(SMALL)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    at_url = replace(entries[SMALL], source=f"{hub.url}/{SMALL}/resolve/main/model.safetensors")
+    for entry in (entries[SMALL], at_url):
+        assert "HF_HUB_OFFLINE" in Downloads(layout, 100).fetch(entry, 60)
+    assert hub.requests == []

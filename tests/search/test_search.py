@@ -1,0 +1,244 @@
+import json
+import re
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+
+from featherbench.core.study import RunKey
+from featherbench.data.prepare import prepare
+from featherbench.data.split import split
+from featherbench.pipeline.inputs import shared_inputs
+from featherbench.pipeline.settings import Settings
+from featherbench.runs.records import load_run
+from featherbench.search.clock import Clock, OutOfTime
+from featherbench.search.entrant import Entrant
+from featherbench.search.sample import Sample, thinned
+from featherbench.training.stage import train_run
+from tests.search.studies import OWN, found_by, searchable
+from tests.tiny import NETS, epochs_in, prepared_study, run, set_params
+
+NO_HURRY = Clock(float("inf"))
+
+
+@pytest.fixture
+def search(cli, tmp_path, monkeypatch):
+    """Searches the study in `tmp_path / "study"`, with its data prepared without DVC."""
+
+    def prepare_here(layout, name):
+        for file, record in shared_inputs(Settings.load(layout.root), layout).items():
+            record.save(file)
+        prepare(layout, name)
+        split(layout, name)
+
+    def run_search(*flags, root=tmp_path / "study"):
+        monkeypatch.chdir(root)
+        return cli("search", "--json", *flags)
+
+    monkeypatch.setattr("featherbench.pipeline.searching.prepare_dataset", prepare_here)
+    return run_search
+
+
+def curves(found):
+    return {each["name"]: each["scores"] for each in found["finalists"] + found["others"]}
+
+
+def test_finalists_fit_by_real_counts_and_a_second_search_changes_nothing(tmp_path, search):
+    layout = searchable(tmp_path / "study")
+    # With batch norm, tiny_nets:small has 27 * 8 + 8 + 16 + 27 parameters, and the wide one 531.
+    first = search("--max", "params=500")
+    found = found_by(first)
+    assert {(e["model"], e["image_size"], e["costs"]["params"]) for e in found["finalists"]} == {
+        ("tiny_nets:small", 8, 267),
+        ("tiny_nets:small", 16, 267),
+    }
+    assert "tiny_nets:wide is out" in first.stderr
+    assert "params is 531" in found_by(search("--why", "*wide"))["tiny_nets:wide"][0]
+    settings = Settings.load(layout.root)
+    assert settings.study.scratch == [e["name"] for e in found["finalists"]] + ["tiny_nets:small"]
+    assert settings.budgets["search"] == {"params": 500}
+    assert len(epochs_in(first.stderr)) == sum(map(len, curves(found).values()))
+
+    written = [(layout.root / name).read_bytes() for name in ("params.yaml", "search.json")]
+    again = search("--max", "params=500")
+    assert (found_by(again), epochs_in(again.stderr)) == (found, [])
+    assert [(layout.root / name).read_bytes() for name in ("params.yaml", "search.json")] == written
+
+    wider = search("--max", "params=600")
+    assert not set(epochs_in(wider.stderr)) & set(epochs_in(first.stderr))
+    assert set(Settings.load(layout.root).variants) == {
+        e["name"] for e in found_by(wider)["finalists"]
+    }
+
+
+def test_a_stopped_search_goes_on_and_trains_no_epoch_twice(tmp_path, search, monkeypatch):
+    for name in ("whole", "study"):
+        searchable(tmp_path / name)
+    whole, train_epoch, turns = found_by(search(root=tmp_path / "whole")), Entrant.train_epoch, []
+
+    def stopping(*arguments):
+        turns.append(0)
+        if len(turns) == 4:
+            raise KeyboardInterrupt
+        return train_epoch(*arguments)
+
+    monkeypatch.setattr(Entrant, "train_epoch", stopping)
+    stopped, resumed = search(), search()
+    assert (stopped.returncode, len(epochs_in(stopped.stderr))) == (130, 3)
+    epochs = epochs_in(stopped.stderr + resumed.stderr)
+    assert len(epochs) == len(set(epochs)) > 3
+    for name, scores in curves(found_by(resumed)).items():
+        assert scores[:2] == curves(whole)[name][:2]
+
+
+def test_a_run_of_the_race_is_the_studys_run_even_if_put_down_after_each_epoch(tmp_path):
+    variants = {"v": {"model": "tiny_nets:small", "image_size": 12}}
+    changes = {"search": OWN, "variants": variants, "study.scratch": ["v"], "image_size": 16}
+    layout = prepared_study(tmp_path, changes)
+    train_run(layout, key := RunKey("v", "toy", "scratch", 42))
+    settings, sample, lines = Settings.load(tmp_path), Sample.draw(layout, "toy", 2000), []
+    for _ in range(3):
+        lane = Entrant(layout, settings, "toy", sample, "v").train_epoch(NO_HURRY, lines.append)
+    history = load_run(layout.run(key)).history
+    assert lane.scores == [epoch.val.top1 for epoch in history]
+    assert re.findall(r"loss (\S+)", " ".join(lines)) == [f"{e.train_loss:.3f}" for e in history]
+    with pytest.raises(OutOfTime):
+        Entrant(layout, settings, "toy", sample, "tiny_nets:wide").train_epoch(Clock(0), print)
+
+
+def test_the_probe_is_near_scikit_learns_on_the_same_features(tmp_path):
+    import torch
+    from safetensors.torch import save_file
+
+    source = "def flat(num_classes):\n    return nn.Sequential(nn.Conv2d(3, 3, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, num_classes))\n"  # noqa: E501
+    layout = prepared_study(tmp_path, {"search": OWN | {"schedule": "pretrained"}}, classes=4)
+    (tmp_path / "probe_nets.py").write_text(NETS + source)
+    # Only the blue channel gets through, which is alike in two of the four classes.
+    kernel = torch.zeros(3, 3, 1, 1).index_fill(1, torch.tensor([2]), 1)
+    save_file({"0.weight": kernel, "0.bias": torch.zeros(3)}, tmp_path / "blue.safetensors")
+    set_params(tmp_path, {"weights": {"probe_nets:flat": "blue.safetensors"}})
+    sample = Sample.draw(layout, "toy", 2000)
+    ours = Entrant(layout, Settings.load(tmp_path), "toy", sample, "probe_nets:flat").probe(
+        NO_HURRY
+    )
+    blue = sample.store.images[sample.train, ..., 2].mean(axis=(1, 2))[:, None]
+    scaled, labels = (blue - blue.mean()) / blue.std(), sample.store.labels[sample.train]
+    theirs = 100 * cross_val_score(LogisticRegression(C=5), scaled, labels).mean()
+    assert 35 < theirs < 70
+    assert ours == pytest.approx(theirs, abs=12)
+
+
+def test_other_test_labels_change_nothing(tmp_path, search):
+    for name in ("study", "swapped"):
+        searchable(tmp_path / name, splits=True)
+    test = tmp_path / "swapped" / "images" / "test"
+    for old, new in (("class_0", "x"), ("class_1", "class_0"), ("x", "class_1")):
+        (test / old).rename(test / new)
+    runs = [search(root=tmp_path / name) for name in ("study", "swapped")]
+    losses = [dict(re.findall(r"(\S+ epoch [12])/3 +(loss .*?) +\S+ s", r.stderr)) for r in runs]
+    assert len(losses[0]) == 8
+    assert losses[0] == losses[1]
+
+
+def test_thinning_keeps_proportions_and_every_class():
+    labels = np.repeat([0, 1, 2], [900, 99, 1])
+    assert np.bincount(labels[thinned(np.arange(1000), labels, 100)]).tolist() == [90, 10, 1]
+
+
+def test_downloads_that_fail_are_listed_and_leave_their_places_to_others(
+    tmp_path, search, hub, monkeypatch
+):
+    names = [f"timm/test_{n}.r160_in1k" for n in ("resnet", "byobnet", "efficientnet", "nfnet")]
+    for name in names[:3]:
+        hub.publish(name)
+    hub.broken.add(names[2])
+    config = {"models": names, "sizes": [32], "finalists": 3}
+    searchable(tmp_path / "study", config, {"image_size": 32, "schedules.pretrained.epochs": 2})
+    found = found_by(search("--max", "cpu_1t_ms=1000"))
+    assert {each["model"] for each in found["finalists"]} == set(names[:2])
+    assert {each["model"] for each in found["unavailable"]} == set(names[2:])
+    assert all("403" in each["reason"] for each in found["unavailable"])
+    assert [(s["step"], s["kept"]) for s in found["steps"]] == [
+        ("catalogue", 4),
+        ("timing", 2),
+        ("probe", 2),
+        ("race", 2),
+    ]
+
+    # The whole catalogue, offline: what is on disk is the field.
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    set_params(tmp_path / "study", {"search.models": ["*"]})
+    hub.requests.clear()
+    offline = found_by(search("--max", "cpu_1t_ms=1000"))
+    assert {each["model"] for each in offline["finalists"]} == set(names[:2])
+    assert (len(offline["unavailable"]) > 1000, hub.requests) == (True, [])
+    shutil.rmtree(tmp_path / "hub")
+    assert "No candidate's checkpoint can be had" in search().stderr
+
+
+def test_a_candidate_that_fails_is_out_with_its_cause_and_the_rest_go_on(tmp_path, search):
+    variants = {"wild": {"model": "tiny_nets:wide", "image_size": 16, "recipe": {"lr": 1e30}}}
+    searchable(
+        tmp_path / "study",
+        OWN | {"candidates": ["wild", "tiny_nets:small"]},
+        {"variants": variants},
+    )
+    found = found_by(search())
+    assert {each["model"] for each in found["finalists"]} == {"tiny_nets:small"}
+    assert "not finite" in found["others"][0]["out"]
+
+
+def test_a_study_of_eager_pytorch_is_searched_in_that(tmp_path, search):
+    searchable(tmp_path / "study", changes={"runtimes": ["torch"]})
+    found = found_by(search("--max", "cpu_1t_ms=1000", "--max", "peak_cpu_mib=100"))
+    assert {each["runtime"] for each in found["finalists"]} == {"torch"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (
+            ["--max", "params=100"],
+            "Nothing fits params <= 100. The nearest miss is tiny_nets:small",
+        ),
+        (["--max", "cpu_1t_ms=0.00001"], "The nearest miss is tiny_nets:"),
+        (["--max", "cpu_999t_ms=3"], "cannot be measured here"),
+        (["--max", "latency_ms=3"], "give cpu_1t_ms"),
+        (["--max", "pi.file_mib=3"], "Give file_mib"),
+        (["--max", "size=3"], 'no resource "size"'),
+        (["--time", "20"], "with its unit"),
+        (["--time", "soon"], "with its unit"),
+        (["--time", "1s"], "The time ran out"),
+        (["--why", "resnet18"], "Run `featherbench search` first"),
+    ],
+)
+def test_a_refusal_names_its_cause_and_leaves_params_alone(tmp_path, search, flags, message):
+    params = searchable(tmp_path / "study").root / "params.yaml"
+    before, done = params.read_bytes(), search(*flags)
+    assert (done.returncode, done.stdout, params.read_bytes()) == (2, "", before)
+    assert message in done.stderr
+
+
+def test_a_size_above_the_stored_one_is_refused_if_it_would_enlarge_thumbnails(tmp_path, search):
+    searchable(tmp_path / "study", OWN | {"sizes": [24]}, size=32)
+    assert "stored at 16 px" in search().stderr
+
+
+def test_a_limit_on_a_target_goes_by_the_devices_own_timings(tmp_path, search):
+    root = searchable(tmp_path / "study").root
+    waiting = search("--max", "pi.cpu_1t_ms=20")
+    assert (found_by(waiting)["finalists"], found_by(waiting)["kit"]) == ([], str(root / "kit"))
+    assert "python run.py --time --out ../pi.json" in waiting.stderr
+    run(root / "kit", sys.executable, "run.py", "--time", "--out", "../pi.json")
+
+    timings = json.loads((root / "pi.json").read_text())
+    for row in timings["measurements"]:
+        row["value"] = 19 if row["model"] == "tiny_nets_wide_8px" else 21
+    (root / "pi.json").write_text(json.dumps(timings))
+    (finalist,) = found_by(search("--max", "pi.cpu_1t_ms=20"))["finalists"]
+    assert (finalist["name"], finalist["costs"]) == ("tiny_nets_wide_8px", {"pi.cpu_1t_ms": 19})
+    assert Settings.load(root).targets == {"pi": "pi.json"}
+    assert "pi.cpu_1t_ms is 19" in search("--max", "pi.cpu_1t_ms=5").stderr

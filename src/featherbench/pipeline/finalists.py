@@ -1,6 +1,5 @@
 """Putting a search's finalists into ``params.yaml``. All else there stays as the user wrote it."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -48,11 +47,13 @@ def write_finalists(
             own = list(variants) if schedule == search.schedule else []
             _relist(params["study"][schedule], own, dropped)
         dropped = [name for name in dropped if name not in variants]
-        if dropped or settings.schedule != search.schedule:
+        # The focus and its reference always train, so they must not stay on a model that left.
+        if set(settings.focus_models) & set(dropped):
             _refocus(params, list(variants), search)
         for name in dropped:
             pairs = (each for pair in settings.analysis.pairs for each in (pair.a, pair.b))
-            if name in defined and name not in (*pairs, *settings.weights):
+            in_use = name in (*pairs, *settings.weights)
+            if name in defined and not (in_use or settings.variants[name].recipe):
                 del defined[name]
         for name, file in targets.items():
             _section(params, "targets").setdefault(name, file)
@@ -90,30 +91,23 @@ def _relist(listed: CommentedSeq, finalists: list[str], dropped: list[str]) -> N
 
 
 def _refocus(params: CommentedMap, finalists: list[str], search: Search) -> None:
-    """The focus and its reference always train, so they must not stay on a model that left."""
-    staying = params["study"][params["schedule"]]
-    if params["model"] not in staying or params["reference"] not in staying:
-        reference = params["reference"]
-        kept = reference in params["study"][search.schedule] and reference != finalists[0]
-        params["schedule"], params["model"] = search.schedule, finalists[0]
-        params["reference"] = reference if kept else finalists[:2][-1]
+    reference = params["reference"]
+    stays = reference in params["study"][search.schedule] and reference != finalists[0]
+    params["schedule"], params["model"] = search.schedule, finalists[0]
+    params["reference"] = reference if stays else finalists[:2][-1]
 
 
 def _section(params: CommentedMap, key: str) -> CommentedMap:
     if not params.get(key):
         params[key] = CommentedMap()
         # The blank line under a key's comment would part the key from its entries.
-        for comment in _comments(params, key):
+        for comment in filter(None, params.ca.items.get(key, [])[2:3]):
             comment.value = comment.value.rstrip("\n") + "\n"
         later = list(params)[list(params).index(key) + 1 :]
         if later:
             params.yaml_set_comment_before_after_key(later[0], before="\n")
     section: CommentedMap = params[key]
     return section
-
-
-def _comments(params: CommentedMap, key: str) -> Iterator[Any]:
-    return filter(None, params.ca.items.get(key, [None] * 4)[2:3])
 
 
 def _one_line(content: dict[str, Any] | list[int]) -> CommentedMap | CommentedSeq:

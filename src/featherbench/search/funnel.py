@@ -120,7 +120,7 @@ class Funnel:
         now = time.monotonic()
         self.ledger.seconds += now - self._saved_at
         self.ledger.downloaded_mib, self._saved_at = self.downloads.used_mib, now
-        self.ledger.on_disk = sorted(e.name for e in self.entries if self.downloads.has(e))
+        self.ledger.on_disk |= {entry.name for entry in self.entries if self.downloads.has(entry)}
         self.ledger.save(self.file)
 
     def _examine(self, entry: Entry, shape: InputShape) -> Tried | None:

@@ -17,8 +17,11 @@ def place_of(layout: Layout, kind: str, key: object) -> Path:
     return layout.scratch / "search" / kind / json_sha256(key)[:24]
 
 
-def remembered(kind: type[R], file: Path, make: Callable[[], R]) -> R:
+def remembered(
+    kind: type[R], file: Path, make: Callable[[], R], holds: Callable[[R], bool] = bool
+) -> R:
     with suppress(FeatherbenchError):
-        return kind.load(file)
+        if holds(earlier := kind.load(file)):
+            return earlier
     (made := make()).save(file)
     return made

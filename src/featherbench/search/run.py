@@ -5,30 +5,31 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from featherbench.core.code import library_versions
 from featherbench.core.errors import FeatherbenchError
-from featherbench.core.files import file_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 from featherbench.core.study import Variant
 from featherbench.data.resolution import loses_pixels
 from featherbench.models.checkpoints import FEWEST_CLASSES
-from featherbench.models.sources import fetch
-from featherbench.models.user import module_sha256
-from featherbench.profiling.machine import describe_machine
-from featherbench.runs.search import Search, Tried
+from featherbench.runs.search import Search
 from featherbench.search.account import reasons_for, tallies, with_outcomes
 from featherbench.search.budget import Budget
 from featherbench.search.clock import Clock
 from featherbench.search.config import SearchParams
-from featherbench.search.downloads import Downloads, is_offline
+from featherbench.search.downloads import Downloads
 from featherbench.search.field import Entry, read_field
-from featherbench.search.ledger import Ledger
-from featherbench.search.memo import place_of, remembered
+from featherbench.search.ledger import open_ledger
 from featherbench.search.picks import finalists_of
 from featherbench.search.sample import Sample
-from featherbench.search.shortlist import check_something_fits, histogram, nothing_fits, rule_out
+from featherbench.search.shortlist import (
+    Shortlist,
+    check_something_fits,
+    histogram,
+    nothing_fits,
+    rule_out,
+)
 from featherbench.search.targets import (
     read_targets,
     target_files,
@@ -37,6 +38,9 @@ from featherbench.search.targets import (
 )
 from featherbench.search.timing import Timer
 from featherbench.training.stage import import_loop
+
+if TYPE_CHECKING:
+    from featherbench.search.funnel import Funnel
 
 _CLOSING_SECONDS = 3
 _NOT_REACHED = (
@@ -80,9 +84,8 @@ def run_search(
     budget = Budget.of(order.limits, list(params.runtimes))
     listed, left_out = read_field(params, layout)
     shortlist = rule_out(listed, budget)
-    pairs, downloads = shortlist.pairs, Downloads(layout, config.download_mib)
-    count = len(pairs) + len(shortlist.ruled_out)
-    clock.say(f"{len(pairs):,} of {count:,} pairs of model and size could fit.")
+    downloads = Downloads(layout, config.download_mib)
+    clock.say(f"{len(shortlist.pairs):,} of {shortlist.count:,} pairs of model and size could fit.")
 
     def unavailable() -> dict[str, str]:
         return {e.name: why for e in shortlist.entries if (why := downloads.obstacle(e))}
@@ -96,102 +99,71 @@ def run_search(
     entries, targets = shortlist.entries, target_files(params, budget)
     on_targets = read_targets(layout, params, budget)
     if targets and not (entries := timed_there(entries, on_targets, budget)):
-        wanted = [entry for entry in shortlist.entries if not downloads.obstacle(entry)]
-        kit = write_candidates_kit(layout, params, budget, wanted, clock)
+        kit = write_candidates_kit(layout, params, budget, shortlist.entries, downloads, clock)
         return Outcome(unavailable(), targets, kit=kit)
+
+    from featherbench.search.funnel import Funnel
 
     prepare()
     sample = Sample.draw(layout, order.dataset, config.train_images)
     _check_sizes(entries, params, sample, layout)
-    key = [_settings(params, entries, layout), dict(order.limits), sample.sha256, on_targets]
-    file = place_of(layout, "ledgers", key)
-    ledger = remembered(Ledger, file, Ledger)
-    if not {entry.name for entry in entries if entry.on_disk} <= set(ledger.on_disk):
-        ledger = Ledger(tried=ledger.tried)
-    ledger.tried = _still_listed(ledger.tried, entries, downloads)
+    task = [dict(order.limits), sample.sha256, on_targets]
+    ledger, file = open_ledger(layout, params, listed, task)
     downloads.used_mib = ledger.downloaded_mib
-    epochs = getattr(params.schedules, config.schedule).epochs
-
-    from featherbench.search.funnel import Funnel
-
-    clock = Clock(min(clock.deadline, time.monotonic() + order.seconds - ledger.seconds))
-    timer = Timer(layout, budget, len(sample.store.info.classes), on_targets)
-    funnel = Funnel(
-        layout, params, order.dataset, sample, entries, timer, downloads, clock, ledger, file
-    )
-    ranked = finalists_of(ledger.contenders, budget, epochs)
-    if ranked and ledger.finished_for >= order.seconds:
+    if ledger.result and ledger.finished_for >= order.seconds:
         clock.say("This search has finished already. A longer --time takes it further.")
     else:
-        if ledger.tried:
-            clock.say(
-                f"Going on from {len(ledger.tried)} candidates, after {ledger.seconds:.0f} s."
-            )
-        funnel.screen(order.longest_run_seconds)
-        if ledger.contenders:
-            funnel.race()
-        if not (ranked := finalists_of(ledger.contenders, budget, epochs)):
-            funnel.save()
-            raise _no_finalist(ledger, entries, budget, downloads, clock)
-        known = [each.epoch_seconds or math.inf for each in ranked[: config.finalists]]
-        ledger.finalists = order.afford([each * epochs / sample.share for each in known])
-        ledger.finished_for = order.seconds
+        clock = Clock(min(clock.deadline, time.monotonic() + order.seconds - ledger.seconds))
+        timer = Timer(layout, budget, len(sample.store.info.classes), on_targets)
+        # The peak rate is measured anew each time, and may now rule out one that was timed.
+        begun = {each.listed_as for each in ledger.tried} - {entry.name for entry in entries}
+        entries = entries + [entry for entry in listed if entry.name in begun]
+        funnel = Funnel(
+            layout, params, order.dataset, sample, entries, timer, downloads, clock, ledger, file
+        )
+        ledger.result, ledger.finished_for = _conclude(funnel, order, shortlist), order.seconds
         funnel.save()
 
-    finalists, names = ranked[: ledger.finalists], {each.name for each in ledger.tried}
-    others = with_outcomes(ledger.tried, finalists, budget, epochs)
-    search = Search(
+    untried = dict.fromkeys((entry.name for entry in shortlist.entries), _NOT_REACHED)
+    reasons_for(ledger.result, untried | unavailable() | shortlist.reasons | left_out).keep(layout)
+    by_name = {entry.name: entry for entry in listed}
+    variants = {
+        each.name: by_name[each.listed_as].variant_at(InputShape.of(each.image_size))
+        for each in ledger.result.finalists
+    }
+    return Outcome(unavailable(), targets, ledger.result, variants)
+
+
+def _conclude(funnel: "Funnel", order: Order, shortlist: Shortlist) -> Search:
+    ledger, params, budget = funnel.ledger, funnel.params, funnel.budget
+    epochs = getattr(params.schedules, params.search.schedule).epochs
+    if ledger.tried:
+        funnel.clock.say(f"Going on from {len(ledger.tried)} candidate(s).")
+    funnel.screen(order.longest_run_seconds)
+    if ledger.contenders:
+        funnel.race()
+    funnel.save()
+    if not (ranked := finalists_of(ledger.contenders, budget, epochs)[: params.search.finalists]):
+        raise _no_finalist(funnel)
+    slowest = max(each.epoch_seconds or 0 for each in ranked) or math.inf
+    runs = [(each.epoch_seconds or slowest) * epochs / funnel.sample.share for each in ranked]
+    finalists, names = ranked[: order.afford(runs)], {each.name for each in ledger.tried}
+    others, pairs = with_outcomes(ledger.tried, finalists, budget, epochs), shortlist.pairs
+    return Search(
         dataset=order.dataset,
-        schedule=config.schedule,
+        schedule=params.search.schedule,
         score=params.score,
         epochs=epochs,
         limits=dict(order.limits),
         seconds=round(ledger.seconds, 1),
         downloaded_mib=round(ledger.downloaded_mib, 1),
-        steps=tallies(count, len(pairs), finalists, others),
+        steps=tallies(shortlist.count, len(pairs), finalists, others),
         finalists=finalists,
         others=others,
         axis=budget.axis,
         ruled_out=histogram(shortlist.ruled_out, budget),
         untried=histogram([(e, s) for e, s in pairs if e.name_at(s) not in names], budget),
     )
-    untried = dict.fromkeys((entry.name for entry in shortlist.entries), _NOT_REACHED)
-    reasons_for(search, untried | unavailable() | shortlist.reasons | left_out).keep(layout)
-    by_name = {entry.name: entry for entry in entries}
-    variants = {
-        each.name: by_name[each.listed_as].variant_at(InputShape.of(each.image_size))
-        for each in finalists
-    }
-    return Outcome(unavailable(), targets, search, variants)
-
-
-def _settings(params: SearchParams, entries: list[Entry], layout: Layout) -> object:
-    """All that makes this another search, with a time of its own."""
-    keys = {"search", "score", "image_size", "image_fit", "recipe", "schedules", "runtimes"}
-    own = [
-        (
-            entry.variant.model_dump(mode="json"),
-            module_sha256(entry.variant.model),
-            entry.source
-            and layout.user_path(entry.source).is_file()
-            and file_sha256(fetch(entry.source, layout)),
-        )
-        for entry in entries
-        if entry.name in params.search.candidates
-    ]
-    context = [params.study.seeds[0], describe_machine().text, library_versions(), is_offline()]
-    return [params.model_dump(mode="json", include=keys), own, context]
-
-
-def _still_listed(tried: list[Tried], entries: list[Entry], downloads: Downloads) -> list[Tried]:
-    """Without any whose checkpoint has since been deleted, or that now falls at step 1."""
-    by_name = {entry.name: entry for entry in entries}
-    return [
-        each
-        for each in tried
-        if (entry := by_name.get(each.listed_as))
-        and (each.out or entry.source is None or downloads.has(entry))
-    ]
 
 
 def _check_sizes(
@@ -223,16 +195,15 @@ def _no_weights(entries: list[Entry], downloads: Downloads) -> FeatherbenchError
     )
 
 
-def _no_finalist(
-    ledger: Ledger, entries: list[Entry], budget: Budget, downloads: Downloads, clock: Clock
-) -> FeatherbenchError:
-    if ledger.contenders or clock.left <= 0:
+def _no_finalist(funnel: "Funnel") -> FeatherbenchError:
+    if funnel.ledger.contenders or funnel.clock.left <= 0:
         return FeatherbenchError(
             "The time ran out before any candidate had a score. Give a longer --time: the work so "
             "far is kept."
         )
-    if ledger.tried:
-        return nothing_fits(ledger.tried, budget)
-    if any(map(downloads.obstacle, entries)):
-        return _no_weights(entries, downloads)
-    return FeatherbenchError(f"Nothing that can be trained in this time fits {budget.text}.")
+    funnel.file.unlink()  # The next try times them again, perhaps on a quieter machine.
+    if funnel.ledger.tried:
+        return nothing_fits(funnel.ledger.tried, funnel.budget)
+    if any(map(funnel.downloads.obstacle, funnel.entries)):
+        return _no_weights(funnel.entries, funnel.downloads)
+    return FeatherbenchError(f"Nothing that can be trained in this time fits {funnel.budget.text}.")

@@ -13,6 +13,7 @@ from featherbench.search.timing import Timer
 # Below this share of its limits by estimate, the cheapest candidate leaves no doubt.
 _PLAINLY_WITHIN = 0.25
 _CHEAPEST = 4
+_QUICK_TO_EXPORT = 15e6
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class Shortlist:
     @property
     def pairs(self) -> list[tuple[Entry, InputShape]]:
         return [(entry, shape) for entry in self.entries for shape in entry.shapes]
+
+    @property
+    def count(self) -> int:
+        return len(self.pairs) + len(self.ruled_out)
 
 
 def rule_out(field: list[Entry], budget: Budget) -> Shortlist:
@@ -54,10 +59,12 @@ def check_something_fits(field: list[Entry], timer: Timer) -> None:
         return
     misses: list[Tried] = []
     for entry in cheapest[:_CHEAPEST]:
-        # A model far past the limits may take minutes just to export.
-        if misses and load(entry) > 2 * load(cheapest[0]):
-            break
-        misses.append(timer.judge(entry, entry.shapes[0]))
+        shape = entry.shapes[0]
+        if entry.counts.params > _QUICK_TO_EXPORT and (why := budget.obstacle(entry.counts, shape)):
+            if misses:
+                break
+            raise _nearest_miss(entry.blank(shape).model_copy(update={"out": why}), budget)
+        misses.append(timer.judge(entry, shape))
         if not misses[-1].out:
             return
     if any(each.timings for each in misses):
@@ -66,9 +73,13 @@ def check_something_fits(field: list[Entry], timer: Timer) -> None:
 
 def nothing_fits(misses: list[Tried], budget: Budget) -> FeatherbenchError:
     nearest = min(misses, key=lambda each: (not each.timings, budget.load(each.costs)))
-    where = f"{nearest.listed_as} at {InputShape.of(nearest.image_size).pixels} px"
     if budget.load(nearest.costs) <= 1:
-        return FeatherbenchError(f"Every candidate failed. {where}: {nearest.out}")
+        return FeatherbenchError(f"Every candidate failed. {nearest.name}: {nearest.out}")
+    return _nearest_miss(nearest, budget)
+
+
+def _nearest_miss(nearest: Tried, budget: Budget) -> FeatherbenchError:
+    where = f"{nearest.listed_as} at {InputShape.of(nearest.image_size).pixels} px"
     return FeatherbenchError(
         f"Nothing fits {budget.text}. The nearest miss is {where}: {nearest.out} Raise the limit, "
         "or add smaller models or sizes under search in params.yaml."

@@ -9,6 +9,7 @@ from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 from featherbench.core.study import Variant
+from featherbench.deploy.destination import check_replaceable
 from featherbench.models.inputs import describe_model
 from featherbench.profiling.records import costs_in
 from featherbench.profiling.resources import cpu_latency, resource
@@ -17,6 +18,7 @@ from featherbench.runs.search import Tried
 from featherbench.search.budget import Budget, threads_in
 from featherbench.search.clock import Clock
 from featherbench.search.config import SearchParams
+from featherbench.search.downloads import Downloads
 from featherbench.search.field import Entry
 from featherbench.search.planner import Planner
 from featherbench.search.timing import OnTargets
@@ -66,20 +68,32 @@ def timed_there(entries: list[Entry], on_targets: OnTargets, budget: Budget) -> 
 
 
 def write_candidates_kit(
-    layout: Layout, params: SearchParams, budget: Budget, entries: list[Entry], clock: Clock
+    layout: Layout,
+    params: SearchParams,
+    budget: Budget,
+    entries: list[Entry],
+    downloads: Downloads,
+    clock: Clock,
 ) -> Path:
     """The study's own models go in too, since the file that comes back replaces any older one."""
     from featherbench.deploy.kit import write_kit
 
     variants: dict[str, Variant] = {}
-    for entry, shape in _spread(budget, entries):
-        if len(variants) and clock.left <= 0:
+    check_replaceable(layout.root / KIT_FOLDER, "kit")
+    for entry, shape in _spread(budget, [e for e in entries if not downloads.obstacle(e)]):
+        if variants and clock.left <= 0:
             break
+        if downloads.ask(entry):
+            continue
         try:
             describe_model(entry.variant.model, shape, layout)
         except FeatherbenchError:
             continue
         variants[entry.name_at(shape)] = entry.variant_at(shape)
+    if not variants:
+        raise FeatherbenchError(
+            "No candidate for a kit can be built and has weights that can be had."
+        )
     lineup = params.study.model_copy(
         update={"pretrained": [*variants, *params.study.models], "scratch": [], "scratch_long": []}
     )

@@ -104,7 +104,11 @@ class Timer:
                 return _Timed(failure=str(error))
             return _Timed(costs={name: cost for name, cost in found.items() if cost is not None})
 
-        return remembered(_Timed, place_of(self.layout, "timings", [key, tools]), measure)
+        def holds(earlier: _Timed) -> bool:
+            """A miss may have been a busy moment, so it is measured again."""
+            return bool(earlier.costs) and self.budget.load(earlier.costs, HEADROOM) <= 1
+
+        return remembered(_Timed, place_of(self.layout, "timings", [key, tools]), measure, holds)
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def test_it_trains_nothing_before_or_after_upgrade_and_then_only_a_new_seed(old,
     scores = load(old / "metrics/study.json")
     check()
     assert cli("upgrade").returncode == 0
-    assert check() == {"resolve"}
+    assert check() == {"resolve", "report"}
     set_params(old, {"study.seeds": [42, 7]})
     assert to_train(old) == [
         "tiny_nets:small-toy-pretrained-7",

@@ -46,7 +46,8 @@ def update_stages(pipeline: CommentedMap) -> list[str]:
         wanted = current[name].get("deps", [])
         for position, path in enumerate(wanted):
             if path not in deps:
-                deps.insert(min(position, len(deps) - 1), path)
+                after = deps.index(wanted[position - 1]) + 1 if position else 0
+                deps.insert(min(after, len(deps) - 1), path)
                 edits.append(f"{name} now depends on {path}.")
         if retired := [path for path in deps if "inputs/code/" in path and path not in wanted]:
             for path in retired:

@@ -3,8 +3,9 @@
     python benchmarks/auto_budget.py CLASS_FOLDERS [--ms 3] [--time 10m]
 
 300 photos are kept aside. By hand is the `custom` preset of commit ae012ee, taken from this clone's
-history, with ResNet18 in FP32 at the largest multiple of 8 px that fits. Both bundles are timed in
-a plain ONNX Runtime loop. With HF_HUB_OFFLINE=1, `auto` searches the checkpoints that are on disk.
+history, with ResNet18 in FP32 at the largest multiple of 8 px that fits in any of five timings, so that
+noise favours it. Both bundles are timed in a plain ONNX Runtime loop. With HF_HUB_OFFLINE=1, `auto`
+searches the checkpoints that are on disk.
 """
 
 import argparse
@@ -29,6 +30,7 @@ from featherbench.pipeline.editing import editing_params
 
 FIRST_RELEASE = "ae012ee"
 KEPT_ASIDE = 300
+TRIES = 5
 
 
 def run(module: str, *words: object, cwd: Path, **variables: str) -> bytes:
@@ -68,7 +70,7 @@ def by_hand(home: Path, limit_ms: float) -> Path:
     classes = len(list((home / "photos").iterdir()))
     for side in range(128, 8, -8):
         write_untrained("resnet18", classes, InputShape.of(side), "onnx", home / "sized")
-        if plain_ms(home / "sized") <= limit_ms:
+        if any(plain_ms(home / "sized") <= limit_ms for _ in range(TRIES)):
             break
     archive = home / "old.tar"
     subprocess.run(["git", "archive", "--output", archive, FIRST_RELEASE, "src"], check=True)
@@ -89,7 +91,7 @@ def judged(bundle: Path, aside: list[Path]) -> dict[str, object]:
     right = (row["prediction"] == file.parent.name for row, file in zip(rows, aside, strict=True))
     return {
         "model": record["provenance"]["model"],
-        "runtime": record["runtime"],
+        "precision": record["precision"],
         "image_size": record["preprocessing"]["image_size"],
         "top1": 100 * fmean(right),
         "ms": plain_ms(bundle),

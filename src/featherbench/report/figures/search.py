@@ -68,7 +68,8 @@ def _draw_strip(axes: Axes, rows: list[tuple[str, dict[float, int], str]], headi
         heights, _ = np.histogram(list(counts), edges, weights=list(counts.values()))
         axes.stairs(y + 0.55 * heights / heights.max(), edges, baseline=y, fill=True, color=colour)
         text = f"{label}: {sum(counts.values()):,}"
-        axes.text(0.01, y + 0.6, text, transform=axes.get_yaxis_transform(), size=LABEL_PT)
+        place, ground = axes.get_yaxis_transform(), {"fc": "white", "lw": 0, "pad": 1}
+        axes.text(0.01, y + 0.65, text, transform=place, size=LABEL_PT, bbox=ground)
     axes.set(xscale="log", yticks=[], ylim=(-0.1, len(rows)), xlabel=heading)
     axes.xaxis.set_major_formatter(lambda x, _: amount(x))
     axes.tick_params(which="minor", bottom=False, labelbottom=False)

@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import takewhile
 from pathlib import Path
 from statistics import fmean, median
 
@@ -70,7 +71,8 @@ def by_hand(home: Path, limit_ms: float) -> Path:
     classes = len(list((home / "photos").iterdir()))
     for side in range(128, 8, -8):
         write_untrained("resnet18", classes, InputShape.of(side), "onnx", home / "sized")
-        if any(plain_ms(home / "sized") <= limit_ms for _ in range(TRIES)):
+        timings = (plain_ms(home / "sized") for _ in range(TRIES))
+        if any(ms <= limit_ms for ms in takewhile(lambda ms: ms < 2 * limit_ms, timings)):
             break
     archive = home / "old.tar"
     subprocess.run(["git", "archive", "--output", archive, FIRST_RELEASE, "src"], check=True)

@@ -3,9 +3,9 @@
     python benchmarks/auto_budget.py CLASS_FOLDERS [--ms 3] [--time 10m]
 
 300 photos are kept aside. By hand is the `custom` preset of commit ae012ee, taken from this clone's
-history, with ResNet18 in FP32 at the largest multiple of 8 px that fits in any of five timings, so that
-noise favours it. Both bundles are timed in a plain ONNX Runtime loop. With HF_HUB_OFFLINE=1, `auto`
-searches the checkpoints that are on disk.
+history, with ResNet18 in FP32 at the largest multiple of 8 px that fits in any of five timings, so
+that noise favours it. Both bundles are timed in a plain ONNX Runtime loop. With HF_HUB_OFFLINE=1,
+`auto` searches the checkpoints that are on disk.
 """
 
 import argparse

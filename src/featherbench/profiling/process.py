@@ -16,6 +16,11 @@ from featherbench.core.study import StudyParams
 from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.records import Measurement
 
+# The parent reports Ctrl-C, once. The worker ends in silence, even while it imports torch.
+_WORKER = (
+    "import signal; signal.signal(signal.SIGINT, signal.SIG_DFL); "
+    "from featherbench.profiling.worker import main; main()"
+)
 _STDERR = 2
 _WORKER_ENVIRONMENT = {
     **DRIVER_ORDER,
@@ -64,14 +69,7 @@ def run_in_fresh_process(request: Request) -> list[Measurement]:
         request_file, outcome_file = Path(folder, "request.json"), Path(folder, "outcome.json")
         request.save(request_file)
         done = subprocess.run(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "featherbench.profiling.worker",
-                request_file,
-                outcome_file,
-            ],
+            [sys.executable, "-P", "-c", _WORKER, request_file, outcome_file],
             env=os.environ | _WORKER_ENVIRONMENT | pools,
             stdout=_STDERR,  # Whatever a user's model prints must stay out of --json.
             check=False,

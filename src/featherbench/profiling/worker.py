@@ -1,6 +1,5 @@
 """The process that builds the models and measures them, for one request."""
 
-import signal
 import sys
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -90,14 +89,9 @@ def _cuda_rows(request: Request, models: Models, images: Images) -> Iterator[Mea
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # The parent reports Ctrl-C, once.
     request_file, outcome_file = map(Path, sys.argv[1:])
     try:
         outcome = Outcome(measurements=run_request(Request.load(request_file)))
     except FeatherbenchError as error:
         outcome = Outcome(measurements=[], error=str(error))
     outcome.save(outcome_file)
-
-
-if __name__ == "__main__":
-    main()

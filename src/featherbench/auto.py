@@ -64,6 +64,7 @@ def run_auto(
     order = Order(
         dataset, limits, _SEARCH_SHARE * seconds, started, _LONGEST_RUN_SHARE * seconds, afford
     )
+    note("The search gets half of the time, and training its finalists the rest.")
     search = search_study(layout, order)
     found = dict.fromkeys(["model", "runtime", "bundle", "test_score", "costs"]) | {
         "study": str(out),
@@ -91,7 +92,7 @@ def run_auto(
         "costs": costs,
         "ties": choice["ties"],
         "report": str(out / "plots" / "report.html"),
-        "warnings": written["warnings"],
+        "warnings": list(dict.fromkeys([*choice["warnings"], *written["warnings"]])),
     }
     return found | {"summary": _summary(found, Settings.load(layout.root))}
 
@@ -141,6 +142,7 @@ def _summary(found: Json, settings: Settings) -> list[str]:
 
     shape = InputShape.of(found["image_size"], settings.image_fit)
     own = f"; {SCORES[found['score']]} {found['test_score']:.1f}" * (found["score"] != "top1")
+    first = "read the warnings above, then " if found["warnings"] else ""
     return [
         f"Model:  {settings.network_of(found['model'])} at {shape}, in "
         f"{RUNTIME_LABELS[found['runtime']]}",
@@ -148,6 +150,6 @@ def _summary(found: Json, settings: Settings) -> list[str]:
         f"{low:.1f} to {high:.1f}){own}",
         f"Speed:  {figures('latency') or 'not measured'}",
         f"Size:   {figures('static', 'memory')}",
-        f"Next:   featherbench predict {shlex.quote(found['bundle'])} NEW_PHOTOS, and open "
+        f"Next:   {first}featherbench predict {shlex.quote(found['bundle'])} NEW_PHOTOS, and open "
         f"{found['report']}",
     ]

@@ -55,7 +55,7 @@ def test_finalists_fit_by_real_counts_and_a_second_search_changes_nothing(tmp_pa
         ("tiny_nets:small", 8, 267),
         ("tiny_nets:small", 16, 267),
     }
-    assert "tiny_nets:wide is out" in first.stderr
+    assert "tiny_nets:wide is out. 8 px: " in first.stderr
     assert "params is 531" in found_by(search("--why", "*wide"))["tiny_nets:wide"][0]
     settings = Settings.load(layout.root)
     assert settings.study.scratch == [e["name"] for e in found["finalists"]] + ["tiny_nets:small"]
@@ -74,6 +74,23 @@ def test_finalists_fit_by_real_counts_and_a_second_search_changes_nothing(tmp_pa
     }
 
 
+def test_why_takes_a_finalists_own_name_and_needs_only_what_git_holds(tmp_path, search):
+    layout = searchable(tmp_path / "study")
+    best = found_by(search())["finalists"][0]
+    shutil.rmtree(layout.scratch)
+    line = f"{best['image_size']} px: It is a finalist, as {best['name']}."
+    assert found_by(search("--why", best["name"])) == {best["model"]: [line]}
+    assert 'built no model "resnet18"' in search("--why", "resnet18").stderr
+
+
+def test_the_nearest_miss_counts_int8_however_far_off_the_limit_is(tmp_path, search):
+    config = OWN | {"candidates": ["squeezenet"], "sizes": [32]}
+    searchable(tmp_path / "study", config, {"runtimes": ["onnx", "onnx_int8"], "image_size": 32})
+    # SqueezeNet 1.1 has 0.72 million parameters here: 0.69 MiB at a byte each, and 2.8 in FP32.
+    miss = re.search(r"file_mib is (\S+) in ONNX int8", search("--max", "file_mib=0.01").stderr)
+    assert 0.69 < float(miss[1]) < 1
+
+
 def test_a_stopped_search_goes_on_and_trains_no_epoch_twice(tmp_path, search, monkeypatch):
     for name in ("whole", "study"):
         searchable(tmp_path / name)
@@ -88,6 +105,7 @@ def test_a_stopped_search_goes_on_and_trains_no_epoch_twice(tmp_path, search, mo
     monkeypatch.setattr(Entrant, "train_epoch", stopping)
     stopped, resumed = search(), search()
     assert (stopped.returncode, len(epochs_in(stopped.stderr))) == (130, 3)
+    assert "The work so far is kept" in stopped.stderr
     epochs = epochs_in(stopped.stderr + resumed.stderr)
     assert len(epochs) == len(set(epochs)) > 3
     for name, scores in curves(found_by(resumed)).items():
@@ -172,7 +190,8 @@ def test_downloads_that_fail_are_listed_and_leave_their_places_to_others(
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     set_params(tmp_path / "study", {"search.models": ["*"]})
     hub.requests.clear()
-    offline = found_by(search("--max", "cpu_1t_ms=1000"))
+    offline = found_by(done := search("--max", "cpu_1t_ms=1000"))
+    assert re.search("checkpoints cannot be had, .* HF_HUB_OFFLINE is set", done.stderr)
     assert {each["model"] for each in offline["finalists"]} == set(names[:2])
     assert (len(offline["unavailable"]) > 1000, hub.requests) == (True, [])
     shutil.rmtree(tmp_path / "hub")

@@ -31,7 +31,7 @@ def seconds_of(text: str) -> float:
             and (seconds := Timedelta(text.lower()).total_seconds()) >= 1
         ):
             return float(seconds)
-    raise FeatherbenchError(f'--time "{text}": give a length with its unit, as 90s, 20m or 1h30m.')
+    raise FeatherbenchError(f'--time "{text}": give 1s or more, with its unit, as 90s or 1h30m.')
 
 
 def limits_of(maxima: list[str] | None) -> dict[str, float]:

@@ -30,11 +30,11 @@ def command(
     from featherbench.analysis.query import one_dataset
     from featherbench.core.study import StudyParams
     from featherbench.pipeline.searching import search_study
-    from featherbench.search.account import Reasons
+    from featherbench.search.account import fate_of
     from featherbench.search.run import Order
 
     if why is not None:
-        reasons = Reasons.last(layout).about(why)
+        reasons = fate_of(why, layout)
         lines = (f"{name}: {line}" for name, own in reasons.items() for line in own)
         return print_json(reasons) if as_json else print(printable("\n".join(lines)))
     dataset = one_dataset(StudyParams.load(layout.root).study, dataset)

@@ -42,7 +42,7 @@ def int8_warnings(effect: Int8Effect, check: Check, costs: list[Measurement]) ->
     if effect.diff <= -MUCH_WORSE_POINTS:
         yield (
             f"int8 is much worse than FP32: top-1 changes by {change_text(effect)}. "
-            "Export without --int8 unless that loss is acceptable."
+            "Unless that loss is acceptable, export without --int8, under limits that FP32 fits."
         )
     elif check.agreement < LOW_AGREEMENT:
         yield f"int8 changes the answer for {100 - check.agreement:.1f}% of the test images."

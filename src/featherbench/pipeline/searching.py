@@ -12,7 +12,7 @@ from featherbench.core.study import SCHEDULES
 from featherbench.pipeline.finalists import placeholders, write_finalists
 from featherbench.pipeline.settings import Settings
 from featherbench.pipeline.stages import prepare_dataset
-from featherbench.search.account import Reasons
+from featherbench.search.account import fate_of
 from featherbench.search.run import Order, Outcome, run_search
 
 
@@ -24,6 +24,9 @@ def search_study(layout: Layout, order: Order) -> dict[str, Any]:
             return _search(layout, order)
     except Timeout:
         raise FeatherbenchError("Another search is running in this study. Wait for it.") from None
+    except KeyboardInterrupt:
+        note("Stopped. The work so far is kept: run the same command to go on.")
+        raise
 
 
 def _search(layout: Layout, order: Order) -> dict[str, Any]:
@@ -51,11 +54,11 @@ def _search(layout: Layout, order: Order) -> dict[str, Any]:
         note(step.text)
     if missing := outcome.unavailable:
         note(f"{len(missing):,} checkpoint(s) could not be had: {some(missing, 3)}.")
-    for name in dict.fromkeys([*settings.search.candidates, *settings.search.named, *dropped]):
+    for name in dict.fromkeys([*settings.search.candidates, *settings.search.named]):
         with suppress(FeatherbenchError):
-            model, (line, *_) = next(iter(Reasons.last(layout).about(name).items()))
+            model, (line, *_) = next(iter(fate_of(name, layout).items()))
             if model not in (each.listed_as for each in search.finalists):
-                note(f"{name} is out. {model}: {line}")
+                note(f"{name} is out. {line if model == name else f'{model}: {line}'}")
     if dropped:
         note(f"Took {some(dropped, 9)} out of the study in params.yaml.")
     finalists = [each.model_dump(mode="json") | {"costs": each.costs} for each in search.finalists]

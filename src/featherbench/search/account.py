@@ -1,8 +1,7 @@
 """What a search says of itself: each step's counts, and why any model is out."""
 
-from typing import ClassVar, Self
-
-from pydantic import Field
+from pathlib import Path
+from typing import ClassVar
 
 from featherbench.core.errors import FeatherbenchError, suggest
 from featherbench.core.layout import Layout
@@ -13,26 +12,40 @@ from featherbench.search.budget import Budget
 from featherbench.search.field import architecture_in, matches
 
 
-class Reasons(Record):
-    """Lines about each model, with the models that got furthest first."""
+class Unbuilt(Record):
+    """Why each other model was never built. They are too many for ``search.json`` and git."""
 
-    REMEDY: ClassVar[str] = "Run `featherbench search` first."
+    REMEDY: ClassVar[str] = "Run `featherbench search` again."
 
-    models: dict[str, list[str]] = Field(default_factory=dict)
+    reasons: dict[str, str]
 
-    def keep(self, layout: Layout) -> None:
-        self.save(layout.scratch / "search" / "reasons.json")
+    @staticmethod
+    def file(layout: Layout) -> Path:
+        return layout.scratch / "search" / "unbuilt.json"
 
-    @classmethod
-    def last(cls, layout: Layout) -> Self:
-        return cls.load(layout.scratch / "search" / "reasons.json")
 
-    def about(self, pattern: str) -> dict[str, list[str]]:
-        found = {name: lines for name, lines in self.models.items() if matches(pattern, name)}
-        if not found:
-            hint = suggest(pattern, map(architecture_in, self.models))
-            raise FeatherbenchError(f'The last search knew no model "{pattern}".{hint}')
-        return found
+def fate_of(pattern: str, layout: Layout) -> dict[str, list[str]]:
+    """Lines about each model that matches. Those that got furthest come first."""
+    if not layout.search.exists():
+        raise FeatherbenchError("No search has ended here. Run `featherbench search` first.")
+    search, file = Search.load(layout.search), Unbuilt.file(layout)
+    built, unbuilt = search.finalists + search.others, {}
+    if file.exists():
+        unbuilt = Unbuilt.load(file).reasons
+    found: dict[str, list[str]] = {}
+    for each in built:
+        if matches(pattern, each.listed_as) or matches(pattern, each.name):
+            pixels = InputShape.of(each.image_size).pixels
+            outcome = each.out or f"It is a finalist, as {each.name}."
+            found.setdefault(each.listed_as, []).append(f"{pixels} px: {outcome}")
+    for name, reason in unbuilt.items():
+        if matches(pattern, name):
+            found.setdefault(name, [reason])
+    if not found:
+        hint = suggest(pattern, map(architecture_in, [*(e.listed_as for e in built), *unbuilt]))
+        verb = "knew" if file.exists() else "built"
+        raise FeatherbenchError(f'The last search {verb} no model "{pattern}".{hint}')
+    return found
 
 
 def with_outcomes(
@@ -45,10 +58,11 @@ def with_outcomes(
         if budget.is_tight(each) and not budget.is_tight(finalists[0]):
             return budget.too_near(each)
         if each.scores and leader is not None:
+            level = any(max(kept.scores, default=0) <= max(each.scores) for kept in finalists)
             return (
                 f"It reached {max(each.scores):.1f} on validation in {len(each.scores)} of "
                 f"{epochs} epochs, and the leader {leader:.1f}."
-            )
+            ) + level * " Places go first to a safe model and to one size of each checkpoint."
         if each.probe is None:
             return "The race ended before its turn."
         ahead = sum((other.probe or 0) > each.probe for other in tried)
@@ -74,13 +88,3 @@ def tallies(
         Tally(step="race", tried=len(raced), kept=sum(each in raced for each in finalists)),
     ]
     return [step for step in steps if step.tried]
-
-
-def reasons_for(search: Search, untried: dict[str, str]) -> Reasons:
-    models: dict[str, list[str]] = {}
-    for each in search.finalists + search.others:
-        pixels = InputShape.of(each.image_size).pixels
-        outcome = each.out or f"It is a finalist, as {each.name}."
-        models.setdefault(each.listed_as, []).append(f"{pixels} px: {outcome}")
-    rest = {name: [reason] for name, reason in untried.items() if name not in models}
-    return Reasons(models=models | rest)

@@ -105,8 +105,8 @@ def read_field(params: SearchParams, layout: Layout) -> tuple[list[Entry], dict[
     taken = {re.sub(r"_\d+px$", "", entry.name_at(shapes[0])) for entry in own}
     rest = (e for e in entries.values() if e.name_at(shapes[0]).rpartition("_")[0] not in taken)
     if not (found := [*own, *rest]):
-        reasons = " ".join(f"{name}: {why}" for name, why in left_out.items() if "licence" in why)
-        raise FeatherbenchError(f"params.yaml: search leaves no candidate. {reasons[:300]}".strip())
+        barred = (f" {name}: {why}" for name, why in left_out.items() if "licence" in why)
+        raise FeatherbenchError(f"params.yaml: search leaves no candidate.{next(barred, '')}")
     return found, left_out
 
 

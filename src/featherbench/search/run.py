@@ -14,7 +14,7 @@ from featherbench.core.study import Variant
 from featherbench.data.resolution import loses_pixels
 from featherbench.models.checkpoints import FEWEST_CLASSES
 from featherbench.runs.search import Search
-from featherbench.search.account import reasons_for, tallies, with_outcomes
+from featherbench.search.account import Unbuilt, tallies, with_outcomes
 from featherbench.search.budget import Budget
 from featherbench.search.clock import Clock
 from featherbench.search.config import SearchParams
@@ -85,13 +85,18 @@ def run_search(
     listed, left_out = read_field(params, layout)
     shortlist = rule_out(listed, budget)
     downloads = Downloads(layout, config.download_mib)
-    clock.say(f"{len(shortlist.pairs):,} of {shortlist.count:,} pairs of model and size could fit.")
+    possible = f"{len(shortlist.pairs):,} of {shortlist.count:,} pairs of model and size"
+    clock.say(f"At this machine's speed, {possible} could fit.")
 
     def unavailable() -> dict[str, str]:
         return {e.name: why for e in shortlist.entries if (why := downloads.obstacle(e))}
 
     if not (obtainable := [entry for entry in listed if not downloads.obstacle(entry)]):
         raise _no_weights(listed, downloads)
+    if missing := unavailable():
+        name, why = next(iter(missing.items()))
+        share = f"{len(missing):,} of their {len(shortlist.entries):,} checkpoints"
+        clock.say(f"{share} cannot be had, such as {name}. {why}")
     import_loop()
     here = replace(budget, limits={name: budget.limits[name] for name in budget.local})
     if here.limits:
@@ -125,7 +130,8 @@ def run_search(
         funnel.save()
 
     untried = dict.fromkeys((entry.name for entry in shortlist.entries), _NOT_REACHED)
-    reasons_for(ledger.result, untried | unavailable() | shortlist.reasons | left_out).keep(layout)
+    unbuilt = Unbuilt(reasons=untried | unavailable() | shortlist.reasons | left_out)
+    unbuilt.save(Unbuilt.file(layout))
     by_name = {entry.name: entry for entry in listed}
     variants = {
         each.name: by_name[each.listed_as].variant_at(InputShape.of(each.image_size))

@@ -64,7 +64,7 @@ def check_something_fits(field: list[Entry], timer: Timer) -> None:
             if misses:
                 break
             raise _nearest_miss(entry.blank(shape).model_copy(update={"out": why}), budget)
-        misses.append(timer.judge(entry, shape))
+        misses.append(timer.judge(entry, shape, in_full=True))
         if not misses[-1].out:
             return
     if any(each.timings for each in misses):
@@ -82,7 +82,7 @@ def _nearest_miss(nearest: Tried, budget: Budget) -> FeatherbenchError:
     where = f"{nearest.listed_as} at {InputShape.of(nearest.image_size).pixels} px"
     return FeatherbenchError(
         f"Nothing fits {budget.text}. The nearest miss is {where}: {nearest.out} Raise the limit, "
-        "or add smaller models or sizes under search in params.yaml."
+        "or widen the field if you can: search.models, candidates and sizes in params.yaml."
     )
 
 

@@ -44,8 +44,11 @@ class Timer:
     classes: int
     on_targets: OnTargets = field(default_factory=dict)
 
-    def judge(self, entry: Entry, shape: InputShape) -> Tried:
-        """Try the runtimes until one fits with room to spare."""
+    def judge(self, entry: Entry, shape: InputShape, *, in_full: bool = False) -> Tried:
+        """Try the runtimes until one fits with room to spare.
+
+        int8 is left out where it cannot close the gap, unless a miss must be known ``in_full``.
+        """
         budget, tried, failure = self.budget, entry.blank(shape), None
         on_target = self.on_targets.get(tried.name)
         if not budget.limits:
@@ -54,7 +57,8 @@ class Timer:
             export = _Exporter(Path(scratch))
             for runtime in budget.runtimes:
                 fp32 = tried.timings.get(fp32_form(runtime), {})
-                if budget.load(fp32) > _MOST_INT8_GAIN or runtime not in (on_target or [runtime]):
+                hopeless = budget.load(fp32) > _MOST_INT8_GAIN and not in_full
+                if hopeless or runtime not in (on_target or [runtime]):
                     continue
                 costs = dict(on_target[runtime]) if on_target else {}
                 if budget.local and budget.load(costs) <= 1:

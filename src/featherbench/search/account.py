@@ -13,7 +13,7 @@ from featherbench.search.field import architecture_in, matches
 
 
 class Unbuilt(Record):
-    """Why each other model was never built. They are too many for ``search.json`` and git."""
+    """Each model's reason, for when ``search.json`` lacks it. They are too many to keep in git."""
 
     REMEDY: ClassVar[str] = "Run `featherbench search` again."
 

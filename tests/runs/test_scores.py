@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy.special import softmax
 from sklearn import metrics
 
-from featherbench.runs.predictions import Predictions
+from featherbench.runs.predictions import Predictions, probabilities_file
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -34,3 +37,21 @@ def test_awkward_names_survive_the_predictions_file(tmp_path):
     assert list(loaded.ids) == ids
     assert loaded.correct.tolist() == [True, False]
     assert loaded.confidence.tolist() == [0.75, 0.8]
+
+
+def test_probabilities_keep_their_precision_and_older_files_have_none(tmp_path, capsys):
+    logits, path = np.array([[60.0, 0, 30], [0, 1e-3, 0], [0, 0, 40]]), tmp_path / "p.csv"
+    saved = Predictions.from_logits("abc", "xyz", np.arange(3), logits)
+    saved.save(path)
+    found = Predictions.load(path, "abc").probabilities
+    np.testing.assert_allclose(found, softmax(logits, axis=1), rtol=1e-6)
+
+    for damage in (lambda to: np.save(to, found[::-1]), lambda to: to.write_bytes(b"")):
+        damage(probabilities_file(path))
+        assert Predictions.load(path, "abc").probabilities is None
+        assert "p.npy is damaged" in capsys.readouterr().err
+
+    replace(saved, probabilities=None).save(path)
+    assert list(tmp_path.iterdir()) == [path]
+    assert Predictions.load(path, "abc").probabilities is None
+    assert not capsys.readouterr().err

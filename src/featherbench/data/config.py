@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field, StrictBool
+from pydantic import Field, StrictBool, StrictInt
 
 from featherbench.core.errors import FeatherbenchError, suggest
 from featherbench.core.params import Params, Section
@@ -16,12 +16,14 @@ Fraction = Annotated[float, Field(gt=0, lt=1)]
 class DatasetConfig(Section):
     path: Annotated[str, Field(min_length=1)] | None = None
     skip_unreadable: StrictBool = False
+    unlabelled: Annotated[str, Field(min_length=1)] | None = None
 
 
 class SplitConfig(Section):
     val_fraction: Fraction = 0.1
     test_fraction: Fraction = 0.2
     seed: Seed = 42
+    folds: Annotated[StrictInt, Field(ge=2)] | None = None
 
 
 class DataParams(Params):

@@ -9,8 +9,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from featherbench.core.errors import FeatherbenchError
+from featherbench.core.errors import FeatherbenchError, some
 from featherbench.data.config import SplitConfig
+from featherbench.data.split_file import fold_name
 from featherbench.data.store import Example
 
 
@@ -33,13 +34,7 @@ def draw_splits(
     splits = [e.split or of_group.get(e.group, "train") for e in examples]
     fractions = {"test": config.test_fraction, "val": config.val_fraction}
     missing = [name for name in fractions if name not in splits]
-    units = []
-    for linked in _linked_rows(examples, duplicates):
-        if rows := [row for row in linked if splits[row] == "train"]:
-            name = min(examples[row].group or examples[row].id for row in rows)
-            counts = Counter(examples[row].label for row in rows)
-            has_group = any(examples[row].group for row in rows)
-            units.append(_Unit(name, rows, counts, len(rows) < len(linked), has_group))
+    units = _units(examples, duplicates, [split == "train" for split in splits])
     for position, split in enumerate(missing):
         units.sort(key=lambda unit: _rank(config.seed, split, unit.name))
         taken = _take(units, fractions[split], keep=len(missing) - position)
@@ -51,11 +46,62 @@ def draw_splits(
     return splits
 
 
+def draw_folds(
+    examples: Sequence[Example], duplicates: list[list[str]], config: SplitConfig
+) -> list[str]:
+    """Return "test" or a fold's name for each example. The test set is that of ``draw_splits``.
+
+    A source's own val set joins the folds. The twin of a test image is in none, and gets "train".
+    """
+    count = config.folds or 1
+    splits = ["test" if s == "test" else "train" for s in draw_splits(examples, duplicates, config)]
+    units = _units(examples, duplicates, [split == "train" for split in splits])
+    units = [unit for unit in units if not unit.pinned]
+    distinct = Counter(label for unit in units for label in unit.counts)
+    _refuse_folds(
+        count, {e.label: distinct[e.label] for e in examples if distinct[e.label] < count}
+    )
+    for fold in range(count):
+        units.sort(key=lambda unit: _rank(config.seed, fold_name(fold), unit.name))
+        later = count - fold - 1
+        taken = _take(units, 1 / (later + 1), keep=later) if later else set(range(len(units)))
+        present = {label for index in taken for label in units[index].counts}
+        _refuse_folds(count, {label: n for label, n in distinct.items() if label not in present})
+        for index in taken:
+            for row in units[index].rows:
+                splits[row] = fold_name(fold)
+        units = [unit for index, unit in enumerate(units) if index not in taken]
+    return splits
+
+
+def _refuse_folds(count: int, short: dict[str, int]) -> None:
+    if short:
+        label = min(short, key=short.__getitem__)
+        raise FeatherbenchError(
+            f"params.yaml: split.folds: {count} folds cannot each hold an image of "
+            f'{some(sorted(short))}. Outside the test set, "{label}" has {short[label]}, counting '
+            "a group or a set of duplicates as one. Add images, or use fewer folds or none."
+        )
+
+
+def _units(
+    examples: Sequence[Example], duplicates: list[list[str]], free: list[bool]
+) -> list[_Unit]:
+    units = []
+    for linked in linked_rows(examples, duplicates):
+        if rows := [row for row in linked if free[row]]:
+            name = min(examples[row].group or examples[row].id for row in rows)
+            counts = Counter(examples[row].label for row in rows)
+            has_group = any(examples[row].group for row in rows)
+            units.append(_Unit(name, rows, counts, len(rows) < len(linked), has_group))
+    return units
+
+
 def _rank(seed: int, split: str, name: str) -> bytes:
     return hashlib.sha256(f"{seed} {split} {name}".encode()).digest()
 
 
-def _linked_rows(examples: Sequence[Example], duplicates: list[list[str]]) -> list[list[int]]:
+def linked_rows(examples: Sequence[Example], duplicates: list[list[str]]) -> list[list[int]]:
     """Partition the rows, joining any two that share a group or their pixels."""
     row_of = {example.id: row for row, example in enumerate(examples)}
     by_group = defaultdict(list)

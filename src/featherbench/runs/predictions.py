@@ -1,15 +1,16 @@
-"""A model's answers for one split, and the CSV file that keeps them."""
+"""A model's answers for one split: a CSV file, and beside it an array of the probabilities."""
 
 import csv
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from featherbench.core.errors import FeatherbenchError
+from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.files import atomic_file
 from featherbench.runs.scores import Indices, Scores, score
 
@@ -18,7 +19,11 @@ _COLUMNS = ["id", "label", "prediction", "confidence", "label_rank"]
 
 @dataclass(frozen=True)
 class Predictions:
-    """``labels`` and ``predicted`` index ``classes``. A ``label_rank`` of 1 is a right answer."""
+    """``labels`` and ``predicted`` index ``classes``. A ``label_rank`` of 1 is a right answer.
+
+    ``probabilities`` is [images, classes], or ``None`` for a run from before they were kept. Near 1
+    a probability rounds, but the small ones in its row still tell how near it is.
+    """
 
     classes: Sequence[str]
     ids: Sequence[str]
@@ -26,6 +31,7 @@ class Predictions:
     predicted: Indices
     confidence: NDArray[np.floating]
     label_rank: Indices
+    probabilities: NDArray[np.float32] | None = None
 
     @classmethod
     def from_logits(
@@ -37,9 +43,11 @@ class Predictions:
     ) -> Self:
         # A stable sort breaks ties as argmax does, so rank 1 and a right answer always agree.
         order = np.argsort(-logits, axis=1, kind="stable")
-        confidence = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        confidence = 1 / odds.sum(axis=1)
+        probabilities = (odds * confidence[:, None]).astype(np.float32)
         rank = 1 + np.argmax(order == labels[:, None], axis=1)
-        return cls(classes, ids, labels, order[:, 0], confidence, rank)
+        return cls(classes, ids, labels, order[:, 0], confidence, rank, probabilities)
 
     @property
     def correct(self) -> NDArray[np.bool_]:
@@ -58,6 +66,11 @@ class Predictions:
             self.label_rank,
             strict=True,
         )
+        if self.probabilities is None:
+            probabilities_file(path).unlink(missing_ok=True)
+        else:
+            with atomic_file(probabilities_file(path)) as partial, partial.open("wb") as array:
+                np.save(array, self.probabilities.astype(np.float32))
         with atomic_file(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file, lineterminator="\n").writerows([_COLUMNS, *rows])
 
@@ -68,7 +81,7 @@ class Predictions:
             with path.open(encoding="utf-8", newline="") as file:
                 header, *rows = filter(None, csv.reader(file))
             column = dict(zip(header, zip(*rows, strict=True), strict=True))
-            return cls(
+            answers = cls(
                 classes,
                 column["id"],
                 np.array([index[name] for name in column["label"]]),
@@ -80,3 +93,25 @@ class Predictions:
             raise FeatherbenchError(
                 f"{path} is missing or damaged ({error!r}). Run `dvc repro` or `dvc pull`."
             ) from None
+        return replace(answers, probabilities=_probabilities(probabilities_file(path), answers))
+
+
+def probabilities_file(path: Path) -> Path:
+    """Rows follow those of the CSV file at ``path``, and columns follow the run's classes."""
+    return path.with_suffix(".npy")
+
+
+def _probabilities(path: Path, answers: Predictions) -> NDArray[np.float32] | None:
+    if not path.exists():
+        return None
+    with suppress(OSError, EOFError, TypeError, ValueError):
+        found: NDArray[np.float32] = np.load(path)
+        if found.shape == (len(answers.ids), len(answers.classes)) and np.allclose(
+            found[np.arange(len(found)), answers.predicted],
+            answers.confidence,
+            atol=1e-5,
+            equal_nan=True,
+        ):
+            return found
+    note(f"note: {path} is damaged or does not match the CSV file beside it, and is not used.")
+    return None

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from featherbench.core.errors import FeatherbenchError
+from featherbench.models import devices
 from featherbench.profiling.process import _WORKER_ENVIRONMENT
 from featherbench.training import backend
 from featherbench.training.config import Compute
@@ -39,21 +40,21 @@ class Auxiliary(Viewing):
 def _no_gpu_for_torch(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    monkeypatch.setattr(backend, "has_apple_gpu", lambda: False)
+    monkeypatch.setattr(devices, "has_apple_gpu", lambda: False)
 
 
 @pytest.mark.usefixtures("_no_gpu_for_torch")
 @pytest.mark.parametrize(("build", "cause"), [(None, "without CUDA"), ("13.0", "the driver")])
 def test_auto_says_when_there_is_a_gpu_that_torch_cannot_use(monkeypatch, capsys, build, cause):
     monkeypatch.setattr(torch.version, "cuda", build)
-    monkeypatch.setattr(backend, "nvidia_gpu", lambda: None)
-    assert (backend.choose_device("auto").type, capsys.readouterr().err) == ("cpu", "")
-    monkeypatch.setattr(backend, "nvidia_gpu", lambda: "NVIDIA L4")
-    assert (backend.choose_device("cpu").type, capsys.readouterr().err) == ("cpu", "")
-    assert backend.choose_device("auto").type == "cpu"
+    monkeypatch.setattr(devices, "nvidia_gpu", lambda: None)
+    assert (devices.choose_device("auto").type, capsys.readouterr().err) == ("cpu", "")
+    monkeypatch.setattr(devices, "nvidia_gpu", lambda: "NVIDIA L4")
+    assert (devices.choose_device("cpu").type, capsys.readouterr().err) == ("cpu", "")
+    assert devices.choose_device("auto").type == "cpu"
     assert "NVIDIA L4" in capsys.readouterr().err
     with pytest.raises(FeatherbenchError, match=f"NVIDIA L4.*{cause}"):
-        backend.choose_device("cuda")
+        devices.choose_device("cuda")
 
 
 def test_bf16_that_a_gpu_would_only_emulate_is_not_used(monkeypatch, capsys):

@@ -13,6 +13,7 @@ from torch import nn
 
 from featherbench.core.shape import InputShape
 from featherbench.models.build import build_model
+from featherbench.models.heads import find_heads
 from featherbench.training import probe
 from featherbench.training.freeze import freeze
 from featherbench.training.loop import starting_model
@@ -144,7 +145,7 @@ def test_a_probes_sample_holds_rare_classes_and_stands_for_all():
 )
 def test_heads_are_found_though_other_layers_are_as_wide(name, heads):
     model, wider = (build_model(name, classes, InputShape(32, 32)) for classes in (16, 17))
-    assert [len(head.weight) for head in probe.find_heads(model, wider)] == [16] * heads
+    assert [len(head.weight) for head in find_heads(model, wider)] == [16] * heads
 
 
 class Unbiased(nn.Conv2d):

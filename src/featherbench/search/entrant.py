@@ -17,6 +17,7 @@ from featherbench.core.records import Record
 from featherbench.core.study import RunKey
 from featherbench.models import sources
 from featherbench.models.failures import refusing
+from featherbench.models.heads import head_inputs
 from featherbench.models.inputs import describe_model, describe_pretrained
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.records import Epoch
@@ -27,7 +28,7 @@ from featherbench.search.race import Lane
 from featherbench.search.sample import Sample, thinned
 from featherbench.training.job import Job
 from featherbench.training.loop import epoch_line, is_finished, next_epoch, starting_model
-from featherbench.training.probe import fit_head, head_inputs
+from featherbench.training.probe import fit_head
 from featherbench.training.resume import State, load_state, save_state
 from featherbench.training.slots import STATE_FILE
 from featherbench.training.trainer import Trainer

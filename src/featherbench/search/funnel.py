@@ -10,6 +10,7 @@ from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 from featherbench.core.threads import usable_cores
+from featherbench.models.devices import choose_device
 from featherbench.runs.search import Tried
 from featherbench.search.budget import Budget
 from featherbench.search.clock import Clock, OutOfTime
@@ -23,7 +24,6 @@ from featherbench.search.planner import Planner
 from featherbench.search.race import Lane, next_lane
 from featherbench.search.sample import Sample
 from featherbench.search.timing import Timer
-from featherbench.training.backend import choose_device
 
 # Shares of the time for all that comes before the race. The last is for what the user named.
 _SCREENING, _SCREENING_FROM_SCRATCH, _LONGEST_SCREENING = 0.45, 0.3, 0.75

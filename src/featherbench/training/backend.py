@@ -1,16 +1,13 @@
 """Choosing the device, the precision and the fast paths of a run."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import nn
 
-from featherbench.core.errors import FeatherbenchError, note
-from featherbench.core.gpus import has_apple_gpu, nvidia_gpu
+from featherbench.core.errors import note
 from featherbench.core.shape import InputShape
+from featherbench.models.devices import choose_device
 from featherbench.training.config import Compute
 
 
@@ -35,51 +32,6 @@ class Backend:
         mixed = self.precision != "fp32"
         # A captured graph must not keep casts of weights that each step changes.
         return torch.autocast(self.device.type, dtype, mixed, cache_enabled=not self.cuda_graph)
-
-
-def choose_device(wanted: str) -> torch.device:
-    present = {
-        "cuda": torch.cuda.is_available(),
-        "mps": torch.backends.mps.is_available(),
-        "cpu": True,
-    }
-    chosen = next(name for name, here in present.items() if here) if wanted == "auto" else wanted
-    if not present[chosen]:
-        raise FeatherbenchError(
-            f"compute.device: torch finds no {wanted} device here. Set it to auto or cpu."
-            + (_unusable_gpu() or "")
-        )
-    if (wanted, chosen) == ("auto", "cpu") and (unusable := _unusable_gpu()):
-        note(f"note: training on the CPU.{unusable}")
-    return torch.device(chosen)
-
-
-def _unusable_gpu() -> str | None:
-    if (name := nvidia_gpu()) and not torch.cuda.is_available():
-        cause = (
-            f"the driver does not run its CUDA {torch.version.cuda}. Update the driver, or install "
-            "a torch for an older CUDA"
-            if torch.version.cuda
-            else "it was built without CUDA. Install a CUDA build"
-        )
-        return f" There is a GPU ({name}), but torch {torch.__version__} cannot use it: {cause}."
-    if has_apple_gpu() and not torch.backends.mps.is_available():
-        return f" This Mac has a GPU, but torch {torch.__version__} cannot use it. Update macOS."
-    return None
-
-
-@contextmanager
-def without_tf32() -> Iterator[None]:
-    """By default, float32 convolutions on a recent GPU keep only 10 bits of each number."""
-    switches: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
-    before = [switch.fp32_precision for switch in switches]
-    for switch in switches:
-        switch.fp32_precision = "ieee"
-    try:
-        yield
-    finally:
-        for switch, precision in zip(switches, before, strict=True):
-            switch.fp32_precision = precision
 
 
 def choose_backend(compute: Compute) -> Backend:

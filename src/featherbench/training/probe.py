@@ -1,33 +1,18 @@
 """Setting a new head by a linear probe, so that how a library starts it no longer matters."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import cross_entropy, linear
 
-Head = nn.Linear | nn.Conv2d
+from featherbench.models.heads import Head
 
 # The inverse strength of the penalty, as scikit-learn's C, for centred features of mean length 1.
 LOOSENESS = 5.0
 _ITERATIONS = 40
 _IMAGES = 512
 _IMAGES_OF_A_CLASS = 10
-
-
-def find_heads(model: nn.Module, wider: nn.Module) -> list[Head]:
-    """The layers with one more output in ``wider``: the same network, built for one more class."""
-    others = dict(wider.named_modules())
-    return [
-        layer
-        for name, layer in model.named_modules()
-        if isinstance(layer, Head)
-        and isinstance(other := others.get(name), Head)
-        and layer.weight.shape[2:] in ((), (1, 1))
-        and other.weight.shape[:2] == (len(layer.weight) + 1, layer.weight.shape[1])
-    ]
 
 
 def sample(labels: NDArray[np.int64], seed: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
@@ -40,25 +25,6 @@ def sample(labels: NDArray[np.int64], seed: int) -> tuple[NDArray[np.intp], NDAr
     drawn = np.sort(order[np.argsort(turn, kind="stable")[:size]])
     own = labels[drawn]
     return drawn, (counts[own] / np.bincount(own)[own]).astype(np.float32)
-
-
-def head_inputs(heads: list[Head], infer: Callable[[], object]) -> dict[Head, Tensor]:
-    """``[images, features]`` for each head that runs during ``infer``."""
-    seen: dict[Head, list[Tensor]] = {}
-
-    def keep(head: Head, inputs: tuple[Tensor, ...]) -> None:
-        features = inputs[0].movedim(1, -1) if isinstance(head, nn.Conv2d) else inputs[0]
-        # Some heads run at every position, and are averaged afterwards.
-        pooled = features.reshape(len(features), -1, features.shape[-1]).mean(1)
-        seen.setdefault(head, []).append(pooled.cpu())
-
-    hooks = [head.register_forward_pre_hook(keep) for head in heads]
-    try:
-        infer()
-    finally:
-        for hook in hooks:
-            hook.remove()
-    return {head: torch.cat(parts) for head, parts in seen.items()}
 
 
 def fit_head(

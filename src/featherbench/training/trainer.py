@@ -13,16 +13,18 @@ from torch.nn.functional import cross_entropy
 from featherbench.core.errors import FeatherbenchError, note
 from featherbench.data.resolution import fit_images
 from featherbench.models.build import build_model, lift_squeezenet_head
+from featherbench.models.devices import without_tf32
+from featherbench.models.heads import Head, find_heads, head_inputs
 from featherbench.training.allocator import tune_allocator
 from featherbench.training.augment import Transform
-from featherbench.training.backend import choose_backend, place, without_tf32
+from featherbench.training.backend import choose_backend, place
 from featherbench.training.centre_taps import use_centre_taps
 from featherbench.training.draws import draw
 from featherbench.training.feed import Feed
 from featherbench.training.freeze import batch_norms, freeze
 from featherbench.training.graph import GraphedStep
 from featherbench.training.job import Job
-from featherbench.training.probe import Head, find_heads, fit_head, head_inputs, sample
+from featherbench.training.probe import fit_head, sample
 from featherbench.training.rates import parameter_groups, scheduled_rate
 from featherbench.training.shortcuts import Shortcuts
 from featherbench.training.strided import subsample_first

@@ -1,0 +1,54 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image, ImageEnhance, ImageOps
+
+from featherbench.data import copies
+from featherbench.data.copies import find_copies, signature
+
+
+def scenes(count, seed):
+    coarse = np.random.default_rng(seed).integers(30, 220, (count, 6, 8, 3), np.uint8)
+    return [Image.fromarray(each).resize((96, 72), Image.Resampling.BICUBIC) for each in coarse]
+
+
+def signatures(images):
+    return np.stack([signature(image) for image in images])
+
+
+def recompressed(image):
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=60)
+    return Image.open(file)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        recompressed,
+        ImageOps.mirror,
+        lambda image: image.resize((40, 40)),
+        lambda image: ImageEnhance.Brightness(image).enhance(1.1),
+    ],
+)
+def test_a_copy_is_matched_with_its_original_and_with_no_other(edit):
+    originals = scenes(30, seed=0)
+    wanted = signatures([*map(edit, originals[:10]), *scenes(20, seed=1)])
+    assert list(find_copies(wanted, signatures(originals))) == [(i, i) for i in range(10)]
+
+
+def test_plain_pictures_are_copies_only_in_one_colour():
+    plain = signatures(Image.new("RGB", (20, 20), name) for name in ("red", "blue", "red"))
+    assert list(find_copies(plain[:1], plain[1:])) == [(0, 1)]
+
+
+def test_the_tree_finds_what_comparing_every_pair_finds(monkeypatch):
+    monkeypatch.setattr(copies, "_BLOCK", 16)
+    known = signatures(scenes(60, seed=2))
+    noise = np.random.default_rng(3).normal(size=known.shape) * np.arange(60)[:, None, None, None]
+    wanted = (known + noise / 2).clip(0, 255).astype(np.uint8)
+    found = list(find_copies(wanted, known))
+    monkeypatch.setattr(copies, "_coarse", lambda vectors: np.zeros((len(vectors), 1)))
+    assert found == list(find_copies(wanted, known))
+    assert 10 < len(found) < 50

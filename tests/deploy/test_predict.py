@@ -70,7 +70,7 @@ def test_users_names_stay_text_in_the_table_and_the_csv(cli, bundle, images, tmp
     header, line = cli("predict", bundle, file).stdout.splitlines()
     assert "[red]é, \\x1b[2J.png" in line
     assert line.index("=1+1") == header.index("prediction")
-    assert line.endswith(f"{float(row['confidence']):.3f}")
+    assert line.split()[-3:-1] == [f"{float(row['confidence']):.3f}", "no"]
     assert cli("predict", bundle, file, "--csv", "--json").returncode == 2
 
 

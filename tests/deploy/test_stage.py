@@ -58,14 +58,15 @@ def test_each_runtime_has_its_own_accuracy_and_file(study):
         assert getattr(int8.runs[2], split).top1 == pytest.approx(expected)
 
 
-def test_the_eager_stage_needs_neither_torch_nor_a_runtime(tmp_path):
-    (tmp_path / "params.yaml").write_text("runtimes: [torch]")
+def test_the_eager_stage_needs_no_runtime_and_no_torch_for_maps_that_it_has(study, tmp_path):
+    shutil.copytree(study.root, tmp_path, dirs_exist_ok=True)
     code = (
         "import runpy, sys; sys.modules.update(torch=None, onnx=None, onnxruntime=None);"
         "runpy.run_module('featherbench.deploy.stage', run_name='__main__')"
     )
     subprocess.run([sys.executable, "-c", code, "torch"], cwd=tmp_path, check=True)
     assert load_runtime(Layout(tmp_path), "torch").runs == []
+    assert len(list(Layout(tmp_path).runtime("torch").rglob("heat_maps.json"))) == 3
 
 
 def test_a_stage_without_its_extra_says_what_to_install(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""A run's conversion, scores and timings in a runtime, kept under a hash of all that made them."""
+"""A run's conversion, scores, timings and heat maps, kept under a hash of all that made them."""
 
 import shutil
 import time
@@ -16,13 +16,13 @@ from featherbench.core.records import Record
 from featherbench.core.runtimes import INT8, RUNTIME_LABELS
 from featherbench.core.study import RunKey
 from featherbench.deploy.costs import latency_rows
-from featherbench.deploy.records import RuntimeRun, drifted
+from featherbench.deploy.records import HEAT_MAPS_FILE, RuntimeRun, drifted, save_heat_maps
 from featherbench.deploy.runtimes import session_of, versions_of
 from featherbench.deploy.trained import Trained
 from featherbench.deploy.yardstick import yardstick_ms
 from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.records import Machine, Measurement
-from featherbench.runs.records import RUN_FILE, predictions_file
+from featherbench.runs.records import RUN_FILE, load_predictions, predictions_file
 
 UNUSED_DAYS = 14
 
@@ -55,7 +55,9 @@ class RuntimeCache:
 
     def converted(self, key: RunKey, with_files: bool) -> tuple[Conversion, Path]:
         """The folder holds the predictions, and the files if they were ever asked for."""
-        folder = self._home / self._identity(key)
+        folder = self._home / _identity(
+            self.layout, key, versions_of(self.runtime), self.machine.text
+        )
         if (folder / _CONVERSION_FILE).exists():
             folder.touch()
             found = Conversion.load(folder / _CONVERSION_FILE)
@@ -98,20 +100,37 @@ class RuntimeCache:
         return rows, now_ms
 
     def prune(self) -> None:
-        for folder in self._home.glob("*"):
-            if time.time() - folder.stat().st_mtime > UNUSED_DAYS * 24 * 3600:
-                shutil.rmtree(folder, ignore_errors=True)
+        _prune(self._home)
 
     @property
     def _home(self) -> Path:
         return self.layout.scratch / "runtimes" / self.runtime
 
-    def _identity(self, key: RunKey) -> str:
-        """A run's record holds the fingerprint of its pixels, and of a user's own module."""
-        layout = self.layout
-        files = (layout.run(key) / RUN_FILE, layout.checkpoint(key), layout.split(key.dataset))
-        tools = [source_marks()["deploy"], versions_of(self.runtime), self.machine.text]
-        return json_sha256([file_sha256(*files), *tools])
+
+def heat_maps_file(layout: Layout, key: RunKey) -> Path:
+    """They are made in PyTorch, so all runtimes share them."""
+    folder = layout.scratch / "heat_maps" / _identity(layout, key)
+    if not (folder / HEAT_MAPS_FILE).exists():
+        from featherbench.deploy.attribution import heat_maps
+
+        _prune(folder.parent)
+        trained = Trained.open(layout, key)
+        test = load_predictions(layout.run(key), "test", trained.run.classes)
+        save_heat_maps(folder, heat_maps(trained, test))
+    folder.touch()
+    return folder / HEAT_MAPS_FILE
+
+
+def _prune(home: Path) -> None:
+    for folder in home.glob("*"):
+        if time.time() - folder.stat().st_mtime > UNUSED_DAYS * 24 * 3600:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _identity(layout: Layout, key: RunKey, *tools: object) -> str:
+    """A run's record holds the fingerprint of its pixels, and of a user's own module."""
+    files = (layout.run(key) / RUN_FILE, layout.checkpoint(key), layout.split(key.dataset))
+    return json_sha256([file_sha256(*files), source_marks()["deploy"], *tools])
 
 
 def _convert(trained: Trained, runtime: str, folder: Path) -> Conversion:

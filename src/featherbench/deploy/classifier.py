@@ -38,12 +38,8 @@ class Classifier:
     def _rows(self, images: Sequence[_Ready]) -> list[dict[str, Any]]:
         answers = self._predictor.answers([self._pixels(image) for image in images])
         return [
-            {
-                "path": str(image) if isinstance(image, Path) else None,
-                "prediction": name,
-                "confidence": chance,
-            }
-            for image, (name, chance) in zip(images, answers, strict=True)
+            {"path": str(image) if isinstance(image, Path) else None, **answer._asdict()}
+            for image, answer in zip(images, answers, strict=True)
         ]
 
     def _pixels(self, image: _Ready) -> NDArray[np.uint8]:

@@ -9,13 +9,13 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from featherbench.core.errors import FeatherbenchError, note
-from featherbench.deploy.predict import Label, Predictor, list_images
+from featherbench.deploy.predict import Answer, Label, Predictor, list_images
 from featherbench.deploy.shipped import Shipped
 from featherbench.tables.write import csv_text
 
 Progress = Callable[[str, int], AbstractContextManager[Callable[[float], None]]]
 
-_COLUMNS = ("path", "prediction", "confidence")
+_COLUMNS = ("path", *Answer._fields)
 
 
 def print_labels(
@@ -54,8 +54,8 @@ def print_labels(
         raise FeatherbenchError(f"{len(problems)} of the paths could not be labelled; see above.")
 
 
-def _cells(label: Label) -> tuple[str, str, float]:
-    return str(label.path), label.prediction, label.confidence
+def _cells(label: Label) -> tuple[str, str, float, bool, bool]:
+    return str(label.path), label.prediction, label.confidence, label.unsure, label.unfamiliar
 
 
 def _json_lines(labels: Iterable[Label]) -> Iterator[str]:
@@ -77,13 +77,15 @@ def _table_lines(labels: Iterable[Label], files: list[Path], classes: list[str])
     """The widths are known beforehand, so a row needs none of the others."""
     path_width = max(_width(_printable(path)) for path in (_COLUMNS[0], *files))
     class_width = max(_width(_printable(name)) for name in (_COLUMNS[1], *classes))
+    widths = (path_width, class_width, *map(len, _COLUMNS[2:]))
 
-    def line(path: object, prediction: str, confidence: str) -> str:
-        return f"{_pad(path, path_width)}   {_pad(prediction, class_width)}   {confidence}\n"
+    def line(*cells: object) -> str:
+        return "   ".join(map(_pad, cells, widths)).rstrip() + "\n"
 
     yield line(*_COLUMNS)
     for label in labels:
-        yield line(label.path, label.prediction, f"{label.confidence:.3f}")
+        flags = ("yes" if flag else "no" for flag in (label.unsure, label.unfamiliar))
+        yield line(label.path, label.prediction, f"{label.confidence:.3f}", *flags)
 
 
 def _pad(cell: object, width: int) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +18,24 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+class Answer(NamedTuple):
+    """``prediction`` is always a class, and ``confidence`` its probability, from 0 to 1."""
+
+    prediction: str
+    confidence: float
+    unsure: bool
+    unfamiliar: bool
+
+
 @dataclass(frozen=True)
 class Label:
-    """``confidence`` is the softmax probability of the prediction, from 0 to 1."""
+    """A file with its ``Answer``."""
 
     path: Path
     prediction: str
     confidence: float
+    unsure: bool
+    unfamiliar: bool
 
 
 Outcome = Label | UnreadableImageError
@@ -66,14 +77,14 @@ class Predictor:
         step = max(1, min(batch_size(self.shipped.shape), ceil(len(items) / self._workers)))
         return map_batches(work, items, step, self._workers)
 
-    def answers(self, pixels: Sequence[NDArray[np.uint8]]) -> list[tuple[str, float]]:
-        """The class and the confidence of each image, which has the model's size."""
+    def answers(self, pixels: Sequence[NDArray[np.uint8]]) -> list[Answer]:
+        """For images that have the model's size."""
         if not pixels:
             return []
         logits = self._session(self.shipped.batch(pixels))
         confidence = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
         return [
-            (self.shipped.classes[best], round(float(chance), 6))
+            Answer(self.shipped.classes[best], round(float(chance), 6), False, False)
             for best, chance in zip(logits.argmax(axis=1), confidence, strict=True)
         ]
 

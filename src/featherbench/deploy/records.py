@@ -1,8 +1,11 @@
 """What a runtime's stage and a kit keep. Reading them needs neither torch nor the runtime."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from featherbench.core.layout import Layout
@@ -15,6 +18,7 @@ from featherbench.profiling.records import Profile
 from featherbench.runs.scores import Scores
 
 RUNTIME_FILE = "runtime.json"
+HEAT_MAPS_FILE = "heat_maps.json"
 DRIFT = 0.10
 
 
@@ -78,6 +82,35 @@ def load_runtime(layout: Layout, runtime: str) -> RuntimeResults:
 def runtime_run_folder(layout: Layout, runtime: str, key: RunKey) -> Path:
     """Where a run's predictions in this runtime are, for ``runs.records.load_predictions``."""
     return layout.runtime(runtime) / "runs" / str(key)
+
+
+class HeatMap(NamedTuple):
+    """What spoke for ``prediction`` in each part of the model's input, from 0 to 255."""
+
+    prediction: str
+    values: NDArray[np.uint8]
+
+
+class HeatMaps(Record):
+    """By image id: the prediction, and each row of its map in hexadecimal."""
+
+    maps: dict[str, tuple[str, list[str]]]
+
+
+def save_heat_maps(folder: Path, maps: Mapping[str, HeatMap]) -> None:
+    rows = {
+        name: (m.prediction, [bytes(row).hex() for row in m.values]) for name, m in maps.items()
+    }
+    HeatMaps(maps=rows).save(folder / HEAT_MAPS_FILE)
+
+
+def load_heat_maps(layout: Layout, runtime: str, key: RunKey) -> dict[str, HeatMap]:
+    """Of a run's most confident test mistakes in PyTorch, by image id. There may be none."""
+    path = runtime_run_folder(layout, runtime, key) / HEAT_MAPS_FILE
+    return {
+        name: HeatMap(prediction, np.array([list(bytes.fromhex(row)) for row in rows], np.uint8))
+        for name, (prediction, rows) in (HeatMaps.load(path).maps if path.exists() else {}).items()
+    }
 
 
 class KitEntry(BaseModel, frozen=True):

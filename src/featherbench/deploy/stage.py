@@ -9,14 +9,16 @@ from featherbench.core.errors import exit_on_error, note
 from featherbench.core.layout import Layout
 from featherbench.core.runtimes import EAGER, RUNTIME_LABELS, Runtime
 from featherbench.core.study import RunKey, StudyParams
-from featherbench.deploy.cache import RuntimeCache
+from featherbench.deploy.cache import RuntimeCache, heat_maps_file
 from featherbench.deploy.config import DeployParams
 from featherbench.deploy.costs import blank_row, static_rows, unmeasured
 from featherbench.deploy.records import RUNTIME_FILE, RuntimeResults, RuntimeRun, runtime_run_folder
 from featherbench.deploy.runtimes import check_installed
+from featherbench.models.failures import cause_of
 from featherbench.profiling.config import ProfileParams
 from featherbench.profiling.machine import describe_machine
 from featherbench.profiling.records import Measurement, Profile
+from featherbench.runs.predictions import probabilities_file
 from featherbench.runs.records import HeldOut, load_run, predictions_file
 
 
@@ -24,6 +26,15 @@ def study_runtime(layout: Layout, runtime: Runtime) -> None:
     check_installed(runtime)
     results = RuntimeResults(runtime=runtime) if runtime == EAGER else _study(layout, runtime)
     results.save(layout.runtime(runtime) / RUNTIME_FILE)
+    for key in StudyParams.load(layout.root).study.runs:
+        try:
+            maps = heat_maps_file(layout, key)
+        except Exception as error:  # A user's model may have no gradient, and a study goes on.
+            note(f"note: the mistakes of {key} get no heat maps: {cause_of(error)}.")
+            continue
+        folder = runtime_run_folder(layout, runtime, key)
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(maps, folder)
 
 
 def _study(layout: Layout, runtime: Runtime) -> RuntimeResults:
@@ -68,7 +79,8 @@ def _study(layout: Layout, runtime: Runtime) -> RuntimeResults:
 def _copy_predictions(source: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for split in get_args(HeldOut):
-        shutil.copyfile(predictions_file(source, split), predictions_file(folder, split))
+        shutil.copy(predictions_file(source, split), folder)
+        shutil.copy(probabilities_file(predictions_file(source, split)), folder)
 
 
 def main() -> None:

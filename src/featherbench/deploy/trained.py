@@ -34,7 +34,7 @@ class Trained:
         """Refuse a run whose splits have changed: it may have trained on today's test images."""
         folder = layout.run(key, place)
         run, store = load_run(folder), open_store(layout.dataset(key.dataset))
-        rows: dict[str, Indices] = {**load_split(layout.split(key.dataset), store)}
+        rows: dict[str, Indices] = {**load_split(layout.split(key.dataset), store, key.seed)}
         recorded = {s: load_predictions(folder, s, run.classes) for s in get_args(HeldOut)}
         if run.classes != store.info.classes or any(
             dict(zip(seen.ids, seen.labels, strict=True))

@@ -1,12 +1,15 @@
-"""The ``--max`` and ``--time`` flags."""
+"""The ``--max``, ``--time``, ``--recall`` and ``--precision`` flags."""
 
 import math
 from contextlib import suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from featherbench.core.errors import FeatherbenchError
+
+if TYPE_CHECKING:
+    from featherbench.runs.require import RequireConfig
 
 Maxima = Annotated[
     list[str] | None,
@@ -18,6 +21,22 @@ Maxima = Annotated[
 ]
 TimeLimit = Annotated[
     str, typer.Option("--time", metavar="TIME", help="How long it may take, as 90s, 20m or 1h30m.")
+]
+Recalls = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--recall",
+        metavar="CLASS=PERCENT",
+        help="The share of a class's images that must be found, as glass=95. May be repeated.",
+    ),
+]
+Precisions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--precision",
+        metavar="CLASS=PERCENT",
+        help="How often an answer of this class must be right, as glass=90. May be repeated.",
+    ),
 ]
 
 
@@ -49,3 +68,28 @@ def limits_of(maxima: list[str] | None) -> dict[str, float]:
             )
         limits[name] = min(limit, limits.get(name, limit))
     return limits
+
+
+def require_of(recalls: list[str] | None, precisions: list[str] | None) -> "RequireConfig":
+    """What the flags ask. Merge it into the study's own ``require`` section."""
+    from featherbench.runs.require import RequireConfig
+
+    return RequireConfig(
+        recall=_percents("--recall", recalls), precision=_percents("--precision", precisions)
+    )
+
+
+def _percents(flag: str, given: list[str] | None) -> dict[str, float]:
+    from featherbench.runs.require import percent_of
+
+    percents: dict[str, float] = {}
+    for text in given or []:
+        # A class's name may hold an equals sign, and a number cannot.
+        name, _, number = (part.strip() for part in text.rpartition("="))
+        if not name:
+            raise FeatherbenchError(f'{flag} "{text}": give a class and a percent, as in glass=95.')
+        try:
+            percents[name] = max(percent_of(number), percents.get(name, 0))
+        except ValueError as error:
+            raise FeatherbenchError(f'{flag} "{text}": {error}') from None
+    return percents

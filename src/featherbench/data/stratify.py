@@ -74,6 +74,12 @@ def draw_folds(
     return splits
 
 
+def unit_of_each(examples: Sequence[Example], duplicates: list[list[str]]) -> dict[str, int]:
+    """A number for each id, which examples share if they are not independent of each other."""
+    parts = _linked_rows(examples, duplicates)
+    return {examples[row].id: unit for unit, rows in enumerate(parts) for row in rows}
+
+
 def _refuse_folds(count: int, short: dict[str, int]) -> None:
     if short:
         label = min(short, key=short.__getitem__)
@@ -88,7 +94,7 @@ def _units(
     examples: Sequence[Example], duplicates: list[list[str]], free: list[bool]
 ) -> list[_Unit]:
     units = []
-    for linked in linked_rows(examples, duplicates):
+    for linked in _linked_rows(examples, duplicates):
         if rows := [row for row in linked if free[row]]:
             name = min(examples[row].group or examples[row].id for row in rows)
             counts = Counter(examples[row].label for row in rows)
@@ -101,7 +107,7 @@ def _rank(seed: int, split: str, name: str) -> bytes:
     return hashlib.sha256(f"{seed} {split} {name}".encode()).digest()
 
 
-def linked_rows(examples: Sequence[Example], duplicates: list[list[str]]) -> list[list[int]]:
+def _linked_rows(examples: Sequence[Example], duplicates: list[list[str]]) -> list[list[int]]:
     """Partition the rows, joining any two that share a group or their pixels."""
     row_of = {example.id: row for row, example in enumerate(examples)}
     by_group = defaultdict(list)

@@ -1,0 +1,68 @@
+"""What a count of right and wrong answers can show. ``rate`` and ``risk`` run from 0 to 1."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import brentq
+from scipy.special import bdtr, betaincinv, rel_entr, xlogy
+from scipy.stats import hypergeom
+
+from featherbench.runs.decide import Reals
+from featherbench.runs.scores import Indices
+
+
+def worth(units: Indices) -> float:
+    """The share of an independent image that each counts as, were a unit's images all alike."""
+    sizes = np.unique(units, return_counts=True)[1]
+    return float(sizes.sum() / np.square(sizes).sum()) if len(units) else 1.0
+
+
+def interval(hits: float, count: float) -> tuple[float, float]:
+    """Clopper and Pearson's 95% interval, in percent."""
+    low = betaincinv(hits, count - hits + 1, 0.025) if hits > 0 else 0
+    high = betaincinv(hits + 1, count - hits, 0.975) if hits < count else 1
+    return 100 * float(low), 100 * float(high)
+
+
+def fewest_images(rate: float, risk: float) -> float:
+    """How many images show a rate if all of them are right. No number shows a rate of 1."""
+    return math.ceil(math.log(risk) / math.log(rate) - 1e-9) if rate < 1 else math.inf
+
+
+def misses_allowed(count: int, rate: float, risk: float) -> int:
+    """How many of a class's images a threshold may leave out, given at least ``fewest_images``.
+
+    The threshold is an order statistic, so the true recall falls short with a chance of at most
+    ``risk``, whatever the scores are. Where images are to spare, the recall that is counted on as
+    many new images does so too, which asks more, since that count has noise of its own.
+    """
+    misses = np.arange(count)
+    in_truth = bdtr(misses, count, 1 - rate)
+    # Of old and new images in one order, the lowest few hold too many of the new ones.
+    too_many = math.floor(count * (1 - rate) + 1e-9) + 1
+    misses = misses[in_truth <= risk]
+    in_a_sample = hypergeom.cdf(misses, 2 * count, count, misses + too_many)
+    return int(misses[in_a_sample <= risk].max(initial=0))
+
+
+def passes(right: Reals, wrong: Reals, count: float, rate: float, risk: float) -> NDArray[np.bool_]:
+    """Which cuts of a ranking of ``count`` answers show that the answers above have this rate.
+
+    This is Wald's sequential test, run down the ranking. By Ville's inequality the chance that any
+    cut passes wrongly is at most ``risk``, so every cut may be tried and the loosest one kept.
+    """
+    if count < fewest_images(rate, risk):
+        return np.zeros(len(right), dtype=bool)
+    bar = -math.log(risk)
+    # The test is sharpest against the least rate that all the answers together could show.
+    better = 1.0
+    if count * divergence(better, rate) > bar:
+        better = brentq(lambda other: count * divergence(other, rate) - bar, rate, 1)
+    evidence = xlogy(right, better / rate) + xlogy(wrong, (1 - better) / (1 - rate))
+    return np.greater_equal(evidence, bar - 1e-9)
+
+
+def divergence(seen: Reals | float, rate: float) -> Reals:
+    """The evidence against ``rate`` that each image gives, when the rate ``seen`` is counted."""
+    return np.asarray(rel_entr(seen, rate) + rel_entr(1 - seen, 1 - rate))

@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 
 from featherbench.core.layout import Layout
 from featherbench.core.study import StudyParams
-from featherbench.data.split_file import save_split
+from featherbench.data.split_file import fold_name, load_split, save_split
 from featherbench.data.store import write_store
 from featherbench.deploy.records import RUNTIME_FILE, RuntimeResults, RuntimeRun, runtime_run_folder
 from featherbench.models.catalogue import CATALOGUE
@@ -34,6 +34,7 @@ def write_study(
     *,
     group_size=0,
     unexportable=(),
+    folds=None,
     params=None,
 ):
     """Write the study and return its Layout.
@@ -41,24 +42,28 @@ def write_study(
     `models`, `datasets` and `classes` are counts or lists of names. All models train from scratch,
     and resnet18 under the other two schedules too. Validation and test each hold `examples`.
     A target whose name starts with "table" holds only `latency_ms`. `params` replaces top-level
-    keys of the quick preset, or is merged into those that are mappings.
+    keys of the quick preset, or is merged into those that are mappings. `folds` divides the
+    2 * `examples` outside the test set. `seeds` is a count, from 42, or a list.
     """
     models = _names(models, list(CATALOGUE), "extra_net_{}")
     datasets = _names(datasets, ["fashion_sample", "cifar10", "tiny_imagenet"], "photos_{}")
     classes = _names(classes, [], "class {}")
     layout, rng = Layout(root), np.random.default_rng(0)
-    study = _write_params(root, models, datasets, seeds, runtimes, targets, params or {})
+    params = ({"split": {"folds": folds}} if folds else {}) | (params or {})
+    study = _write_params(root, models, datasets, seeds, runtimes, targets, params)
     every_model = list(dict.fromkeys(study.study.models + study.focus_models))
     skill = dict(zip(every_model, rng.uniform(0.55, 0.85, len(every_model)), strict=True))
     size = {m: np.exp(8 * (skill[m] - 0.7) + rng.normal(0, 0.5)) for m in every_model}
 
     exported = {runtime: [] for runtime in runtimes if runtime != "torch"}
     for dataset in datasets:
-        store, rows = _write_dataset(layout, dataset, examples, classes, group_size, rng)
+        store = _write_dataset(layout, dataset, examples, classes, group_size, folds, rng)
+        by_seed = {s: load_split(layout.split(dataset), store, s) for s in study.study.seeds}
         ease = rng.random(store.info.count)
         for key in dict.fromkeys(study.study.runs + study.focus_runs):
             if key.dataset != dataset:
                 continue
+            rows = by_seed[key.seed]
             accuracy = skill[key.model] + SCHEDULE_GAIN[key.schedule] + rng.normal(0, 0.005)
             answers = {s: _answer(store, rows[s], ease, accuracy, rng) for s in ("val", "test")}
             for place, keys in (("study", study.study.runs), ("focus", study.focus_runs)):
@@ -139,7 +144,7 @@ def _write_params(root, models, datasets, seeds, runtimes, targets, changes):
     others = [model for model in models if model == "resnet18"]
     content["study"] = {
         "datasets": datasets,
-        "seeds": list(range(42, 42 + seeds)),
+        "seeds": list(range(42, 42 + seeds) if isinstance(seeds, int) else seeds),
         "pretrained": others,
         "scratch": list(models),
         "scratch_long": list(others),
@@ -147,13 +152,13 @@ def _write_params(root, models, datasets, seeds, runtimes, targets, changes):
     content["runtimes"] = list(runtimes)
     content["targets"] = {target: f"{target}.json" for target in targets}
     for key, value in changes.items():
-        content[key] = {**content[key], **value} if isinstance(value, dict) else value
+        content[key] = {**content.get(key, {}), **value} if isinstance(value, dict) else value
     root.mkdir(parents=True, exist_ok=True)
     yaml.dump(content, root / "params.yaml")
     return StudyParams.load(root)
 
 
-def _write_dataset(layout, name, examples, classes, group_size, rng):
+def _write_dataset(layout, name, examples, classes, group_size, folds, rng):
     count = 3 * examples
     labels = np.arange(count) % len(classes)
     colours = rng.integers(0, 200, (len(classes), 1, 1, 3), dtype=np.uint8)
@@ -169,8 +174,11 @@ def _write_dataset(layout, name, examples, classes, group_size, rng):
         derived_from_imagenet=name == "tiny_imagenet",
     )
     rows = dict(zip(("train", "val", "test"), np.split(np.arange(count), 3), strict=True))
+    if folds:
+        parts = np.array_split(np.arange(2 * examples), folds)
+        rows = {fold_name(fold): part for fold, part in enumerate(parts)} | {"test": rows["test"]}
     save_split(layout.split(name), store, rows)
-    return store, rows
+    return store
 
 
 def _answer(store, rows, ease, accuracy, rng):
@@ -178,13 +186,20 @@ def _answer(store, rows, ease, accuracy, rng):
     labels, count = store.labels[rows], len(store.info.classes)
     draw = np.where(rng.random(len(rows)) < 0.7, ease[rows], rng.random(len(rows)))
     right = draw < accuracy
+    predicted = np.where(right, labels, (labels + rng.integers(1, count, len(rows))) % count)
+    sureness = rng.uniform(0.5, 1, len(rows))
+    rank = np.where(right, 1, np.minimum(1 + rng.geometric(0.4, len(rows)), count))
+    # A wrong answer is less sure, and leaves the label more than it leaves the other classes.
+    confidence = np.where(right, sureness, 0.5 + 2 * (sureness - 0.5) ** 2)
+    each = np.arange(len(rows))
+    probabilities = np.ones((len(rows), count))
+    probabilities[each, labels] = 1 + count / rank
+    probabilities[each, predicted] = 0
+    probabilities *= ((1 - confidence) / probabilities.sum(axis=1))[:, None]
+    probabilities[each, predicted] = confidence
+    ids = [store.ids[row] for row in rows]
     return Predictions(
-        store.info.classes,
-        [store.ids[row] for row in rows],
-        labels,
-        np.where(right, labels, (labels + rng.integers(1, count, len(rows))) % count),
-        rng.uniform(0.5, 1, len(rows)),
-        np.where(right, 1, np.minimum(1 + rng.geometric(0.4, len(rows)), count)),
+        store.info.classes, ids, labels, predicted, confidence, rank, probabilities.astype("f4")
     )
 
 

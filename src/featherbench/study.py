@@ -51,17 +51,21 @@ class Study:
         *,
         dataset: str | None = None,
         schedule: str | None = None,
+        margin: float = 2.0,
     ) -> dict[str, Any]:
-        """Choose within limits such as ``{"cpu_1t_ms": 10}``. Return ``select --json``'s keys."""
+        """Choose within limits such as ``{"cpu_1t_ms": 10}``. Return ``select --json``'s keys.
+
+        A cheaper model is recommended if it is shown to be within ``margin`` points of the choice.
+        """
         from featherbench.analysis.query import as_json, select
         from featherbench.core.study import StudyParams
         from featherbench.pipeline.freshness import reasons_to_rerun
 
         with chdir(self._layout.root):
-            found = select(self._layout, max or {}, dataset, schedule)
+            found = select(self._layout, max or {}, dataset, schedule, margin=margin)
             outdated = reasons_to_rerun(self._layout)
         summary = as_json(found, StudyParams.load(self._layout.root))
-        return summary | {"current": not outdated, "warnings": found.warnings + outdated}
+        return summary | {"current": not outdated, "warnings": summary["warnings"] + outdated}
 
     def export(
         self,
@@ -102,4 +106,5 @@ class Study:
             from featherbench.deploy.export import export_bundle
 
             bundle = export_bundle(trained, folder, config, order.runtime, outdated, order.budget)
-        return {"bundle": str(out), "top1_study": trained.run.test.top1, **as_json(bundle)}
+        written = {"bundle": str(out), "top1_study": trained.run.test.top1, **as_json(bundle)}
+        return written | {"warnings": [*order.warnings, *bundle.warnings]}

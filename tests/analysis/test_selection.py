@@ -132,10 +132,13 @@ def test_the_output_ends_with_the_export_command(run, plain):
 
 
 def test_only_an_int8_choice_is_exported_with_int8(deployed):
-    commands = [export_command(Point(model="m", runtime=r), deployed[0]) for r in RUNTIMES]
-    assert [command.endswith(" --int8") for command in commands] == [False, False, True]
-    command = export_command(Point(model="m", runtime="litert_int8"), deployed[0])
-    assert command.endswith(" --runtime litert --int8")
+    choice = choose(*deployed, {}, RULES).choice
+
+    def command(runtime):
+        return export_command(choice.model_copy(update={"runtime": runtime}), "photos")
+
+    assert [command(runtime).endswith(" --int8") for runtime in RUNTIMES] == [False, False, True]
+    assert command("litert_int8").endswith(" --runtime litert --int8")
 
 
 @pytest.mark.parametrize(("factor", "warned"), [(0.98, True), (1.02, True), (1.5, False)])

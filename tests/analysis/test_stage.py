@@ -144,15 +144,16 @@ def test_all_pairs_match_statsmodels_mcnemar_and_holm(one_seed):
     assert all(row.better is None for row in undone)
 
 
-def test_the_leader_beats_only_what_all_pairs_allow(one_seed):
+def test_the_leader_beats_all_that_holm_over_all_pairs_allows_and_no_unclear_pair(one_seed):
     _, results = one_seed
-    leader = next(x for x in results.leaders if (x.dataset, x.schedule) == (DATASET, "scratch"))
-    own = [row for row in results.pairs if row.dataset == DATASET]
-    passed = multipletests([row.p for row in own], method="holm")[0]
-    allowed = {frozenset((row.a, row.b)) for row, ok in zip(own, passed, strict=True) if ok}
-    assert leader.beats
-    assert leader.ties
-    assert {frozenset((leader.model, other)) for other in leader.beats} <= allowed
+    for leader in (x for x in results.leaders if x.schedule == "scratch"):
+        own = [row for row in results.pairs if row.dataset == leader.dataset]
+        p_holm = multipletests([row.p for row in own], method="holm")[1]
+        for row, adjusted in zip(own, p_holm, strict=True):
+            if leader.model in (row.a, row.b):
+                beaten = bool({row.a, row.b} & set(leader.beats))
+                assert (adjusted < 0.05) <= beaten <= (row.p < 0.05)
+        assert len(leader.beats + leader.ties) == 8
 
 
 def test_every_spearman_family_matches_scipy(one_seed):

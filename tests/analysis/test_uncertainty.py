@@ -8,7 +8,7 @@ from featherbench.analysis.answers import Answers, Split
 from featherbench.analysis.differences import adjusted, difference
 from featherbench.analysis.resampling import resample_cost, resample_scores, weighted_scores
 from featherbench.analysis.results import Cost, Point
-from featherbench.stats.jackknife import FEWEST_IN_A_CLASS, pseudo_values
+from featherbench.stats.jackknife import pseudo_values
 
 SKLEARN = {
     "top1": metrics.accuracy_score,
@@ -32,24 +32,15 @@ def guess(labels, accuracy, rng, seeds=1):
     return np.where(rng.random(shape) < accuracy, labels, wrong)
 
 
-@pytest.mark.parametrize("score", SKLEARN)
-def test_pseudo_values_match_leaving_each_example_out(score):
-    labels = np.repeat([0, 1, 2], [20, 8, 4])
-    (predicted,) = guess(labels, 0.6, np.random.default_rng(0))
-    without = [SKLEARN[score](np.delete(labels, i), np.delete(predicted, i)) for i in range(32)]
-    expected = SKLEARN[score](labels, predicted) + 31 * (np.mean(without) - np.array(without))
-    assert pseudo_values(labels, predicted, score) == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("seeds", [1, 3])
+@pytest.mark.filterwarnings("ignore:y_pred contains classes")
+@pytest.mark.parametrize("group", [1, 3])
 @pytest.mark.parametrize("score", BY_CLASS)
-def test_equal_models_seldom_get_a_winner_with_the_smallest_class_allowed(score, seeds):
-    rng, labels = np.random.default_rng(0), np.repeat([0, 1, 2], [150, 40, FEWEST_IN_A_CLASS])
-
-    def model():
-        return answers(labels, guess(labels, 0.8, rng, seeds))
-
-    assert np.mean([difference(model(), model(), score, 100).p < 0.05 for _ in range(600)]) < 0.07
+def test_pseudo_values_match_leaving_each_unit_out(score, group):
+    labels, units = np.repeat([0, 1, 2, 3], [20, 8, 4, 1]), np.arange(33) // group
+    (predicted,) = guess(labels, 0.6, np.random.default_rng(0))
+    without = np.array([SKLEARN[score](labels[units != u], predicted[units != u]) for u in units])
+    expected = SKLEARN[score](labels, predicted) + (33 / group - 1) * (without.mean() - without)
+    assert pseudo_values(labels, predicted, score, units) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("score", BY_CLASS)
@@ -62,13 +53,35 @@ def test_a_real_gap_is_found_in_the_chosen_score(score):
     assert 0 < found.ci_low < expected < found.ci_high
 
 
-def test_a_class_that_is_too_small_gets_a_statement_and_no_winner():
-    labels = np.repeat([0, 1], [100, FEWEST_IN_A_CLASS - 1])
-    found = difference(answers(labels, labels), answers(labels, 1 - labels), "macro_f1", 100)
+@pytest.mark.parametrize("images", [1, 2, 9])
+@pytest.mark.parametrize("score", BY_CLASS)
+def test_a_tiny_class_in_which_both_agree_still_leaves_doubt(score, images):
+    labels = np.repeat([0, 1], [400, images])
+    worse = np.where(np.arange(len(labels)) < 4, 1, labels)
+    found = difference(answers(labels, labels), answers(labels, worse), score, 100)
+    one_image = 50 / images
+    assert found.ci_low < found.diff - one_image < found.diff + one_image < found.ci_high
+
+
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_agreeing_on_a_few_images_does_not_show_that_two_models_are_close(seeds):
+    labels = np.arange(60) % 2
+    same = answers(labels, [labels] * seeds)
+    found = difference(same, same, "top1", 100)
+    # A model that is wrong on this share gets all 60 right one time in twenty.
+    assert -found.ci_low == found.ci_high > 100 * (1 - 0.05 ** (1 / 60))
+
+
+@pytest.mark.parametrize("score", SKLEARN)
+def test_a_single_group_gets_a_statement_and_no_test(score):
+    labels, units = np.arange(100) % 2, np.zeros(100, dtype=int)
+    found = difference(
+        answers(labels, labels, units), answers(labels, 1 - labels, units), score, 100
+    )
     (found,) = adjusted([found])
     assert (found.diff, found.ci_low, found.p, found.p_holm, found.better) == (100, *[None] * 4)
-    assert "no interval for macro_f1" in found.notes[0]
-    assert '"c1"' in found.notes[0]
+    assert found.verdict == "untested"
+    assert "one group" in found.notes[-1]
 
 
 @pytest.mark.parametrize("score", SKLEARN)

@@ -1,11 +1,10 @@
 """The study's paired comparisons on the test set: of models, schedules and runtimes."""
 
 from itertools import combinations
-from math import comb
 
 from featherbench.analysis.config import AnalysisConfig, Pair
 from featherbench.analysis.contests import Contest
-from featherbench.analysis.differences import adjusted, caveats, difference
+from featherbench.analysis.differences import adjusted, adjusted_for_the_best, caveats, difference
 from featherbench.analysis.results import Leader, PairRow, RuntimeRow, ScheduleRow
 from featherbench.core.errors import suggest
 from featherbench.core.runtimes import EAGER
@@ -96,19 +95,18 @@ def runtime_changes(contests: list[Contest], score: Score, replicates: int) -> l
 
 
 def leader(contest: Contest, score: Score, replicates: int) -> Leader:
-    """The leader is picked on the data that tests it, so the family is every pair of models."""
     best, *others = sorted(contest.eager.values(), key=lambda e: -e.test.scores.of(score).mean)
-    gaps = adjusted(
-        [difference(best.test, other.test, score, replicates) for other in others],
-        size=comb(len(others) + 1, 2),
-    )
-    beaten = {other.point.model: gap.better for other, gap in zip(others, gaps, strict=True)}
+    usual = list(filter(None, [contest.usual("test", score)] * 2))
+    gaps = [difference(best.test, other.test, score, replicates, usual=usual) for other in others]
+    gaps = adjusted_for_the_best(gaps, best.test, [other.test for other in others])
+    verdicts = {other.point.model: gap.verdict for other, gap in zip(others, gaps, strict=True)}
     return Leader(
         dataset=contest.dataset,
         schedule=contest.schedule,
         model=best.point.model,
-        ties=[model for model, side in beaten.items() if not side],
-        beats=[model for model, side in beaten.items() if side],
+        ties=[model for model in verdicts if verdicts[model] == "tie"],
+        beats=[model for model in verdicts if verdicts[model] == "worse"],
+        untested=[model for model in verdicts if verdicts[model] == "untested"],
         notes=caveats(gaps),
     )
 

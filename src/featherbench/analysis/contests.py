@@ -1,6 +1,8 @@
-"""The models that are ranked together: one dataset and one schedule, never mixed with another."""
+"""The models of one dataset and one schedule, with their answers."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from featherbench.analysis.answers import Answers, Split, held_out, load_answers, summarize
@@ -8,10 +10,12 @@ from featherbench.analysis.results import Failure, Point, ScoreRow
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout, Place
 from featherbench.core.runtimes import EAGER
-from featherbench.core.study import RunKey, Schedule, StudyParams
+from featherbench.core.study import RunKey, Schedule, Score, StudyParams
+from featherbench.data.split_file import fold_count
 from featherbench.data.store import read_examples
 from featherbench.deploy.records import RuntimeResults, load_runtime, runtime_run_folder
-from featherbench.runs.records import Run, load_run
+from featherbench.runs.records import HeldOut, Run, load_run
+from featherbench.stats.components import RunNoise, usual_noise
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,10 @@ class Entrant:
     runs: list[Run]
     val: Answers
     test: Answers
+
+    def shipped(self, score: Score) -> int:
+        """The position of the run that ``export`` ships: the best on its own validation images."""
+        return max(range(len(self.runs)), key=lambda run: getattr(self.runs[run].val, score))
 
     @property
     def row(self) -> ScoreRow:
@@ -39,12 +47,16 @@ class Entrant:
 
 @dataclass(frozen=True)
 class Contest:
-    """``entrants`` holds every model in eager PyTorch, whichever runtimes the study lists."""
+    """``entrants`` holds every model in eager PyTorch, whichever runtimes the study lists.
+
+    ``notes`` say how the seeds cover the folds.
+    """
 
     dataset: str
     schedule: Schedule
     entrants: list[Entrant]
     failures: list[Failure]
+    notes: list[str] = field(default_factory=list)
 
     @property
     def eager(self) -> dict[str, Entrant]:
@@ -52,6 +64,12 @@ class Contest:
 
     def in_runtimes(self, runtimes: list[str]) -> list[Entrant]:
         return [entrant for entrant in self.entrants if entrant.point.runtime in runtimes]
+
+    def usual(self, name: HeldOut, score: Score) -> RunNoise | None:
+        """The training noise that these models usually have."""
+        own: list[Answers] = [getattr(entrant, name) for entrant in self.eager.values()]
+        split: Split = getattr(self.entrants[0], name).split
+        return usual_noise([each.values(score) for each in own], split.units, split.runs)
 
 
 def load_exported(layout: Layout, runtimes: list[str]) -> list[RuntimeResults]:
@@ -71,7 +89,8 @@ def load_contest(
     keys = {m: [RunKey(m, dataset, schedule, seed) for seed in params.study.seeds] for m in models}
     runs = {m: [_current_run(layout.run(key, place), params) for key in keys[m]] for m in models}
     examples, classes = read_examples(layout.split(dataset)), runs[models[0]][0].classes
-    val, test = held_out(examples, "val", classes), held_out(examples, "test", classes)
+    seeds = params.study.seeds
+    val, test = (held_out(examples, name, classes, seeds) for name in ("val", "test"))
 
     entrants, failures = [], []
     for model in models:
@@ -86,7 +105,24 @@ def load_contest(
             else:
                 folders = [runtime_run_folder(layout, point.runtime, key) for key in keys[model]]
                 entrants.append(_entrant(point, runs[model], folders, val, test))
-    return Contest(dataset, schedule, entrants, failures)
+    notes = list(fold_notes(fold_count(examples), seeds, len(val.ids)))
+    return Contest(dataset, schedule, entrants, failures, notes)
+
+
+def fold_notes(folds: int, seeds: list[int], images: int) -> Iterator[str]:
+    if not folds:
+        return
+    runs = Counter(seed % folds for seed in seeds)
+    text = f"Validation scores are on {images:,} out-of-fold images"
+    if missing := [str(fold) for fold in range(folds) if fold not in runs]:
+        yield (
+            f"{text}, from {len(runs)} of the {folds} folds. A seed validates on the fold of its "
+            f"remainder by {folds}, so add {', '.join(missing)} to study.seeds to use every image."
+        )
+    else:
+        yield f"{text}, from all {folds} folds."
+    if max(runs.values()) > 1:
+        yield "Some seeds share a fold. Their answers are averaged, and each image counts once."
 
 
 def _entrant(

@@ -16,7 +16,7 @@ def diagnoses(contest: Contest, score: Score) -> list[Diagnosis]:
     best = max(eager, key=lambda model: eager[model].val.scores.of(score).mean)
     found = []
     for model, entrant in eager.items():
-        seed = int(np.argmax(entrant.val.scores.of(score).by_seed))
+        seed = entrant.shipped(score)
         found.append(
             Diagnosis(
                 dataset=contest.dataset,

@@ -1,74 +1,103 @@
 """One point against another in the study's score, and the correction for a family of those."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from featherbench.analysis.answers import DECIMALS, Answers
 from featherbench.analysis.results import Difference
-from featherbench.core.errors import some
 from featherbench.core.study import Score
-from featherbench.stats.components import t_interval
-from featherbench.stats.jackknife import FEWEST_IN_A_CLASS, pseudo_values
-from featherbench.stats.multiple import holm
-from featherbench.stats.paired import compare
+from featherbench.stats.components import RunNoise, t_interval
+from featherbench.stats.examples import ALPHA
+from featherbench.stats.jackknife import unseen_variance
+from featherbench.stats.multiple import against_the_best, holm
+from featherbench.stats.paired import compare, seed_notes, unit_notes
 
 D = TypeVar("D", bound=Difference)
 
+# About ten disagreements give an interval that spans this many units.
+_NARROW = 12
+
 
 def difference(
-    a: Answers, b: Answers, score: Score, replicates: int, *, same_runs: bool = False
+    a: Answers,
+    b: Answers,
+    score: Score,
+    replicates: int,
+    *,
+    same_runs: bool = False,
+    usual: Sequence[RunNoise] = (),
 ) -> Difference:
-    """A minus B on the same split. ``p_holm`` is left for ``adjusted`` to fill.
+    """A minus B on the same split. ``p_holm`` is left to fill, once the family is known.
 
     ``same_runs`` says that these are the same checkpoints in two runtimes, so seeds pair up too.
+    ``usual`` holds the training noise of each side's field.
     """
-    split = a.split
-    grouped = split.units.max() + 1 < len(split.units)
-    groups = split.units if grouped else None
-    paired = compare(a.correct, b.correct, replicates=replicates, groups=groups)
-    accuracy = Difference(score="top1", p_holm=None, **vars(paired))
-    if score == "top1" and not (same_runs and len(a.predicted) > 1):
-        return accuracy
+    split, seeds, sizes = a.split, len(a.predicted), np.bincount(a.split.units)
+    single = seeds == 1 and split.runs is None
+    plain = score == "top1" and split.runs is None and (single or not (same_runs or usual))
+    groups = split.units if sizes.max() > 1 else None
+    paired = compare(a.correct, b.correct, replicates=replicates if plain else 1, groups=groups)
+    found: dict[str, Any] = vars(paired) | {"score": score, "p_holm": None}
+    if not plain:
+        found["diff"] = round(a.scores.of(score).mean - b.scores.of(score).mean, DECIMALS)
+        found["notes"] = (seed_notes(1, 1) if single else []) + unit_notes(sizes)
+    if split.runs is not None:
+        found |= {"method": "folds", "only_a": None, "only_b": None}
+    elif score != "top1":
+        found["method"] = "jackknife"
+    elif same_runs and not single:
+        found["method"] = "paired_seeds"
+    if len(sizes) == 1:
+        return Difference(**found | dict.fromkeys(["ci_low", "ci_high", "p"]) | {"method": "none"})
 
-    diff = round(a.scores.of(score).mean - b.scores.of(score).mean, DECIMALS)
-    found: dict[str, object] = {
-        "score": score,
-        "diff": diff,
-        "ci_low": None,
-        "ci_high": None,
-        "p": None,
-    }
-    if score != "top1" and (small := _small_classes(a)):
-        kind = "groups" if grouped else "images"
-        why = (
-            f"There is no interval for {score}: it needs {FEWEST_IN_A_CLASS} {split.name} {kind} "
-            f"in every class, and there are fewer in {some(small, 3)}."
-        )
-        return accuracy.model_copy(update=found | {"method": "none", "notes": [why]})
-
-    values_a, values_b = (
-        np.stack([pseudo_values(split.labels, seed, score) for seed in side.predicted])
-        for side in (a, b)
-    )
+    values = a.values(score), b.values(score)
     if same_runs:
-        values_a, values_b = values_a - values_b, np.zeros_like(values_b[:1])
-    low, high, p = t_interval(values_a, values_b, diff / 100, split.units)
-    found |= {"ci_low": 100 * low, "ci_high": 100 * high, "p": p}
-    found["method"] = "paired_seeds" if score == "top1" else "jackknife"
-    # The note on an exact p is about McNemar's test, which is not the one used here.
-    notes = [note for note in paired.notes if "exact" not in note]
-    return accuracy.model_copy(update=found | {"notes": notes})
+        values, usual = (values[0] - values[1], np.zeros_like(values[1][:1])), ()
+    identical = same_runs and np.array_equal(a.predicted, b.predicted)
+    unseen = 0 if identical else unseen_variance(split.labels, score, split.units)
+
+    def interval(unseen: float) -> dict[str, float]:
+        low, high, p = t_interval(
+            *values, found["diff"] / 100, split.units, runs=split.runs, usual=usual, unseen=unseen
+        )
+        return {"ci_low": 100 * low, "ci_high": 100 * high, "p": p}
+
+    if not plain:
+        found |= interval(0 if score == "top1" else unseen)
+    if score == "top1" and found["ci_high"] - found["ci_low"] < 100 * _NARROW / len(sizes):
+        # Few disagreements leave the test of equality valid, but cannot show a gap to be small.
+        wide, shown = interval(unseen), np.sign(found["diff"]) * (found["p"] < ALPHA)
+        found["ci_low"] = min(found["ci_low"], np.inf if shown > 0 else wide["ci_low"])
+        found["ci_high"] = max(found["ci_high"], -np.inf if shown < 0 else wide["ci_high"])
+        found["notes"] = [note for note in found["notes"] if "exact" not in note]
+    return Difference(**found)
 
 
-def adjusted(family: Sequence[D], size: int = 0) -> list[D]:
-    """Fill in Holm's p. A larger ``size`` counts further tests, as if none of them were passed."""
-    raw = [np.nan if row.p is None else row.p for row in family]
-    p_holm = holm(raw + [1.0] * (size - len(family)))
+def adjusted(family: Sequence[D]) -> list[D]:
+    """Fill in Holm's p, for comparisons that were fixed before their results were seen."""
+    p_holm = holm([np.nan if row.p is None else row.p for row in family])
     return [
         row.model_copy(update={"p_holm": None if row.p is None else float(p)})
-        for row, p in zip(family, p_holm, strict=False)
+        for row, p in zip(family, p_holm, strict=True)
+    ]
+
+
+def adjusted_for_the_best(
+    gaps: Sequence[Difference], best: Answers, others: Sequence[Answers]
+) -> list[Difference]:
+    """Fill in the p of a best that was picked on these very answers, against each other.
+
+    Points that give the same answers, as a model does in most runtimes, are one chance to win.
+    """
+    keys = [other.predicted.tobytes() for other in others]
+    raw = {key: gap.p for key, gap in zip(keys, gaps, strict=True) if gap.p is not None}
+    raw.pop(best.predicted.tobytes(), None)
+    p_holm = dict(zip(raw, against_the_best(list(raw.values())).tolist(), strict=True))
+    return [
+        gap.model_copy(update={"p_holm": None if gap.p is None else max(gap.p, p_holm.get(key, 1))})
+        for key, gap in zip(keys, gaps, strict=True)
     ]
 
 
@@ -76,10 +105,3 @@ def caveats(family: Sequence[Difference]) -> list[str]:
     """The notes that hold for every difference in a family."""
     first = family[0].notes if family else []
     return [note for note in first if all(note in row.notes for row in family)]
-
-
-def _small_classes(answers: Answers) -> list[str]:
-    split, count = answers.split, len(answers.split.classes)
-    pairs = np.unique(split.units * count + split.labels)
-    units = np.bincount(pairs % count, minlength=count)
-    return [split.classes[c] for c in np.flatnonzero((units > 0) & (units < FEWEST_IN_A_CLASS))]

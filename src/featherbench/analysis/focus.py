@@ -15,7 +15,7 @@ from featherbench.profiling.records import Profile
 
 
 def focus(layout: Layout) -> dict[str, Any]:
-    """Compute and save the metrics. No key names a model, so that diffs line up."""
+    """Compute and save the metrics. The model is named by a value, so that diffs line up."""
     params = StudyParams.load(layout.root)
     replicates = AnalysisParams.load(layout.root).analysis.replicates
     by_dataset = {}
@@ -24,7 +24,11 @@ def focus(layout: Layout) -> dict[str, Any]:
         by_dataset[name] = _scores(contest, params, replicates)
     costs = gather([params.model], Profile.load(layout.profile("focus")), [], {})
     scores = by_dataset if len(by_dataset) > 1 else by_dataset[params.study.datasets[0]]
-    metrics = {**scores, **resource_metrics([params.model], costs)[params.model]}
+    metrics = {
+        "model": params.model,
+        **scores,
+        **resource_metrics([params.model], costs)[params.model],
+    }
     write_json(layout.metrics / "focus.json", metrics)
     return metrics
 

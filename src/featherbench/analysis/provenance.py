@@ -3,27 +3,31 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from featherbench.analysis.answers import held_out
+from featherbench.analysis.contests import fold_notes
 from featherbench.analysis.costs import Costs
 from featherbench.analysis.results import DatasetRow, MachineRow, ModelRow, Point, RunRow
 from featherbench.core.errors import some
 from featherbench.core.layout import Layout
 from featherbench.core.runtimes import EAGER
+from featherbench.data.split_file import fold_count, for_seed
 from featherbench.data.store import INFO_FILE, DatasetInfo, read_examples
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.profiling.records import Profile
 from featherbench.runs.records import Run
 
 
-def dataset_row(layout: Layout, name: str) -> DatasetRow:
+def dataset_row(layout: Layout, name: str, seeds: list[int]) -> DatasetRow:
     info = DatasetInfo.load(layout.dataset(name) / INFO_FILE)
     examples = read_examples(layout.split(name))
-    sizes = Counter(example.split for example in examples)
+    sizes = Counter(example.split for example in for_seed(examples, seeds[0]))
     groups = [example.group for example in examples if example.group]
     return DatasetRow(
         **info.model_dump(include={"classes", "height", "width", "derived_from_imagenet", "notes"}),
         name=name,
         train=sizes["train"],
-        val=sizes["val"],
+        val=len(held_out(examples, "val", info.classes, seeds).ids),
+        folds=fold_count(examples) or None,
         test=sizes["test"],
         grouped=len(set(groups)) < len(groups),
         duplicates=len(info.duplicates),
@@ -64,12 +68,16 @@ def machine_rows(profile: Profile, targets: Mapping[str, Profile]) -> list[Machi
 def limits(
     runs: list[Run], datasets: list[DatasetRow], machines: list[MachineRow], costs: Costs
 ) -> Iterator[str]:
-    if len({run.seed for run in runs}) == 1:
+    seeds = list({run.seed for run in runs})
+    if len(seeds) == 1:
         yield (
-            "Each model was trained with one seed, so training noise is not covered: another seed "
-            "could reorder close results. Add seeds to study.seeds to cover it."
+            "Each model was trained with one seed, so training noise is not covered. The results "
+            "are about these trained models and not their architectures, which another seed could "
+            "reorder. Add seeds to study.seeds to cover it."
         )
     for dataset in datasets:
+        for text in fold_notes(dataset.folds or 0, seeds, dataset.val):
+            yield f"{dataset.name}: {text}"
         if dataset.derived_from_imagenet:
             yield (
                 f"{dataset.name} derives from ImageNet, so it is not independent of ImageNet "

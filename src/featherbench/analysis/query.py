@@ -8,7 +8,7 @@ from typing import Any
 from featherbench.analysis.config import AnalysisParams
 from featherbench.analysis.contests import load_contest, load_exported
 from featherbench.analysis.costs import Costs, gather, load_targets
-from featherbench.analysis.results import Candidate, Selection
+from featherbench.analysis.results import MARGIN, Candidate, Selection
 from featherbench.analysis.selection import Rules, choose
 from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.core.layout import Layout
@@ -28,12 +28,15 @@ def select(
     schedule: str | None = None,
     model: str | None = None,
     among: Collection[str] = (),
+    margin: float = MARGIN,
 ) -> Selection:
     """Choose on validation data, whatever ``analysis.choose_on`` says.
 
     ``model`` narrows the choice, and so do those of the runtimes in ``among`` that the study lists.
     """
     limits = _checked(limits)
+    if isinstance(margin, bool) or not isinstance(margin, Real) or not 0 <= margin <= 100:
+        raise FeatherbenchError(f"--margin is {margin!r}. Give a number of points from 0 to 100.")
     params = StudyParams.load(layout.root)
     listed: list[str] = list(DeployParams.load(layout.root).runtimes)
     runtimes = [runtime for runtime in listed if runtime in among] or listed
@@ -47,24 +50,25 @@ def select(
 
     exported = load_exported(layout, runtimes)
     costs = gather(params.study.models, Profile.load(layout.profile()), exported, targets)
-    rules = Rules(params.score, "val", runtimes, replicates)
-    found, *rivals = (
-        choose(load_contest(layout, params, dataset, each, exported), costs, limits, rules)
-        for each in (under, *others)
-    )
+    rules = Rules(params.score, "val", runtimes, replicates, float(margin))
+    contests = [load_contest(layout, params, dataset, each, exported) for each in (under, *others)]
+    if schedule == "all":
+        found, rivals = choose(contests, costs, limits, rules), []
+    else:
+        found, *rivals = (choose(contest, costs, limits, rules) for contest in contests)
     told = (
-        f"Choosing among the {under} runs. For the others, give --schedule {' or '.join(others)}."
+        f"Choosing among the {under} runs. For the others, give --schedule "
+        f"{', '.join(others)} or all."
     )
-    notes = [*([told] if others else []), *found.notes, *_eager_times(found, costs, runtimes)]
+    notes = [*([told] if rivals else []), *found.notes, *_eager_times(found, costs, runtimes)]
     warnings = [*found.warnings, *_higher(found, rivals), *_other_sittings(found, exported)]
     return found.model_copy(update={"notes": notes, "warnings": warnings})
 
 
 def as_json(found: Selection, params: StudyParams) -> dict[str, Any]:
     """What ``select --json`` prints of a selection."""
-    choice, cheapest = found.choice, found.cheapest
+    choice = found.choice
     tied = dict.fromkeys(tie.model for tie in found.ties if choice and tie.model != choice.model)
-    verdicts = {"choice": filter(None, [choice]), "tie": found.ties, "worse": found.beaten}
 
     def dumped(candidate: Candidate) -> dict[str, Any]:
         size = params.shape_of(candidate.model).size
@@ -72,24 +76,33 @@ def as_json(found: Selection, params: StudyParams) -> dict[str, Any]:
             "image_size": list(size) if isinstance(size, tuple) else size
         }
 
+    def named(role: str, candidate: Candidate | None) -> dict[str, Any]:
+        keys = {role: "model", f"{role}_runtime": "runtime", f"{role}_schedule": "schedule"}
+        return {key: candidate and getattr(candidate, name) for key, name in keys.items()}
+
     return {
         "model": choice.model if choice else None,
         "runtime": choice.runtime if choice else None,
         "image_size": dumped(choice)["image_size"] if choice else None,
+        "choice_schedule": choice.schedule if choice else None,
         "ties": list(tied),
-        "cheapest": cheapest.model if cheapest else None,
-        "cheapest_runtime": cheapest.runtime if cheapest else None,
+        **named("cheapest", found.cheapest),
+        **named("recommended", found.recommended),
         "val_score": choice.val.mean if choice else None,
         "test_score": choice.test.mean if choice else None,
         "costs": choice.costs if choice else None,
-        **found.model_dump(include={"dataset", "schedule", "score", "limits", "cheapest_by"}),
+        **found.model_dump(
+            include={"dataset", "schedule", "score", "limits", "cheapest_by", "margin"}
+        ),
         "candidates": [
-            {"verdict": verdict, **dumped(each)}
-            for verdict, group in verdicts.items()
-            for each in group
+            {"verdict": each.behind.verdict if each.behind else "choice", **dumped(each)}
+            for each in found.candidates
         ],
         "nearest": [dumped(miss) for miss in found.nearest],
-        **found.model_dump(include={"unmeasured", "warnings", "notes", "command"}),
+        **found.model_dump(include={"guessing", "weak", "unmeasured", "notes"}),
+        "warnings": [*found.cautions, *found.warnings],
+        "command": found.command,
+        "recommended_command": found.recommended_command,
     }
 
 
@@ -167,10 +180,12 @@ def one_dataset(study: Lineup, wanted: str | None) -> str:
 
 
 def _schedule(study: Lineup, wanted: str | None) -> tuple[Schedule, list[Schedule]]:
-    """The schedule to choose under, and those that a default passes over."""
+    """The schedule to choose under, and the others that "all" adds or a default passes over."""
     trained = [schedule for schedule in SCHEDULES if study.models_of(schedule)]
     if not trained:
         raise FeatherbenchError("The study has no models. List some under study in params.yaml.")
+    if wanted == "all":
+        return trained[0], trained[1:]
     if wanted is not None:
         if wanted not in trained:
             raise _unknown("--schedule", "models under", wanted, list(trained))

@@ -7,7 +7,7 @@ no runtime is about eager PyTorch.
 
 from typing import ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from featherbench.core.records import Record
 from featherbench.core.runtimes import EAGER
@@ -19,6 +19,7 @@ from featherbench.runs.records import Environment, HeldOut
 from featherbench.stats.examples import ALPHA
 
 RESULTS_FILE = "results.json"
+MARGIN = 2.0
 
 Family = Literal[
     "cost_latency", "latency_latency", "params_memory", "dataset_dataset", "year_score"
@@ -30,7 +31,10 @@ class Row(BaseModel):
 
 
 class Summary(Row):
-    """One figure over seeds. ``sd`` is the sample deviation, and ``None`` with one seed."""
+    """One figure over seeds. ``sd`` is the sample deviation, and ``None`` with one seed.
+
+    With folds, a validation ``mean`` is the score of all the out-of-fold answers together.
+    """
 
     mean: float
     sd: float | None
@@ -59,13 +63,17 @@ class Point(Row):
 
 
 class DatasetRow(Row):
-    """``train``, ``val`` and ``test`` count images, and ``duplicates`` sets of identical ones."""
+    """``train``, ``val`` and ``test`` count images, and ``duplicates`` sets of identical ones.
+
+    With ``folds``, ``train`` is the first seed's, and ``val`` all that the seeds hold out.
+    """
 
     name: str
     classes: list[str]
     train: int
     val: int
     test: int
+    folds: int | None = None
     height: int
     width: int
     grouped: bool
@@ -208,6 +216,13 @@ class Difference(Row):
             return None
         return "a" if self.diff > 0 else "b"
 
+    @property
+    def verdict(self) -> Literal["worse", "tie", "untested"]:
+        """What is shown of B, where A is the one that scored best."""
+        if self.p_holm is None:
+            return "untested"
+        return "worse" if self.better == "a" else "tie"
+
 
 class PairRow(Difference):
     """Two models. ``listed`` is false for a pair that only ``analysis.all_pairs`` asked for."""
@@ -246,6 +261,7 @@ class Leader(Row):
     model: str
     ties: list[str]
     beats: list[str]
+    untested: list[str] = []
     notes: list[str]
 
 
@@ -279,9 +295,12 @@ class LatencyRanks(Row):
 class Candidate(Point):
     """A point under a budget. ``over`` holds cost divided by limit, for each broken limit.
 
-    ``behind`` is the choice minus this point, on the split that decided.
+    ``behind`` is the choice minus this point, on the split that decided. ``seed`` is the run that
+    ``export`` ships. An older record names neither that nor the ``schedule``.
     """
 
+    schedule: Schedule | None = None
+    seed: int | None = None
     val: Summary
     test: Summary
     costs: dict[str, float | None]
@@ -289,29 +308,63 @@ class Candidate(Point):
     behind: Difference | None = None
 
 
+class Guessing(Row):
+    """The scores of always answering the largest class, and whether the choice is shown above."""
+
+    name: str
+    val: float
+    test: float
+    beaten: bool
+
+
+class WeakClass(Row):
+    name: str
+    split: HeldOut
+    images: int
+    recall: float
+
+
 class Selection(Row):
     """The best point within ``limits``, or no ``choice`` and the ``nearest`` misses.
 
     ``ties`` fit too and cannot be told apart from the choice. ``cheapest`` is the one of the
-    choice and its ties that is lowest in ``cheapest_by``. ``command`` exports the choice.
+    choice and its ties that is lowest in ``cheapest_by``. ``recommended`` is the lowest of the
+    choice and those that are shown to be within ``margin`` points of it. ``command`` exports the
+    choice. ``cautions`` put ``guessing`` and ``weak`` in words, where they are bad news.
     """
 
     budget: str | None
     limits: dict[str, float]
     dataset: str
-    schedule: Schedule
+    schedule: Schedule | Literal["all"]
     score: Score
     chosen_on: HeldOut
-    choice: Candidate | None
-    ties: list[Candidate]
-    beaten: list[Candidate]
-    cheapest: Candidate | None
+    choice: Candidate | None = None
+    ties: list[Candidate] = []
+    beaten: list[Candidate] = []
+    cheapest: Candidate | None = None
     cheapest_by: list[str]
     nearest: list[Candidate]
     unmeasured: list[Point]
     warnings: list[str]
     notes: list[str]
-    command: str | None
+    command: str | None = None
+    untested: list[Candidate] = []
+    margin: float = MARGIN
+    recommended: Candidate | None = None
+    recommended_command: str | None = None
+    guessing: Guessing | None = None
+    weak: list[WeakClass] = []
+    cautions: list[str] = []
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return [*filter(None, [self.choice]), *self.ties, *self.untested, *self.beaten]
+
+    def label_of(self, candidate: Candidate) -> str:
+        """Its label, with its schedule where several were ranked."""
+        several = len({each.schedule for each in self.candidates + self.nearest}) > 1
+        return f"{candidate.label}, {candidate.schedule}" if several else candidate.label
 
 
 class ClassRow(Row):
@@ -349,6 +402,8 @@ class Diagnosis(Row):
 class Results(Record):
     """``pairs``, ``schedule_gains`` and ``runtime_changes`` are each one family for Holm.
 
+    ``budgets`` has a selection for each schedule. ``decisions`` are made on validation over all
+    schedules at once: for each dataset, under each budget and then under none.
     ``notes`` says what was skipped, and ``limits`` what these results do not cover.
     """
 
@@ -376,6 +431,7 @@ class Results(Record):
     correlations: list[Correlation]
     latency_ranks: list[LatencyRanks]
     budgets: list[Selection]
+    decisions: list[Selection] = Field(default_factory=list)
     diagnoses: list[Diagnosis]
     notes: list[str]
     limits: list[str]

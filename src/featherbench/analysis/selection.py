@@ -1,15 +1,16 @@
-"""The best point within a budget, the points that tie with it, and the nearest misses."""
+"""The best point within a budget, how the others compare with it, and the nearest misses."""
 
 import math
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from featherbench.analysis import fitness
 from featherbench.analysis.answers import Answers
 from featherbench.analysis.contests import Contest, Entrant
 from featherbench.analysis.costs import Costs
-from featherbench.analysis.differences import adjusted, caveats, difference
-from featherbench.analysis.results import Candidate, Difference, Point, Selection
+from featherbench.analysis.differences import adjusted_for_the_best, caveats, difference
+from featherbench.analysis.results import MARGIN, Candidate, Point, Selection
 from featherbench.core.errors import some
 from featherbench.core.runtimes import EAGER, INT8, fp32_form
 from featherbench.core.study import Score
@@ -31,68 +32,54 @@ class Rules:
     chosen_on: HeldOut
     runtimes: list[str]
     replicates: int
+    margin: float = MARGIN
 
 
 def choose(
-    contest: Contest,
+    among: Contest | Sequence[Contest],
     costs: Costs,
     limits: Mapping[str, float],
     rules: Rules,
     budget: str | None = None,
 ) -> Selection:
-    """A cost equal to its limit fits, and one that was not measured does not."""
+    """Choose in one contest, or in several of one dataset under the schedule "all".
+
+    A cost equal to its limit fits, and one that was not measured does not.
+    """
+    contests = [among] if isinstance(among, Contest) else among
     for_eager = [name for name in limits if costs.needs_eager(name, rules.runtimes)]
     runtimes = [*rules.runtimes, EAGER] if for_eager else rules.runtimes
-    entrants = {entrant.point: entrant for entrant in contest.in_runtimes(runtimes)}
-    scale = dict(limits) or {_usual_cost(costs, list(entrants)): 1.0}
-    known = {p: _candidate(e, costs, limits, list(scale), rules) for p, e in entrants.items()}
-    unmeasured = [p for p in known if any(known[p].costs[name] is None for name in limits)]
-    measured = [point for point in known if point not in unmeasured]
-
-    def answers(point: Point) -> Answers:
-        return getattr(entrants[point], rules.chosen_on)
-
-    def gap(a: Point, b: Point) -> Difference:
-        same = a.model == b.model
-        return difference(answers(a), answers(b), rules.score, rules.replicates, same_runs=same)
-
-    def expense(candidate: Candidate) -> list[float]:
-        """Its shares of the limits, largest first."""
-        shares = ((candidate.costs[name], limit) for name, limit in scale.items())
-        return sorted((math.inf if c is None else c / limit for c, limit in shares), reverse=True)
-
-    def least(candidates: list[Candidate]) -> Candidate:
-        """Where the largest shares are as good as equal, the other limits decide."""
-        bound = min(expense(each)[0] for each in candidates) * (1 + SAME_COST)
-        near = (each for each in candidates if expense(each)[0] <= bound)
-        return min(near, key=lambda each: (expense(each)[1:], expense(each)))
-
-    scores = {p: answers(p).scores.of(rules.score).mean for p in measured if not known[p].over}
-    top = max(scores.values(), default=None)
-    choice = least([known[p] for p in scores if scores[p] == top]) if scores else None
-    fitting = sorted(scores, key=lambda p: (known[p] != choice, -scores[p], expense(known[p])))
-    gaps = adjusted([gap(fitting[0], other) for other in fitting[1:]])
-    others = [
-        known[point].model_copy(update={"behind": behind})
-        for point, behind in zip(fitting[1:], gaps, strict=True)
+    entrants = {
+        (entrant.point.label, str(contest.schedule)): entrant
+        for contest in contests
+        for entrant in contest.in_runtimes(runtimes)
+    }
+    points = list(dict.fromkeys(entrant.point for entrant in entrants.values()))
+    scale = dict(limits) or {_usual_cost(costs, points): 1.0}
+    unmeasured = [p for p in points if any(costs.of(p, name).value is None for name in limits)]
+    measured = [
+        _candidate(entrant, costs, limits, list(scale), rules)
+        for entrant in entrants.values()
+        if entrant.point not in unmeasured
     ]
-    ties = [other for other in others if other.behind and not other.behind.better]
-    cheapest = least([choice, *ties]) if choice else None
-    return Selection(
+    fitting = [candidate for candidate in measured if not candidate.over]
+    found = Selection(
         budget=budget,
         limits=dict(limits),
-        dataset=contest.dataset,
-        schedule=contest.schedule,
+        dataset=contests[0].dataset,
+        schedule=among.schedule if isinstance(among, Contest) else "all",
         score=rules.score,
         chosen_on=rules.chosen_on,
-        choice=choice,
-        ties=ties,
-        beaten=[other for other in others if other not in ties],
-        cheapest=cheapest,
+        margin=rules.margin,
         cheapest_by=list(scale),
-        nearest=[] if choice else sorted((known[p] for p in measured), key=expense)[:NEAREST],
+        nearest=[] if fitting else sorted(measured, key=lambda c: _expense(c, scale))[:NEAREST],
         unmeasured=unmeasured,
-        warnings=[text for point in measured for text in _timing_warnings(point, costs, limits)],
+        warnings=[
+            text
+            for point in points
+            if point not in unmeasured
+            for text in _timing_warnings(point, costs, limits)
+        ],
         notes=[
             *(
                 f"{name} has figures that belong to none of this study's runtimes, so those are "
@@ -100,20 +87,40 @@ def choose(
                 for name in for_eager
             ),
             *_unmeasured_notes(unmeasured, costs, limits, runtimes),
-            *(f"{f.label} could not be exported: {f.reason}" for f in contest.failures),
-            *caveats(gaps),
-            *_risk_of(cheapest),
+            *dict.fromkeys(
+                f"{failure.label} could not be exported: {failure.reason}"
+                for contest in contests
+                for failure in contest.failures
+            ),
+            *(contests[0].notes if rules.chosen_on == "val" else []),
         ],
-        command=export_command(choice, contest) if choice else None,
+    )
+    if not fitting:
+        return found
+
+    def entrant_of(candidate: Candidate) -> Entrant:
+        return entrants[candidate.label, str(candidate.schedule)]
+
+    choice, *others = _ranked(fitting, scale, rules)
+    others = _compared(choice, others, list(map(entrant_of, [choice, *others])), contests, rules)
+    found = _with_verdicts(found, choice, others, scale)
+    guess = fitness.guessing(entrant_of(choice), rules.score)
+    cautions: list[str] = []
+    for each in [choice, *(other for other in others if other is found.recommended)]:
+        own = guess if each is choice else fitness.guessing(entrant_of(each), rules.score)
+        cautions += fitness.cautions(found.label_of(each), entrant_of(each), own, rules.score)
+    weak = fitness.weak_classes(entrant_of(choice))
+    return found.model_copy(
+        update={"guessing": guess, "weak": weak, "cautions": list(dict.fromkeys(cautions))}
     )
 
 
-def export_command(point: Point, contest: Contest) -> str:
-    words = ["featherbench", "export", point.model, "--out", "bundle"]
-    words += ["--dataset", contest.dataset, "--schedule", contest.schedule]
-    if fp32_form(point.runtime) not in (EAGER, "onnx"):
-        words += ["--runtime", fp32_form(point.runtime)]
-    return shlex.join([*words, "--int8"] if point.runtime.endswith(INT8) else words)
+def export_command(candidate: Candidate, dataset: str) -> str:
+    words = ["featherbench", "export", candidate.model, "--out", "bundle"]
+    words += ["--dataset", dataset, "--schedule", str(candidate.schedule)]
+    if fp32_form(candidate.runtime) not in (EAGER, "onnx"):
+        words += ["--runtime", fp32_form(candidate.runtime)]
+    return shlex.join([*words, "--int8"] if candidate.runtime.endswith(INT8) else words)
 
 
 def _candidate(
@@ -122,11 +129,96 @@ def _candidate(
     own = {name: costs.of(entrant.point, name).value for name in shown}
     return Candidate(
         **dict(entrant.point),
+        schedule=entrant.runs[0].schedule,
+        seed=entrant.runs[entrant.shipped(rules.score)].seed,
         val=entrant.val.scores.of(rules.score),
         test=entrant.test.scores.of(rules.score),
         costs=own,
         over={n: cost / limit for n, limit in limits.items() if (cost := own[n] or 0) > limit},
     )
+
+
+def _ranked(fitting: list[Candidate], scale: Mapping[str, float], rules: Rules) -> list[Candidate]:
+    """By score, and the cheaper first among equals."""
+
+    def score(candidate: Candidate) -> float:
+        return float(getattr(candidate, rules.chosen_on).mean)
+
+    top = max(map(score, fitting))
+    choice = _least([each for each in fitting if score(each) == top], scale)
+    return sorted(fitting, key=lambda c: (c is not choice, -score(c), _expense(c, scale)))
+
+
+def _compared(
+    choice: Candidate,
+    others: list[Candidate],
+    entrants: list[Entrant],
+    contests: Sequence[Contest],
+    rules: Rules,
+) -> list[Candidate]:
+    """The others, each with how far it is behind. ``entrants`` are the choice's and theirs."""
+    answers: list[Answers] = [getattr(entrant, rules.chosen_on) for entrant in entrants]
+    noise = {str(each.schedule): each.usual(rules.chosen_on, rules.score) for each in contests}
+    gaps = []
+    for other, own in zip(others, answers[1:], strict=True):
+        usual = [each for side in (choice, other) if (each := noise[str(side.schedule)])]
+        same = (other.model, other.schedule) == (choice.model, choice.schedule)
+        gaps.append(
+            difference(answers[0], own, rules.score, rules.replicates, same_runs=same, usual=usual)
+        )
+    gaps = adjusted_for_the_best(gaps, answers[0], answers[1:])
+    return [c.model_copy(update={"behind": gap}) for c, gap in zip(others, gaps, strict=True)]
+
+
+def _with_verdicts(
+    found: Selection, choice: Candidate, others: list[Candidate], scale: Mapping[str, float]
+) -> Selection:
+    def within_margin(other: Candidate) -> bool:
+        most = other.behind.ci_high if other.behind else None
+        return most is not None and most <= found.margin
+
+    def saves(other: Candidate) -> bool:
+        costs = ((other.costs[name], choice.costs[name]) for name in scale)
+        return any(own and its and own * (1 + SAME_COST) < its for own, its in costs)
+
+    ties, beaten, untested = (
+        [other for other in others if other.behind and other.behind.verdict == verdict]
+        for verdict in ("tie", "worse", "untested")
+    )
+    recommended = _least([choice, *filter(saves, filter(within_margin, others))], scale)
+    cheapest = _least([choice, *ties], scale)
+    found = found.model_copy(
+        update={
+            "choice": choice,
+            "ties": ties,
+            "beaten": beaten,
+            "untested": untested,
+            "cheapest": cheapest,
+            "recommended": recommended,
+            "command": export_command(choice, found.dataset),
+            "recommended_command": export_command(recommended, found.dataset),
+        }
+    )
+    notes = [*found.notes, *caveats([other.behind for other in others if other.behind])]
+    if (gap := cheapest.behind) and not within_margin(cheapest):
+        notes.append(
+            f"A tie is not proof of equality: {found.label_of(cheapest)} is {gap.diff:.1f} points "
+            f"behind the choice, and could be {gap.ci_high:.1f} behind."
+        )
+    return found.model_copy(update={"notes": notes})
+
+
+def _expense(candidate: Candidate, scale: Mapping[str, float]) -> list[float]:
+    """Its shares of the limits, largest first."""
+    shares = ((candidate.costs[name], limit) for name, limit in scale.items())
+    return sorted((math.inf if c is None else c / limit for c, limit in shares), reverse=True)
+
+
+def _least(candidates: list[Candidate], scale: Mapping[str, float]) -> Candidate:
+    """Where the largest shares are as good as equal, the other limits decide."""
+    bound = min(_expense(each, scale)[0] for each in candidates) * (1 + SAME_COST)
+    near = (each for each in candidates if _expense(each, scale)[0] <= bound)
+    return min(near, key=lambda each: (_expense(each, scale)[1:], _expense(each, scale)))
 
 
 def _usual_cost(costs: Costs, points: list[Point]) -> str:
@@ -136,16 +228,6 @@ def _usual_cost(costs: Costs, points: list[Point]) -> str:
         if timed and all(costs.of(point, column.name).value for point in points):
             return column.name
     return "params"
-
-
-def _risk_of(cheapest: Candidate | None) -> Iterator[str]:
-    """With few seeds or examples, a point can tie from far behind."""
-    if cheapest and (gap := cheapest.behind) and gap.diff > 0:
-        worst = "" if gap.ci_high is None else f", and could be {gap.ci_high:.1f} behind"
-        yield (
-            f"A tie is not proof of equality: {cheapest.label} is {gap.diff:.1f} points behind the "
-            f"choice{worst}."
-        )
 
 
 def _timing_warnings(point: Point, costs: Costs, limits: Mapping[str, float]) -> Iterator[str]:

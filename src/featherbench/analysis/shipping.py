@@ -18,6 +18,7 @@ class Shipment:
     schedule: str | None
     runtime: Exported
     budget: Budget | None = None
+    warnings: tuple[str, ...] = ()
 
 
 def what_to_ship(
@@ -32,16 +33,18 @@ def what_to_ship(
     """The choice is made among the runtimes that were asked for, if the study ranks them."""
     asked = runtime_asked("onnx" if runtime is None else runtime, int8)
     if model is not None and not limits:
-        return Shipment(model, dataset, schedule, asked)
+        return Shipment(model, dataset, None if schedule == "all" else schedule, asked)
 
     from featherbench.analysis.query import select  # Slow to import, and not always needed.
 
     any_int8 = [name for name in RUNTIME_LABELS if int8 and name.endswith(INT8)]
     found = select(layout, limits, dataset, schedule, model, [asked] if runtime else any_int8)
-    for text in [*found.notes, *(f"warning: {warning}" for warning in found.warnings)]:
+    for text in found.notes:
         note(text)
     within = ", ".join(f"{name} <= {limit:,.10g}" for name, limit in found.limits.items())
     if not (choice := found.choice):
+        for warning in found.warnings:
+            note(f"warning: {warning}")
         misses = "".join(
             f" The nearest miss, {miss.label}, has {name} at {ratio:.3g} times its limit."
             for miss in found.nearest[:1]
@@ -50,8 +53,10 @@ def what_to_ship(
         raise FeatherbenchError(
             f"Nothing fits {within or 'in these runtimes'}, so nothing was written.{misses}"
         )
-    note(f"The choice {f'within {within}' if within else 'with no limits'} is {choice.label}.")
+    label = found.label_of(choice)
+    note(f"The choice {f'within {within}' if within else 'with no limits'} is {label}.")
     stays = not runtime and choice.runtime != EAGER and (not int8 or choice.runtime in any_int8)
     shipped = cast(Exported, choice.runtime) if stays else asked
     budget = Budget(found.limits, choice.runtime)
-    return Shipment(choice.model, found.dataset, found.schedule, shipped, budget)
+    warnings = (*found.cautions, *found.warnings)
+    return Shipment(choice.model, found.dataset, choice.schedule, shipped, budget, warnings)

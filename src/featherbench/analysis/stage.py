@@ -1,5 +1,7 @@
 """The analyze stage: from runs and profiles to ``results.json`` and the study's metrics."""
 
+from dataclasses import replace
+
 from featherbench.analysis import comparisons, correlations, provenance
 from featherbench.analysis.config import AnalysisParams
 from featherbench.analysis.contests import load_contest, load_exported
@@ -33,12 +35,13 @@ def analyze(layout: Layout) -> Results:
         if study.models_of(schedule)
     ]
     runs = [run for contest in contests for e in contest.eager.values() for run in e.runs]
-    datasets = [provenance.dataset_row(layout, name) for name in study.datasets]
+    datasets = [provenance.dataset_row(layout, name, study.seeds) for name in study.datasets]
     machines = provenance.machine_rows(profile, targets)
 
     no_joint = joint_obstacle(costs, config.joint)
     joint = [] if no_joint else config.joint
     skipped = _skipped_budgets(settings, costs)
+    budgets = [entry for entry in settings.budgets.items() if entry[0] not in skipped]
     rules = Rules(score, config.choose_on, runtimes, config.replicates)
     results = Results(
         score=score,
@@ -68,8 +71,13 @@ def analyze(layout: Layout) -> Results:
         budgets=[
             choose(contest, costs, limits, rules, name)
             for contest in contests
-            for name, limits in settings.budgets.items()
-            if name not in skipped
+            for name, limits in budgets
+        ],
+        decisions=[
+            choose(own, costs, limits, replace(rules, chosen_on="val"), budget)
+            for dataset in study.datasets
+            if (own := [contest for contest in contests if contest.dataset == dataset])
+            for budget, limits in [*budgets, (None, {})]
         ],
         diagnoses=[found for contest in contests for found in diagnoses(contest, score)],
         notes=[

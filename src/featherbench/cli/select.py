@@ -6,7 +6,7 @@ import typer
 
 from featherbench.cli.limits import Maxima, limits_of
 from featherbench.cli.output import AsJson, cost_text, print_json, print_table
-from featherbench.core.errors import note
+from featherbench.core.errors import note, printable
 from featherbench.core.shape import InputShape
 from featherbench.study import Study
 
@@ -17,13 +17,20 @@ def command(
     maxima: Maxima = None,
     dataset: Annotated[str | None, typer.Option(help="Needed if the study has several.")] = None,
     schedule: Annotated[
-        str | None, typer.Option(help="By default, the one with the most models.")
+        str | None,
+        typer.Option(help='A schedule, or "all". By default, the one with the most models.'),
     ] = None,
+    margin: Annotated[
+        float,
+        typer.Option(
+            metavar="POINTS", help="Recommend a cheaper model that is shown to be this close."
+        ),
+    ] = 2.0,
     as_json: AsJson = False,
 ) -> None:
     """Choose the best model within a budget, on validation data, and list what ties with it."""
     limits = limits_of(maxima)
-    found = Study().select(limits, dataset=dataset, schedule=schedule)
+    found = Study().select(limits, dataset=dataset, schedule=schedule, margin=margin)
     for text in [*found["notes"], *(f"warning: {warning}" for warning in found["warnings"])]:
         note(text)
     if as_json:
@@ -34,40 +41,59 @@ def command(
 
 def _print(found: Json) -> None:
     limits = ", ".join(f"{name} <= {limit:,.10g}" for name, limit in found["limits"].items())
-    print(f"{found['dataset']}, {found['schedule']}, {limits or 'no limits'}\n")
+    schedule = "all schedules" if found["schedule"] == "all" else found["schedule"]
+    print(f"{found['dataset']}, {schedule}, {limits or 'no limits'}\n")
     header = ["model", "input", f"val {found['score']}", *found["cheapest_by"]]
     if not found["candidates"]:
         if not found["nearest"]:
             print("Nothing fits: no model has all of these costs measured.")
             return
         print("Nothing fits. The nearest misses:")
-        print_table([*header, "over"], ([*_cells(c), _excess(c)] for c in found["nearest"]))
+        print_table([*header, "over"], ([*_cells(c, found), _excess(c)] for c in found["nearest"]))
         return
     print_table(
-        [*header, "behind the choice (95%)", "Holm p", "verdict"],
-        ([*_cells(c), *_gap(c["behind"]), c["verdict"]] for c in found["candidates"]),
+        [*header, "behind the choice (95%)", "adjusted p", "verdict"],
+        ([*_cells(c, found), *_gap(c["behind"]), c["verdict"]] for c in found["candidates"]),
     )
-    choice, *others = found["candidates"]
-    print(f"\nChoice: {_label(choice)}, with test {found['score']} {_score(choice['test'])}")
-    if ties := [_label(other) for other in others if other["verdict"] == "tie"]:
-        cheapest = _label({"model": found["cheapest"], "runtime": found["cheapest_runtime"]})
-        print(f"Cannot be told apart from it: {', '.join(ties)}")
-        print(f"Cheapest of these, by {' and '.join(found['cheapest_by'])}: {cheapest}")
-    else:
+    (choice, *others), guess = found["candidates"], found["guessing"]
+    print(f"\nChoice: {_label(choice, found)}, with test {found['score']} {_score(choice['test'])}")
+    print(
+        f'Guessing the largest class, "{printable(guess["name"])}", scores {guess["val"]:.2f} on '
+        f"validation and {guess['test']:.2f} on test"
+    )
+    if ties := [_label(other, found) for other in others if other["verdict"] == "tie"]:
+        print(f"Cannot be told apart from the choice: {'; '.join(ties)}")
+    elif all(other["verdict"] == "worse" for other in others):
         print("All else that fits is worse." if others else "Nothing else fits.")
+    if others:
+        print(_advice(found))
     print(f"\n{found['command']}")
 
 
-def _label(candidate: Json) -> str:
+def _advice(found: Json) -> str:
+    wanted = [found[f"recommended{part}"] for part in ("", "_runtime", "_schedule")]
+    own = next(
+        c for c in found["candidates"] if [c["model"], c["runtime"], c["schedule"]] == wanted
+    )
+    within = f"shown to be within {found['margin']:g} points"
+    if not own["behind"]:
+        return f"Recommended: the choice. No cheaper model is {within} of it."
+    return (
+        f"Recommended: {_label(own, found)}, which costs less and is {within} of the choice. "
+        f"To export it in place of the choice:\n  {found['recommended_command']}"
+    )
+
+
+def _label(candidate: Json, found: Json) -> str:
     from featherbench.analysis.results import Point
 
-    return Point(**candidate).label
+    return Point(**candidate).label + f", {candidate['schedule']}" * (found["schedule"] == "all")
 
 
-def _cells(candidate: Json) -> list[str]:
+def _cells(candidate: Json, found: Json) -> list[str]:
     shape = InputShape.of(candidate["image_size"])
     costs = map(cost_text, candidate["costs"].values())
-    return [_label(candidate), str(shape), _score(candidate["val"]), *costs]
+    return [_label(candidate, found), str(shape), _score(candidate["val"]), *costs]
 
 
 def _score(summary: Json) -> str:

@@ -5,16 +5,33 @@ formulas.
 """
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit
+from scipy.special import chdtri, stdtr, stdtrit
 
 from featherbench.stats.examples import ALPHA
 
 PerExample = NDArray[np.bool_] | NDArray[np.float64]
+Numbers = NDArray[np.intp]
 
 _ROUNDING = 1e-24  # a variance below this is floating-point error
+_UNUSUAL = 0.005
+
+
+class RunNoise(NamedTuple):
+    """The variance of a mean over runs, and the part of it that the examples alone explain."""
+
+    between: float
+    residual: float
+    freedom: float
+
+    @property
+    def excess(self) -> float:
+        """The examples' term already holds the residual, so only what exceeds it is added."""
+        return max(0.0, self.between - self.residual)
 
 
 def effective_units(sizes: NDArray[np.integer]) -> float:
@@ -23,32 +40,74 @@ def effective_units(sizes: NDArray[np.integer]) -> float:
     return float(squares.sum() ** 2 / (squares**2).sum())
 
 
+def run_noise(values: PerExample, units: Numbers, runs: Numbers | None) -> RunNoise | None:
+    """``None`` for a single run. With folds, ``runs`` says which run gave each value."""
+    if runs is None:
+        if (seeds := len(values)) == 1:
+            return None
+        residual = sum(_variance_of_mean(row, units) for row in values - values.mean(axis=0))
+        between = float(values.mean(axis=1).var(ddof=1)) / seeds
+        return RunNoise(between, residual / (seeds - 1) / seeds, seeds - 1)
+    run, flat = runs.ravel(), values.ravel() / values.size
+    shares, totals = np.bincount(run) / run.size, np.bincount(run, flat)
+    between = float(((totals - shares * totals.sum()) ** 2 / (1 - shares)).sum())
+    cells = run * (units.max() + 1) + np.tile(units, len(values))
+    within = np.bincount(cells, flat - (totals / shares)[run] / run.size)
+    return RunNoise(between, float(within @ within), len(shares) - 1)
+
+
+def usual_noise(
+    field: Sequence[PerExample], units: Numbers, runs: Numbers | None
+) -> RunNoise | None:
+    """One model's training noise, pooled over a field of models: ``None`` for fewer than three.
+
+    A few runs of two models say too little about it. A model that varies far more than the others,
+    as when one of its runs diverged, is left out so that it does not blur every comparison.
+    """
+    if len(field) < 3 or (runs is None and len(field[0]) == 1):
+        return None
+    own = np.array([run_noise(values, units, runs) for values in field])
+    spreads, freedom = own[:, 0], own[0, 2]
+    most = np.median(spreads) * chdtri(freedom, _UNUSUAL) / chdtri(freedom, 0.5)
+    usual = [values for values, spread in zip(field, spreads, strict=True) if spread <= most]
+    centre = np.mean(usual, axis=0)  # holds what all share, such as a hard fold
+    pooled = np.sum([run_noise(values - centre, units, runs) for values in usual], axis=0)
+    others = len(usual) - 1
+    return RunNoise(float(pooled[0]) / others, float(pooled[1]) / others, others * float(freedom))
+
+
 def t_interval(
-    a: PerExample, b: PerExample, diff: float, units: NDArray[np.intp]
+    a: PerExample,
+    b: PerExample,
+    diff: float,
+    units: Numbers,
+    *,
+    runs: Numbers | None = None,
+    usual: Sequence[RunNoise] = (),
+    unseen: float = 0,
 ) -> tuple[float, float, float]:
     """The 95% interval around ``diff``, as shares, and the two-sided p.
 
     ``a`` and ``b`` are ``[seeds, examples]``: correctness, or another score's pseudo-values.
-    ``units`` numbers each example's unit from 0.
+    ``units`` numbers each example's unit from 0. ``usual`` is each side's ``usual_noise``, and
+    ``unseen`` a variance to add.
     """
     sizes = np.bincount(units)
     if len(sizes) == 1:
         return -1.0, 1.0, 1.0
-    # With one example in every unit, this makes the sum below the usual variance over n.
-    weights = 1 / (len(units) * (len(units) - sizes))
-
-    def variance_of_mean(values: NDArray[np.float64]) -> float:
-        return float((np.bincount(units, values - values.mean()) ** 2 * weights).sum())
-
-    variance = variance_of_mean(a.mean(axis=0) - b.mean(axis=0))
-    uncertainty = variance**2 / max(1, effective_units(sizes) - 1)
-    for runs in (a, b):
-        if (seeds := len(runs)) > 1:
-            between = float(runs.mean(axis=1).var(ddof=1)) / seeds
-            residual = sum(map(variance_of_mean, runs - runs.mean(axis=0))) / (seeds - 1) / seeds
-            # The examples' term already holds the residual, so only what exceeds it is added.
-            variance += max(0, between - residual)
-            uncertainty += between**2 / (seeds - 1)
+    examples = _variance_of_mean(a.mean(axis=0) - b.mean(axis=0), units)
+    uncertainty = examples**2 / max(1, effective_units(sizes) - 1)
+    # Folds differ in how hard they are, which only the difference between two models cancels.
+    sides = (a, b) if runs is None else (np.subtract(a, b, dtype=float),)
+    own = [noise for side in sides if (noise := run_noise(side, units, runs))]
+    training, doubt = sum(n.excess for n in own), sum(n.between**2 / n.freedom for n in own)
+    if usual:
+        # The field sets a floor, and only the share above it rests on these two models' few runs.
+        floor = sum(n.excess for n in usual)
+        doubt *= (1 - floor / training) ** 2 if training > floor else 0
+        doubt += sum(n.between for n in usual) ** 2 / min(n.freedom for n in usual)
+        training = max(training, floor)
+    variance, uncertainty = examples + training + unseen, max(uncertainty + doubt, _ROUNDING**2)
     if variance < _ROUNDING:
         return _without_spread(diff, len(sizes))
 
@@ -57,6 +116,12 @@ def t_interval(
     margin = float(stdtrit(freedom, 1 - ALPHA / 2)) * error
     p = 2 * float(stdtr(freedom, -abs(diff) / error))
     return max(-1.0, diff - margin), min(1.0, diff + margin), min(1.0, p)
+
+
+def _variance_of_mean(values: NDArray[np.float64], units: Numbers) -> float:
+    """With one example in every unit, this is the usual variance over n."""
+    weights = 1 / (len(units) * np.maximum(len(units) - np.bincount(units), 1))
+    return float(np.bincount(units, values - values.mean()) ** 2 @ weights)
 
 
 def _without_spread(diff: float, units: int) -> tuple[float, float, float]:

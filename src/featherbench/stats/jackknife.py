@@ -4,42 +4,55 @@ Macro F1 and balanced accuracy are not means over examples. Their jackknife pseu
 first order, so the t-interval for accuracy applies to those unchanged.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from featherbench.core.study import Score
 
-# In smaller classes the approximation names false winners too often.
-FEWEST_IN_A_CLASS = 15
+Indices = NDArray[np.integer]
+
+# What none of n examples shows can still be as common as 3 in n.
+UNSEEN = 3
 
 
 def pseudo_values(
-    labels: NDArray[np.integer], predicted: NDArray[np.integer], score: Score
-) -> NDArray[Any]:
-    """One value for each example, whose mean is the score as a share.
+    labels: Indices, predicted: Indices, score: Score, units: Indices
+) -> NDArray[np.float64]:
+    """One value for each example, whose mean is the score as a share. Top-1's are 0 or 1.
 
-    Those of top-1 are 0 or 1. The other scores need three examples in each class that occurs.
+    Each unit is left out whole, and a class that only it holds then leaves the average.
     """
     right = labels == predicted
     if score == "top1":
         return right.astype(float)
-    size = int(max(labels.max(), predicted.max())) + 1
-    hits = np.bincount(labels[right], minlength=size)
-    actual = np.bincount(labels, minlength=size)
-    if score == "balanced_accuracy":
-        present = actual > 0
-        by_class = hits / np.maximum(actual, 1)
-        fall = by_class[labels] - (hits[labels] - right) / (actual[labels] - 1)
-    else:
-        both = actual + np.bincount(predicted, minlength=size)
-        present = both > 0
-        by_class = 2 * hits / np.maximum(both, 1)
-        # Leaving out a right answer touches one class, and a wrong one two.
-        without_right = by_class - 2 * (hits - 1) / np.maximum(both - 2, 1)
-        without_wrong = by_class - 2 * hits / np.maximum(both - 1, 1)
-        fall = np.where(
-            right, without_right[labels], without_wrong[labels] + without_wrong[predicted]
-        )
-    return by_class[present].mean() + (len(labels) - 1) * (fall - fall.mean()) / present.sum()
+    # A class scores its hits over its mentions: as a label and, for F1, as an answer too.
+    named = [labels, predicted] if score == "macro_f1" else [labels]
+    classes, hits = np.concatenate(named), np.tile(right, len(named))
+    class_hits, mentions = np.bincount(classes, hits), np.bincount(classes)
+    by_class, present = class_hits / np.maximum(mentions, 1), np.count_nonzero(mentions)
+
+    keys = np.tile(units, len(named)) * len(mentions) + classes
+    cells, cell_of = np.unique(keys, return_inverse=True)
+    unit, own = np.divmod(cells, len(mentions))
+    left = mentions[own] - np.bincount(cell_of)
+    fall = by_class[own] - (class_hits[own] - np.bincount(cell_of, hits)) / np.maximum(left, 1)
+    remaining = np.maximum(present - np.bincount(unit, left == 0), 1)
+    without = (by_class.sum() - np.bincount(unit, fall)) / remaining
+
+    whole, sizes = by_class.sum() / present, np.bincount(units)
+    parts = ((whole - without) * (len(labels) - sizes) / sizes)[units]
+    return whole + parts - parts.mean()
+
+
+def unseen_variance(labels: Indices, score: Score, units: Indices) -> float:
+    """What a difference's variance would gain if the models disagreed on ``UNSEEN`` more units.
+
+    Two models often agree on all of a small class by chance, which would pass for certainty just
+    where an answer weighs most. So the units are taken from the smallest classes.
+    """
+    if score == "top1":
+        return UNSEEN / float(units.max() + 1) ** 2
+    count = int(labels.max()) + 1
+    sizes = np.bincount(np.unique(units * count + labels) % count)
+    sizes = np.sort(sizes[sizes > 0])
+    return float((1 / (len(sizes) * np.repeat(sizes, sizes)[:UNSEEN]) ** 2).sum())

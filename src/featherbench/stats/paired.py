@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from featherbench.stats.components import effective_units, t_interval
-from featherbench.stats.examples import bootstrap_interval, mcnemar_p
+from featherbench.stats.examples import Counts, bootstrap_interval, mcnemar_p
 from featherbench.stats.inputs import check_whole, paired_runs, unit_numbers
 
 Method = Literal["bootstrap", "seeds", "groups", "seeds_and_groups"]
@@ -15,6 +15,8 @@ Method = Literal["bootstrap", "seeds", "groups", "seeds_and_groups"]
 REPLICATES = 50_000
 _MOST_REPLICATES = 10_000_000
 _FEW = 10  # groups, or examples on which two models disagree
+# Up to this mean size of an example's group, the methods for lone examples hold for whole groups.
+_SLIGHT_GROUPING = 1.5
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,9 @@ def compare(
     group (a patient, a video) where examples are not independent; "" is no group.
 
     One seed each and no groups give the paired bootstrap, with ``replicates`` drawn from ``seed``,
-    and the exact McNemar test. Anything else gives a t-interval that covers examples or groups,
-    and the training noise of each model that has several seeds.
+    and the exact McNemar test. So do a few small groups, each taken whole. Anything else gives a
+    t-interval that covers examples or groups, and the training noise of each model that has
+    several seeds.
 
     Raises ``FeatherbenchError``, a ``ValueError``, for arrays that are not of this form.
     """
@@ -64,20 +67,22 @@ def compare(
     # Whole numbers until the last step, so that equal accuracies differ by exactly zero.
     gap = int(np.count_nonzero(runs_a)) * seeds_b - int(np.count_nonzero(runs_b)) * seeds_a
     answers = n * seeds_a * seeds_b
-    notes = _seed_notes(seeds_a, seeds_b)
+    notes = seed_notes(seeds_a, seeds_b)
 
     only_a = only_b = None
     if seeds_a == seeds_b == 1:
         only_a = int(np.count_nonzero(runs_a & ~runs_b))
         only_b = only_a - gap
     units = unit_numbers(groups, n)
-    grouped = units.max() + 1 < n
+    sizes = np.bincount(units)
+    grouped = sizes @ sizes > _SLIGHT_GROUPING * n
 
     method: Method
     if only_a is not None and only_b is not None and not grouped:
         method = "bootstrap"
-        low, high = bootstrap_interval(only_a, only_b, n, replicates, seed)
-        p = mcnemar_p(only_a, only_b)
+        gaps = np.bincount(units, runs_a[0].astype(int) - runs_b[0]).astype(int)
+        low, high = bootstrap_interval(gaps, sizes, replicates, seed)
+        p = mcnemar_p(gaps)
         if only_a + only_b < _FEW:
             notes.append(
                 f"The models differ on {only_a + only_b} of {n} examples, too few for the "
@@ -86,15 +91,18 @@ def compare(
     else:
         method = "groups" if only_a is not None else "seeds_and_groups" if grouped else "seeds"
         low, high, p = t_interval(runs_a, runs_b, gap / answers, units)
-        notes += _unit_notes(effective_units(np.bincount(units)), int(units.max()) + 1)
+        notes += unit_notes(sizes)
     return Comparison(
         n, 100 * gap / answers, 100 * low, 100 * high, p, only_a, only_b, method, tuple(notes)
     )
 
 
-def _seed_notes(seeds_a: int, seeds_b: int) -> list[str]:
+def seed_notes(seeds_a: int, seeds_b: int) -> list[str]:
     if seeds_a == seeds_b == 1:
-        return ["Each model has one seed, so training noise is not covered."]
+        return [
+            "Each model has one seed, so training noise is not covered. This compares the models "
+            "as trained, and not their architectures: another seed could reorder them."
+        ]
     return [
         f"{name} has a single seed, so its training noise is not covered."
         for name, seeds in (("A", seeds_a), ("B", seeds_b))
@@ -102,10 +110,10 @@ def _seed_notes(seeds_a: int, seeds_b: int) -> list[str]:
     ]
 
 
-def _unit_notes(effective: float, units: int) -> list[str]:
-    if units == 1:
+def unit_notes(sizes: Counts) -> list[str]:
+    if len(sizes) == 1:
         return ["All examples are in one group, so there is no interval: any difference could be."]
-    if effective < _FEW:
+    if (effective := effective_units(sizes)) < _FEW:
         return [
             f"The examples count as about {effective:.0f} independent ones, "
             "so the interval is rough."

@@ -18,7 +18,7 @@ FLAGS = {
     "search": "--max --time --dataset --why --json",
     "init": "--data --preset",
     "preset": "",
-    "inspect": "--json",
+    "inspect": "--teacher --json",
     "plan": "--json",
     "distribute": "--address",
     "upgrade": "",
@@ -32,26 +32,29 @@ FLAGS = {
 }
 PARAMS = {
     "study": "datasets seeds pretrained scratch scratch_long",
-    "split": "val_fraction test_fraction seed",
+    "split": "val_fraction test_fraction seed folds",
+    "require": "recall precision accuracy_when_sure confidence",
+    "teacher": "model image_size most_unlabelled",
     "recipe": "lr min_lr weight_decay betas eps clip_norm label_smoothing class_weights batch_size "
     "eval_batch_size refresh_batch_norm normalization augment shortcuts warmup "
-    "fine_tune frozen squeezenet_bias",
+    "fine_tune frozen squeezenet_bias distil",
     "recipe.augment": "crop_scale crop_ratio flip brightness contrast saturation hue",
     "schedules": "pretrained scratch scratch_long",
     "schedules.scratch": "epochs patience",
-    "datasets.fashion_sample": "path skip_unreadable",
+    "datasets.fashion_sample": "path skip_unreadable unlabelled",
     "compute": "device precision resident_data cuda_graph",
     "profile": "num_classes threads warmup rounds passes gpu_warmup gpu_passes",
     "analysis": "pairs all_pairs replicates joint choose_on published",
     "search": "models exclude candidates sizes schedule non_commercial download_mib train_images "
     "finalists",
     "": "model schedule reference image_size score study weights datasets split recipe schedules "
-    "compute profile runtimes targets analysis budgets image_fit variants search",
+    "compute profile runtimes targets analysis budgets image_fit variants search teacher require",
 }
 STAGE_MODULES = {
     "pipeline.resolve",
     "data.prepare",
     "data.split",
+    "teacher.stage",
     "training.stage",
     "profiling.stage",
     "deploy.stage",

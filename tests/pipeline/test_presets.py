@@ -52,6 +52,7 @@ def test_the_paper_preset_holds_the_published_protocol():
         "frozen": 0,
         "squeezenet_bias": 0,
         "shortcuts": True,
+        "distil": False,
         "augment": {"crop_scale": [0.8, 1.0], "crop_ratio": [0.9, 1.1], "flip": 0.5, "hue": 0.05}
         | dict.fromkeys(["brightness", "contrast", "saturation"], 0.15),
     }

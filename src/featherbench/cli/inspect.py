@@ -18,16 +18,33 @@ def command(
     path: Annotated[
         Path, typer.Argument(help="Class folders, a zip or tar of them, or a table of path,label.")
     ],
+    teacher: Annotated[
+        bool,
+        typer.Option("--teacher", help="List the labels that a large pretrained model doubts."),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show what a dataset holds, and what is wrong with it."""
     from featherbench.data.inspection import inspect_source
 
-    found = inspect_source(path)
+    found, suspects = inspect_source(path), None
+    if teacher:
+        from featherbench.teacher.suspects import suspects_in
+
+        suspects = suspects_in(path)
     if as_json:
-        print_json(asdict(found))
-    else:
-        _print(found)
+        listed = None if suspects is None else [each.model_dump() for each in suspects]
+        print_json(asdict(found) | {"suspects": listed})
+        return
+    _print(found)
+    if suspects is not None:
+        print(f"Labels that the teacher doubts, most doubtful first: {len(suspects) or 'none'}")
+    if suspects:
+        print_table(
+            ["image", "label", "suggested", "the label's chance"],
+            ([each.id, each.label, each.suggested, f"{each.chance:.1%}"] for each in suspects),
+        )
+        print("Look at each one, and correct those that are wrong. Nothing was changed.")
 
 
 def _print(found: "Inspection") -> None:

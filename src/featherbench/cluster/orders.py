@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from featherbench.cluster.parcels import Parcel, pack
+from featherbench.cluster.parcels import Parcel, pack, unpack
 from featherbench.core.code import layer_sha256, library_versions
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
@@ -17,7 +17,7 @@ from featherbench.training.job import Job, JobFiles, files_of
 
 _DATASET, _SPLIT = "dataset", "split.csv"
 _ANY_CLASSES = 7
-_LAYERS = ("core", "data", "models", "runs", "training", "cluster")
+_LAYERS = ("core", "data", "models", "runs", "teacher", "training", "cluster")
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Order:
     job: Job
     data: Parcel
     weights: Parcel | None
+    lesson: Parcel | None
+    unlabelled: Parcel | None
     modules: Parcel | None
     code: dict[str, str]
 
@@ -51,31 +53,42 @@ def longest_first(layout: Layout, jobs: list[Job]) -> list[Job]:
 
 
 def make_orders(layout: Layout, jobs: list[Job]) -> list[Order]:
-    """Pack each dataset, weights file and user's model once, however many runs share it."""
+    """Pack each dataset, weights file, lesson and user's model once, however many runs share it."""
 
     @cache
     def data(dataset: Path, split: Path) -> Parcel:
         return pack({f"{_DATASET}/{f.name}": f for f in dataset.iterdir()} | {_SPLIT: split})
 
     @cache
-    def weights(path: Path | None) -> Parcel | None:
+    def one(path: Path | None) -> Parcel | None:
         # The suffix tells the readers the format.
-        return pack({f"weights{path.suffix}": path}) if path else None
+        return pack({f"file{path.suffix}": path}) if path else None
 
     own = {job.model.model: job.shape for job in jobs if is_user_model(job.model.model)}
     # One parcel for all, since a worker's process imports a module once and serves many runs.
     sources = {k: v for name, shape in own.items() for k, v in _module_files(name, shape).items()}
     modules = pack(sources) if sources else None
     return [
-        Order(job, data(files.dataset, files.split), weights(files.weights), modules, identity())
+        Order(
+            job,
+            data(files.dataset, files.split),
+            one(files.weights),
+            one(files.lesson),
+            one(files.unlabelled),
+            modules,
+            identity(),
+        )
         for job in jobs
         for files in [files_of(job, layout)]
     ]
 
 
-def files_in(data: Path, weights: Path | None) -> JobFiles:
-    """A job's files, given the folders that its parcels were unpacked to."""
-    return JobFiles(data / _DATASET, data / _SPLIT, next(weights.iterdir()) if weights else None)
+def files_in(order: Order, home: Path) -> JobFiles:
+    """A job's files, unpacked on this node."""
+    data = unpack(order.data, home)
+    others = (order.weights, order.lesson, order.unlabelled)
+    found = (next(unpack(parcel, home).iterdir()) if parcel else None for parcel in others)
+    return JobFiles(data / _DATASET, data / _SPLIT, *found)
 
 
 @cache

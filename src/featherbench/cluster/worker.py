@@ -78,9 +78,7 @@ def _train(order: Order, threads: int, home: Path, mailbox: Any) -> dict[str, by
         raise FeatherbenchError(f"its worker was refused: {found}.")
     if job.model.module_sha256:
         _import_user_module(order, home)
-    files = files_in(
-        unpack(order.data, home), unpack(order.weights, home) if order.weights else None
-    )
+    files = files_in(order, home)
     notes = io.StringIO()
 
     def say(line: str) -> None:

@@ -36,6 +36,15 @@ def note(message: str) -> None:
 
 
 @contextmanager
+def naming(where: str) -> Iterator[None]:
+    """Begin an error from the block with the key or flag that it is about."""
+    try:
+        yield
+    except FeatherbenchError as error:
+        raise FeatherbenchError(f"{where}: {error}") from None
+
+
+@contextmanager
 def exit_on_error() -> Iterator[None]:
     """End a command or stage without a traceback when the cause lies outside our code."""
     try:

@@ -89,6 +89,13 @@ class Layout:
     def split(self, name: str) -> Path:
         return self.root / "data" / "splits" / f"{name}.csv"
 
+    @property
+    def teacher_input(self) -> Path:
+        return self.inputs / "teacher.json"
+
+    def teacher(self, dataset: str) -> Path:
+        return self.root / "data" / "teacher" / dataset
+
     def run(self, key: RunKey, place: Place = "study") -> Path:
         return self.root / "data" / place / "runs" / str(key)
 

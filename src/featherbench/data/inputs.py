@@ -18,7 +18,7 @@ from featherbench.data.cifar import find_cifar
 from featherbench.data.config import BUILT_IN, DatasetConfig
 from featherbench.data.downloads import DOWNLOADS
 from featherbench.data.fashion import SAMPLE_FILE
-from featherbench.data.sources import dataset_root, list_source
+from featherbench.data.sources import dataset_root, list_source, open_unlabelled
 from featherbench.data.store import INFO_FILE, DatasetInfo, DatasetInput
 
 R = TypeVar("R", bound=Record)
@@ -34,7 +34,7 @@ def describe_dataset(
     name: str, config: DatasetConfig, layout: Layout, fit: Fit = "stretch"
 ) -> DatasetInput:
     """Fingerprint the source by its content, without downloading, unpacking or decoding."""
-    stored = _last(DatasetInfo, layout, f"prepare@{name}", layout.dataset(name) / INFO_FILE)
+    stored = last_record(DatasetInfo, layout, f"prepare@{name}", layout.dataset(name) / INFO_FILE)
     if config.path is None:
         source = _source(name, config, _built_in_fingerprint(name), stored, layout)
     elif layout.has_source(config.path):
@@ -53,6 +53,15 @@ def describe_dataset(
             "the prepared dataset."
         )
     return source.model_copy(update={"image_fit": fit, "preparing_version": versions.PREPARING})
+
+
+def fingerprint_unlabelled(path: Path, layout: Layout) -> str:
+    """A fingerprint of further photos by their content and order, wherever they lie."""
+    cache = layout.scratch / "hashes" / f"{json_sha256(['unlabelled', str(path)])[:16]}.json"
+    if is_archive(path):
+        return _hashes([path], cache)[0]
+    with open_unlabelled(path) as photos:
+        return json_sha256(_hashes([file for _, file in photos], cache))
 
 
 def _source(
@@ -78,11 +87,11 @@ def _source(
 
 
 def _moved_to(name: str, layout: Layout) -> str | None:
-    locations = _last(Locations, layout, "resolve", layout.locations_input)
+    locations = last_record(Locations, layout, "resolve", layout.locations_input)
     return locations.paths.get(name) if locations else None
 
 
-def _last(kind: type[R], layout: Layout, stage_name: str, file: Path) -> R | None:
+def last_record(kind: type[R], layout: Layout, stage_name: str, file: Path) -> R | None:
     """A record in a stage's output: on disk, or else in DVC's cache, as the lock file has it."""
     with suppress(FeatherbenchError):
         return kind.load(file)

@@ -12,8 +12,8 @@ from featherbench.data.cifar import find_cifar, list_cifar
 from featherbench.data.downloads import DOWNLOADS, download
 from featherbench.data.fashion import list_fashion_sample
 from featherbench.data.folders import list_class_folders, loose_images, subfolders
-from featherbench.data.images import is_image
-from featherbench.data.listing import SPLIT_NAMES, Listing
+from featherbench.data.images import find_images, is_image
+from featherbench.data.listing import SPLIT_NAMES, Listing, example_id
 from featherbench.data.table import list_table
 from featherbench.data.tiny_imagenet import is_tiny_imagenet, list_tiny_imagenet
 
@@ -32,8 +32,24 @@ def open_dataset(layout: Layout, name: str, path: str | None) -> Iterator[Listin
 @contextmanager
 def open_source(path: Path, scratch: Path | None = None) -> Iterator[Listing]:
     """List a folder, archive or table. An archive stays unpacked until the block ends."""
+    with _unpacked(path, scratch) as where:
+        yield list_source(where)
+
+
+@contextmanager
+def open_unlabelled(path: Path, scratch: Path | None = None) -> Iterator[list[tuple[str, Path]]]:
+    """Each image at any depth of a folder or an archive, with its id."""
+    with _unpacked(path, scratch) as folder:
+        if not folder.is_dir() or not (files := find_images(folder)):
+            cause = "holds no images" if folder.exists() else "does not exist"
+            raise FeatherbenchError(f"{path} {cause}. Give a folder of photos, or a zip or tar.")
+        yield [(example_id(file, folder), file) for file in files]
+
+
+@contextmanager
+def _unpacked(path: Path, scratch: Path | None) -> Iterator[Path]:
     if not is_archive(path):
-        yield list_source(path)
+        yield path
         return
     if scratch:
         scratch.mkdir(parents=True, exist_ok=True)
@@ -41,7 +57,7 @@ def open_source(path: Path, scratch: Path | None = None) -> Iterator[Listing]:
         folder = Path(temporary, path.name)  # Messages then name the user's archive.
         folder.mkdir()
         unpack(path, folder)
-        yield list_source(folder)
+        yield folder
 
 
 def list_source(path: Path) -> Listing:

@@ -21,15 +21,18 @@ def find_heads(model: nn.Module, wider: nn.Module) -> list[Head]:
     ]
 
 
+def pooled_input(head: Head, given: Tensor) -> Tensor:
+    """``[images, features]``. Some heads run at every position, and are averaged afterwards."""
+    features = given.movedim(1, -1) if isinstance(head, nn.Conv2d) else given
+    return features.reshape(len(features), -1, features.shape[-1]).mean(1)
+
+
 def head_inputs(heads: list[Head], infer: Callable[[], object]) -> dict[Head, Tensor]:
     """``[images, features]`` for each head that runs during ``infer``."""
     seen: dict[Head, list[Tensor]] = {}
 
     def keep(head: Head, inputs: tuple[Tensor, ...]) -> None:
-        features = inputs[0].movedim(1, -1) if isinstance(head, nn.Conv2d) else inputs[0]
-        # Some heads run at every position, and are averaged afterwards.
-        pooled = features.reshape(len(features), -1, features.shape[-1]).mean(1)
-        seen.setdefault(head, []).append(pooled.cpu())
+        seen.setdefault(head, []).append(pooled_input(head, inputs[0]).cpu())
 
     hooks = [head.register_forward_pre_hook(keep) for head in heads]
     try:

@@ -24,11 +24,29 @@ class Weights(BaseModel, frozen=True):
     sha256: str
 
 
+class Teacher(BaseModel, frozen=True):
+    """A frozen encoder. Photos are stretched to a square of ``image_size`` for it."""
+
+    model: str
+    library: str
+    weights: Weights
+    normalization: Normalization
+    image_size: int
+
+
+class Teaching(BaseModel, frozen=True):
+    """``unlabelled`` holds a fingerprint of each dataset's further photos, where it has any."""
+
+    teacher: Teacher
+    unlabelled: dict[str, str]
+    most_unlabelled: int | None
+
+
 class ModelInput(Record):
     """One model under one schedule. Its training stages are stale when this changes.
 
     For a variant, ``model`` is the one that is built, and ``image_size`` and ``recipe`` hold what
-    it sets itself.
+    it sets itself. Only a model that distils has ``teaching``, so no other follows the teacher.
     """
 
     model: str
@@ -39,3 +57,4 @@ class ModelInput(Record):
     normalization: Normalization = Normalization()
     image_size: ImageSize | None = added(None)
     recipe: dict[str, Any] = added({})
+    teaching: Teaching | None = added(None)

@@ -15,13 +15,13 @@ from featherbench.core.errors import FeatherbenchError, some
 from featherbench.core.files import file_sha256
 from featherbench.core.layout import TRAINING_STAGES, Layout
 from featherbench.models.inputs import own_source
-from featherbench.models.records import ModelInput, Weights
-from featherbench.pipeline.inputs import own_settings, shared_inputs
+from featherbench.models.records import ModelInput, Teaching, Weights
+from featherbench.pipeline.inputs import own_settings, shared_inputs, teacher_input
 from featherbench.pipeline.settings import OLD_PIPELINE, Settings
 from featherbench.profiling.records import Profile
 
 # `select` and `export` read what these stages wrote, and nothing from the later ones.
-_SOURCES = ("prepare", "split", *TRAINING_STAGES, "profile", "runtime")
+_SOURCES = ("prepare", "split", "teacher", *TRAINING_STAGES, "profile", "runtime")
 
 
 def reasons_to_rerun(layout: Layout) -> list[str]:
@@ -40,7 +40,9 @@ def reasons_to_rerun(layout: Layout) -> list[str]:
 
 def _reasons(layout: Layout) -> Iterator[str]:
     settings = Settings.load(layout.root)
-    inputs = shared_inputs(settings, layout) | dict(_model_inputs(settings, layout))
+    teacher = teacher_input(settings, layout, fetch=False)
+    inputs = shared_inputs(settings, layout) | {layout.teacher_input: teacher}
+    inputs |= _model_inputs(settings, layout, teacher.teaching)
     texts = {path: record.text for path, record in inputs.items()}
     files: list[Path] = []
     keys: list[str] = []
@@ -75,14 +77,17 @@ def _costs(target: Profile) -> set[tuple[object, ...]]:
     return {(r.model, r.runtime, r.resource, r.value, r.p95) for r in target.measurements}
 
 
-def _model_inputs(settings: Settings, layout: Layout) -> Iterator[tuple[Path, ModelInput]]:
+def _model_inputs(
+    settings: Settings, layout: Layout, teaching: Teaching | None
+) -> Iterator[tuple[Path, ModelInput]]:
     """The last ones resolved, with what can be seen to have changed since."""
     runs = settings.study.runs + settings.focus_runs
     for name, schedule in dict.fromkeys((run.model, run.schedule) for run in runs):
         if (file := layout.model_input(name, schedule)).exists():
             then = ModelInput.load(file)
             weights = then.weights and _weights_now(then.weights, name, settings, layout)
-            yield file, then.model_copy(update=own_settings(name, settings) | {"weights": weights})
+            own = own_settings(name, settings, teaching)
+            yield file, then.model_copy(update=own | {"weights": weights})
 
 
 def _weights_now(then: Weights, name: str, settings: Settings, layout: Layout) -> Weights:
@@ -98,6 +103,8 @@ def _name(file: Path, layout: Layout) -> str:
     """What a user knows a changed file as."""
     if file == layout.precision_input:
         return "compute.precision"
+    if file == layout.teacher_input:
+        return "the teacher or its unlabelled photos"
     if file.is_relative_to(models := layout.inputs / "models"):
         return file.relative_to(models).as_posix().rpartition("-")[0]
     if file.parent.parent != layout.inputs:

@@ -5,13 +5,11 @@ It runs on every ``dvc repro``, so it imports torch only for a model that it has
 
 from contextlib import suppress
 from itertools import product
-from pathlib import Path
 from typing import cast, get_args
 
 from featherbench.core.errors import FeatherbenchError, exit_on_error, note, suggest
 from featherbench.core.files import atomic_folder
 from featherbench.core.layout import Layout, Place
-from featherbench.core.records import Record
 from featherbench.core.study import Schedule
 from featherbench.data.resolution import loses_pixels
 from featherbench.data.store import DatasetInput
@@ -19,7 +17,7 @@ from featherbench.deploy.runtimes import check_installed
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.models.inputs import describe_model, describe_pretrained
 from featherbench.models.records import ModelInput
-from featherbench.pipeline.inputs import own_settings, shared_inputs
+from featherbench.pipeline.inputs import own_settings, shared_inputs, teacher_input
 from featherbench.pipeline.settings import OLD_PIPELINE, Settings
 from featherbench.runs.records import load_run
 from featherbench.runs.search import Search, SearchInput
@@ -30,8 +28,12 @@ def resolve(layout: Layout) -> None:
     for runtime in settings.runtimes:
         check_installed(runtime)
     pipeline = layout.root / "dvc.yaml"
-    if pipeline.exists() and layout.precision_input.name.encode() not in pipeline.read_bytes():
+    stages = pipeline.read_bytes() if pipeline.exists() else b""
+    if stages and layout.precision_input.name.encode() not in stages:
         note(OLD_PIPELINE)
+    if stages and settings.has_teacher and layout.teacher_input.name.encode() not in stages:
+        note("For the teacher's own score and the labels it doubts, run `featherbench upgrade`.")
+    _note_idle_keys(settings)
     inputs = shared_inputs(settings, layout)
     for name in settings.study.datasets:
         _check_resolution(cast(DatasetInput, inputs[layout.dataset_input(name)]), settings, layout)
@@ -39,7 +41,11 @@ def resolve(layout: Layout) -> None:
         inputs[layout.inputs / "targets" / f"{name}.json"] = settings.read_target(name, layout)
     searched = Search.load(layout.search) if layout.search.exists() else None
     inputs[layout.search_input] = SearchInput(search=searched)
-    inputs |= _model_inputs(settings, layout)
+    models = _model_inputs(settings, layout)
+    teacher = inputs[layout.teacher_input] = teacher_input(settings, layout)
+    for (name, schedule), found in models.items():
+        own = own_settings(name, settings, teacher.teaching)
+        inputs[layout.model_input(name, schedule)] = found.model_copy(update=own)
 
     with atomic_folder(layout.inputs) as folder:
         for file, record in inputs.items():
@@ -47,6 +53,18 @@ def resolve(layout: Layout) -> None:
         # `analyze` depends on this folder, and DVC does not keep an empty one.
         (folder / "targets").mkdir(exist_ok=True)
         (folder / "targets" / ".keep").touch()
+
+
+def _note_idle_keys(settings: Settings) -> None:
+    study, folds = settings.study, settings.split.folds
+    further = any(settings.dataset(name).unlabelled for name in study.datasets)
+    if further and not any(settings.recipe_of(name).distil for name in study.models):
+        note("warning: no model has `distil: true`, so the unlabelled photos are not used.")
+    if folds and (covered := len({seed % folds for seed in study.seeds})) < folds:
+        note(
+            f"warning: study.seeds validate on {covered} of the {folds} folds. To rank models on "
+            f"every image, list {folds} seeds in a row."
+        )
 
 
 def _check_resolution(source: DatasetInput, settings: Settings, layout: Layout) -> None:
@@ -72,7 +90,7 @@ def _check_resolution(source: DatasetInput, settings: Settings, layout: Layout) 
             )
 
 
-def _model_inputs(settings: Settings, layout: Layout) -> dict[Path, Record]:
+def _model_inputs(settings: Settings, layout: Layout) -> dict[tuple[str, Schedule], ModelInput]:
     keys: dict[tuple[str, Schedule], str] = {
         (settings.reference, settings.schedule): "reference",
         (settings.model, settings.schedule): "model",
@@ -94,10 +112,7 @@ def _model_inputs(settings: Settings, layout: Layout) -> dict[Path, Record]:
             problems.append(f"params.yaml: {key}: {error}")
     if problems:
         raise FeatherbenchError("\n".join(problems))
-    return {
-        layout.model_input(name, schedule): found.model_copy(update=own_settings(name, settings))
-        for (name, schedule), found in described.items()
-    }
+    return described
 
 
 def _describe(name: str, key: str, settings: Settings, layout: Layout) -> ModelInput:

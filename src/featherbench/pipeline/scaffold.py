@@ -26,7 +26,7 @@ FIXED_FILES = {
     ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
     ".dvcignore": "/.featherbench/\n*.partial\n",
     ".gitattributes": "* text=auto eol=lf\n",
-    "data/.gitignore": "/analysis\n/datasets\n/inputs\n/profiles\n/runtimes\n/splits\n",
+    "data/.gitignore": "/analysis\n/datasets\n/inputs\n/profiles\n/runtimes\n/splits\n/teacher\n",
     "data/focus/.gitignore": "/checkpoints\n/runs\n",
     "data/study/.gitignore": "/checkpoints\n/runs\n",
     "plots/.gitignore": "/figures\n/page\n/report.html\n/tables\n",

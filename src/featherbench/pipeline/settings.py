@@ -13,6 +13,8 @@ from featherbench.profiling.process import subjects_of
 from featherbench.profiling.records import Profile
 from featherbench.profiling.targets import load_target
 from featherbench.search.config import SearchParams
+from featherbench.runs.require import RequireParams
+from featherbench.teacher.config import TeacherParams
 
 # What `init` writes as dvc.yaml. Under that name, DVC would take it for a second pipeline here.
 PIPELINE_FILE = Path(__file__).with_name("stages.yaml")
@@ -22,7 +24,7 @@ OLD_PIPELINE = (
 )
 
 
-class Settings(SearchParams, AnalysisParams):
+class Settings(SearchParams, TeacherParams, RequireParams, AnalysisParams):
     model_config = ConfigDict(extra="forbid")
 
     @model_validator(mode="after")
@@ -44,6 +46,11 @@ class Settings(SearchParams, AnalysisParams):
                     "model and not to another variant."
                 )
         return self
+
+    @property
+    def has_teacher(self) -> bool:
+        taught = (self.recipe_of(name).distil for name in self.study.models + self.focus_models)
+        return bool(self.teacher.model) or any(taught)
 
     def read_target(self, name: str, layout: Layout) -> Profile:
         """A target's file as it is now, matched to this study's models and their sizes."""

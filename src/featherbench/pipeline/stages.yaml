@@ -35,6 +35,21 @@ stages:
       outs:
         - data/splits/${item}.csv
 
+  # No training stage depends on this one, so a teacher retrains only the models that distil. Those
+  # follow it through their files in data/inputs/models, and share its work in .featherbench/.
+  teacher:
+    foreach: ${study.datasets}
+    do:
+      desc: Score the teacher, if the study has one, and find the labels that it doubts
+      cmd: python -m featherbench.teacher.stage ${item}
+      deps:
+        - data/inputs/teacher.json
+        - data/datasets/${item}
+        - data/splits/${item}.csv
+      params: [study.seeds]
+      outs:
+        - data/teacher/${item}
+
   train: &train
     desc: Train one model on one dataset, under one schedule and seed
     matrix:
@@ -136,10 +151,11 @@ stages:
       - data/inputs/targets
       - data/datasets
       - data/splits
+      - data/teacher
       - data/study/runs
       - data/profiles/study.json
       - data/runtimes
-    params: [study, image_size, score, runtimes, analysis, budgets]
+    params: [study, image_size, score, runtimes, analysis, budgets, require]
     outs: [data/analysis]
     metrics:
       - metrics/study.json: {cache: false}
@@ -152,7 +168,9 @@ stages:
       - data/inputs/code/report.json
       - data/inputs/search.json
       - data/datasets
+      - data/splits
       - data/study/runs
+      - data/runtimes
       - data/analysis
     params: [analysis.published]
     outs:

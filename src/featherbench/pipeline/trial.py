@@ -33,7 +33,7 @@ def run_trial(job: Job, files: JobFiles) -> Trial:
     """Time the real trainer on the real data."""
     started = time.perf_counter()
     store = open_store(files.dataset)
-    split = load_split(files.split, store)
+    split = load_split(files.split, store, job.key.seed)
     model = starting_model(job, len(store.info.classes), files.weights)
     trainer = Trainer(job, model, store.images, store.labels, split["train"])
     trainer.probe()

@@ -38,12 +38,19 @@ weights:                   # a hub id or a file in place of a model's own ImageN
 datasets:                  # where each dataset comes from
   photos:                  # your images
     path: photos           # class folders, a zip or tar of them, or a table of path,label
+    unlabelled: null       # a folder or archive of further photos, for the teacher to label
     skip_unreadable: false # true leaves out images that cannot be read, and records them
 
 split:                     # for the splits that a dataset does not bring
   val_fraction: 0.15       # the share of each class's training images held out for validation
   test_fraction: 0.2       # the share of each class's images held out for the test
   seed: 42                 # fixes the splits, whatever the training seeds
+  folds: null              # with few images, 5: each seed validates on its own fold, so list as many
+
+teacher:                   # a large frozen model that teaches recipes with distil, and checks labels
+  model: null              # a timm or Hugging Face encoder; null is facebook/dinov2-small, if any distils
+  image_size: null         # the side of its input; null for its usual one
+  most_unlabelled: null    # how many of a dataset's unlabelled photos to use; null for all
 
 recipe:                    # the same for every run
   lr: 0.001                # AdamW's highest learning rate
@@ -63,6 +70,7 @@ recipe:                    # the same for every run
   frozen: 0.65             # pretrained runs: the share of the network, from its input, that does not train
   squeezenet_bias: 10      # where SqueezeNet's new head starts, which keeps its ReLU open
   shortcuts: true          # quicker CPU arithmetic, which rounds differently
+  distil: false            # true learns from the teacher too, and from unlabelled photos
   augment:                 # drawn anew for each image in each epoch
     crop_scale: [0.6, 1.0] # the crop's share of the image's area
     crop_ratio: [0.9, 1.1] # the crop's width over its height
@@ -102,8 +110,14 @@ analysis:                  # editing this section retrains nothing
   replicates: 50000        # bootstrap replicates for a paired interval
   joint: [file_mib, cpu_1t_ms]   # the resources of the joint frontier
   choose_on: val           # the split that decides the budget table: val, or test as in the paper
-  published: false         # true sets the paper's figures beside ours in the report
+  published: false         # true leads the report with the paper's questions, and gives its figures
 
-budgets:                   # the best model under each of these limits goes in the report
+require:                   # what the shipped model must do, in percent; editing this retrains nothing
+  recall: {}               # the share of a class that it must find, as glass: 95
+  precision: {}            # how often it must be right when it names a class
+  accuracy_when_sure: null # it says "unsure" where it must, to be right this often otherwise
+  confidence: 90           # how sure each of these must be to hold on new photos
+
+budgets:                   # the report gives the best model under each, and leads with the first
   small: {file_mib: 10}    # a file of at most 10 MiB
   fast: {cpu_1t_ms: 10}    # at most 10 ms on one CPU thread

@@ -40,6 +40,12 @@ split:                     # for the splits that a dataset does not bring
   val_fraction: 0.1        # the share of each class's training images held out for validation
   test_fraction: 0.2       # the share of each class's images held out for the test
   seed: 42                 # fixes the splits, whatever the training seeds
+  folds: null              # with few images, 5: each seed validates on its own fold, so list as many
+
+teacher:                   # a large frozen model that teaches recipes with distil, and checks labels
+  model: null              # a timm or Hugging Face encoder; null is facebook/dinov2-small, if any distils
+  image_size: null         # the side of its input; null for its usual one
+  most_unlabelled: null    # how many of a dataset's unlabelled photos to use; null for all
 
 recipe:                    # the same for every run
   lr: 0.0003               # AdamW's learning rate in the first epoch
@@ -59,6 +65,7 @@ recipe:                    # the same for every run
   frozen: 0                # pretrained runs: the share of the network, from its input, that does not train
   squeezenet_bias: 0       # where SqueezeNet's new head starts, which keeps its ReLU open
   shortcuts: true          # quicker CPU arithmetic, which rounds differently
+  distil: false            # true learns from the teacher too, and from unlabelled photos
   augment:                 # drawn anew for each image in each epoch
     crop_scale: [0.8, 1.0] # the crop's share of the image's area
     crop_ratio: [0.9, 1.1] # the crop's width over its height
@@ -103,9 +110,15 @@ analysis:                  # editing this section retrains nothing
   replicates: 50000        # bootstrap replicates for a paired interval
   joint: [fp32_mib, cpu_1t_ms]   # the resources of the joint frontier
   choose_on: test          # the split that decides the budget table: val, or test as in the paper
-  published: true          # true sets the paper's figures beside ours in the report
+  published: true          # true leads the report with the paper's questions, and gives its figures
 
-budgets:                   # the best model under each of these limits goes in the report
+require:                   # what the shipped model must do, in percent; editing this retrains nothing
+  recall: {}               # the share of a class that it must find, as glass: 95
+  precision: {}            # how often it must be right when it names a class
+  accuracy_when_sure: null # it says "unsure" where it must, to be right this often otherwise
+  confidence: 90           # how sure each of these must be to hold on new photos
+
+budgets:                   # the report gives the best model under each, and leads with the first
   small: {fp32_mib: 10}    # at most 10 MiB of weights
   light: {gmacs: 0.2}      # at most 0.2 GMACs for an image
   fast: {cpu_1t_ms: 20}    # at most 20 ms on one CPU thread

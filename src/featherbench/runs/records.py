@@ -53,6 +53,7 @@ class Run(Record):
     library: str
     architecture: str
     weights: Weights | None
+    teacher: str | None = added(None)
     classes: list[str]
     variant_of: str | None = added(None)
     image_size: ImageSize

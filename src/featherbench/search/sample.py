@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
+from featherbench.data.config import DataParams
 from featherbench.data.resolution import fit_images
-from featherbench.data.split_file import load_split
+from featherbench.data.split_file import load_split, rows_by_split
 from featherbench.data.store import Store, open_store
+from featherbench.data.stratify import draw_splits
 
 Rows = NDArray[np.int64]
 
@@ -33,6 +35,9 @@ class Sample:
     def draw(cls, layout: Layout, dataset: str, most: int) -> Self:
         whole = open_store(layout.dataset(dataset))
         split = load_split(layout.split(dataset), whole)
+        if (config := DataParams.load(layout.root).split).folds:
+            # The test set is the same, and so turning folds on does not start a search again.
+            split = rows_by_split(draw_splits(whole.examples, whole.info.duplicates, config))
         train = thinned(split["train"], whole.labels, most)
         rows = np.concatenate([train, thinned(split["val"], whole.labels, MOST_VALIDATION)])
         store = Store(

@@ -58,6 +58,7 @@ class Recipe(Section):
     frozen: Share = 0.0
     squeezenet_bias: StrictFloat = 10.0
     shortcuts: bool = False
+    distil: bool = False
     augment: Augment = Augment()
 
     def changed(self, values: Mapping[str, Any]) -> Self:

@@ -11,10 +11,29 @@ _MOST_OF_FREE_MEMORY = 0.4
 _UPLOAD_BYTES = 2**26
 
 
+class Joined:
+    """Two arrays of images that are read as one, with neither copied."""
+
+    def __init__(self, first: NDArray[np.uint8], second: NDArray[np.uint8]) -> None:
+        self.first, self.second = first, second
+        self.shape = (len(first) + len(second), *first.shape[1:])
+        self.nbytes = first.nbytes + second.nbytes
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: NDArray[np.int64]) -> NDArray[np.uint8]:
+        count = len(self.first)
+        return np.stack([self.first[at] if at < count else self.second[at - count] for at in rows])
+
+
+Images = NDArray[np.uint8] | Joined
+
+
 class Feed:
     """Serves rows of a store: from the device if they live there, else from the mapped file."""
 
-    def __init__(self, images: NDArray[np.uint8], backend: Backend) -> None:
+    def __init__(self, images: Images, backend: Backend) -> None:
         self.images, self.device = images, backend.device
         self.resident: Tensor | None = None
         if backend.resident_data:
@@ -35,10 +54,11 @@ class Feed:
         return tensor.to(self.device)
 
 
-def upload(images: NDArray[np.uint8], device: torch.device) -> Tensor:
+def upload(images: Images, device: torch.device) -> Tensor:
     """Copy a store in pieces, so that the host never holds all of it."""
     whole = torch.empty(images.shape, dtype=torch.uint8, device=device)
-    piece = max(1, _UPLOAD_BYTES // images[0].nbytes)
+    piece = max(1, _UPLOAD_BYTES * len(images) // images.nbytes)
     for start in range(0, len(images), piece):
-        whole[start : start + piece] = torch.tensor(images[start : start + piece])
+        rows = np.arange(start, min(start + piece, len(images)))
+        whole[start : start + piece] = torch.tensor(images[rows])
     return whole

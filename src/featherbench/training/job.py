@@ -1,6 +1,6 @@
 """All that decides a run's result, gathered without importing torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -46,6 +46,8 @@ class JobFiles:
     dataset: Path
     split: Path
     weights: Path | None
+    lesson: Path | None = None
+    unlabelled: Path | None = None
 
 
 def read_jobs(layout: Layout, keys: list[RunKey]) -> list[Job]:
@@ -79,12 +81,20 @@ def _shape(size: ImageSize, study: StudyParams, store: DatasetInfo) -> InputShap
 
 
 def files_of(job: Job, layout: Layout) -> JobFiles:
+    """For a job that distils, this runs the teacher on any image that it has not seen."""
     weights = None
     if job.model.weights:
         # The job names a file by where it first was, and params.yaml by where it is now.
         listed = ModelParams.load(layout.root).weights_of(job.key.model)
         weights = sources.fetch(listed[1] if listed else job.model.weights.source, layout)
-    return JobFiles(layout.dataset(job.key.dataset), layout.split(job.key.dataset), weights)
+    files = JobFiles(layout.dataset(job.key.dataset), layout.split(job.key.dataset), weights)
+    if not job.model.teaching:
+        return files
+    from featherbench.teacher.tutor import Tutor
+
+    tutor = Tutor(layout, job.key.dataset, job.model.teaching, job.compute.device)
+    further = tutor.further.pixels if tutor.further else None
+    return replace(files, lesson=tutor.lesson(job.key.seed), unlabelled=further)
 
 
 def _data_sha256(layout: Layout, name: str) -> str:

@@ -29,6 +29,7 @@ from featherbench.runs.records import (
 )
 from featherbench.training.job import Job, JobFiles
 from featherbench.training.resume import State, load_state, save_state
+from featherbench.training.student import Student
 from featherbench.training.trainer import Rows, Trainer
 
 
@@ -71,9 +72,13 @@ def train(
 ) -> Run:
     """Train a job, going on from any state in ``state_folder``, and write its outputs."""
     store = open_store(files.dataset)
-    split = load_split(files.split, store)
+    split = load_split(files.split, store, job.key.seed)
     model = starting_model(job, len(store.info.classes), files.weights)
-    trainer = Trainer(job, model, store.images, store.labels, split["train"])
+    trainer = (
+        Student(job, model, store, files.lesson, files.unlabelled)
+        if files.lesson
+        else Trainer(job, model, store.images, store.labels, split["train"])
+    )
     environment = _environment(trainer)
     try:
         history, best = _fit(trainer, store, split["val"], state_folder, say)
@@ -95,6 +100,7 @@ def train(
         library=job.model.library,
         architecture=job.model.architecture,
         weights=job.model.weights,
+        teacher=job.model.teaching.teacher.model if job.model.teaching else None,
         classes=list(store.info.classes),
         variant_of=None if job.model.model == job.key.model else job.model.model,
         **job.shape.fields,

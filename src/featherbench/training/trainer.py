@@ -20,7 +20,7 @@ from featherbench.training.augment import Transform
 from featherbench.training.backend import choose_backend, place
 from featherbench.training.centre_taps import use_centre_taps
 from featherbench.training.draws import draw
-from featherbench.training.feed import Feed
+from featherbench.training.feed import Feed, Images
 from featherbench.training.freeze import batch_norms, freeze
 from featherbench.training.graph import GraphedStep
 from featherbench.training.job import Job
@@ -50,7 +50,7 @@ class Trainer:
         on_cpu = device.type == "cpu"
         tuned = tune_allocator() if on_cpu else []
         self.model = model
-        self.feed = Feed(fit_images(images, job.shape), backend)
+        self.feed = Feed(self._fitted(images), backend)
         self.transform = Transform(
             job.shape, job.model.normalization, recipe.augment.jitters, device
         )
@@ -70,6 +70,7 @@ class Trainer:
         shortcuts = recipe.shortcuts and on_cpu and backend.precision == "fp32"
         self.shortcuts = Shortcuts() if shortcuts else nullcontext()
         groups = parameter_groups(model, head if self.fine_tunes else None)
+        groups += self._more_groups()
         self.trained = [parameter for group in groups for parameter in group["params"]]
         self.optimizer = torch.optim.AdamW(
             groups,
@@ -97,6 +98,16 @@ class Trainer:
     @property
     def setting(self) -> str:
         return f"{self.backend.device.type} in {self.backend.precision}"
+
+    def _fitted(self, images: NDArray[np.uint8]) -> Images:
+        return fit_images(images, self.job.shape)
+
+    def _more_groups(self) -> list[dict[str, Any]]:
+        """Parameters that train beside the model's."""
+        return []
+
+    def _targets(self, rows: Rows) -> NDArray[Any]:
+        return self.labels[rows]
 
     def _find_heads(self) -> list[Head]:
         classes = self.logits(self.rows[:1]).shape[1]
@@ -127,7 +138,7 @@ class Trainer:
         return scheduled_rate(self.recipe, self.job.duration.epochs, self.steps_per_epoch, done)
 
     def batches(self, epoch: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """An epoch's images, labels and augmentation draws. They follow from the seed and epoch."""
+        """An epoch's images, targets and augmentation draws, which follow from seed and epoch."""
         rng = np.random.default_rng([self.job.key.seed, epoch])
         torch.manual_seed(int(rng.integers(2**63)))
         order = rng.permutation(self.rows)
@@ -138,10 +149,10 @@ class Trainer:
             ratios = tuple(ratio * width / height for ratio in augment.crop_ratio)
             augment = augment.model_copy(update={"crop_ratio": ratios})
         draws = self.feed.send(draw(rng, len(order), height, width, augment))
-        labels = self.feed.send(self.labels[order])
         for step in range(self.steps_per_epoch):
             batch = slice(step * self.batch_size, (step + 1) * self.batch_size)
-            yield self.feed[order[batch]], labels[batch], draws[batch]
+            rows = order[batch]
+            yield self.feed[rows], self.feed.send(self._targets(rows)), draws[batch]
 
     def steps(self, epoch: int) -> Iterator[Tensor]:
         """Train through an epoch, yielding each step's loss as a tensor on the device."""
@@ -165,9 +176,9 @@ class Trainer:
         self._require_finite(total, f"the training loss in epoch {epoch}")
         return total.item() / self.steps_per_epoch
 
-    def _step(self, images: Tensor, labels: Tensor, draws: Tensor) -> Tensor:
+    def _step(self, images: Tensor, targets: Tensor, draws: Tensor) -> Tensor:
         self.optimizer.zero_grad()
-        loss = self._loss(self.transform.train(images, draws), labels)
+        loss = self._loss(self.transform.train(images, draws), targets)
         self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.optimizer)
         nn.utils.clip_grad_norm_(
@@ -177,16 +188,20 @@ class Trainer:
         self.scaler.update()
         return loss.detach()
 
-    def _loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
+    def _loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        """A target is a class's number, or every class's probability."""
         with self.backend.autocast(), self.shortcuts:
             output = self.model(inputs.contiguous(memory_format=self.backend.memory_format))
         # Some models add auxiliary logits in training.
         logits = output[0] if isinstance(output, tuple | list) else output
         losses = cross_entropy(
-            logits.float(), labels, label_smoothing=self.recipe.label_smoothing, reduction="none"
+            logits.float(), targets, label_smoothing=self.recipe.label_smoothing, reduction="none"
         )
         # cross_entropy's own `weight` would also tilt the smoothed targets towards rare classes.
-        return (losses * self.class_weights[labels]).mean()
+        soft = targets.is_floating_point()
+        return (
+            losses * (targets @ self.class_weights if soft else self.class_weights[targets])
+        ).mean()
 
     def _class_weights(self) -> NDArray[np.float32]:
         counts = np.bincount(self.labels[self.rows])

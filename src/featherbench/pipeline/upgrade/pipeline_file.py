@@ -39,7 +39,7 @@ def params_lists(body: dict[str, Any]) -> list[CommentedSeq | None]:
 def update_stages(pipeline: CommentedMap) -> list[str]:
     """Edit the stages in place, and say how. Stages that share an anchor change together."""
     current = stage_bodies(YAML(typ="safe", pure=True).load(PIPELINE_FILE))
-    edits = []
+    edits = _add_teacher(pipeline["stages"])
     for name, body in _ours(pipeline).items():
         if name not in current or not (deps := body.get("deps")):
             continue
@@ -53,11 +53,24 @@ def update_stages(pipeline: CommentedMap) -> list[str]:
             for path in retired:
                 remove_item(deps, path)
             edits.append(f"{name} has one fingerprint of the code in place of {len(retired) + 1}.")
+        if "require" in current[name].get("params", ()):
+            listed = body.setdefault("params", [])
+            if "require" not in listed:
+                listed.append("require")
+                edits.append(f"{name} now depends on require.")
         for keys in params_lists(body):
             if keys and "compute" in keys and "training.stage" in body["cmd"]:
                 remove_item(keys, "compute")
                 edits.append(f"{name} no longer depends on the device, or on all of compute.")
     return edits
+
+
+def _add_teacher(stages: CommentedMap) -> list[str]:
+    if "teacher" in stages or "split" not in stages:
+        return []
+    stage = round_trip_yaml().load(PIPELINE_FILE)["stages"]["teacher"]
+    stages.insert(list(stages).index("split") + 1, "teacher", stage)
+    return ["added the teacher stage, which does nothing until a teacher is set."]
 
 
 def _ours(pipeline: CommentedMap) -> dict[str, dict[str, Any]]:

@@ -1,0 +1,109 @@
+"""Settling which network teaches: its weights, and the pixels that it expects."""
+
+import json
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from featherbench.core.errors import FeatherbenchError
+from featherbench.core.files import file_sha256
+from featherbench.core.layout import Layout
+from featherbench.core.records import Record
+from featherbench.core.shape import InputShape
+from featherbench.core.study import HUB_PREFIXES
+from featherbench.models import sources
+from featherbench.models.failures import refusing
+from featherbench.models.inputs import describe_pretrained
+from featherbench.models.records import Normalization, Teacher, Teaching, Weights
+from featherbench.teacher.config import DEFAULT_TEACHER, TeacherParams
+
+_USUAL_SIDE = 224
+# The default teacher takes half of the time here, for about a point of its score.
+_DEFAULT_TEACHERS_SIDE = 168
+_ADVICE = "Check the name and the connection, or set teacher.model to a folder that holds it."
+
+
+class TeacherInput(Record):
+    """What the ``teacher`` stage depends on. A study with no teacher has no ``teaching``.
+
+    ``asked`` is what ``params.yaml`` said, by which a change is seen without fetching anything.
+    """
+
+    asked: tuple[str, int | None, str | None] | None = None
+    teaching: Teaching | None = None
+
+
+def describe_teacher(params: TeacherParams, layout: Layout) -> Teacher:
+    """Fetch what is not on disk. The teacher is not run."""
+    name, side = params.teacher.model or DEFAULT_TEACHER, params.teacher.image_size
+    if not _is_for_transformers(name, layout):
+        if sources.HUB_ID.fullmatch(name) and not name.startswith(("timm/", "torchvision/")):
+            name = HUB_PREFIXES[0] + name
+        _, source = params.weights_of(name) or (None, None)
+        found = describe_pretrained(name, InputShape.of(side or _USUAL_SIDE), layout, source, True)
+        assert found.weights
+        return Teacher(
+            model=name,
+            library=found.library,
+            weights=found.weights,
+            normalization=found.normalization,
+            image_size=side or _USUAL_SIDE,
+        )
+
+    require_transformers(name)
+    weights = Weights(source=name, sha256=file_sha256(file_of(name, sources.HUB_FILES, layout)))
+    stated = _settings(name, "preprocessor_config.json", layout)
+    with refusing(f"preprocessor_config.json of {name} is not an image encoder's", _ADVICE):
+        scaling = Normalization(mean=(0, 0, 0), std=(1, 1, 1))
+        if stated.get("do_normalize", True):
+            scaling = Normalization(mean=stated["image_mean"], std=stated["image_std"])
+        return Teacher(
+            model=name,
+            library="transformers",
+            weights=weights,
+            normalization=scaling,
+            image_size=side or _own_side(name, stated),
+        )
+
+
+def require_transformers(name: str) -> None:
+    if not find_spec("transformers"):
+        raise FeatherbenchError(
+            f"the teacher {name} needs the transformers package. Run `pip install "
+            "'featherbench[teacher]'`, or set teacher.model to a timm checkpoint."
+        )
+
+
+def file_of(name: str, names: tuple[str, ...], layout: Layout) -> Path:
+    """The first of these files in a folder, or in a repository on the hub."""
+    if not (folder := layout.user_path(name)).is_dir():
+        return sources.fetch_from_hub(name, names, _ADVICE)
+    for each in names:
+        if (folder / each).is_file():
+            return folder / each
+    raise FeatherbenchError(
+        f"{folder} has no {names[0]}. Give a folder that save_pretrained wrote, for both the model "
+        "and its image processor."
+    )
+
+
+def _is_for_transformers(name: str, layout: Layout) -> bool:
+    if name == DEFAULT_TEACHER or layout.user_path(name).is_dir():
+        return True
+    if name.startswith(("timm/", "torchvision/")) or not sources.HUB_ID.fullmatch(name):
+        return False
+    return "architecture" not in _settings(name, "config.json", layout)  # That key is timm's.
+
+
+def _settings(name: str, file: str, layout: Layout) -> dict[str, Any]:
+    with refusing(f"{file} of {name} cannot be read", _ADVICE):
+        return dict(json.loads(file_of(name, (file,), layout).read_bytes()))
+
+
+def _own_side(name: str, stated: dict[str, Any]) -> int:
+    if name == DEFAULT_TEACHER:
+        return _DEFAULT_TEACHERS_SIDE
+    size = (stated.get("do_center_crop") and stated.get("crop_size")) or stated.get("size")
+    if isinstance(size, dict):
+        size = size.get("height") or size.get("shortest_edge")
+    return int(size or _USUAL_SIDE)

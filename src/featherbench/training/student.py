@@ -1,0 +1,94 @@
+"""A trainer that learns from a teacher's lesson, on labelled and unlabelled images alike."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.functional import cosine_similarity
+
+from featherbench.core.errors import note
+from featherbench.data.resolution import fit_images
+from featherbench.data.store import Store
+from featherbench.models.heads import head_inputs, pooled_input
+from featherbench.teacher.lesson import open_lesson
+from featherbench.training.feed import Images, Joined
+from featherbench.training.job import Job
+from featherbench.training.trainer import Rows, Trainer
+
+# The weight of matching the teacher's features, beside that of matching its probabilities.
+FEATURES_WEIGHT = 3.0
+_BRIDGE_SHARE = 0.1
+_BRIDGE_IMAGES = 512
+
+
+class Student(Trainer):
+    """The ``bridge`` maps what the head is given to the teacher's features. It is not shipped."""
+
+    def __init__(
+        self, job: Job, model: nn.Module, store: Store, lesson: Path, unlabelled: Path | None
+    ) -> None:
+        self.lesson, self.unlabelled = open_lesson(lesson), unlabelled
+        rows = np.array(self.lesson["row"])
+        # The rows of held-out images stay 0, so that none of their labels gets in here.
+        labels = np.zeros(max(store.info.count, rows.max() + 1), np.int64)
+        labels[rows] = self.lesson["target"].argmax(1)
+        self.bridge: nn.Linear | None = None
+        self.given: list[Tensor] = []
+        super().__init__(job, model, store.images, labels, rows)
+
+    def _fitted(self, images: NDArray[np.uint8]) -> Images:
+        if not self.unlabelled:
+            return super()._fitted(images)
+        further = np.memmap(self.unlabelled, np.uint8, "r").reshape(-1, *images.shape[1:])
+        return Joined(fit_images(images, self.job.shape), fit_images(further, self.job.shape))
+
+    def _more_groups(self) -> list[dict[str, Any]]:
+        found = head_inputs(self.heads or self._find_heads(), lambda: self.logits(self.rows[:2]))
+        if not (usable := [head for head, given in found.items() if len(given) == 2]):
+            note(f"note: {self.job.key.model} has no linear head, so it learns probabilities only.")
+            return []
+        self.head = usable[0]
+        self.head.register_forward_pre_hook(self._keep)
+        bridge = nn.Linear(found[self.head].shape[1], self.lesson["features"].shape[1])
+        self.bridge = bridge.to(self.backend.device)
+        return [{"params": list(bridge.parameters()), "share": _BRIDGE_SHARE}]
+
+    def probe(self) -> None:
+        """The bridge starts as a ridge regression, so that it does not pull features at random."""
+        super().probe()
+        if not self.bridge:
+            return
+        drawn = np.random.default_rng(self.job.key.seed).permutation(len(self.rows))
+        drawn = np.sort(drawn[:_BRIDGE_IMAGES])
+        (given,) = head_inputs([self.head], lambda: self.logits(self.rows[drawn])).values()
+        wanted = torch.from_numpy(self.lesson["features"][drawn].astype(np.float32))
+        centre = given.mean(0)
+        away = given - centre
+        ridge = (away.square().sum(1).mean() + 1e-6) * torch.eye(len(away))
+        weight = torch.linalg.solve(away @ away.T + ridge, wanted).T @ away
+        self.bridge.load_state_dict({"weight": weight, "bias": -weight @ centre})
+
+    def _keep(self, head: Any, inputs: tuple[Tensor, ...]) -> None:
+        self.given = [pooled_input(head, inputs[0])]
+
+    def _class_weights(self) -> NDArray[np.float32]:
+        weights = super()._class_weights()
+        return np.pad(weights, (0, self.lesson["target"].shape[1] - len(weights)))
+
+    def _targets(self, rows: Rows) -> NDArray[Any]:
+        records = self.lesson[np.searchsorted(self.rows, rows)]
+        return np.concatenate([records["target"], records["features"]], axis=1)
+
+    def _loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        classes = self.lesson["target"].shape[1]
+        loss = super()._loss(inputs, targets[:, :classes])
+        if not self.bridge:
+            return loss
+        alike = cosine_similarity(self.bridge(self.given.pop().float()), targets[:, classes:])
+        return loss + FEATURES_WEIGHT * (1 - alike).mean()
+
+    def _stateful(self) -> dict[str, Any]:
+        return super()._stateful() | ({"bridge": self.bridge} if self.bridge else {})

@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+from featherbench.tables.write import csv_text
+
 A = "id,label,prediction\n1,cat,cat\n2,dog,dog\n3,dog,dog\n4,cat,dog\n"
 B = "id,label,prediction\n4,cat,cat\n3,dog,cat\n2,dog,cat\n1,cat,cat\n"
 
@@ -114,3 +116,46 @@ def test_a_column_that_may_be_meant_as_the_group_is_named(compare):
     with_patients = A.replace("\n", ",p\n").replace("prediction,p", "prediction,Group_id")
     assert 'nothing is read from "Group_id"' in compare(with_patients, B).stderr
     assert "nothing is read" not in compare(A, B).stderr
+
+
+PHOTOS = {"=1+1/a.jpg": "=1+1", "dog/day 1/b.jpg": "dog", "dog/c.jpg": "dog"}
+
+
+def as_predict(under, answers, as_json):
+    rows = [
+        {"path": under + name, "prediction": answer, "confidence": 0.5, "unsure": False}
+        for name, answer in zip(PHOTOS, answers, strict=True)
+    ]
+    return json.dumps(rows) if as_json else csv_text(list(rows[0]), [r.values() for r in rows])
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+@pytest.mark.parametrize("under", ["", "/data/dog/test/", "C:\\photos\\"])
+def test_what_predict_and_evaluate_print_is_joined_in_any_mix(compare, as_json, under):
+    ours = as_predict(under, ["=1+1", "dog", "=1+1"], as_json)
+    rows = [{"id": name, "label": label, "prediction": "dog"} for name, label in PHOTOS.items()]
+    for theirs, noted in (
+        (as_predict("./elsewhere/", ["dog"] * 3, False), True),
+        (json.dumps({"n": 3, "predictions": rows}), False),
+    ):
+        done = compare(ours, theirs, "--json")
+        result = json.loads(done.stdout)
+        assert [result[key] for key in ("n", "only_a", "only_b")] == [3, 1, 1]
+        assert ("name of its folder" in done.stderr) == noted
+        assert "nothing is read" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("path,prediction\ninbox/a.jpg,cat\n", "not all in folders named after classes"),
+        ("path,prediction\na.jpg,cat\ncat/b.jpg,cat\n", "not all in folders named after classes"),
+        ('{"n": 3}', "not the JSON of"),
+        ('[{"path": "cat/a.jpg", "predic', "not the JSON of"),
+        ("[\n]\n", "has no rows"),
+    ],
+)
+def test_predictions_without_labels_are_refused(compare, text, message):
+    done = compare(text, text)
+    assert done.returncode == 2
+    assert message in done.stderr

@@ -9,7 +9,10 @@ import typer
 from featherbench.cli.output import AsJson, print_json, print_table
 from featherbench.core.errors import note
 
-_FILE = "predictions: a CSV file with the columns id, label and prediction."
+_FILE = (
+    "predictions: a CSV file with the columns id, label and prediction, or the CSV or JSON of "
+    "predict or evaluate."
+)
 
 
 def command(

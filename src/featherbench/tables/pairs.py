@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featherbench.core.errors import FeatherbenchError, some
-from featherbench.tables.read import Table, read_table
+from featherbench.tables.predictions import COLUMNS, OTHER_COLUMNS, read_both
+from featherbench.tables.table import Table
+from featherbench.tables.write import undefused
 
-_COLUMNS = ("id", "label", "prediction")
 # A data frame writes 3 as 3.0 once its column has held a float.
 _WHOLE_WITH_POINT = re.compile(r"^(-?\d+)[.,]00?$")
 
@@ -29,8 +30,9 @@ class Pair:
 
 
 def read_pair(path_a: Path, path_b: Path) -> Pair:
-    """Join two ``id,label,prediction`` files. Either may add a ``group`` column."""
-    a, b = (_by_id(read_table(path, _COLUMNS)) for path in (path_a, path_b))
+    """Join two files of predictions. Either may add a ``group`` column."""
+    a, b, sources = read_both(path_a, path_b)
+    a, b = _by_id(a), _by_id(b)
     _check_same_ids(a, b)
     ids = _values(a, "id")
 
@@ -46,16 +48,16 @@ def read_pair(path_a: Path, path_b: Path) -> Pair:
     groups = [_values(table, "group") for table in (a, b) if table.has("group")]
     if not groups:
         for table in (a, b):
-            notes += table.misnamed([*_COLUMNS, "group"], besides=["confidence", "label_rank"])
+            notes += table.misnamed([*COLUMNS, "group"], besides=OTHER_COLUMNS)
     if len(groups) == 2:
         _check_agreement(a, b, "group", ids, *groups)
-    return Pair(correct[0], correct[1], groups[0] if groups else None, notes)
+    return Pair(correct[0], correct[1], groups[0] if groups else None, sources + notes)
 
 
 def _values(table: Table, name: str) -> list[str]:
     cells = table.column(name)
     plain = {
-        cell: _WHOLE_WITH_POINT.sub(r"\1", unicodedata.normalize("NFC", cell))
+        cell: _WHOLE_WITH_POINT.sub(r"\1", unicodedata.normalize("NFC", undefused(cell)))
         for cell in set(cells)
     }
     return [plain[cell] for cell in cells]
@@ -63,7 +65,7 @@ def _values(table: Table, name: str) -> list[str]:
 
 def _by_id(table: Table) -> Table:
     """The table sorted by id, once no id is repeated and no cell is blank."""
-    for name in _COLUMNS:
+    for name in COLUMNS:
         if blank := [at for at, cell in enumerate(table.column(name)) if not cell]:
             ids = [table.column("id")[at] for at in blank[:5]]
             raise FeatherbenchError(
@@ -114,7 +116,7 @@ def _folded(name: str) -> str:
 def _class_spelling(a: Table, b: Table) -> tuple[Callable[[str], str], list[str]]:
     """Case, width and a final point tell classes apart only where both files' labels do."""
     labels = set(_values(a, "label")) & set(_values(b, "label"))
-    names = {name for table in (a, b) for column in _COLUMNS[1:] for name in _values(table, column)}
+    names = {name for table in (a, b) for column in COLUMNS[1:] for name in _values(table, column)}
     spellings = Counter(map(_folded, names))
     varied = sorted(name for name in names if spellings[_folded(name)] > 1)
     if not varied or len(set(map(_folded, labels))) < len(labels):

@@ -10,7 +10,7 @@ from featherbench.core.errors import FeatherbenchError, note, some, suggest
 from featherbench.tables.numbers import parse_number
 from featherbench.tables.table import Table, column_key
 
-__all__ = ["Table", "read_table"]
+__all__ = ["Table", "has_header", "parse_table", "read_lines", "read_table"]
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 100
@@ -25,8 +25,16 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
 
     The header is the first line that names them all, which also tells the delimiter.
     """
-    path = Path(path)
-    lines = _read_lines(path)
+    return parse_table(Path(path), read_lines(Path(path)), required)
+
+
+def has_header(lines: list[str], required: Sequence[str]) -> bool:
+    with suppress(FeatherbenchError):
+        return bool(_find_header(Path(), lines, required))
+    return False
+
+
+def parse_table(path: Path, lines: list[str], required: Sequence[str]) -> Table:
     start, delimiter, header = _find_header(path, lines, required)
     width = max(at for at, title in enumerate(header) if title) + 1
 
@@ -64,7 +72,7 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
     return table
 
 
-def _read_lines(path: Path) -> list[str]:
+def read_lines(path: Path) -> list[str]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

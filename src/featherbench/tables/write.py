@@ -85,6 +85,11 @@ def _defuse(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
+def undefused(cell: str) -> str:
+    """A cell of ``csv_text`` as it was given."""
+    return cell[1:] if cell[:1] == "'" and _defuse(cell[1:]) == cell else cell
+
+
 def _one_line(cell: str) -> str:
     return " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", cell).split())
 

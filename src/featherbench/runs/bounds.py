@@ -30,20 +30,19 @@ def fewest_images(rate: float, risk: float) -> float:
     return math.ceil(math.log(risk) / math.log(rate) - 1e-9) if rate < 1 else math.inf
 
 
-def misses_allowed(count: int, rate: float, risk: float) -> int:
+def misses_allowed(count: int, rate: float, risk: float, headroom: bool) -> int:
     """How many of a class's images a threshold may leave out, given at least ``fewest_images``.
 
     The threshold is an order statistic, so the true recall falls short with a chance of at most
-    ``risk``, whatever the scores are. Where images are to spare, the recall that is counted on as
-    many new images does so too, which asks more, since that count has noise of its own.
+    ``risk``, whatever the scores are. With ``headroom`` and images to spare, so does the recall
+    that is counted on as many new images, which asks more, since that count has noise of its own.
     """
-    misses = np.arange(count)
-    in_truth = bdtr(misses, count, 1 - rate)
-    # Of old and new images in one order, the lowest few hold too many of the new ones.
-    too_many = math.floor(count * (1 - rate) + 1e-9) + 1
-    misses = misses[in_truth <= risk]
-    in_a_sample = hypergeom.cdf(misses, 2 * count, count, misses + too_many)
-    return int(misses[in_a_sample <= risk].max(initial=0))
+    misses = np.flatnonzero(bdtr(np.arange(count), count, 1 - rate) <= risk)
+    if headroom:
+        # With old and new images in one order, the lowest few would hold too many of the new.
+        too_many = math.floor(count * (1 - rate) + 1e-9) + 1
+        misses = misses[hypergeom.cdf(misses, 2 * count, count, misses + too_many) <= risk]
+    return int(misses.max(initial=0))
 
 
 def passes(right: Reals, wrong: Reals, count: float, rate: float, risk: float) -> NDArray[np.bool_]:

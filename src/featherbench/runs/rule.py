@@ -105,7 +105,9 @@ class Rule(BaseModel, frozen=True):
 
     @property
     def warnings(self) -> list[str]:
-        return [promise.text for promise in self.promises if not promise.shown]
+        unshown = [promise.text for promise in self.promises if not promise.shown]
+        idle = f"It is unsure of most images: {self.declined:.0f}% of those in validation."
+        return unshown + [idle] * (self.declined > 50)
 
     def apply(self, answers: Predictions) -> tuple[Predictions, NDArray[np.bool_]]:
         """A run's answers as a bundle with this rule would give them, and which are unsure."""

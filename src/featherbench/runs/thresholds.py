@@ -74,8 +74,10 @@ def pool(runs: Sequence[Predictions]) -> Predictions:
 def fit_rule(val: Predictions, require: RequireConfig, units: Indices | None = None) -> Rule:
     """``val`` holds answers on images that their model did not train on."""
     require = require.checked(val.classes)
-    fit = _Fit(val, logits_of(val), np.arange(len(val.ids)) if units is None else units, require)
-    promises = [getattr(fit, wanted.kind)(wanted) for wanted in require.listed]
+    given = val, logits_of(val), np.arange(len(val.ids)) if units is None else units, require
+    fit = _Fit(*given, headroom=True)
+    if any(promise.status in ("conflict", "no_probabilities") for promise in fit.promises):
+        fit = max(fit, _Fit(*given, headroom=False), key=lambda f: sum(p.shown for p in f.promises))
     chosen, odds = chosen_and_odds(val, fit.claims, fit.floors)
     slope, shift = _calibration(odds, chosen == val.labels, worth(fit.units))
     unsure_below, declined = None, 0.0
@@ -93,7 +95,7 @@ def fit_rule(val: Predictions, require: RequireConfig, units: Indices | None = N
         unsure_below=unsure_below,
         declined=declined,
         images=len(set(val.ids)),
-        promises=promises,
+        promises=fit.promises,
     )
 
 
@@ -113,15 +115,19 @@ def _calibration(odds: Reals, right: Mask, weight: float) -> tuple[float, float]
 
 @dataclass
 class _Fit:
-    """The thresholds so far. Each kind of requirement has a method, which adds to them."""
+    """Each kind of requirement has a method, which adds to the thresholds that are set so far."""
 
     val: Predictions
     logits: Reals | None
     units: Indices
     require: RequireConfig
+    headroom: bool
     claims: list[tuple[int, float]] = field(default_factory=list)
     floors: list[tuple[int, float]] = field(default_factory=list)
     sure_from: float | None = None
+
+    def __post_init__(self) -> None:
+        self.promises: list[Promise] = [getattr(self, w.kind)(w) for w in self.require.listed]
 
     @property
     def risk(self) -> float:
@@ -132,7 +138,7 @@ class _Fit:
         own = self.val.labels == index
         weight, needed = worth(self.units[own]), fewest_images(rate, self.risk)
         count = math.floor(weight * own.sum() + 1e-9)
-        spare = int(misses_allowed(count, rate, self.risk) / weight + 1e-9) if count else 0
+        spare = int(misses_allowed(count, rate, self.risk, self.headroom) / weight + 1e-9)
         status: Status
         if self.logits is None:
             missed = np.count_nonzero(self.val.predicted[own] != index)

@@ -1,0 +1,223 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+
+from featherbench.core.layout import Layout
+from featherbench.core.shape import InputShape
+from featherbench.data.images import find_images, load_pixels
+from featherbench.data.split_file import save_split
+from featherbench.data.store import write_store
+from featherbench.runs.bounds import misses_allowed, passes
+from featherbench.runs.checks import Share, check_rule
+from featherbench.runs.decide import decide
+from featherbench.runs.predictions import Predictions
+from featherbench.runs.require import RequireConfig
+from featherbench.runs.rule import Rule
+from featherbench.runs.thresholds import Sampling, fit_rule, pool
+
+
+def draw(count, seed=0, classes=3, skill=2.0, scale=1.0):
+    """Logits that are calibrated at a `scale` of 1."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(count) % classes
+    logits = rng.normal(size=(count, classes)) + skill * np.eye(classes)[labels]
+    return labels, skill * scale * logits
+
+
+def answers(labels, logits):
+    names = list("abcdefgh"[: logits.shape[1]])
+    return Predictions.from_logits(names, list(map(str, range(len(labels)))), labels, logits)
+
+
+def fit(val, units=None, **require):
+    return fit_rule(val, RequireConfig(**require), units)
+
+
+@pytest.mark.parametrize(("count", "rate"), [(22, 0.9), (45, 0.95), (200, 0.9), (1000, 0.8)])
+@pytest.mark.parametrize("headroom", [False, True])
+def test_the_misses_allowed_are_the_most_that_the_bounds_permit(count, rate, headroom):
+    def holds(misses):
+        recall = (count - misses, misses + 1)  # An order statistic's coverage has this beta law.
+        short = stats.betabinom.cdf(np.ceil(rate * count - 1e-9) - 1, count, *recall)
+        return stats.beta.cdf(rate, *recall) <= 0.1 and (short <= 0.1 or not misses or not headroom)
+
+    misses = misses_allowed(count, rate, 0.1, headroom)
+    assert holds(misses)
+    assert not holds(misses + 1)
+
+
+@pytest.mark.parametrize("count", [22, 60, 400])
+def test_trying_every_cut_passes_a_rate_that_is_just_short_no_more_often_than_the_risk(count):
+    alive = np.ones(1)  # The exact chance of each number of errors, with no cut passed so far.
+    for seen in range(1, count + 1):
+        alive, wrong = np.convolve(alive, [0.9, 0.1]), np.arange(seen + 1.0)
+        alive[passes(seen - wrong, wrong, count, 0.9, 0.1)] = 0
+    assert 0.05 < 1 - alive.sum() <= 0.1
+
+
+@pytest.mark.parametrize(
+    "require",
+    [
+        {"recall": {"a": 90, "b": 80}, "precision": {"c": 90}, "accuracy_when_sure": 93},
+        {"recall": {"a": 60}, "precision": {"a": 90, "b": 90}},
+    ],
+)
+def test_each_of_several_requirements_holds_in_the_population(require):
+    population, held = answers(*draw(15_000, 999)), []
+    for seed in range(100):
+        rule = fit(answers(*draw(600, seed)), **require)
+        outcomes = check_rule(rule, population).outcomes
+        held.append([(p.shown, o.met) for p, o in zip(rule.promises, outcomes, strict=True)])
+    shown, met = np.array(held, dtype=bool).T
+    assert shown.mean(axis=1).min() > 0.6
+    assert (shown & ~met).mean(axis=1).max() <= 0.1
+
+
+def test_a_promised_recall_holds_over_resplits_of_real_predictions(unzipped):
+    files = find_images(unzipped("flowers"))
+    pixels = np.array([load_pixels(file, InputShape(4, 4)).ravel() / 255 for file in files])
+    labels = np.unique([file.parent.name for file in files], return_inverse=True)[1]
+    logits = LogisticRegression().fit(pixels[::4], labels[::4]).decision_function(pixels)
+    rng, rest, held = np.random.default_rng(0), np.flatnonzero(np.arange(len(files)) % 4), []
+    for resplit in range(500):
+        val, new = (answers(labels[r], logits[r]) for r in np.array_split(rng.permutation(rest), 2))
+        rule = fit(val, recall={"abcde"[resplit % 5]: 90})
+        assert rule.shown
+        held.append(check_rule(rule, new).outcomes[0].met)
+    assert 0.88 <= np.mean(held) < 1
+
+
+def test_alike_images_count_as_their_groups():
+    population, held = answers(*draw(15_000, 999)), {True: [], False: []}
+    for seed in range(100):
+        val = answers(*(np.repeat(each, 8, axis=0) for each in draw(120, seed)))
+        for told in held:
+            rule = fit(val, np.arange(960) // 8 if told else None, recall={"a": 90})
+            held[told].append(check_rule(rule, population).outcomes[0].met)
+    assert np.mean(held[True]) >= 0.88 > np.mean(held[False])
+    (promise,) = fit(val, np.arange(960) // 8, recall={"a": 95}).promises
+    assert "about 40 more" in promise.text
+    assert "from new groups" in promise.text
+
+
+@pytest.mark.parametrize("kind", ["recall", "precision"])
+def test_the_images_that_are_asked_for_are_enough_and_no_more(kind):
+    def promise(per_class):
+        return fit(answers(*draw(2 * per_class, classes=2, skill=9)), **{kind: {"b": 95}}).promises[
+            0
+        ]
+
+    assert (promise(10).status, promise(10).images, promise(10).more) == ("too_few", 10, 35)
+    assert '35 more validation images of "b"' in promise(10).text
+    assert promise(44).more == 1
+    assert promise(45).shown
+
+
+def test_a_requirement_that_is_met_already_changes_no_answer():
+    val, new = answers(*draw(3000)), answers(*draw(3000, 1))
+    rule = fit(val, recall={"a": 70}, precision={"b": 70}, accuracy_when_sure=70)
+    ruled, unsure = rule.apply(new)
+    assert rule.shown
+    assert ruled.predicted.tolist() == new.predicted.tolist()
+    assert not unsure.any()
+
+
+def test_one_class_gives_up_what_it_can_spare_for_another():
+    val = answers(*draw(2000, classes=2))
+    for recall in ({"a": 98, "b": 60}, {"a": 60, "b": 98}):
+        rule = fit(val, recall=recall)
+        assert rule.shown
+        assert all(each.met for each in check_rule(rule, val).outcomes)
+
+
+@pytest.mark.parametrize(
+    ("require", "statuses"),
+    [
+        ({"recall": {"a": 95, "b": 94}}, ["shown", "conflict"]),
+        ({"recall": {"a": 95}, "precision": {"a": 90}}, ["shown", "conflict"]),
+        ({"accuracy_when_sure": 99}, ["out_of_reach"]),
+        ({"precision": {"a": 99}}, ["out_of_reach"]),
+        ({"recall": {"a": 100}, "accuracy_when_sure": 100}, ["too_few", "out_of_reach"]),
+    ],
+)
+def test_what_a_weak_model_cannot_do_is_not_shown(require, statuses):
+    rule = fit(answers(*draw(3000, skill=0.7)), **require)
+    assert [promise.status for promise in rule.promises] == statuses
+    assert " is not shown: " in rule.warnings[0]
+    assert ("unsure of most images" in rule.warnings[-1]) == ("accuracy_when_sure" in require)
+    assert Rule.model_validate_json(rule.model_dump_json()) == rule
+
+
+def test_a_class_without_validation_images_and_a_model_that_never_names_it():
+    labels, logits = draw(300)
+    val = answers(labels[labels < 2], logits[labels < 2] - [0, 0, 50])
+    rule = fit(val, recall={"c": 90}, precision={"c": 90})
+    assert [(p.shown, p.more) for p in rule.promises] == [(False, 22), (False, None)]
+    assert [each.met for each in check_rule(rule, val).outcomes] == [None, None]
+
+
+@pytest.mark.parametrize("scale", [0.3, 5])
+def test_calibration_mends_a_timid_or_a_bold_model(scale):
+    new, truth = answers(*draw(5000, 1, scale=scale)), softmax(draw(5000, 1)[1], axis=1).max(axis=1)
+    confidence = fit(answers(*draw(1500, scale=scale))).apply(new)[0].confidence
+    assert np.abs(confidence - truth).mean() < 0.035 < 0.08 < np.abs(new.confidence - truth).mean()
+
+
+@pytest.mark.parametrize(("scale", "step"), [(1, 1e-9), (1, 1), (20, 1e-9)])
+def test_a_bundle_and_the_analysis_agree_even_on_tied_or_saturated_logits(scale, step):
+    labels, logits = draw(900, classes=6, skill=3, scale=scale)
+    logits = (np.round(logits / step) * step).astype(np.float32)
+    val = answers(labels, logits)
+    rule = fit(val, recall={"a": 97}, precision={"b": 95}, accuracy_when_sure=97)
+    chosen, confidence, unsure = decide(logits, rule.model_dump(mode="json"))
+    ruled, declined = rule.apply(val)
+    assert chosen.tolist() == ruled.predicted.tolist() != val.predicted.tolist()
+    assert confidence == pytest.approx(ruled.confidence, abs=1e-5)
+    assert unsure.tolist() == declined.tolist()
+    assert 0 < rule.declined == 100 * unsure.mean()
+    assert confidence[unsure].max() <= rule.unsure_below <= confidence[~unsure].min()
+    assert (ruled.label_rank == 1).tolist() == ruled.correct.tolist()
+
+
+def test_without_a_rule_the_answer_is_the_softmax():
+    logits = draw(50)[1]
+    chosen, confidence, unsure = decide(logits, None)
+    assert chosen.tolist() == logits.argmax(axis=1).tolist()
+    assert confidence == pytest.approx(softmax(logits, axis=1).max(axis=1))
+    assert not unsure.any()
+
+
+def test_an_older_run_can_be_unsure_and_says_what_it_lacks():
+    val = answers(*draw(3000))
+    require = {"recall": {"a": 97, "b": 70}, "precision": {"c": 98}, "accuracy_when_sure": 95}
+    rule = fit(replace(val, probabilities=None), **require)
+    assert [p.status for p in rule.promises] == ["no_probabilities", "shown"] * 2
+    assert "without training again" in rule.warnings[0]
+    assert rule.declined == pytest.approx(fit(val, accuracy_when_sure=95).declined, abs=0.1)
+
+
+@pytest.mark.parametrize(("hits", "count"), [(0, 4), (3, 17), (45, 45)])
+def test_a_share_has_the_exact_interval(hits, count):
+    share = Share.of(np.arange(count) < hits, np.arange(count))
+    low, high = stats.binomtest(hits, count).proportion_ci()
+    assert (share.ci_low, share.ci_high) == pytest.approx((100 * low, 100 * high))
+
+
+def test_folds_are_pooled_and_seeds_that_share_their_images_are_not(tmp_path):
+    layout, require = Layout(tmp_path), RequireConfig(recall={"a": 95})
+    store = write_store(layout.dataset("d"), np.zeros((60, 1, 1, 3), np.uint8), [0] * 60, "abc")
+    val = {seed: answers(*draw(30, seed)) for seed in (0, 1)}
+
+    save_split(layout.split("d"), store, {"val": range(30), "test": range(30, 60)})
+    assert Sampling.read(layout, "d").rule(val, 1, require) == fit_rule(val[1], require)
+
+    save_split(layout.split("d"), store, {"fold 0": range(30), "fold 1": range(30, 60)})
+    val[1] = replace(val[1], ids=store.ids[30:])
+    sampling = Sampling.read(layout, "d")
+    assert sampling.rule(val, 1, require) == fit_rule(pool([val[0], val[1]]), require)
+    twice = sampling.rule(val | {2: val[0], 3: val[1]}, 1, require)
+    assert [(p.images, p.more) for p in twice.promises] == [(20, 25)]

@@ -52,17 +52,22 @@ class Study:
         dataset: str | None = None,
         schedule: str | None = None,
         margin: float = 2.0,
+        recall: Mapping[str, float] | None = None,
+        precision: Mapping[str, float] | None = None,
     ) -> dict[str, Any]:
         """Choose within limits such as ``{"cpu_1t_ms": 10}``. Return ``select --json``'s keys.
 
         A cheaper model is recommended if it is shown to be within ``margin`` points of the choice.
+        ``recall`` and ``precision``, as in ``{"glass": 95}``, add to ``require`` in params.yaml.
         """
         from featherbench.analysis.query import as_json, select
+        from featherbench.analysis.requirements import asked_for
         from featherbench.core.study import StudyParams
         from featherbench.pipeline.freshness import reasons_to_rerun
 
+        asked = asked_for(recall, precision)
         with chdir(self._layout.root):
-            found = select(self._layout, max or {}, dataset, schedule, margin=margin)
+            found = select(self._layout, max or {}, dataset, schedule, margin=margin, asked=asked)
             outdated = reasons_to_rerun(self._layout)
         summary = as_json(found, StudyParams.load(self._layout.root))
         return summary | {"current": not outdated, "warnings": summary["warnings"] + outdated}
@@ -78,12 +83,16 @@ class Study:
         int8: bool = False,
         runtime: str | None = None,
         max: Mapping[str, float] | None = None,
+        recall: Mapping[str, float] | None = None,
+        precision: Mapping[str, float] | None = None,
     ) -> dict[str, Any]:
         """Write a trained model as a bundle at ``out``. Return what ``export --json`` prints.
 
         With no ``model``, it is the choice of ``select`` under the limits in ``max``.
+        ``recall`` and ``precision`` are as for ``select``, and the bundle keeps to them.
         """
-        from featherbench.analysis.shipping import what_to_ship
+        from featherbench.analysis.requirements import asked_for, required_of
+        from featherbench.analysis.shipping import run_cautions, what_to_ship
         from featherbench.deploy.bundle import as_json
         from featherbench.deploy.destination import check_replaceable
         from featherbench.deploy.runtimes import check_installed
@@ -95,16 +104,24 @@ class Study:
             raise FeatherbenchError('export needs a folder to write, as in out="bundle".')
         out = Path(out).expanduser()
         check_replaceable(out, "bundle")
-        folder = out.absolute()
+        folder, asked = out.absolute(), asked_for(recall, precision)
         with chdir(self._layout.root):
             config = ProfileParams.load(self._layout.root).profile
-            order = what_to_ship(self._layout, model, dataset, schedule, runtime, int8, max or {})
+            order = what_to_ship(
+                self._layout, model, dataset, schedule, runtime, int8, max or {}, asked
+            )
             check_installed(order.runtime)
             trained = choose_run(self._layout, order.model, order.dataset, order.schedule, seed)
+            require = required_of(self._layout, trained.run.dataset, asked)
             outdated = reasons_to_rerun(self._layout)
 
             from featherbench.deploy.export import export_bundle
 
-            bundle = export_bundle(trained, folder, config, order.runtime, outdated, order.budget)
+            bundle = export_bundle(
+                trained, folder, config, order.runtime, outdated, order.budget, require
+            )
+            cautions = order.warnings
+            if cautions is None:
+                cautions = run_cautions(self._layout, trained, bundle.rule)
         written = {"bundle": str(out), "top1_study": trained.run.test.top1, **as_json(bundle)}
-        return written | {"warnings": [*order.warnings, *bundle.warnings]}
+        return written | {"warnings": [*cautions, *bundle.warnings]}

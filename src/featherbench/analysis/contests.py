@@ -1,7 +1,7 @@
 """The models of one dataset and one schedule, with their answers."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,18 +14,28 @@ from featherbench.core.study import RunKey, Schedule, Score, StudyParams
 from featherbench.data.split_file import fold_count
 from featherbench.data.store import read_examples
 from featherbench.deploy.records import RuntimeResults, load_runtime, runtime_run_folder
+from featherbench.runs.checks import RuleCheck
 from featherbench.runs.records import HeldOut, Run, load_run
+from featherbench.runs.rule import Rule
 from featherbench.stats.components import RunNoise, usual_noise
 
 
 @dataclass(frozen=True)
 class Entrant:
-    """A model in a runtime, with that runtime's own answers. ``runs`` has one for each seed."""
+    """A model in a runtime, with that runtime's own answers. ``runs`` has one for each seed.
+
+    Under requirements the answers follow thresholds, and ``rule``, ``check`` and ``adjustable``
+    are as in a ``Candidate``.
+    """
 
     point: Point
     runs: list[Run]
     val: Answers
     test: Answers
+    folders: Sequence[Path] = ()
+    rule: Rule | None = None
+    check: RuleCheck | None = None
+    adjustable: bool = True
 
     def shipped(self, score: Score) -> int:
         """The position of the run that ``export`` ships: the best on its own validation images."""
@@ -128,7 +138,7 @@ def fold_notes(folds: int, seeds: list[int], images: int) -> Iterator[str]:
 def _entrant(
     point: Point, runs: list[Run], folders: list[Path], val: Split, test: Split
 ) -> Entrant:
-    return Entrant(point, runs, load_answers(folders, val), load_answers(folders, test))
+    return Entrant(point, runs, load_answers(folders, val), load_answers(folders, test), folders)
 
 
 def _current_run(folder: Path, params: StudyParams) -> Run:

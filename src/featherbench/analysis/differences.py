@@ -50,7 +50,8 @@ def difference(
     elif same_runs and not single:
         found["method"] = "paired_seeds"
     if len(sizes) == 1:
-        return Difference(**found | dict.fromkeys(["ci_low", "ci_high", "p"]) | {"method": "none"})
+        found.update(ci_low=None, ci_high=None, p=None, method="none")
+        return Difference(**found)
 
     values = a.values(score), b.values(score)
     if same_runs:

@@ -8,6 +8,7 @@ from typing import Any
 from featherbench.analysis.config import AnalysisParams
 from featherbench.analysis.contests import load_contest, load_exported
 from featherbench.analysis.costs import Costs, gather, load_targets
+from featherbench.analysis.requirements import keeping_to, required_of, shortfall
 from featherbench.analysis.results import MARGIN, Candidate, Selection
 from featherbench.analysis.selection import Rules, choose
 from featherbench.core.errors import FeatherbenchError, some, suggest
@@ -19,6 +20,7 @@ from featherbench.deploy.records import RuntimeResults, drifted
 from featherbench.profiling.config import ProfileParams
 from featherbench.profiling.records import Profile
 from featherbench.profiling.resources import resource
+from featherbench.runs.require import RequireConfig
 
 
 def select(
@@ -29,10 +31,12 @@ def select(
     model: str | None = None,
     among: Collection[str] = (),
     margin: float = MARGIN,
+    asked: RequireConfig | None = None,
 ) -> Selection:
     """Choose on validation data, whatever ``analysis.choose_on`` says.
 
     ``model`` narrows the choice, and so do those of the runtimes in ``among`` that the study lists.
+    ``asked`` adds to the requirements in ``params.yaml``.
     """
     limits = _checked(limits)
     if isinstance(margin, bool) or not isinstance(margin, Real) or not 0 <= margin <= 100:
@@ -52,6 +56,8 @@ def select(
     costs = gather(params.study.models, Profile.load(layout.profile()), exported, targets)
     rules = Rules(params.score, "val", runtimes, replicates, float(margin))
     contests = [load_contest(layout, params, dataset, each, exported) for each in (under, *others)]
+    require = required_of(layout, dataset, asked)
+    contests = [keeping_to(require, contest, layout, params.score) for contest in contests]
     if schedule == "all":
         found, rivals = choose(contests, costs, limits, rules), []
     else:
@@ -72,9 +78,14 @@ def as_json(found: Selection, params: StudyParams) -> dict[str, Any]:
 
     def dumped(candidate: Candidate) -> dict[str, Any]:
         size = params.shape_of(candidate.model).size
-        return candidate.model_dump() | {
+        return candidate.model_dump(mode="json") | {
             "image_size": list(size) if isinstance(size, tuple) else size
         }
+
+    def verdict(candidate: Candidate) -> str:
+        if candidate.behind:
+            return candidate.behind.verdict
+        return "choice" if candidate == choice else "unmet"
 
     def named(role: str, candidate: Candidate | None) -> dict[str, Any]:
         keys = {role: "model", f"{role}_runtime": "runtime", f"{role}_schedule": "schedule"}
@@ -94,16 +105,25 @@ def as_json(found: Selection, params: StudyParams) -> dict[str, Any]:
         **found.model_dump(
             include={"dataset", "schedule", "score", "limits", "cheapest_by", "margin"}
         ),
-        "candidates": [
-            {"verdict": each.behind.verdict if each.behind else "choice", **dumped(each)}
-            for each in found.candidates
-        ],
+        "candidates": [{"verdict": verdict(each), **dumped(each)} for each in found.candidates],
         "nearest": [dumped(miss) for miss in found.nearest],
         **found.model_dump(include={"guessing", "weak", "unmeasured", "notes"}),
-        "warnings": [*found.cautions, *found.warnings],
+        "requirements": list(_requirements(choice)) if choice else [],
+        "warnings": [*found.shortfalls, *found.cautions, *found.warnings],
         "command": found.command,
         "recommended_command": found.recommended_command,
     }
+
+
+def _requirements(choice: Candidate) -> Iterator[dict[str, Any]]:
+    if choice.rule and choice.check:
+        for promise, outcome in zip(choice.rule.promises, choice.check.outcomes, strict=True):
+            test = outcome.model_dump(exclude={"kind", "label", "percent"}) | {"text": outcome.text}
+            yield promise.model_dump() | {
+                "shown": promise.shown,
+                "text": promise.text,
+                "test": test,
+            }
 
 
 def _checked(limits: Mapping[str, float]) -> dict[str, float]:
@@ -124,12 +144,15 @@ def _checked(limits: Mapping[str, float]) -> dict[str, float]:
 def _higher(found: Selection, rivals: list[Selection]) -> Iterator[str]:
     """The default schedule must not hide a choice that scores higher under another."""
     for rival in rivals:
-        if rival.choice and (not found.choice or rival.choice.val.mean > found.choice.val.mean):
-            yield (
-                f"With --schedule {rival.schedule}, {rival.choice.label} fits"
-                f"{' and scores higher' if found.choice else ''}: validation {rival.score} "
-                f"{rival.choice.val.mean:.2f}."
-            )
+        own, its = found.choice, rival.choice
+        if not its or (own and (shortfall(own), -own.val.mean) <= (shortfall(its), -its.val.mean)):
+            continue
+        more = own and shortfall(its) < shortfall(own)
+        gain = "" if not own else " and shows more requirements" if more else " and scores higher"
+        yield (
+            f"With --schedule {rival.schedule}, {its.label} fits{gain}: validation {rival.score} "
+            f"{its.val.mean:.2f}."
+        )
 
 
 def _eager_times(found: Selection, costs: Costs, runtimes: list[str]) -> Iterator[str]:

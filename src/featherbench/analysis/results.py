@@ -15,7 +15,9 @@ from featherbench.core.shape import Fit, ImageSize
 from featherbench.core.study import Schedule, Score
 from featherbench.models.records import Weights
 from featherbench.profiling.records import Machine
+from featherbench.runs.checks import RuleCheck
 from featherbench.runs.records import Environment, HeldOut
+from featherbench.runs.rule import Rule
 from featherbench.stats.examples import ALPHA
 
 RESULTS_FILE = "results.json"
@@ -297,6 +299,9 @@ class Candidate(Point):
 
     ``behind`` is the choice minus this point, on the split that decided. ``seed`` is the run that
     ``export`` ships. An older record names neither that nor the ``schedule``.
+
+    Under requirements the scores are those with thresholds. ``rule`` is that run's, and ``check``
+    is how it does on the test set. An older run is not ``adjustable``, and gets no thresholds.
     """
 
     schedule: Schedule | None = None
@@ -306,6 +311,9 @@ class Candidate(Point):
     costs: dict[str, float | None]
     over: dict[str, float] = {}
     behind: Difference | None = None
+    rule: Rule | None = None
+    check: RuleCheck | None = None
+    adjustable: bool = True
 
 
 class Guessing(Row):
@@ -331,6 +339,9 @@ class Selection(Row):
     choice and its ties that is lowest in ``cheapest_by``. ``recommended`` is the lowest of the
     choice and those that are shown to be within ``margin`` points of it. ``command`` exports the
     choice. ``cautions`` put ``guessing`` and ``weak`` in words, where they are bad news.
+
+    ``unmet`` fit the limits but show fewer of the requirements than the choice does, so they are
+    not compared with it. ``shortfalls`` say what is not shown, or is missed on the test set.
     """
 
     budget: str | None
@@ -356,10 +367,18 @@ class Selection(Row):
     guessing: Guessing | None = None
     weak: list[WeakClass] = []
     cautions: list[str] = []
+    unmet: list[Candidate] = []
+    shortfalls: list[str] = []
 
     @property
     def candidates(self) -> list[Candidate]:
-        return [*filter(None, [self.choice]), *self.ties, *self.untested, *self.beaten]
+        return [*self.offered[:1], *self.ties, *self.untested, *self.beaten, *self.unmet]
+
+    @property
+    def offered(self) -> list[Candidate]:
+        """The choice, and the recommended point if that is another."""
+        other = self.recommended if self.recommended != self.choice else None
+        return list(filter(None, [self.choice, other]))
 
     def label_of(self, candidate: Candidate) -> str:
         """Its label, with its schedule where several were ranked."""

@@ -10,6 +10,7 @@ from featherbench.analysis.answers import Answers
 from featherbench.analysis.contests import Contest, Entrant
 from featherbench.analysis.costs import Costs
 from featherbench.analysis.differences import adjusted_for_the_best, caveats, difference
+from featherbench.analysis.requirements import shortfall, shortfalls
 from featherbench.analysis.results import MARGIN, Candidate, Point, Selection
 from featherbench.core.errors import some
 from featherbench.core.runtimes import EAGER, INT8, fp32_form
@@ -101,17 +102,25 @@ def choose(
     def entrant_of(candidate: Candidate) -> Entrant:
         return entrants[candidate.label, str(candidate.schedule)]
 
-    choice, *others = _ranked(fitting, scale, rules)
+    least = min(map(shortfall, fitting))
+    choice, *others = _ranked([c for c in fitting if shortfall(c) == least], scale, rules)
+    if unmet := [c for c in fitting if shortfall(c) != least]:
+        found = found.model_copy(update={"unmet": _ranked(unmet, scale, rules)})
     others = _compared(choice, others, list(map(entrant_of, [choice, *others])), contests, rules)
     found = _with_verdicts(found, choice, others, scale)
-    guess = fitness.guessing(entrant_of(choice), rules.score)
-    cautions: list[str] = []
-    for each in [choice, *(other for other in others if other is found.recommended)]:
-        own = guess if each is choice else fitness.guessing(entrant_of(each), rules.score)
-        cautions += fitness.cautions(found.label_of(each), entrant_of(each), own, rules.score)
-    weak = fitness.weak_classes(entrant_of(choice))
+    guesses = [fitness.guessing(entrant_of(each), rules.score) for each in found.offered]
+    cautions = dict.fromkeys(
+        text
+        for each, guess in zip(found.offered, guesses, strict=True)
+        for text in fitness.cautions(found.label_of(each), entrant_of(each), guess, rules.score)
+    )
     return found.model_copy(
-        update={"guessing": guess, "weak": weak, "cautions": list(dict.fromkeys(cautions))}
+        update={
+            "guessing": guesses[0],
+            "weak": fitness.weak_classes(entrant_of(choice)),
+            "cautions": list(cautions),
+            "shortfalls": list(shortfalls(found)),
+        }
     )
 
 
@@ -120,6 +129,9 @@ def export_command(candidate: Candidate, dataset: str) -> str:
     words += ["--dataset", dataset, "--schedule", str(candidate.schedule)]
     if fp32_form(candidate.runtime) not in (EAGER, "onnx"):
         words += ["--runtime", fp32_form(candidate.runtime)]
+    for kind, label, percent in candidate.rule.require.listed if candidate.rule else []:
+        if label is not None:
+            words += [f"--{kind}", f"{label}={percent:.10g}"]
     return shlex.join([*words, "--int8"] if candidate.runtime.endswith(INT8) else words)
 
 
@@ -134,6 +146,9 @@ def _candidate(
         val=entrant.val.scores.of(rules.score),
         test=entrant.test.scores.of(rules.score),
         costs=own,
+        rule=entrant.rule,
+        check=entrant.check,
+        adjustable=entrant.adjustable,
         over={n: cost / limit for n, limit in limits.items() if (cost := own[n] or 0) > limit},
     )
 

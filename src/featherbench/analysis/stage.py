@@ -9,6 +9,7 @@ from featherbench.analysis.costs import Costs, gather, load_targets
 from featherbench.analysis.diagnosis import diagnoses
 from featherbench.analysis.frontiers import frontiers, joint_obstacle
 from featherbench.analysis.metrics import resource_metrics, study_metrics
+from featherbench.analysis.requirements import keeping_to, required_of
 from featherbench.analysis.resampling import RESAMPLES
 from featherbench.analysis.results import RESULTS_FILE, Results
 from featherbench.analysis.selection import Rules, choose
@@ -42,6 +43,7 @@ def analyze(layout: Layout) -> Results:
     joint = [] if no_joint else config.joint
     skipped = _skipped_budgets(settings, costs)
     budgets = [entry for entry in settings.budgets.items() if entry[0] not in skipped]
+    ruled = [keeping_to(required_of(layout, c.dataset), c, layout, score) for c in contests]
     rules = Rules(score, config.choose_on, runtimes, config.replicates)
     results = Results(
         score=score,
@@ -70,13 +72,13 @@ def analyze(layout: Layout) -> Results:
         latency_ranks=list(correlations.latency_ranks(costs, runtimes)),
         budgets=[
             choose(contest, costs, limits, rules, name)
-            for contest in contests
+            for contest in ruled
             for name, limits in budgets
         ],
         decisions=[
             choose(own, costs, limits, replace(rules, chosen_on="val"), budget)
             for dataset in study.datasets
-            if (own := [contest for contest in contests if contest.dataset == dataset])
+            if (own := [contest for contest in ruled if contest.dataset == dataset])
             for budget, limits in [*budgets, (None, {})]
         ],
         diagnoses=[found for contest in contests for found in diagnoses(contest, score)],

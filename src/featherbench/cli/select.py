@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from featherbench.cli.limits import Maxima, limits_of
+from featherbench.cli.limits import Maxima, Precisions, Recalls, limits_of, require_of
 from featherbench.cli.output import AsJson, cost_text, print_json, print_table
 from featherbench.core.errors import note, printable
 from featherbench.core.shape import InputShape
@@ -26,11 +26,20 @@ def command(
             metavar="POINTS", help="Recommend a cheaper model that is shown to be this close."
         ),
     ] = 2.0,
+    recall: Recalls = None,
+    precision: Precisions = None,
     as_json: AsJson = False,
 ) -> None:
     """Choose the best model within a budget, on validation data, and list what ties with it."""
-    limits = limits_of(maxima)
-    found = Study().select(limits, dataset=dataset, schedule=schedule, margin=margin)
+    limits, asked = limits_of(maxima), require_of(recall, precision)
+    found = Study().select(
+        limits,
+        dataset=dataset,
+        schedule=schedule,
+        margin=margin,
+        recall=asked.recall,
+        precision=asked.precision,
+    )
     for text in [*found["notes"], *(f"warning: {warning}" for warning in found["warnings"])]:
         note(text)
     if as_json:
@@ -61,11 +70,16 @@ def _print(found: Json) -> None:
         f'Guessing the largest class, "{printable(guess["name"])}", scores {guess["val"]:.2f} on '
         f"validation and {guess['test']:.2f} on test"
     )
+    for each in found["requirements"]:
+        print(printable(each["text"]))
+        print(printable(f"  On the test set: {each['test']['text']}"))
+    if found["requirements"]:
+        print("The scores above are those under the thresholds that these requirements set.")
     if ties := [_label(other, found) for other in others if other["verdict"] == "tie"]:
         print(f"Cannot be told apart from the choice: {'; '.join(ties)}")
     elif all(other["verdict"] == "worse" for other in others):
         print("All else that fits is worse." if others else "Nothing else fits.")
-    if others:
+    if any(other["behind"] for other in others):
         print(_advice(found))
     print(f"\n{found['command']}")
 

@@ -71,7 +71,7 @@ def usual_noise(
     most = np.median(spreads) * chdtri(freedom, _UNUSUAL) / chdtri(freedom, 0.5)
     usual = [values for values, spread in zip(field, spreads, strict=True) if spread <= most]
     centre = np.mean(usual, axis=0)  # holds what all share, such as a hard fold
-    pooled = np.sum([run_noise(values - centre, units, runs) for values in usual], axis=0)
+    pooled = np.array([run_noise(values - centre, units, runs) for values in usual]).sum(axis=0)
     others = len(usual) - 1
     return RunNoise(float(pooled[0]) / others, float(pooled[1]) / others, others * float(freedom))
 

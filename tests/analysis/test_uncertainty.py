@@ -59,7 +59,8 @@ def test_a_tiny_class_in_which_both_agree_still_leaves_doubt(score, images):
     labels = np.repeat([0, 1], [400, images])
     worse = np.where(np.arange(len(labels)) < 4, 1, labels)
     found = difference(answers(labels, labels), answers(labels, worse), score, 100)
-    one_image = 50 / images
+    one_more = np.append(worse[:-1], 0)
+    one_image = 100 * (SKLEARN[score](labels, worse) - SKLEARN[score](labels, one_more))
     assert found.ci_low < found.diff - one_image < found.diff + one_image < found.ci_high
 
 

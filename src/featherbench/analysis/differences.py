@@ -57,7 +57,8 @@ def difference(
     if same_runs:
         values, usual = (values[0] - values[1], np.zeros_like(values[1][:1])), ()
     identical = same_runs and np.array_equal(a.predicted, b.predicted)
-    unseen = 0 if identical else unseen_variance(split.labels, score, split.units)
+    both = np.vstack([a.predicted, b.predicted])
+    unseen = 0 if identical else unseen_variance(split.labels, both, score, split.units)
 
     def interval(unseen: float) -> dict[str, float]:
         low, high, p = t_interval(

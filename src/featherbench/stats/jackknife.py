@@ -44,15 +44,22 @@ def pseudo_values(
     return whole + parts - parts.mean()
 
 
-def unseen_variance(labels: Indices, score: Score, units: Indices) -> float:
+def unseen_variance(labels: Indices, predicted: Indices, score: Score, units: Indices) -> float:
     """What a difference's variance would gain if the models disagreed on ``UNSEEN`` more units.
 
     Two models often agree on all of a small class by chance, which would pass for certainty just
-    where an answer weighs most. So the units are taken from the smallest classes.
+    where an answer weighs most. So those are the units taken. ``predicted`` has all the runs.
     """
     if score == "top1":
         return UNSEEN / float(units.max() + 1) ** 2
-    count = int(labels.max()) + 1
-    sizes = np.bincount(np.unique(units * count + labels) % count)
-    sizes = np.sort(sizes[sizes > 0])
-    return float((1 / (len(sizes) * np.repeat(sizes, sizes)[:UNSEEN]) ** 2).sum())
+    count = int(max(labels.max(), predicted.max())) + 1
+    sizes = np.bincount(np.unique(units * count + labels) % count, minlength=count)
+    steps = 1 / np.maximum(sizes, 1)  # how far one unit moves its class's recall
+    if score == "macro_f1":
+        actual = np.bincount(labels, minlength=count)
+        hits = np.bincount(labels, (predicted == labels).mean(axis=0), minlength=count)
+        named = np.bincount(predicted.ravel(), minlength=count) / len(predicted)
+        mentions = np.maximum(actual + named, 1)
+        steps = steps * actual * (2 - 2 * hits / mentions) / mentions
+    largest = np.sort(np.repeat(steps, np.minimum(sizes, UNSEEN)))[-UNSEEN:]
+    return float(largest @ largest) / int(np.count_nonzero(sizes)) ** 2

@@ -16,7 +16,9 @@ from featherbench.profiling.records import Machine, Measurement, Profile
 from featherbench.profiling.resources import CUDA_MEMORY
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.records import RUN_FILE, Environment, Epoch, Run, predictions_file
+from featherbench.runs.teacher import TEACHER_FILE, Suspect, TeacherResult, teacher_run
 
+TEACHER = "facebook/dinov2-small"
 MACHINE = Machine(name="Made-up CPU", cpu="Made-up CPU", usable_cores=4, system="Linux")
 SCHEDULE_GAIN = {"pretrained": 0.08, "scratch": 0.0, "scratch_long": 0.03}
 
@@ -35,6 +37,8 @@ def write_study(
     group_size=0,
     unexportable=(),
     folds=None,
+    teacher=None,
+    taught=None,
     params=None,
 ):
     """Write the study and return its Layout.
@@ -43,7 +47,8 @@ def write_study(
     and resnet18 under the other two schedules too. Validation and test each hold `examples`.
     A target whose name starts with "table" holds only `latency_ms`. `params` replaces top-level
     keys of the quick preset, or is merged into those that are mappings. `folds` divides the
-    2 * `examples` outside the test set. `seeds` is a count, from 42, or a list.
+    2 * `examples` outside the test set. `seeds` is a count, from 42, or a list. `teacher` is
+    a teacher's accuracy, as a share, and `taught` maps each model that it taught to its network.
     """
     models = _names(models, list(CATALOGUE), "extra_net_{}")
     datasets = _names(datasets, ["fashion_sample", "cifar10", "tiny_imagenet"], "photos_{}")
@@ -60,17 +65,23 @@ def write_study(
         store = _write_dataset(layout, dataset, examples, classes, group_size, folds, rng)
         by_seed = {s: load_split(layout.split(dataset), store, s) for s in study.study.seeds}
         ease = rng.random(store.info.count)
+        if teacher:
+            _write_teacher(layout, dataset, store, by_seed, ease, teacher)
         for key in dict.fromkeys(study.study.runs + study.focus_runs):
             if key.dataset != dataset:
                 continue
             rows = by_seed[key.seed]
             accuracy = skill[key.model] + SCHEDULE_GAIN[key.schedule] + rng.normal(0, 0.005)
             answers = {s: _answer(store, rows[s], ease, accuracy, rng) for s in ("val", "test")}
+            run = _run(key, study, answers, size[key.model])
+            if network := (taught or {}).get(key.model):
+                recipe = run.recipe | {"distil": True}
+                run = run.model_copy(
+                    update={"teacher": TEACHER, "variant_of": network, "recipe": recipe}
+                )
             for place, keys in (("study", study.study.runs), ("focus", study.focus_runs)):
                 if key in keys:
-                    _run(key, study, answers, size[key.model]).save(
-                        layout.run(key, place) / RUN_FILE
-                    )
+                    run.save(layout.run(key, place) / RUN_FILE)
                     _save(answers, layout.run(key, place))
             for runtime, runs in exported.items():
                 if key.model in unexportable:
@@ -201,6 +212,17 @@ def _answer(store, rows, ease, accuracy, rng):
     return Predictions(
         store.info.classes, ids, labels, predicted, confidence, rank, probabilities.astype("f4")
     )
+
+
+def _write_teacher(layout, dataset, store, by_seed, ease, accuracy):
+    for seed, rows in by_seed.items():
+        rng = np.random.default_rng(0)
+        answers = {s: _answer(store, rows[s], ease, accuracy, rng) for s in ("val", "test")}
+        _save(answers, teacher_run(layout, dataset, seed))
+    label, suggested = store.info.classes[:2]
+    suspects = [Suspect(id=store.ids[0], label=label, suggested=suggested, chance=0.01)]
+    found = TeacherResult(model=TEACHER, unlabelled=500, suspects=suspects)
+    found.save(layout.teacher(dataset) / TEACHER_FILE)
 
 
 def _save(answers, folder):

@@ -11,6 +11,7 @@ from featherbench.analysis.costs import Costs, gather, load_targets
 from featherbench.analysis.requirements import keeping_to, required_of, shortfall
 from featherbench.analysis.results import MARGIN, Candidate, Selection
 from featherbench.analysis.selection import Rules, choose
+from featherbench.analysis.teaching import ceiling, teacher_row
 from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.core.layout import Layout
 from featherbench.core.runtimes import EAGER
@@ -56,6 +57,7 @@ def select(
     costs = gather(params.study.models, Profile.load(layout.profile()), exported, targets)
     rules = Rules(params.score, "val", runtimes, replicates, float(margin))
     contests = [load_contest(layout, params, dataset, each, exported) for each in (under, *others)]
+    teacher, unread = teacher_row(layout, contests, params.score)
     require = required_of(layout, dataset, asked)
     contests = [keeping_to(require, contest, layout, params.score) for contest in contests]
     if schedule == "all":
@@ -68,7 +70,9 @@ def select(
     )
     notes = [*([told] if rivals else []), *found.notes, *_eager_times(found, costs, runtimes)]
     warnings = [*found.warnings, *_higher(found, rivals), *_other_sittings(found, exported)]
-    return found.model_copy(update={"notes": notes, "warnings": warnings})
+    return found.model_copy(
+        update={"notes": notes, "warnings": warnings + unread, "teacher": ceiling(teacher)}
+    )
 
 
 def as_json(found: Selection, params: StudyParams) -> dict[str, Any]:
@@ -108,6 +112,12 @@ def as_json(found: Selection, params: StudyParams) -> dict[str, Any]:
         "candidates": [{"verdict": verdict(each), **dumped(each)} for each in found.candidates],
         "nearest": [dumped(miss) for miss in found.nearest],
         **found.model_dump(include={"guessing", "weak", "unmeasured", "notes"}),
+        "teacher": found.teacher
+        and {
+            **found.teacher.model_dump(include={"model", "doubt"}),
+            "val_score": found.teacher.val.mean,
+            "test_score": found.teacher.test.mean,
+        },
         "requirements": list(_requirements(choice)) if choice else [],
         "warnings": [*found.shortfalls, *found.cautions, *found.warnings],
         "command": found.command,

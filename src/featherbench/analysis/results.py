@@ -18,6 +18,7 @@ from featherbench.profiling.records import Machine
 from featherbench.runs.checks import RuleCheck
 from featherbench.runs.records import Environment, HeldOut
 from featherbench.runs.rule import Rule
+from featherbench.runs.teacher import Suspect
 from featherbench.stats.examples import ALPHA
 
 RESULTS_FILE = "results.json"
@@ -255,6 +256,33 @@ class RuntimeRow(Difference):
     runtime: str
 
 
+class TeachingRow(Difference):
+    """A ``taught`` model minus one that was trained alike, but without the teacher."""
+
+    dataset: str
+    schedule: Schedule
+    taught: str
+    untaught: str
+
+
+class Ceiling(Row):
+    """The teacher's scores, with no thresholds. ``doubt`` is set if a model does as well."""
+
+    model: str
+    val: Summary
+    test: Summary
+    doubt: str | None
+
+
+class TeacherRow(Ceiling):
+    """``unlabelled`` counts the further photos taught on. The most doubtful label comes first."""
+
+    dataset: str
+    unlabelled: int
+    suspects: list[Suspect]
+    notes: list[str]
+
+
 class Leader(Row):
     """The highest test score. It is shown better than ``beats``, and not than ``ties``."""
 
@@ -369,6 +397,7 @@ class Selection(Row):
     cautions: list[str] = []
     unmet: list[Candidate] = []
     shortfalls: list[str] = []
+    teacher: Ceiling | None = None
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -419,7 +448,7 @@ class Diagnosis(Row):
 
 
 class Results(Record):
-    """``pairs``, ``schedule_gains`` and ``runtime_changes`` are each one family for Holm.
+    """``pairs``, ``runtime_changes`` and the two kinds of gains are each one family for Holm.
 
     ``budgets`` has a selection for each schedule. ``decisions`` are made on validation over all
     schedules at once: for each dataset, under each budget and then under none.
@@ -447,6 +476,8 @@ class Results(Record):
     pairs: list[PairRow]
     schedule_gains: list[ScheduleRow]
     runtime_changes: list[RuntimeRow]
+    teachers: list[TeacherRow] = Field(default_factory=list)
+    teaching_gains: list[TeachingRow] = Field(default_factory=list)
     correlations: list[Correlation]
     latency_ranks: list[LatencyRanks]
     budgets: list[Selection]

@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 
-from featherbench.analysis import comparisons, correlations, provenance
+from featherbench.analysis import comparisons, correlations, provenance, teaching
 from featherbench.analysis.config import AnalysisParams
-from featherbench.analysis.contests import load_contest, load_exported
+from featherbench.analysis.contests import Contest, load_contest, load_exported
 from featherbench.analysis.costs import Costs, gather, load_targets
 from featherbench.analysis.diagnosis import diagnoses
 from featherbench.analysis.frontiers import frontiers, joint_obstacle
 from featherbench.analysis.metrics import resource_metrics, study_metrics
 from featherbench.analysis.requirements import keeping_to, required_of
 from featherbench.analysis.resampling import RESAMPLES
-from featherbench.analysis.results import RESULTS_FILE, Results
+from featherbench.analysis.results import RESULTS_FILE, Results, Selection
 from featherbench.analysis.selection import Rules, choose
 from featherbench.core.errors import exit_on_error, note
 from featherbench.core.files import write_json
@@ -45,6 +45,14 @@ def analyze(layout: Layout) -> Results:
     budgets = [entry for entry in settings.budgets.items() if entry[0] not in skipped]
     ruled = [keeping_to(required_of(layout, c.dataset), c, layout, score) for c in contests]
     rules = Rules(score, config.choose_on, runtimes, config.replicates)
+    teachers = {
+        name: teaching.teacher_row(layout, own, score)
+        for name, own in _by_dataset(contests).items()
+    }
+
+    def beside_teacher(found: Selection) -> Selection:
+        return found.model_copy(update={"teacher": teaching.ceiling(teachers[found.dataset][0])})
+
     results = Results(
         score=score,
         image_size=params.image_size,
@@ -65,20 +73,21 @@ def analyze(layout: Layout) -> Results:
         pairs=comparisons.model_pairs(contests, score, config),
         schedule_gains=comparisons.schedule_gains(contests, score, config.replicates),
         runtime_changes=comparisons.runtime_changes(contests, score, config.replicates),
+        teachers=[row for row, _ in teachers.values() if row],
+        teaching_gains=teaching.teaching_gains(contests, score, config.replicates),
         correlations=[
             *correlations.cost_correlations(costs),
             *correlations.score_correlations(contests, score),
         ],
         latency_ranks=list(correlations.latency_ranks(costs, runtimes)),
         budgets=[
-            choose(contest, costs, limits, rules, name)
+            beside_teacher(choose(contest, costs, limits, rules, name))
             for contest in ruled
             for name, limits in budgets
         ],
         decisions=[
-            choose(own, costs, limits, replace(rules, chosen_on="val"), budget)
-            for dataset in study.datasets
-            if (own := [contest for contest in ruled if contest.dataset == dataset])
+            beside_teacher(choose(own, costs, limits, replace(rules, chosen_on="val"), budget))
+            for own in _by_dataset(ruled).values()
             for budget, limits in [*budgets, (None, {})]
         ],
         diagnoses=[found for contest in contests for found in diagnoses(contest, score)],
@@ -86,6 +95,8 @@ def analyze(layout: Layout) -> Results:
             *comparisons.skipped_pairs(contests, config.pairs),
             *skipped.values(),
             *filter(None, [no_joint]),
+            *(text for _, unread in teachers.values() for text in unread),
+            *teaching.without_twins(contests),
         ],
         limits=list(provenance.limits(runs, datasets, machines, costs)),
     )
@@ -93,6 +104,10 @@ def analyze(layout: Layout) -> Results:
     write_json(layout.metrics / "study.json", study_metrics(results))
     write_json(layout.metrics / "resources.json", resource_metrics(study.models, costs))
     return results
+
+
+def _by_dataset(contests: list[Contest]) -> dict[str, list[Contest]]:
+    return {own.dataset: [c for c in contests if c.dataset == own.dataset] for own in contests}
 
 
 def _skipped_budgets(settings: AnalysisParams, costs: Costs) -> dict[str, str]:

@@ -70,11 +70,13 @@ def _print(found: Json) -> None:
         f'Guessing the largest class, "{printable(guess["name"])}", scores {guess["val"]:.2f} on '
         f"validation and {guess['test']:.2f} on test"
     )
+    if found["teacher"]:
+        print(printable(_ceiling(found["teacher"], found)))
     for each in found["requirements"]:
         print(printable(each["text"]))
         print(printable(f"  On the test set: {each['test']['text']}"))
-    if found["requirements"]:
-        print("The scores above are those under the thresholds that these requirements set.")
+    if _has_thresholds(found):
+        print("The models' scores are those under the thresholds that these requirements set.")
     if ties := [_label(other, found) for other in others if other["verdict"] == "tie"]:
         print(f"Cannot be told apart from the choice: {'; '.join(ties)}")
     elif all(other["verdict"] == "worse" for other in others):
@@ -82,6 +84,20 @@ def _print(found: Json) -> None:
     if any(other["behind"] for other in others):
         print(_advice(found))
     print(f"\n{found['command']}")
+
+
+def _has_thresholds(found: Json) -> bool:
+    rule = found["candidates"][0]["rule"]
+    return bool(rule and (rule["claims"] or rule["floors"]))
+
+
+def _ceiling(teacher: Json, found: Json) -> str:
+    text = f"The teacher, {teacher['model']}, has test {found['score']} {teacher['test_score']:.2f}"
+    if _has_thresholds(found):
+        text += ", with no thresholds"
+    elif (cost := teacher["test_score"] - found["test_score"]) > 0:
+        text += f", so shipping a small model costs {cost:.2f} points"
+    return "\n".join(filter(None, [text, teacher["doubt"]]))
 
 
 def _advice(found: Json) -> str:

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from statsmodels.stats.multitest import multipletests
 
 from featherbench.analysis.contests import load_contest, load_exported
 from featherbench.analysis.costs import Costs, gather
@@ -15,10 +14,13 @@ from featherbench.analysis.frontiers import frontiers
 from featherbench.analysis.query import select
 from featherbench.analysis.results import Cost, Point
 from featherbench.analysis.selection import Rules, choose, export_command
+from featherbench.analysis.shipping import what_to_ship
 from featherbench.analysis.stage import analyze
 from featherbench.core.layout import Layout
 from featherbench.core.study import SCHEDULES, StudyParams
 from featherbench.profiling.records import Profile, wide
+from featherbench.runs.require import RequireConfig
+from featherbench.stats.multiple import against_the_best
 from tests.synthetic import write_study
 
 RUNTIMES = ["torch", "onnx", "onnx_int8"]
@@ -108,7 +110,7 @@ def test_the_budget_table_agrees_with_select(plain):
         assert set(row.notes) <= set(found.notes)
 
 
-def test_json_gives_the_best_on_validation_its_test_score_and_holm_ties(run, plain):
+def test_json_gives_the_best_on_validation_its_test_score_and_its_ties(run, plain):
     costs, val = wide(Profile.load(plain.profile())), top1(plain, "val")
     fitting = [m for m in val if costs[m]["fp32_mib"] <= 15 and costs[m]["cpu_1t_ms"] <= 500]
     found = json.loads(run("--max", "fp32_mib=15", "--max", "cpu_1t_ms=500", "--json").stdout)
@@ -116,7 +118,7 @@ def test_json_gives_the_best_on_validation_its_test_score_and_holm_ties(run, pla
     assert found["model"] == max(fitting, key=val.get)
     assert found["test_score"] == pytest.approx(top1(plain, "test")[found["model"]])
     others = found["candidates"][1:]
-    worse = multipletests([other["behind"]["p"] for other in others], method="holm")[0]
+    worse = against_the_best([other["behind"]["p"] for other in others]) < 0.05
     assert 0 < worse.sum() < len(others)
     assert found["ties"] == [o["model"] for o, out in zip(others, worse, strict=True) if not out]
     tied = [found["model"], *found["ties"]]
@@ -217,6 +219,17 @@ def test_the_default_schedule_does_not_hide_a_higher_score(tmp_path):
     warned = [text.split(",")[0] for text in select(layout, limits).warnings]
     assert warned == [f"With --schedule {s}" for s in SCHEDULES if scores[s] > scores["scratch"]]
     assert select(layout, limits, schedule="scratch").warnings == []
+
+
+def test_all_schedules_are_ranked_together_and_the_winner_is_the_one_to_export(run, plain):
+    own = {s: select(plain, {}, schedule=s).candidates for s in SCHEDULES}
+    found = json.loads(run("--schedule", "all", "--json").stdout)
+    scores = {(c.model, s): c.val.mean for s in SCHEDULES for c in own[s]}
+    assert {(c["model"], c["schedule"]): c["val"]["mean"] for c in found["candidates"]} == scores
+    best = max(scores, key=scores.get)
+    assert (found["model"], found["choice_schedule"]) == best
+    order = what_to_ship(plain, None, None, "all", None, False, {}, RequireConfig())
+    assert (order.model, order.schedule) == best
 
 
 def test_select_says_that_eager_times_overstate_only_where_there_are_no_others(plain, tmp_path):

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -115,6 +117,25 @@ def test_copies_of_an_example_in_its_group_add_no_evidence():
     copied = compare(np.tile(a, 5), np.tile(b, 5), groups=np.tile(np.arange(400), 5))
     assert copied.method == "seeds_and_groups"
     assert (copied.ci_low, copied.p) == pytest.approx((once.ci_low, once.p))
+
+
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_one_small_group_changes_neither_the_method_nor_much_else(seeds):
+    a, b = runs(*[0.8] * seeds), runs(*[0.75] * seeds, seed=1)
+    alone, paired = compare(a, b), compare(a, b, groups=["twins"] * 2 + [""] * 398)
+    assert paired.method == alone.method
+    assert (paired.ci_low, paired.ci_high) == pytest.approx((alone.ci_low, alone.ci_high), abs=0.3)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_small_groups_turn_as_a_whole_in_the_exact_test(seed):
+    a, b = runs(0.9, 0.4, examples=16, seed=seed)
+    groups = np.array([0, 0, 0, 1, 1, *range(2, 13)])
+    gaps = np.bincount(groups, 1.0 * a - b)
+    totals = np.array(list(product((-1, 1), repeat=13))) @ gaps
+    result = compare(a, b, groups=groups)
+    assert result.method == "bootstrap"
+    assert result.p == pytest.approx(np.mean(abs(totals) >= abs(gaps.sum())))
 
 
 def test_a_single_group_has_no_interval():

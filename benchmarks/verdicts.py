@@ -34,8 +34,8 @@ class Setting:
 
     It finds ``recall`` percent of each class, but ``last_recall[0]`` of the last one, where the
     others find ``last_recall[1]``. ``deviation`` is between the true accuracies of one model's
-    seeds; if ``uneven``, the models' own run from 0 to twice that. ``shared`` is the part of an
-    answer's variance that is the image's difficulty.
+    seeds. If ``uneven``, the models' own run from 0 to twice that, and if ``erratic``, the last
+    one's is eight times that. ``shared`` is the part of an answer's variance that is the image's.
     """
 
     score: Score
@@ -45,6 +45,7 @@ class Setting:
     folds: int = 0
     deviation: float = 0
     uneven: bool = False
+    erratic: bool = False
     gap: float = 0
     recall: float = 80
     last_recall: tuple[float, float] | None = None
@@ -58,6 +59,7 @@ class Setting:
             self.folds > 0
         )
         parts += [f"deviation {self.deviation:g}" + " uneven" * self.uneven] * (self.deviation > 0)
+        parts += ["one model erratic"] * self.erratic
         parts += [f"last class at {self.last_recall}"] * bool(self.last_recall)
         return ", ".join([*parts, f"shared {self.shared:g}"])
 
@@ -102,6 +104,7 @@ def simulate(setting: Setting, rng: np.random.Generator) -> Contest:
         + (3 * own / 4) ** 0.5 * rng.standard_normal(shape)
     )
     spread = np.linspace(0, 2, models) if setting.uneven else np.ones(models)
+    spread[-1] *= 8 if setting.erratic else 1
     spread = spread[:, None, None] * setting.deviation / POINTS_PER_DEVIATE
     margin = (margin + spread * rng.standard_normal((*shape[:2], 1))) / np.sqrt(1 + spread**2)
     right = margin < ndtri(setting.recalls[:, None, labels])
@@ -154,6 +157,7 @@ EQUAL = [
     *(Setting("top1", 9, seeds=seeds, folds=5, deviation=2) for seeds in (2, 3, 7, 10)),
     *(Setting("top1", 9, (30, 30), seeds, folds) for seeds, folds in [(1, 0), (3, 0), (5, 5)]),
 ]
+ERRATIC = [Setting("top1", 3, LARGE, seeds, deviation=0.5, erratic=True) for seeds in (2, 3, 5)]
 TWO_EQUAL = [
     Setting(score, sizes=sizes, **design, **kind)
     for score, design in product(SCORES, DESIGNS)
@@ -181,6 +185,7 @@ CHECKS = {
     "equal": ("Equal models, and any is called worse", any_worse, EQUAL, 0.06),
     "intervals": ("The interval names a false winner", interval_names_a_winner, TWO_EQUAL, 0.07),
     "margin": ("5 points behind, and recommended", cheaper_recommended, FIVE_BEHIND, 0.05),
+    "erratic": ("Equal models, and any is called worse", any_worse, ERRATIC, None),
     "power": ("10 points behind, and any is called worse", any_worse, TEN_BEHIND, None),
     "savings": (
         "Equal models, and the dearest is not recommended",

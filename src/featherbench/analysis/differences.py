@@ -5,14 +5,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from featherbench.analysis.answers import DECIMALS, Answers
+from featherbench.analysis.answers import DECIMALS, Answers, Split
 from featherbench.analysis.results import Difference
 from featherbench.core.study import Score
 from featherbench.stats.components import RunNoise, t_interval
 from featherbench.stats.examples import ALPHA
 from featherbench.stats.jackknife import unseen_variance
 from featherbench.stats.multiple import against_the_best, holm
-from featherbench.stats.paired import compare, seed_notes, unit_notes
+from featherbench.stats.paired import compare, is_grouped, seed_notes, unit_notes
 
 D = TypeVar("D", bound=Difference)
 
@@ -37,18 +37,20 @@ def difference(
     split, seeds, sizes = a.split, len(a.predicted), np.bincount(a.split.units)
     single = seeds == 1 and split.runs is None
     plain = score == "top1" and split.runs is None and (single or not (same_runs or usual))
-    groups = split.units if sizes.max() > 1 else None
-    paired = compare(a.correct, b.correct, replicates=replicates if plain else 1, groups=groups)
-    found: dict[str, Any] = vars(paired) | {"score": score, "p_holm": None}
-    if not plain:
-        found["diff"] = round(a.scores.of(score).mean - b.scores.of(score).mean, DECIMALS)
-        found["notes"] = (seed_notes(1, 1) if single else []) + unit_notes(sizes)
-    if split.runs is not None:
-        found |= {"method": "folds", "only_a": None, "only_b": None}
-    elif score != "top1":
-        found["method"] = "jackknife"
-    elif same_runs and not single:
-        found["method"] = "paired_seeds"
+    found: dict[str, Any] = {"score": score, "p_holm": None, "only_a": None, "only_b": None}
+    if plain:
+        groups = split.units if sizes.max() > 1 else None
+        found |= vars(compare(a.correct, b.correct, replicates=replicates, groups=groups))
+    else:
+        found |= {
+            "n": len(split.ids),
+            "diff": round(a.scores.of(score).mean - b.scores.of(score).mean, DECIMALS),
+            "method": _method(split, score, same_runs),
+            "notes": (seed_notes(1, 1) if single else []) + unit_notes(sizes),
+        }
+    if single:
+        found["only_a"] = int(np.count_nonzero(a.correct & ~b.correct))
+        found["only_b"] = int(np.count_nonzero(b.correct & ~a.correct))
     if len(sizes) == 1:
         found.update(ci_low=None, ci_high=None, p=None, method="none")
         return Difference(**found)
@@ -75,6 +77,16 @@ def difference(
         found["ci_high"] = max(found["ci_high"], -np.inf if shown < 0 else wide["ci_high"])
         found["notes"] = [note for note in found["notes"] if "exact" not in note]
     return Difference(**found)
+
+
+def _method(split: Split, score: Score, same_runs: bool) -> str:
+    if split.runs is not None:
+        return "folds"
+    if score != "top1":
+        return "jackknife"
+    if same_runs:
+        return "paired_seeds"
+    return "seeds_and_groups" if is_grouped(np.bincount(split.units)) else "seeds"
 
 
 def adjusted(family: Sequence[D]) -> list[D]:

@@ -20,7 +20,7 @@ def guessing(entrant: Entrant, score: Score) -> Guessing:
     split = entrant.val.split
     largest = int(np.bincount(split.labels).argmax())
     val, test = (_always(largest, own) for own in (entrant.val, entrant.test))
-    gap = difference(entrant.val, val, score, replicates=2000)
+    gap = difference(entrant.val, val, score, replicates=1)  # only its p is read
     return Guessing(
         name=split.classes[largest],
         val=val.scores.of(score).mean,

@@ -18,7 +18,9 @@ PerExample = NDArray[np.bool_] | NDArray[np.float64]
 Numbers = NDArray[np.intp]
 
 _ROUNDING = 1e-24  # a variance below this is floating-point error
-_UNUSUAL = 0.005
+_UNUSUAL = 1e-4
+# Models differ in how much they vary, so beyond this many, more say no more about a given pair.
+_MOST_POOLED = 8
 
 
 class RunNoise(NamedTuple):
@@ -62,7 +64,7 @@ def usual_noise(
     """One model's training noise, pooled over a field of models: ``None`` for fewer than three.
 
     A few runs of two models say too little about it. A model that varies far more than the others,
-    as when one of its runs diverged, is left out so that it does not blur every comparison.
+    as when one of its runs diverged, counts only up to a limit, lest it blur all comparisons.
     """
     if len(field) < 3 or (runs is None and len(field[0]) == 1):
         return None
@@ -72,8 +74,10 @@ def usual_noise(
     usual = [values for values, spread in zip(field, spreads, strict=True) if spread <= most]
     centre = np.mean(usual, axis=0)  # holds what all share, such as a hard fold
     pooled = np.array([run_noise(values - centre, units, runs) for values in usual]).sum(axis=0)
-    others = len(usual) - 1
-    return RunNoise(float(pooled[0]) / others, float(pooled[1]) / others, others * float(freedom))
+    between, residual, _ = pooled / (len(usual) - 1)
+    if most > 0:
+        between *= np.minimum(spreads, most).mean() / spreads[spreads <= most].mean()
+    return RunNoise(float(between), float(residual), min(len(usual) - 1, _MOST_POOLED) * freedom)
 
 
 def t_interval(

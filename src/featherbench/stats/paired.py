@@ -75,7 +75,7 @@ def compare(
         only_b = only_a - gap
     units = unit_numbers(groups, n)
     sizes = np.bincount(units)
-    grouped = sizes @ sizes > _SLIGHT_GROUPING * n
+    grouped = is_grouped(sizes)
 
     method: Method
     if only_a is not None and only_b is not None and not grouped:
@@ -95,6 +95,10 @@ def compare(
     return Comparison(
         n, 100 * gap / answers, 100 * low, 100 * high, p, only_a, only_b, method, tuple(notes)
     )
+
+
+def is_grouped(sizes: Counts) -> bool:
+    return bool(sizes @ sizes > _SLIGHT_GROUPING * sizes.sum())
 
 
 def seed_notes(seeds_a: int, seeds_b: int) -> list[str]:

@@ -52,6 +52,7 @@ def test_models_are_ranked_under_their_thresholds(rivals, cli, monkeypatch):
     assert Study().select()["model"] == MODELS[0]
     found = json.loads(cli("select", "--recall", f"{GLASS}=95", "--json").stdout)
     assert found["model"] == MODELS[1]
+    assert any("the best of 2 models" in text for text in found["notes"])
     assert shlex.split(found["command"])[-2:] == ["--recall", f"{GLASS}=95"]
     assert "is shown, at 90% confidence" in cli("select", "--recall", f"{GLASS}=95").stdout
 

@@ -220,6 +220,12 @@ def _with_verdicts(
             f"A tie is not proof of equality: {found.label_of(cheapest)} is {gap.diff:.1f} points "
             f"behind the choice, and could be {gap.ci_high:.1f} behind."
         )
+    rivals = {(each.model, each.schedule) for each in found.candidates}
+    if len(rivals) > 1 and choice.rule and any(each.shown for each in choice.rule.promises):
+        notes.append(
+            f"The choice is the best of {len(rivals)} models on the images that set its "
+            "thresholds, which favours lucky ones. Its check on the test set is free of that."
+        )
     return found.model_copy(update={"notes": notes})
 
 

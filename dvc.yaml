@@ -149,13 +149,14 @@ stages:
     deps:
       - data/inputs/code/analysis.json
       - data/inputs/targets
+      - data/inputs/require.json
       - data/datasets
       - data/splits
       - data/teacher
       - data/study/runs
       - data/profiles/study.json
       - data/runtimes
-    params: [study, image_size, score, runtimes, analysis, budgets, require]
+    params: [study, image_size, score, runtimes, analysis, budgets]
     outs: [data/analysis]
     metrics:
       - metrics/study.json: {cache: false}

@@ -14,9 +14,9 @@ from featherbench.pipeline.presets import preset_text
 from featherbench.pipeline.settings import PIPELINE_FILE, Settings
 
 FLAGS = {
-    "auto": "--out --max --time --json",
+    "auto": "--out --max --time --unlabelled --recall --precision --json",
     "search": "--max --time --dataset --why --json",
-    "init": "--data --preset",
+    "init": "--data --preset --unlabelled",
     "preset": "",
     "inspect": "--teacher --json",
     "plan": "--json",

@@ -6,7 +6,16 @@ from typing import Annotated
 
 import typer
 
-from featherbench.cli.limits import Maxima, TimeLimit, limits_of, seconds_of
+from featherbench.cli.init import Unlabelled
+from featherbench.cli.limits import (
+    Maxima,
+    Precisions,
+    Recalls,
+    TimeLimit,
+    limits_of,
+    require_of,
+    seconds_of,
+)
 from featherbench.cli.output import AsJson, print_json
 from featherbench.core.errors import printable
 
@@ -20,6 +29,9 @@ def command(
     ],
     maxima: Maxima = None,
     time_limit: TimeLimit = "30m",
+    unlabelled: Unlabelled = None,
+    recall: Recalls = None,
+    precision: Precisions = None,
     as_json: AsJson = False,
 ) -> None:
     """From photos to a checked bundle: init, search, dvc repro, select and export.
@@ -28,10 +40,12 @@ def command(
     """
     started = time.monotonic()
     limits, seconds = limits_of(maxima), seconds_of(time_limit)
+    require = require_of(recall, precision)
 
-    from featherbench.auto import run_auto
+    from featherbench.auto.run import Request, run_auto
 
-    found = run_auto(photos.expanduser(), out.expanduser(), limits, seconds, started)
+    paths = photos.expanduser(), out.expanduser(), unlabelled and unlabelled.expanduser()
+    found = run_auto(Request(*paths, limits, require, seconds, started))
     if as_json:
         print_json(found)
     elif found["bundle"]:

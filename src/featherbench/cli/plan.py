@@ -29,6 +29,7 @@ def command(as_json: AsJson = False) -> None:
                 "done": [key._asdict() for key in plan.done],
                 "to_train": runs,
                 "seconds": round(plan.seconds, 1),
+                "teacher_seconds": round(plan.teacher_seconds, 1),
                 "disk_mib": round(plan.disk_mib, 1),
                 "free_mib": round(plan.free_mib),
                 "caveats": plan.caveats,
@@ -43,6 +44,8 @@ def command(as_json: AsJson = False) -> None:
             for run in plan.runs
         ],
     )
+    if plan.teacher_seconds:
+        print(f"\nThe teacher takes about {_duration(plan.teacher_seconds)}, once for all runs.")
     if not plan.runs:
         print("\nNothing to train: every run is done.")
         return

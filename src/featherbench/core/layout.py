@@ -90,6 +90,10 @@ class Layout:
         return self.root / "data" / "splits" / f"{name}.csv"
 
     @property
+    def require_input(self) -> Path:
+        return self.inputs / "require.json"
+
+    @property
     def teacher_input(self) -> Path:
         return self.inputs / "teacher.json"
 

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from ruamel.yaml import YAML, CommentedMap, CommentedSeq
 from ruamel.yaml.error import CommentMark
@@ -54,3 +55,22 @@ def remove_item(items: CommentedSeq, item: str) -> None:
             notes[0].value = notes[0].value.removesuffix("\n") + below
         else:
             notes[0] = CommentToken(below, CommentMark(0))
+
+
+def section_of(params: CommentedMap, key: str) -> CommentedMap:
+    if not params.get(key):
+        params[key] = CommentedMap()
+        # The blank line under a key's comment would part the key from its entries.
+        for comment in filter(None, params.ca.items.get(key, [])[2:3]):
+            comment.value = comment.value.rstrip("\n") + "\n"
+        later = list(params)[list(params).index(key) + 1 :]
+        if later:
+            params.yaml_set_comment_before_after_key(later[0], before="\n")
+    section: CommentedMap = params[key]
+    return section
+
+
+def one_line(content: dict[str, Any] | list[int]) -> CommentedMap | CommentedSeq:
+    node = CommentedMap(content) if isinstance(content, dict) else CommentedSeq(content)
+    node.fa.set_flow_style()
+    return node

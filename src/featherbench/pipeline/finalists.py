@@ -1,16 +1,22 @@
 """Putting a search's finalists into ``params.yaml``. All else there stays as the user wrote it."""
 
 from contextlib import suppress
-from typing import Any
 
 from ruamel.yaml import CommentedMap, CommentedSeq
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.core.study import SCHEDULES, Variant
-from featherbench.pipeline.editing import editing_params, remove_item, round_trip_yaml
+from featherbench.pipeline.editing import (
+    editing_params,
+    one_line,
+    remove_item,
+    round_trip_yaml,
+    section_of,
+)
 from featherbench.pipeline.presets import PRESETS, preset_text
 from featherbench.pipeline.settings import Settings
+from featherbench.pipeline.teaching import SUFFIX
 from featherbench.runs.records import RUN_FILE
 from featherbench.runs.search import Search
 from featherbench.search.budget import threads_in
@@ -24,6 +30,7 @@ def placeholders(layout: Layout, settings: Settings) -> list[str]:
     with suppress(FeatherbenchError):
         earlier = Search.load(layout.search).finalists
         names += [each.name for each in earlier if each.name not in settings.search.candidates]
+        names += [name + SUFFIX for name in names]
     presets = [round_trip_yaml().load(preset_text(name))["study"] for name in PRESETS]
     trained = {run.model for run in settings.study.runs if (layout.run(run) / RUN_FILE).exists()}
     for schedule in SCHEDULES:
@@ -38,9 +45,10 @@ def write_finalists(
 ) -> list[str]:
     """Return the models that were taken out of the study."""
     settings = Settings.load(layout.root)
-    dropped = placeholders(layout, settings)
+    students = [name + SUFFIX for name in variants]
+    dropped = [name for name in placeholders(layout, settings) if name not in students]
     with editing_params(layout.root) as params:
-        defined = _section(params, "variants")
+        defined = section_of(params, "variants")
         for name, variant in variants.items():
             _define(defined, name, variant, settings)
         for schedule in SCHEDULES:
@@ -56,12 +64,12 @@ def write_finalists(
             if name in defined and not (in_use or settings.variants[name].recipe):
                 del defined[name]
         for name, file in targets.items():
-            _section(params, "targets").setdefault(name, file)
+            section_of(params, "targets").setdefault(name, file)
         if search.limits:
-            _section(params, "budgets")[BUDGET] = _one_line(search.limits)
+            section_of(params, "budgets")[BUDGET] = one_line(search.limits)
         counts = dict.fromkeys(filter(None, map(threads_in, search.limits)))
         if missing := [count for count in counts if count not in settings.profile.threads]:
-            _section(params, "profile")["threads"] = _one_line(settings.profile.threads + missing)
+            section_of(params, "profile")["threads"] = one_line(settings.profile.threads + missing)
     search.save(layout.search)
     return dropped
 
@@ -69,7 +77,7 @@ def write_finalists(
 def _define(defined: CommentedMap, name: str, variant: Variant, settings: Settings) -> None:
     """A user's edits to a variant that is this model at this size are kept."""
     if name not in defined:
-        defined[name] = _one_line(variant.model_dump(mode="json", exclude_defaults=True))
+        defined[name] = one_line(variant.model_dump(mode="json", exclude_defaults=True))
     elif (settings.network_of(name), settings.shape_of(name).size) != (
         variant.model,
         variant.image_size,
@@ -95,22 +103,3 @@ def _refocus(params: CommentedMap, finalists: list[str], search: Search) -> None
     stays = reference in params["study"][search.schedule] and reference != finalists[0]
     params["schedule"], params["model"] = search.schedule, finalists[0]
     params["reference"] = reference if stays else finalists[:2][-1]
-
-
-def _section(params: CommentedMap, key: str) -> CommentedMap:
-    if not params.get(key):
-        params[key] = CommentedMap()
-        # The blank line under a key's comment would part the key from its entries.
-        for comment in filter(None, params.ca.items.get(key, [])[2:3]):
-            comment.value = comment.value.rstrip("\n") + "\n"
-        later = list(params)[list(params).index(key) + 1 :]
-        if later:
-            params.yaml_set_comment_before_after_key(later[0], before="\n")
-    section: CommentedMap = params[key]
-    return section
-
-
-def _one_line(content: dict[str, Any] | list[int]) -> CommentedMap | CommentedSeq:
-    node = CommentedMap(content) if isinstance(content, dict) else CommentedSeq(content)
-    node.fa.set_flow_style()
-    return node

@@ -19,6 +19,7 @@ from featherbench.models.records import Teaching
 from featherbench.models.user import module_sha256
 from featherbench.pipeline.settings import Settings
 from featherbench.profiling.machine import describe_machine
+from featherbench.runs.require import RequireConfig
 from featherbench.teacher.config import DEFAULT_TEACHER
 from featherbench.teacher.identity import TeacherInput, describe_teacher
 
@@ -31,6 +32,12 @@ class PrecisionInput(Record):
     """The one key of ``compute`` that a run's result depends on."""
 
     precision: str
+
+
+class RequireInput(Record):
+    """A stage cannot name a key that an older ``params.yaml`` lacks, so it depends on this."""
+
+    require: RequireConfig
 
 
 class ProfiledModels(Record):
@@ -51,6 +58,7 @@ def shared_inputs(settings: Settings, layout: Layout) -> dict[Path, Record]:
     }
     inputs[layout.machine_input] = describe_machine()
     inputs[layout.precision_input] = PrecisionInput(precision=settings.compute.precision)
+    inputs[layout.require_input] = RequireInput(require=settings.require)
     datasets = {name: settings.dataset(name) for name in settings.study.datasets}
     inputs[layout.locations_input] = Locations(paths={n: c.path for n, c in datasets.items()})
     for name, config in datasets.items():

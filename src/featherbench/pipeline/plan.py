@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from math import prod
 
 from featherbench.core.gpus import DRIVER_ORDER
 from featherbench.core.layout import Layout
@@ -15,12 +16,15 @@ from featherbench.core.threads import usable_cores
 from featherbench.pipeline.settings import Settings
 from featherbench.pipeline.stages import Outlook, outlook, prepare_for_training
 from featherbench.pipeline.trial import Trial, run_trial
+from featherbench.teacher.identity import TeacherInput
+from featherbench.teacher.tutor import Tutor, Workload
 from featherbench.training.job import files_of, read_jobs
 
 # The stages that mostly import, count and draw, in units of one training stage's start-up. That
 # start-up is measured, so these follow the machine's speed.
 _ANALYSIS_AND_REPORT = 2.0
 _FIGURES_OF_A_SCHEDULE = 0.5
+_TEACHERS_START = 2.0
 _BOOKKEEPING_OF_A_STAGE = 0.05
 
 
@@ -42,6 +46,7 @@ class Plan:
     disk_mib: float
     free_mib: float
     caveats: list[str]
+    teacher_seconds: float = 0
 
 
 def make_plan(layout: Layout) -> Plan:
@@ -51,11 +56,13 @@ def make_plan(layout: Layout) -> Plan:
     prepare_for_training(layout)
     ahead = outlook(layout)
     free_mib = shutil.disk_usage(layout.root).free / 2**20
-    if not ahead.outstanding:
+    loads = _teachers_work(layout, settings, ahead)
+    if not ahead.outstanding and not loads:
         return Plan(ahead.done, [], 0, 0, free_mib, [])
 
     startup_seconds = _startup_seconds()
-    trials = _trials(layout, ahead.outstanding)
+    teacher_seconds = sum(_TEACHERS_START * startup_seconds + w.seconds for w in loads.values())
+    trials = _trials(layout, ahead.outstanding, loads)
     runs = []
     for key in ahead.outstanding:
         trial = trials[key.model, key.dataset]
@@ -65,9 +72,10 @@ def make_plan(layout: Layout) -> Plan:
         seconds = startup_seconds + trial.once_seconds + epochs * trial.epoch_seconds
         runs.append(PlannedRun(key, epochs, seconds, copies * trial.weights_mib))
     # Saved state is the weights, the best weights and two moments, twice while it is replaced.
-    state_mib = 8 * max(trial.weights_mib for trial in trials.values())
+    state_mib = 8 * max((trial.weights_mib for trial in trials.values()), default=0)
     disk_mib = sum(run.disk_mib for run in runs) + state_mib
-    seconds = sum(run.seconds for run in runs)
+    disk_mib += sum(load.unlabelled for load in loads.values()) * prod(settings.shape.chw) / 2**20
+    seconds = teacher_seconds + sum(run.seconds for run in runs)
     seconds += _other_stages_seconds(settings, ahead, trials, startup_seconds)
 
     caveats = ["Early stopping can make it shorter."]
@@ -77,7 +85,19 @@ def make_plan(layout: Layout) -> Plan:
         )
     if disk_mib > free_mib:
         caveats.append("There is not enough free disk for this study.")
-    return Plan(ahead.done, runs, seconds, disk_mib, free_mib, caveats)
+    return Plan(ahead.done, runs, seconds, disk_mib, free_mib, caveats, teacher_seconds)
+
+
+def _teachers_work(layout: Layout, settings: Settings, ahead: Outlook) -> dict[str, Workload]:
+    """For each dataset on which the teacher's stage is due, or a student is."""
+    if not (teaching := TeacherInput.load(layout.teacher_input).teaching):
+        return {}
+    taught = {key.dataset for key in ahead.outstanding if settings.recipe_of(key.model).distil}
+    return {
+        name: Tutor(layout, name, teaching, settings.compute.device).workload()
+        for name in settings.study.datasets
+        if name in taught or f"teacher@{name}" in ahead.stale_stages
+    }
 
 
 def _startup_seconds() -> float:
@@ -87,13 +107,17 @@ def _startup_seconds() -> float:
     return time.perf_counter() - started
 
 
-def _trials(layout: Layout, keys: list[RunKey]) -> dict[tuple[str, str], Trial]:
+def _trials(
+    layout: Layout, keys: list[RunKey], loads: dict[str, Workload]
+) -> dict[tuple[str, str], Trial]:
     """One trial for each model and dataset: the schedule and seed do not change a step's cost."""
     distinct = list({(key.model, key.dataset): key for key in keys}.values())
     trials = {}
     with progress("Timing a few steps of each model", len(distinct)) as advance:
         for job in read_jobs(layout, distinct):
-            trials[job.key.model, job.key.dataset] = run_trial(job, files_of(job, layout))
+            files = files_of(job, layout, with_lesson=False)
+            unlabelled = loads[job.key.dataset].unlabelled if job.model.teaching else 0
+            trials[job.key.model, job.key.dataset] = run_trial(job, files, unlabelled)
             advance(1)
     return trials
 

@@ -8,8 +8,10 @@ from pathlib import Path
 from featherbench.core.code import PACKAGE
 from featherbench.core.errors import FeatherbenchError, suggest
 from featherbench.core.files import write_text
+from featherbench.core.study import SCHEDULES
 from featherbench.pipeline.editing import round_trip_yaml, yaml_text
 from featherbench.pipeline.git import git
+from featherbench.pipeline.teaching import add_students
 
 PRESETS = ("quick", "paper", "custom")
 
@@ -21,7 +23,7 @@ def preset_text(name: str) -> str:
     return (PACKAGE / "presets" / f"{name}.yaml").read_text(encoding="utf-8")
 
 
-def with_dataset(text: str, path: str) -> str:
+def with_dataset(text: str, path: str, unlabelled: str | None = None) -> str:
     """A preset's text, comments and all, with the images at ``path`` as its only dataset."""
     name = _dataset_name(path)
     yaml = round_trip_yaml()
@@ -33,6 +35,10 @@ def with_dataset(text: str, path: str) -> str:
     section[name] = section.pop("photos")
     section.ca.items[name] = comment
     section[name]["path"] = path
+    if unlabelled:
+        section[name]["unlabelled"] = unlabelled
+        for schedule in SCHEDULES:
+            add_students(params, schedule, list(params["study"][schedule]))
     return yaml_text(params)
 
 

@@ -27,12 +27,7 @@ def resolve(layout: Layout) -> None:
     settings = Settings.load(layout.root)
     for runtime in settings.runtimes:
         check_installed(runtime)
-    pipeline = layout.root / "dvc.yaml"
-    stages = pipeline.read_bytes() if pipeline.exists() else b""
-    if stages and layout.precision_input.name.encode() not in stages:
-        note(OLD_PIPELINE)
-    if stages and settings.has_teacher and layout.teacher_input.name.encode() not in stages:
-        note("For the teacher's own score and the labels it doubts, run `featherbench upgrade`.")
+    _note_old_pipeline(settings, layout)
     _note_idle_keys(settings)
     inputs = shared_inputs(settings, layout)
     for name in settings.study.datasets:
@@ -53,6 +48,20 @@ def resolve(layout: Layout) -> None:
         # `analyze` depends on this folder, and DVC does not keep an empty one.
         (folder / "targets").mkdir(exist_ok=True)
         (folder / "targets" / ".keep").touch()
+
+
+def _note_old_pipeline(settings: Settings, layout: Layout) -> None:
+    if not (file := layout.root / "dvc.yaml").exists():
+        return
+    stages = file.read_bytes()
+    if layout.precision_input.name.encode() not in stages:
+        note(OLD_PIPELINE)
+    for key, used in (("teacher", settings.has_teacher), ("require", settings.require.listed)):
+        if used and f"inputs/{key}.json".encode() not in stages:
+            note(
+                f"warning: this study's dvc.yaml predates `{key}`, so its report does not follow "
+                "that section. Run `featherbench upgrade`, which retrains nothing."
+            )
 
 
 def _note_idle_keys(settings: Settings) -> None:

@@ -5,8 +5,10 @@ import re
 import shutil
 from pathlib import Path
 
-from featherbench.core.errors import FeatherbenchError, some
+from featherbench.core.errors import FeatherbenchError, naming, some
 from featherbench.core.files import write_text
+from featherbench.data.archives import is_archive
+from featherbench.data.sources import open_unlabelled
 from featherbench.pipeline.git import git
 from featherbench.pipeline.presets import preset_text, with_dataset
 from featherbench.pipeline.settings import PIPELINE_FILE
@@ -44,15 +46,21 @@ def write_study_files(root: Path, params: str, ignored: str = _IGNORED) -> None:
     install_templates(root)
 
 
-def create_study(root: Path, preset: str | None, data: Path | None) -> bool:
+def create_study(
+    root: Path, preset: str | None, data: Path | None, unlabelled: Path | None = None
+) -> bool:
     """Make a git and DVC study. Return whether git could commit it, which needs a user's name."""
     params = preset_text(preset or ("custom" if data else "quick"))
     ignored = _IGNORED
     if data:
         where = _data_path(root, data)
-        params = with_dataset(params, where)
-        if not Path(where).is_absolute():
-            ignored += "/" + re.sub(r"([\\*?\[ ])", r"\\\1", where) + "\n"
+        further = unlabelled_path(root, data, unlabelled) if unlabelled else None
+        params = with_dataset(params, where, further)
+        for path in filter(None, (where, further)):
+            if not Path(path).is_absolute():
+                ignored += "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) + "\n"
+    elif unlabelled:
+        raise FeatherbenchError("--unlabelled adds to your labelled images. Add --data PATH.")
     elif preset == "custom":
         raise FeatherbenchError("The custom preset is for your own images. Add --data PATH.")
     tracked = {".gitignore", "dvc.yaml", "params.yaml", *(n.split("/")[0] for n in FIXED_FILES)}
@@ -70,10 +78,23 @@ def create_study(root: Path, preset: str | None, data: Path | None) -> bool:
                 reason = done.stderr.decode(errors="replace")
                 raise FeatherbenchError(f"`git {command[0]}` failed in {root}: {reason}")
     except BaseException:
-        for path in ours:
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        for made in ours:
+            shutil.rmtree(made) if made.is_dir() else made.unlink(missing_ok=True)
         raise
     return git(root, "commit", "--message", "Start a featherbench study").returncode == 0
+
+
+def unlabelled_path(root: Path, data: Path, unlabelled: Path) -> str:
+    """What ``params.yaml`` is to say, if these can be further photos for the images at ``data``."""
+    if not is_archive(unlabelled):
+        with naming("--unlabelled"), open_unlabelled(unlabelled):
+            pass
+    if unlabelled.is_dir() and unlabelled.resolve().parent == data.resolve():
+        raise FeatherbenchError(
+            f"--unlabelled: {unlabelled} lies among the class folders, where it would be read as "
+            f"a class. Move it out of {data}."
+        )
+    return _data_path(root, unlabelled)
 
 
 def _data_path(root: Path, data: Path) -> str:

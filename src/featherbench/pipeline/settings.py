@@ -12,8 +12,8 @@ from featherbench.models.user import is_user_model
 from featherbench.profiling.process import subjects_of
 from featherbench.profiling.records import Profile
 from featherbench.profiling.targets import load_target
-from featherbench.search.config import SearchParams
 from featherbench.runs.require import RequireParams
+from featherbench.search.config import SearchParams
 from featherbench.teacher.config import TeacherParams
 
 # What `init` writes as dvc.yaml. Under that name, DVC would take it for a second pipeline here.

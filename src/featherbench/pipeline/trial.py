@@ -29,8 +29,8 @@ class Trial:
     weights_mib: float
 
 
-def run_trial(job: Job, files: JobFiles) -> Trial:
-    """Time the real trainer on the real data."""
+def run_trial(job: Job, files: JobFiles, unlabelled: int = 0) -> Trial:
+    """Time the real trainer on the real data. A student's steps are timed without its lesson."""
     started = time.perf_counter()
     store = open_store(files.dataset)
     split = load_split(files.split, store, job.key.seed)
@@ -56,7 +56,7 @@ def run_trial(job: Job, files: JobFiles) -> Trial:
     with torch.no_grad():
         single_image_seconds = _typical_seconds(lambda: model(image))
     return Trial(
-        epoch_seconds=trainer.steps_per_epoch * step_seconds
+        epoch_seconds=(trainer.steps_per_epoch + unlabelled // trainer.batch_size) * step_seconds
         + inferred * image_seconds
         + save_seconds,
         once_seconds=setup_seconds + (len(split["val"]) + len(split["test"])) * image_seconds,

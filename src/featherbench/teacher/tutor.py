@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,18 @@ from featherbench.teacher.embedded import Embedded, labelled, unlabelled
 from featherbench.teacher.features import Features
 from featherbench.teacher.lesson import write_lesson
 from featherbench.teacher.probe import Examples, Probe
+
+
+class Workload(NamedTuple):
+    """The seconds are those still to spend on embedding."""
+
+    labelled_seconds: float = 0
+    unlabelled: int = 0
+    unlabelled_seconds: float = 0
+
+    @property
+    def seconds(self) -> float:
+        return self.labelled_seconds + self.unlabelled_seconds
 
 
 class Tutor:
@@ -66,6 +79,10 @@ class Tutor:
             for why, names in left_out.items()
             if names
         ]
+
+    def workload(self) -> Workload:
+        _, seconds = self.labelled.estimate()
+        return Workload(seconds, *(self.unlabelled.estimate() if self.unlabelled else (0, 0)))
 
     def probe(self, seed: int) -> Probe:
         """Fitted and tuned on the training images of this seed's runs, and on no others."""

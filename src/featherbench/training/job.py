@@ -80,15 +80,15 @@ def _shape(size: ImageSize, study: StudyParams, store: DatasetInfo) -> InputShap
     return InputShape.of(size, store.source.image_fit, stored_size)
 
 
-def files_of(job: Job, layout: Layout) -> JobFiles:
-    """For a job that distils, this runs the teacher on any image that it has not seen."""
+def files_of(job: Job, layout: Layout, with_lesson: bool = True) -> JobFiles:
+    """To make a student's lesson, this runs the teacher on any image that it has not seen."""
     weights = None
     if job.model.weights:
         # The job names a file by where it first was, and params.yaml by where it is now.
         listed = ModelParams.load(layout.root).weights_of(job.key.model)
         weights = sources.fetch(listed[1] if listed else job.model.weights.source, layout)
     files = JobFiles(layout.dataset(job.key.dataset), layout.split(job.key.dataset), weights)
-    if not job.model.teaching:
+    if not (with_lesson and job.model.teaching):
         return files
     from featherbench.teacher.tutor import Tutor
 

@@ -53,11 +53,6 @@ def update_stages(pipeline: CommentedMap) -> list[str]:
             for path in retired:
                 remove_item(deps, path)
             edits.append(f"{name} has one fingerprint of the code in place of {len(retired) + 1}.")
-        if "require" in current[name].get("params", ()):
-            listed = body.setdefault("params", [])
-            if "require" not in listed:
-                listed.append("require")
-                edits.append(f"{name} now depends on require.")
         for keys in params_lists(body):
             if keys and "compute" in keys and "training.stage" in body["cmd"]:
                 remove_item(keys, "compute")

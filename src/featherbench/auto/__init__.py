@@ -1,0 +1,1 @@
+"""``featherbench auto``: from photos to a bundle, within one time limit."""

@@ -23,7 +23,7 @@ FLAGS = {
     "distribute": "--address",
     "upgrade": "",
     "kit": "--out",
-    "select": "--max --dataset --schedule --json",
+    "select": "--max --dataset --schedule --margin --recall --precision --json",
     "export": "--out --max --runtime --dataset --schedule --seed --int8 --json",
     "predict": "--csv --json",
     "profile": "--image-size --num-classes --threads --static --out --json",
@@ -76,8 +76,8 @@ def test_the_python_names():
     methods = {n: m for n, m in vars(featherbench.Study).items() if not n.startswith("_")}
     assert {name: " ".join(inspect.signature(m).parameters) for name, m in methods.items()} == {
         "results": "self",
-        "select": "self max dataset schedule",
-        "export": "self model out dataset schedule seed int8 runtime max",
+        "select": "self max dataset schedule margin recall precision",
+        "export": "self model out dataset schedule seed int8 runtime max recall precision",
     }
     arguments = inspect.signature(featherbench.compare).parameters
     assert list(arguments) == ["a", "b", "replicates", "seed", "groups"]

@@ -6,6 +6,7 @@ from PIL import Image, ImageEnhance, ImageOps
 
 from featherbench.data import copies
 from featherbench.data.copies import find_copies, signature
+from featherbench.data.fashion import list_fashion_sample
 
 
 def scenes(count, seed):
@@ -47,8 +48,14 @@ def test_the_tree_finds_what_comparing_every_pair_finds(monkeypatch):
     monkeypatch.setattr(copies, "_BLOCK", 16)
     known = signatures(scenes(60, seed=2))
     noise = np.random.default_rng(3).normal(size=known.shape) * np.arange(60)[:, None, None, None]
-    wanted = (known + noise / 2).clip(0, 255).astype(np.uint8)
+    wanted = (known + noise * 2).clip(0, 255).astype(np.uint8)
     found = list(find_copies(wanted, known))
     monkeypatch.setattr(copies, "_coarse", lambda vectors: np.zeros((len(vectors), 1)))
     assert found == list(find_copies(wanted, known))
     assert 10 < len(found) < 50
+
+
+def test_images_that_all_look_alike_are_not_taken_for_copies():
+    items = list_fashion_sample().items[:1000]
+    known = signatures(Image.fromarray(pixels).convert("RGB") for _, pixels in items)
+    assert len({at for at, _ in find_copies(known[:500], known[500:])}) < 15

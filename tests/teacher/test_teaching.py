@@ -181,7 +181,7 @@ def test_ten_times_the_photos_take_no_more_memory(study, monkeypatch):
         again(study, {"teacher.image_size": 128})
         shutil.rmtree(study.scratch / "teacher", ignore_errors=True)
         tracemalloc.start()
-        tutor_of(study).further
+        assert len(tutor_of(study).further.ids) == count
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < 0.05 * 360 * 128 * 128 * 3

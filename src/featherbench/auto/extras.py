@@ -23,6 +23,8 @@ FOLDS = 5
 _FEW_IMAGES = 300
 # Any more of the spare time could leave none for teaching.
 _MOST_FOR_LABELLED = 0.6
+# A student's step against its twin's, which freezes more.
+_SLOWER = 1.3
 
 
 def find_teacher(layout: Layout) -> Teaching | str:
@@ -89,7 +91,7 @@ class Extras:
             if used < load.unlabelled:
                 params["teacher"]["most_unlabelled"] = used
             table.booked += load.unlabelled_seconds * used / max(1, load.unlabelled)
-            longer = 1 + used / len(self.split["train"])
+            longer = _SLOWER * (1 + used / len(self.split["train"]))
             students: list[str] = []
             # Without further photos teaching gives little, and folds are the better use of time.
             for name in names if used else names[:1]:
@@ -132,8 +134,8 @@ class Extras:
         if not count:
             return 0
         table, run = self.timetable, next(iter(self.runs_seconds.values()))
-        each = embedding_seconds / count + table.repeats * run / len(self.split["train"])
-        return max(1, min(count, int((table.spare - table.cost(run)) / each)))
+        each = embedding_seconds / count + table.repeats * _SLOWER * run / len(self.split["train"])
+        return max(1, min(count, int((table.spare - table.cost(run, _SLOWER)) / each)))
 
     def _is_trained(self, name: str) -> bool:
         keys = self.settings.study.runs_of([name], self.search.schedule)

@@ -104,7 +104,7 @@ def run_auto(request: Request) -> Json:
     found |= {
         "taught": settings.recipe_of(written["model"]).distil,
         "teaching": teaching,
-        "teacher": choice.get("teacher"),
+        "teacher": choice["teacher"],
         **{key: written[key] for key in ("model", "runtime", "bundle", "image_size", "top1", "n")},
         "score": choice["score"],
         "test_score": written[choice["score"]],
@@ -112,7 +112,7 @@ def run_auto(request: Request) -> Json:
         "costs": costs,
         "ties": choice["ties"],
         "report": str(out / "plots" / "report.html"),
-        "warnings": list(dict.fromkeys([*choice["warnings"], *written["warnings"]])),
+        "warnings": written["warnings"],
     }
     return found | {"summary": summary(found, settings)}
 

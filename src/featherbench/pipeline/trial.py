@@ -13,6 +13,7 @@ from featherbench.data.split_file import load_split
 from featherbench.data.store import open_store
 from featherbench.training.job import Job, JobFiles
 from featherbench.training.loop import starting_model
+from featherbench.training.student import as_student
 from featherbench.training.trainer import REFRESH_BATCHES, Trainer
 
 _TRIAL_SECONDS = 1.0
@@ -31,7 +32,7 @@ class Trial:
 
 def run_trial(job: Job, files: JobFiles, unlabelled: int = 0) -> Trial:
     """Time the real trainer on the real data. A student's steps are timed without its lesson."""
-    started = time.perf_counter()
+    started, job = time.perf_counter(), as_student(job) if job.model.teaching else job
     store = open_store(files.dataset)
     split = load_split(files.split, store, job.key.seed)
     model = starting_model(job, len(store.info.classes), files.weights)

@@ -16,7 +16,7 @@ Indices = NDArray[np.integer]
 
 _FOLDS = 5
 # scikit-learn's C, for centred features of mean length 1.
-_LOOSENESS = (3, 10, 30, 100, 300, 1000)
+_LOOSENESS = (1, 3, 10, 30, 100, 1000)
 _MOST_FOR_TUNING = 4000
 _NEVER = -1e4  # The logit of a class that had no image.
 

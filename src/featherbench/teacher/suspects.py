@@ -19,7 +19,7 @@ from featherbench.teacher.identity import describe_teacher
 from featherbench.teacher.probe import Examples, Floats, out_of_fold
 
 # A label is doubted when the teacher finds another class this many times as likely.
-_ODDS = 15
+_ODDS = 2.5
 
 
 def find_suspects(examples: Sequence[Example], features: Floats) -> list[Suspect]:

@@ -19,9 +19,14 @@ from featherbench.training.job import Job
 from featherbench.training.trainer import Rows, Trainer
 
 # The weight of matching the teacher's features, beside that of matching its probabilities.
-FEATURES_WEIGHT = 3.0
+_FEATURES_WEIGHT = 3.0
 _BRIDGE_SHARE = 0.1
 _BRIDGE_IMAGES = 512
+
+
+def as_student(job: Job) -> Job:
+    """With a teacher there is more to learn from, so half as much of the network is frozen."""
+    return job.model_copy(update={"recipe": job.recipe.changed({"frozen": job.recipe.frozen / 2})})
 
 
 class Student(Trainer):
@@ -37,7 +42,7 @@ class Student(Trainer):
         labels[rows] = self.lesson["target"].argmax(1)
         self.bridge: nn.Linear | None = None
         self.given: list[Tensor] = []
-        super().__init__(job, model, store.images, labels, rows)
+        super().__init__(as_student(job), model, store.images, labels, rows)
 
     def _fitted(self, images: NDArray[np.uint8]) -> Images:
         if not self.unlabelled:
@@ -88,7 +93,7 @@ class Student(Trainer):
         if not self.bridge:
             return loss
         alike = cosine_similarity(self.bridge(self.given.pop().float()), targets[:, classes:])
-        return loss + FEATURES_WEIGHT * (1 - alike).mean()
+        return loss + _FEATURES_WEIGHT * (1 - alike).mean()
 
     def _stateful(self) -> dict[str, Any]:
         return super()._stateful() | ({"bridge": self.bridge} if self.bridge else {})

@@ -45,6 +45,7 @@ def test_its_checkpoint_store_and_split_give_its_recorded_score(stored, cli):
     recorded = load_run(Path(RUN)).test.top1
     assert 100 / 6 < recorded < 100
     assert json.loads(done.stdout)["top1"] == pytest.approx(recorded)
+    assert json.loads(done.stdout)["unfamiliar"]["false_flags"] <= 5
 
 
 def test_its_bundle_labels_its_test_images_as_its_run_did(stored, cli):
@@ -54,6 +55,8 @@ def test_its_bundle_labels_its_test_images_as_its_run_did(stored, cli):
     rows = json.loads(done.stdout)
     assert [row["prediction"] for row in rows] == [run.classes[i] for i in recorded.predicted]
     assert [row["confidence"] for row in rows] == pytest.approx(recorded.confidence, abs=1e-2)
+    assert {(row["unsure"], row["unfamiliar"]) for row in rows} == {(False, False)}
+    assert "from an earlier release" in done.stderr
 
 
 @pytest.mark.parametrize(

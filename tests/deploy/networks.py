@@ -61,3 +61,16 @@ class Fragile(Small):
 
     def forward(self, images):
         return super().forward(images + 1000 - 1000)
+
+
+class Flat(nn.Sequential):
+    def __init__(self, num_classes):
+        super().__init__(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, num_classes))
+
+
+class Biased(Small):
+    """Once trained, it overlooks its first class."""
+
+    def forward(self, images):
+        logits = super().forward(images)
+        return logits if self.training else logits - 20 * torch.eye(logits.shape[1])[0]

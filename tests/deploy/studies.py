@@ -15,7 +15,7 @@ from torchvision.datasets import ImageFolder
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 from featherbench.core.study import StudyParams
-from featherbench.data.split_file import save_split
+from featherbench.data.split_file import fold_name, load_split, save_split
 from featherbench.data.store import write_store
 from featherbench.models.build import build_model
 from featherbench.models.records import Normalization
@@ -49,7 +49,9 @@ def run_without(modules, code, *arguments):
     return subprocess.run(command, capture_output=True, text=True, env=environment)
 
 
-def write_study(root, models=(SMALL,), *, seeds=(0,), focus=None, groups=None, runtimes=("torch",)):
+def write_study(
+    root, models=(SMALL,), *, seeds=(0,), focus=None, groups=None, runtimes=("torch",), folds=False
+):
     """Train on root/images, stored at 16 px, and keep the runs as a real study keeps them."""
     layout = Layout(root)
     folder = ImageFolder(write_class_folders(root / "images", classes=6, per_class=15))
@@ -62,6 +64,8 @@ def write_study(root, models=(SMALL,), *, seeds=(0,), focus=None, groups=None, r
         groups=groups,
     )
     rows = {name: np.arange(start, 90, 3) for start, name in enumerate(("train", "val", "test"))}
+    if folds:
+        rows = {fold_name(0): rows["val"], fold_name(1): rows["train"], "test": rows["test"]}
     save_split(layout.split("hues"), store, rows)
     content = {
         "model": focus or models[0],
@@ -84,7 +88,7 @@ def write_study(root, models=(SMALL,), *, seeds=(0,), focus=None, groups=None, r
     inputs = torch.stack([TO_INPUT(image) for image, _ in folder])
     for key in dict.fromkeys(params.study.runs + params.focus_runs):
         place = "study" if key.model in models else "focus"
-        _train(layout, key, place, store, rows, inputs)
+        _train(layout, key, place, store, load_split(layout.split("hues"), store, key.seed), inputs)
     return layout
 
 

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image
 import featherbench
 from featherbench.core.study import RunKey
 from featherbench.deploy import predict
-from featherbench.deploy.bundle import open_bundle
+from featherbench.deploy.bundle import load_bundle, open_bundle
 from featherbench.runs.records import load_predictions, load_run
 from tests.deploy.studies import SMALL, run_without
 
@@ -41,7 +41,8 @@ def test_the_original_files_get_the_studys_predictions(cli, small_study, bundle,
     recorded = load_predictions(folder, "test", load_run(folder).classes)
     rows = [found[images / name] for name in recorded.ids]
     assert [row["prediction"] for row in rows] == [recorded.classes[i] for i in recorded.predicted]
-    np.testing.assert_allclose([row["confidence"] for row in rows], recorded.confidence, atol=1e-4)
+    calibrated = load_bundle(bundle).rule.apply(recorded)[0].confidence
+    np.testing.assert_allclose([row["confidence"] for row in rows], calibrated, atol=1e-4)
 
 
 def test_unreadable_files_are_named_and_the_rest_labelled(cli, bundle, images, tmp_path):
@@ -98,6 +99,14 @@ def editing(**fields):
     return lambda bundle: edit_record(bundle, lambda record: fields)
 
 
+def usual(**fields):
+    def change(record):
+        flag = record["unfamiliar"]
+        return {"unfamiliar": flag | {"usual": [each | fields for each in flag["usual"]]}}
+
+    return lambda bundle: edit_record(bundle, change)
+
+
 def preprocessing(**fields):
     return editing(preprocessing={"image_size": 24, "mean": [0] * 3, "std": [1] * 3} | fields)
 
@@ -112,10 +121,12 @@ def preprocessing(**fields):
         (lambda bundle: truncate(bundle / "model.onnx"), "model.onnx is damaged"),
         (flip_a_weight, "checksum"),
         (editing(classes=["one", "two"]), "to 2 classes"),
+        (usual(rows="AAAA"), "an array in it cannot be read"),
+        (usual(width=1), "another model's features"),
         (preprocessing(image_size=32), "does not take 32 px"),
         (preprocessing(std=[1, 0, 1]), "preprocessing.std"),
         (preprocessing(resize="nearest"), "preprocessing.resize"),
-        (editing(format_version=4), "format version 4, and this release reads up to version 3"),
+        (editing(format_version=5), "format version 5, and this release reads up to version 4"),
     ],
 )
 def test_a_damaged_or_newer_bundle_gets_a_clear_error(cli, bundle, images, damage, message):

@@ -24,7 +24,11 @@ def _in_onnx(bundle: Content) -> None:
 
 
 STEPS: dict[str, dict[int, Callable[[Content], None]]] = {
-    "Bundle": {2: lambda bundle: _stretched_in_one_step(bundle["preprocessing"]), 3: _in_onnx},
+    "Bundle": {
+        2: lambda bundle: _stretched_in_one_step(bundle["preprocessing"]),
+        3: _in_onnx,
+        4: lambda bundle: bundle.setdefault("rule", None),
+    },
     "Results": {2: _size_for_each_model},
     "Run": {2: _stretched_in_one_step},
 }

@@ -9,12 +9,14 @@ from featherbench.core.errors import FeatherbenchError
 from featherbench.core.records import Record
 from featherbench.core.runtimes import Exported, fp32_form
 from featherbench.core.study import Schedule
+from featherbench.deploy.fingerprints import Fingerprints
 from featherbench.deploy.preprocessing import Preprocessing
-from featherbench.deploy.records import Int8Choice
+from featherbench.deploy.records import Int8Choice, Unfamiliar
 from featherbench.deploy.shipped import BUNDLE_FILE, Shipped
 from featherbench.models.records import Weights
 from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.records import Machine, Measurement
+from featherbench.runs.rule import Rule
 from featherbench.runs.scores import Scores
 
 CARD_FILE = "README.md"
@@ -33,6 +35,7 @@ class Provenance(BaseModel, frozen=True):
     best_epoch: int
     run_fingerprint: str
     checkpoint_sha256: str
+    teacher: str | None = None
     fused: bool
     opset: int | None
     versions: dict[str, str]
@@ -41,7 +44,9 @@ class Provenance(BaseModel, frozen=True):
 class Check(BaseModel, frozen=True):
     """The file on the test set, beside the checkpoint in PyTorch on the same inputs.
 
-    ``fp32_logit_error`` is of the FP32 export, which an int8 file is made from.
+    Both answer by the bundle's rule, but for ``top1_without_rule``. ``fp32_logit_error`` is of the
+    FP32 export, which an int8 file is made from. ``declined`` is the percentage of unsure answers,
+    and ``requirements`` holds each ``runs.checks.Outcome`` with its ``text``.
     """
 
     images: int
@@ -49,6 +54,9 @@ class Check(BaseModel, frozen=True):
     test_torch: Scores
     agreement: float
     fp32_logit_error: float
+    top1_without_rule: float | None = None
+    declined: float | None = None
+    requirements: list[dict[str, Any]] = []
 
 
 class Int8Effect(Int8Choice, frozen=True):
@@ -66,9 +74,10 @@ class Bundle(Record):
     """``current`` says whether the study was up to date at the export, if that was checked.
 
     ``model_sha256`` is of the runtime's files, end to end. ``run.py`` times them by ``protocol``.
+    An older bundle has no ``rule``, ``unfamiliar`` or ``fingerprints``.
     """
 
-    VERSION: ClassVar[int] = 3
+    VERSION: ClassVar[int] = 4
     REMEDY: ClassVar[str] = "Copy the whole bundle again, or write it with `featherbench export`."
 
     classes: list[str] = Field(min_length=1)
@@ -84,17 +93,27 @@ class Bundle(Record):
     int8: Int8Effect | None
     warnings: list[str]
     current: bool | None = None
+    rule: Rule | None = None
+    unfamiliar: Unfamiliar | None = None
+    fingerprints: Fingerprints | None = None
+
+    @property
+    def has_thresholds(self) -> bool:
+        rule = self.rule
+        return bool(rule and (rule.claims or rule.floors or rule.sure_from is not None))
 
     @property
     def format_version(self) -> int:
-        if fp32_form(self.runtime) != "onnx":
+        if self.has_thresholds:
             return self.VERSION
+        if fp32_form(self.runtime) != "onnx":
+            return 3
         return 1 if self.preprocessing.shape.is_plain else 2
 
 
 def as_json(bundle: Bundle) -> dict[str, Any]:
     """What ``export --json`` prints of a bundle."""
-    check, effect = bundle.check, bundle.int8
+    check, effect, rule = bundle.check, bundle.int8, bundle.rule
     return {
         **bundle.provenance.model_dump(include={"model", "dataset", "schedule", "seed", "fused"}),
         **bundle.preprocessing.model_dump(mode="json", include={"image_size", "image_fit"}),
@@ -107,6 +126,17 @@ def as_json(bundle: Bundle) -> dict[str, Any]:
         "fp32_logit_error": check.fp32_logit_error,
         **_values(bundle.costs),
         "int8": effect and effect.model_dump() | {"fp32_costs": _values(effect.fp32_costs)},
+        "top1_without_rule": check.top1_without_rule,
+        "requirements": [
+            outcome | {"status": promise.status, "more": promise.more}
+            for promise, outcome in zip(
+                rule.promises if rule else [], check.requirements, strict=True
+            )
+        ],
+        "unsure_below": rule and rule.unsure_below,
+        "declined": check.declined,
+        "unfamiliar": bundle.unfamiliar
+        and bundle.unfamiliar.model_dump(exclude={"usual", "limit"}),
         "current": bundle.current,
         "warnings": bundle.warnings,
     }

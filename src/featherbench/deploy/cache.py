@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from featherbench.core.code import source_marks
 from featherbench.core.errors import note, some
 from featherbench.core.files import atomic_folder, file_sha256, json_sha256
-from featherbench.core.layout import Layout
+from featherbench.core.layout import Layout, Place
 from featherbench.core.records import Record
 from featherbench.core.runtimes import INT8, RUNTIME_LABELS
 from featherbench.core.study import RunKey
@@ -53,11 +53,12 @@ class RuntimeCache:
     runtime: str
     machine: Machine
 
-    def converted(self, key: RunKey, with_files: bool) -> tuple[Conversion, Path]:
+    def converted(
+        self, key: RunKey, with_files: bool, place: Place = "study"
+    ) -> tuple[Conversion, Path]:
         """The folder holds the predictions, and the files if they were ever asked for."""
-        folder = self._home / _identity(
-            self.layout, key, versions_of(self.runtime), self.machine.text
-        )
+        tools = versions_of(self.runtime), self.machine.text
+        folder = self._home / _identity(self.layout, key, place, *tools)
         if (folder / _CONVERSION_FILE).exists():
             folder.touch()
             found = Conversion.load(folder / _CONVERSION_FILE)
@@ -65,7 +66,7 @@ class RuntimeCache:
             if has_files or found.run.failure or not with_files:
                 return found, folder
         with atomic_folder(folder) as partial:
-            found = _convert(Trained.open(self.layout, key), self.runtime, partial)
+            found = _convert(Trained.open(self.layout, key, place), self.runtime, partial)
             found.save(partial / _CONVERSION_FILE)
             for name in session_of(self.runtime).FILES:
                 if found.run.failure or not with_files:
@@ -109,7 +110,7 @@ class RuntimeCache:
 
 def heat_maps_file(layout: Layout, key: RunKey) -> Path:
     """They are made in PyTorch, so all runtimes share them."""
-    folder = layout.scratch / "heat_maps" / _identity(layout, key)
+    folder = layout.scratch / "heat_maps" / _identity(layout, key, "study")
     if not (folder / HEAT_MAPS_FILE).exists():
         from featherbench.deploy.attribution import heat_maps
 
@@ -127,10 +128,12 @@ def _prune(home: Path) -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _identity(layout: Layout, key: RunKey, *tools: object) -> str:
+def _identity(layout: Layout, key: RunKey, place: Place, *tools: object) -> str:
     """A run's record holds the fingerprint of its pixels, and of a user's own module."""
-    files = (layout.run(key) / RUN_FILE, layout.checkpoint(key), layout.split(key.dataset))
-    return json_sha256([file_sha256(*files), source_marks()["deploy"], *tools])
+    files = (layout.run(key, place) / RUN_FILE, layout.checkpoint(key, place))
+    return json_sha256(
+        [file_sha256(*files, layout.split(key.dataset)), source_marks()["deploy"], *tools]
+    )
 
 
 def _convert(trained: Trained, runtime: str, folder: Path) -> Conversion:

@@ -1,5 +1,7 @@
 """A bundle for people to read: the figures that export prints, and the card beside the model."""
 
+from collections.abc import Iterator
+
 from featherbench.core.runtimes import RUNTIME_LABELS, fp32_form
 from featherbench.core.shape import InputShape
 from featherbench.data.images import draft_side
@@ -19,6 +21,10 @@ An image classifier of {classes} classes, exported and checked by featherbench.
 {warnings}
 {figures}
 Latency is the median at batch 1 in {title}, without decoding or resizing.
+
+## Its answers
+
+{answers}
 
 ## Use
 
@@ -54,15 +60,30 @@ pixels = (pixels - bundle["preprocessing"]["mean"]) / bundle["preprocessing"]["s
 batch = np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)
 
 {usage}
-print(bundle["classes"][logits.argmax()], 1 / np.exp(logits - logits.max()).sum())
+
+{deciding}
 ```
 
-The input is float32 RGB of shape `[{batch}, 3, {height}, {width}]`. The output is
-`[{batch}, {classes}]` logits, in the order of `classes` in `{bundle_file}`.
+The input is float32 RGB of shape `[{batch}, 3, {height}, {width}]`. The first output is
+`[{batch}, {classes}]` logits, in the order of `classes` in `{bundle_file}`. Any others are the
+features by which `Familiar`, in `run.py`, tells unfamiliar images.
 
 ## Origin
 
 {origin}"""
+
+_CALIBRATED = """\
+rule, best = bundle["rule"], logits.argmax()
+odds = -np.log(np.exp(np.delete(logits, best) - float(logits[best])).sum() + 1e-35)
+confidence = 1 / (1 + np.exp(-rule["slope"] * odds - rule["shift"]))
+print(bundle["classes"][best], max(confidence, 1 / len(logits)))"""
+
+_BY_THRESHOLDS = """\
+sys.path.insert(0, str(folder))
+from run import decide  # applies the thresholds, without which the figures above do not hold
+
+(best,), (confidence,), (unsure,) = decide(logits[None], bundle["rule"])
+print(bundle["classes"][best], confidence)"""
 
 
 def figure_rows(bundle: Bundle) -> list[tuple[str, str]]:
@@ -79,11 +100,58 @@ def figure_rows(bundle: Bundle) -> list[tuple[str, str]]:
         ("Balanced accuracy (%)", f"{check.test.balanced_accuracy:.2f}"),
         ("Largest FP32 logit error", f"{check.fp32_logit_error:.1e}"),
     ]
+    rows += _rule_rows(bundle)
     if effect:
         rows += [("Top-1, int8 minus FP32", change_text(effect)), ("int8", _setting(effect))]
     before = {row.resource: row for row in effect.fp32_costs} if effect else {}
     rows += [(resource(r.resource).heading, _cost(r, before.get(r.resource))) for r in bundle.costs]
     return [*rows, ("Measured on", bundle.machine.name)]
+
+
+def _rule_rows(bundle: Bundle) -> Iterator[tuple[str, str]]:
+    check, rule, flag = bundle.check, bundle.rule, bundle.unfamiliar
+    if rule and (rule.claims or rule.floors):
+        yield "Top-1 without thresholds (%)", f"{check.top1_without_rule:.2f}"
+    for promise, found in zip(rule.promises if rule else [], check.requirements, strict=True):
+        counted = NOT_MEASURED
+        if found["value"] is not None:
+            counted = f"{found['value']:.1f} ({found['hits']} of {found['n']})"
+        shown = "shown" if promise.shown else "not shown"
+        yield (
+            f"{promise.name[0].upper()}{promise.name[1:]} (%)",
+            f"{counted}; {promise.percent:g} required, {shown} on validation",
+        )
+    if rule and rule.unsure_below is not None:
+        yield "Unsure (%)", f"{check.declined:.1f}, below a confidence of {rule.unsure_below:.3f}"
+    if flag and flag.test_flagged is not None:
+        yield "Unfamiliar (%)", f"{flag.test_flagged:.1f}; {flag.false_flags:.1f} expected"
+
+
+def _answers(bundle: Bundle) -> Iterator[str]:
+    """A sentence or two on each key of an answer, and on each requirement."""
+    rule, flag = bundle.rule, bundle.unfamiliar
+    assert rule
+    assert flag
+    yield "`prediction` is always a class" + (
+        ". Thresholds for the requirements below can favour it over the top logit."
+        if rule.claims or rule.floors
+        else ": the one with the top logit."
+    )
+    yield f"`confidence` is its chance of being right, calibrated on {rule.images:,} images."
+    yield (
+        "`unsure` is always false here. `require.accuracy_when_sure` sets a point for it."
+        if rule.unsure_below is None
+        else f"`unsure` is true below a confidence of {rule.unsure_below:.3f}."
+    )
+    yield (
+        f"`unfamiliar` is always false here: {flag.reason}."
+        if flag.reason
+        else "`unfamiliar` is true for a picture unlike the training photos, and falsely for "
+        f"about {flag.false_flags:.0f}% of those like them. It misses some strange pictures. The "
+        "latency includes it."
+    )
+    for promise, found in zip(rule.promises, bundle.check.requirements, strict=True):
+        yield _as_text(f"{promise.text} On the test set: {found['text']}")
 
 
 def card_text(bundle: Bundle) -> str:
@@ -100,6 +168,7 @@ def card_text(bundle: Bundle) -> str:
         ("Architecture", f"{source.architecture} ({source.library})"),
         ("Starting weights", source.weights.source if source.weights else "random"),
         *([("Their licence", _licence(source.weights.source))] if source.weights else []),
+        *([("Taught by", f"{source.teacher}; not needed to run it")] if source.teacher else []),
         ("Branches fused", "yes" if source.fused else "no"),
         ("Checkpoint SHA-256", source.checkpoint_sha256),
         ("Exported with", ", ".join(f"{name} {each}" for name, each in source.versions.items())),
@@ -110,9 +179,11 @@ def card_text(bundle: Bundle) -> str:
         title=session.TITLE,
         package=session.PACKAGE,
         usage=session.USAGE,
+        answers="\n".join(f"- {line}" for line in _answers(bundle)),
+        deciding=_BY_THRESHOLDS if bundle.has_thresholds else _CALIBRATED,
         batch="batch" if fp32_form(bundle.runtime) == "onnx" else 1,
         classes=len(bundle.classes),
-        warnings="".join(f"\n**Warning:** {warning}\n" for warning in bundle.warnings),
+        warnings="".join(f"\n**Warning:** {_as_text(warning)}\n" for warning in bundle.warnings),
         figures=markdown_text(["Measure", "Value"], figure_rows(bundle)),
         origin=markdown_text(["Item", "Value"], origin),
         bundle_file=BUNDLE_FILE,
@@ -121,6 +192,12 @@ def card_text(bundle: Bundle) -> str:
         resizing="\n".join(_resizing(step) for step in (shape.stored, shape) if step),
         draft=draft_side(shape),
     )
+
+
+def _as_text(sentence: str) -> str:
+    """A class's name, which stands in double quotes, must not act as markup."""
+    escaped = markdown_text([""], [[sentence]]).splitlines()[2][2:-2]
+    return escaped if '"' in sentence else sentence
 
 
 def _licence(source: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from featherbench.core.errors import FeatherbenchError
+from featherbench.core.errors import FeatherbenchError, note
 from featherbench.data.images import load_pixels, resize, upright_rgb
 from featherbench.deploy.bundle import open_bundle
 from featherbench.deploy.predict import Predictor, list_images
@@ -52,7 +52,10 @@ class Classifier:
 
 def load(bundle: str | os.PathLike[str]) -> Classifier:
     """Open a folder that ``featherbench export`` wrote."""
-    return Classifier(Predictor(open_bundle(Path(bundle).expanduser())))
+    predictor = Predictor(open_bundle(Path(bundle).expanduser()))
+    if lacks := predictor.shipped.lacks:
+        note(f"note: {lacks}")
+    return Classifier(predictor)
 
 
 def _as_several(images: Any) -> Iterable[Any]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -18,6 +18,7 @@ from torch import nn
 from featherbench.core.errors import FeatherbenchError
 from featherbench.deploy.runtimes import converter_of, session_of
 from featherbench.deploy.session import Floats
+from featherbench.deploy.taps import Tapped, taps_of
 from featherbench.profiling.static import count_fields
 
 
@@ -61,13 +62,18 @@ def fuse(model: nn.Module) -> None:
 
 
 def write_fp32(runtime: str, model: nn.Module, example: Floats, folder: Path) -> Written:
-    """Convert a fused copy of the model. ``example`` is a batch of two."""
+    """Convert a fused copy of the model, with its features. ``example`` is a batch of two."""
     folder.mkdir(parents=True, exist_ok=True)
     with as_export_error("Fusing"):
         fused = deepcopy(model).eval()
         fuse(fused)
+    convert = partial(converter_of(runtime).convert, example=example, folder=folder)
     with as_export_error(f"Conversion for {session_of(runtime).TITLE}"), _silenced():
-        converter_of(runtime).convert(fused.eval(), example, folder)
+        try:
+            taps = taps_of(fused.eval(), torch.from_numpy(example))
+            convert(Tapped(fused, taps).eval() if taps else fused)
+        except Exception:  # A model is not lost for the flag's sake. Its bundle says what it lacks.
+            convert(fused)
     return Written(
         fused=fused.state_dict().keys() != model.state_dict().keys(),
         counts=count_fields(fused, "the fused network", torch.from_numpy(example[:1])),

@@ -26,6 +26,8 @@ def print_labels(
         raise FeatherbenchError("--csv and --json cannot be used together. Give one of them.")
     predictor = Predictor(shipped)
     files, problems = list_images(paths)
+    if shipped.lacks:
+        note(f"note: {shipped.lacks}")
 
     def labelled() -> Iterator[Label]:
         with progress("Labelling", len(files)) as advance:

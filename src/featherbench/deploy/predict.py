@@ -13,6 +13,7 @@ from featherbench.core.threads import map_batches, usable_cores
 from featherbench.data.images import UnreadableImageError, find_images, load_pixels
 from featherbench.deploy.preprocessing import batch_size
 from featherbench.deploy.shipped import Shipped
+from featherbench.runs.decide import decide
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -81,11 +82,13 @@ class Predictor:
         """For images that have the model's size."""
         if not pixels:
             return []
-        logits = self._session(self.shipped.batch(pixels))
-        confidence = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
+        logits, *features = self._session.outputs(self.shipped.batch(pixels))
+        familiar = self.shipped.familiar
+        flags = familiar.flags(features) if familiar else [False] * len(pixels)
+        decided = decide(logits, self.shipped.rule)
         return [
-            Answer(self.shipped.classes[best], round(float(chance), 6), False, False)
-            for best, chance in zip(logits.argmax(axis=1), confidence, strict=True)
+            Answer(self.shipped.classes[best], round(float(chance), 6), bool(unsure), unfamiliar)
+            for best, chance, unsure, unfamiliar in zip(*decided, flags, strict=True)
         ]
 
     def _label_batch(self, files: Sequence[Path]) -> list[Outcome]:

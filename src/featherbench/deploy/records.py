@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PositiveInt
 
 from featherbench.core.layout import Layout
 from featherbench.core.records import Record, added
@@ -82,6 +82,29 @@ def load_runtime(layout: Layout, runtime: str) -> RuntimeResults:
 def runtime_run_folder(layout: Layout, runtime: str, key: RunKey) -> Path:
     """Where a run's predictions in this runtime are, for ``runs.records.load_predictions``."""
     return layout.runtime(runtime) / "runs" / str(key)
+
+
+class Usual(BaseModel, frozen=True, allow_inf_nan=False):
+    """The training photos in one feature output: see ``familiar.py``. ``rows`` is packed."""
+
+    width: PositiveInt
+    weight: float
+    rows: str
+
+
+class Unfamiliar(BaseModel, frozen=True, allow_inf_nan=False):
+    """An image is unfamiliar past ``limit``, or else ``reason`` says why no image can be.
+
+    ``false_flags`` is the percentage of images like the training photos that are expected to be,
+    from ``images`` held-out ones. ``test_flagged`` is the percentage of test images that were.
+    """
+
+    reason: str | None = None
+    false_flags: float | None = None
+    images: int | None = None
+    test_flagged: float | None = None
+    limit: float | None = None
+    usual: list[Usual] = []
 
 
 class HeatMap(NamedTuple):

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -10,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featherbench.core.shape import InputShape
+from featherbench.deploy.familiar import Familiar
 
 INPUT = "images"
 OUTPUT = "logits"
+FEATURES = "features_{}"
 Floats = NDArray[np.float32]
 
 
@@ -33,10 +34,24 @@ class Session(ABC):
         """Each of ``callers`` Python threads may call at once, and keep ``threads`` cores busy."""
 
     @abstractmethod
+    def outputs(self, images: Floats) -> list[Floats]:
+        """From ``[images, 3, height, width]`` to ``[images, classes]``, and then any features."""
+
     def __call__(self, images: Floats) -> Floats:
-        """From ``[images, 3, height, width]`` to ``[images, classes]``."""
+        return self.outputs(images)[0]
+
+
+def joined(outputs: list[list[Floats]]) -> list[Floats]:
+    """The outputs of several passes, as those of one."""
+    return (
+        outputs[0] if len(outputs) == 1 else list(map(np.concatenate, zip(*outputs, strict=True)))
+    )
 
 
 def one_pass(session: Session, shape: InputShape) -> Callable[[], object]:
-    """What a latency is the time of."""
-    return partial(session, np.random.default_rng(0).standard_normal((1, *shape.chw), np.float32))
+    """What a latency is the time of: the network, and the test for an unfamiliar image."""
+    image = np.random.default_rng(0).standard_normal((1, *shape.chw), np.float32)
+    if not (features := session.outputs(image)[1:]):
+        return lambda: session.outputs(image)
+    familiar = Familiar.costing_as([each.shape[1] for each in features])
+    return lambda: familiar.flags(session.outputs(image)[1:])

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import file_sha256
 from featherbench.core.shape import InputShape
+from featherbench.deploy.familiar import Familiar
 from featherbench.deploy.preprocessing import normalize
 from featherbench.deploy.runtimes import is_installed, session_of
 from featherbench.deploy.session import Floats, Session
@@ -36,6 +38,8 @@ class Shipped:
     shape: InputShape
     mean: Rgb
     std: Rgb
+    rule: Mapping[str, Any] | None
+    unfamiliar: Mapping[str, Any] | None
 
     @classmethod
     def of(cls, model: str, folder: Path, record: Mapping[str, Any]) -> Self:
@@ -49,7 +53,25 @@ class Shipped:
             shape=InputShape.of(steps["image_size"], steps["image_fit"], steps["stored_size"]),
             mean=steps["mean"],
             std=steps["std"],
+            rule=record.get("rule"),
+            unfamiliar=record.get("unfamiliar"),
         )
+
+    @property
+    def lacks(self) -> str | None:
+        """What a user of its answers must be told."""
+        if self.unfamiliar is None:
+            return (
+                "This bundle is from an earlier release: its confidence is not calibrated, and "
+                "unsure and unfamiliar are always false. Export it again, which trains nothing."
+            )
+        reason = self.unfamiliar["reason"]
+        return f"This bundle never calls an image unfamiliar: {reason}." if reason else None
+
+    @cached_property
+    def familiar(self) -> Familiar | None:
+        flag = self.unfamiliar
+        return Familiar.of(flag["usual"], flag["limit"]) if flag and flag["usual"] else None
 
     def batch(self, pixels: Sequence[NDArray[np.uint8]]) -> Floats:
         return normalize(pixels, self.mean, self.std)
@@ -80,11 +102,13 @@ class Shipped:
             f"{paths[0]} does not take {self.shape.pixels} px images to {len(self.classes)} classes"
         )
         try:
-            found = session(np.zeros((1, *self.shape.chw), np.float32)).shape
+            logits, *features = session.outputs(np.zeros((1, *self.shape.chw), np.float32))
         except Exception as error:
             raise FeatherbenchError(f"{misfit}: {' '.join(str(error).split())}") from None
-        if found != (1, len(self.classes)):
+        if logits.shape != (1, len(self.classes)):
             raise FeatherbenchError(f"The record is damaged: {misfit}. {COPY_AGAIN}")
+        if self.familiar and self.familiar.widths != [each.shape[1] for each in features]:
+            raise FeatherbenchError(f"The record is of another model's features. {COPY_AGAIN}")
         return session
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from featherbench.core.errors import FeatherbenchError, note, some, suggest
@@ -24,6 +25,7 @@ from featherbench.runs.scores import Indices
 
 @dataclass(frozen=True)
 class Trained:
+    layout: Layout
     run: Run
     checkpoint: Path
     store: Store
@@ -45,20 +47,23 @@ class Trained:
                 f'The dataset "{key.dataset}" or its split has changed since {key} was trained. '
                 "Run `dvc repro` first."
             )
-        return cls(run, layout.checkpoint(key, place), store, rows)
+        return cls(layout, run, layout.checkpoint(key, place), store, rows)
 
     @property
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(**self.run.shape.fields, **self.run.normalization.model_dump())
 
-    def batches(self, rows: Indices, step: int | None = None) -> Iterator[Floats]:
+    def pixels(self, rows: Indices) -> Iterator[NDArray[np.uint8]]:
         """Stored images, resized as `predict` resizes the files that they came from."""
-        shape, scaling = self.run.shape, self.run.normalization
-        step = step or batch_size(shape)
+        shape = self.run.shape
+        return (resize(Image.fromarray(self.store.images[row]), shape) for row in rows)
+
+    def batches(self, rows: Indices, step: int | None = None) -> Iterator[Floats]:
+        scaling, step = self.run.normalization, step or batch_size(self.run.shape)
         for start in range(0, len(rows), step):
-            stored = self.store.images[rows[start : start + step]]
-            pixels = [resize(Image.fromarray(each), shape) for each in stored]
-            yield normalize(pixels, scaling.mean, scaling.std)
+            yield normalize(
+                list(self.pixels(rows[start : start + step])), scaling.mean, scaling.std
+            )
 
     def logits(self, model: Callable[[Floats], Floats], rows: Indices) -> Floats:
         parts = []
@@ -74,15 +79,21 @@ class Trained:
         return Predictions.from_logits(self.run.classes, ids, self.store.labels[rows], logits)
 
 
+def places_of(layout: Layout, params: StudyParams) -> dict[RunKey, Place]:
+    """Every run that can be exported, and where it is kept."""
+    places: dict[RunKey, Place] = dict.fromkeys(params.study.runs, "study")
+    for key in params.focus_runs:
+        if key not in places or not (layout.run(key) / RUN_FILE).exists():
+            places[key] = "focus"
+    return places
+
+
 def choose_run(
     layout: Layout, model: str, dataset: str | None, schedule: str | None, seed: int | None
 ) -> Trained:
     """Of the model's runs that match, open the one with the best validation score, and say so."""
     params = StudyParams.load(layout.root)
-    places: dict[RunKey, Place] = dict.fromkeys(params.study.runs, "study")
-    for key in params.focus_runs:
-        if key not in places or not (layout.run(key) / RUN_FILE).exists():
-            places[key] = "focus"
+    places = places_of(layout, params)
     listed = _matching(list(places), model=model, dataset=dataset, schedule=schedule, seed=seed)
     folders = {key: layout.run(key, places[key]) for key in listed}
     runs = [load_run(folder) for folder in folders.values() if (folder / RUN_FILE).exists()]

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 
 from featherbench.deploy.bundle import Check, Int8Effect
+from featherbench.deploy.records import Unfamiliar
 from featherbench.profiling.records import Measurement
 from featherbench.profiling.resources import resource
 
 TOLERANCE = 1e-3
 MUCH_WORSE_POINTS = 2.0
 LOW_AGREEMENT = 90.0
+MANY_FALSE_FLAGS = 12.0
 LEAST_SPEEDUP = 1.05
 # Training resizes on its own device and may use mixed precision, which moves a few answers.
 _STUDY_GAP_POINTS = 0.5
@@ -18,7 +20,8 @@ def change_text(effect: Int8Effect) -> str:
     return f"{effect.diff:+.2f} points (95% interval {effect.ci_low:+.2f} to {effect.ci_high:+.2f})"
 
 
-def run_warnings(check: Check, study_top1: float, varies: bool) -> Iterator[str]:
+def run_warnings(check: Check, torch_top1: float, study_top1: float, varies: bool) -> Iterator[str]:
+    """``torch_top1`` and ``study_top1`` are the checkpoint's, without any thresholds."""
     if not varies:
         yield (
             "This model gives nearly the same logits for every test image, so its agreement with "
@@ -30,11 +33,21 @@ def run_warnings(check: Check, study_top1: float, varies: bool) -> Iterator[str]
             "float32 rounding is of that order for this model, which is often a sign of too "
             "little training."
         )
-    if abs(check.test_torch.top1 - study_top1) > _STUDY_GAP_POINTS:
+    if abs(torch_top1 - study_top1) > _STUDY_GAP_POINTS:
         yield (
-            f"The checkpoint scores {check.test_torch.top1:.2f} in PyTorch now, and the study "
+            f"The checkpoint scores {torch_top1:.2f} in PyTorch now, and the study "
             f"recorded {study_top1:.2f}. Rounding can move a few of the {check.images} answers; "
             "if the images or the model's code have changed, run `dvc repro`."
+        )
+
+
+def flag_warnings(flag: Unfamiliar, test_images: int) -> Iterator[str]:
+    if flag.false_flags is None or flag.test_flagged is None:
+        yield f"This bundle never calls an image unfamiliar: {flag.reason}."
+    elif flag.test_flagged > MANY_FALSE_FLAGS and flag.test_flagged / 100 * test_images >= 5:
+        yield (
+            f"{flag.test_flagged:.1f}% of the test images are called unfamiliar, where "
+            f"{flag.false_flags:.1f}% were expected. They may differ from the training photos."
         )
 
 

@@ -7,10 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from featherbench.core.threads import usable_cores
-from featherbench.deploy.session import Floats, Session
+from featherbench.deploy.session import Floats, Session, joined
 
 if TYPE_CHECKING:
     from torch import nn
@@ -38,7 +36,7 @@ logits = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])[0]
         self._content, self._threads = (folder / _TFLITE_FILE).read_bytes(), threads
         self._local = threading.local()
         self._input = self._interpreter().get_input_details()[0]["index"]
-        self._output = self._interpreter().get_output_details()[0]["index"]
+        self._outputs = [each["index"] for each in self._interpreter().get_output_details()]
 
     def _interpreter(self) -> Any:
         """An interpreter serves one thread."""
@@ -50,13 +48,13 @@ logits = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])[0]
             self._local.interpreter = made
         return self._local.interpreter
 
-    def __call__(self, images: Floats) -> Floats:
-        interpreter, logits = self._interpreter(), []
+    def outputs(self, images: Floats) -> list[Floats]:
+        interpreter, found = self._interpreter(), []
         for image in images:
             interpreter.set_tensor(self._input, image[None])
             interpreter.invoke()
-            logits.append(interpreter.get_tensor(self._output))
-        return np.concatenate(logits)
+            found.append([interpreter.get_tensor(index) for index in self._outputs])
+        return joined(found)
 
 
 def convert(model: "nn.Module", example: Floats, folder: Path) -> None:

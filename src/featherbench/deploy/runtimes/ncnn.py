@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from featherbench.deploy.session import Floats, Session
+from featherbench.deploy.session import Floats, Session, joined
 
 if TYPE_CHECKING:
     from torch import nn
@@ -46,18 +46,19 @@ with net.create_extractor() as extractor:
         graph, weights = (str(folder / name) for name in self.FILES)
         if self._net.load_param(graph) or self._net.load_model(weights):
             raise RuntimeError("NCNN refuses the files")
+        self._names = sorted(name for name in self._net.output_names() if name.startswith("out"))
 
-    def __call__(self, images: Floats) -> Floats:
-        return np.stack([self._logits(np.ascontiguousarray(image)) for image in images])
+    def outputs(self, images: Floats) -> list[Floats]:
+        return joined([self._outputs(np.ascontiguousarray(image)) for image in images])
 
-    def _logits(self, image: Floats) -> Floats:
+    def _outputs(self, image: Floats) -> list[Floats]:
         with self._net.create_extractor() as extractor:
             # A copy, since a layer may work in place.
             extractor.input("in0", self._matrix(image).clone())
-            failed, logits = extractor.extract("out0")
-            if failed:
+            found = [extractor.extract(name) for name in self._names]
+            if any(failed for failed, _ in found):
                 raise RuntimeError("NCNN cannot run the network")
-            return np.array(logits).ravel()
+            return [np.array(output).reshape(1, -1) for _, output in found]
 
 
 def convert(model: "nn.Module", example: Floats, folder: Path) -> None:

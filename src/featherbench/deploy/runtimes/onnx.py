@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from featherbench.deploy.session import INPUT, OUTPUT, Floats, Session
+from featherbench.deploy.session import FEATURES, INPUT, OUTPUT, Floats, Session
 
 if TYPE_CHECKING:
     from torch import nn
@@ -52,10 +52,11 @@ logits = session.run(None, {"images": batch})[0][0]"""
         self._session = runtime.InferenceSession(
             folder / ONNX_FILE, options, ["CPUExecutionProvider"]
         )
+        self._names = [each.name for each in self._session.get_outputs()]
 
-    def __call__(self, images: Floats) -> Floats:
-        logits: Floats = self._session.run([OUTPUT], {INPUT: images})[0]
-        return logits
+    def outputs(self, images: Floats) -> list[Floats]:
+        found: list[Floats] = self._session.run(self._names, {INPUT: images})
+        return found
 
 
 def convert(model: "nn.Module", example: Floats, folder: Path) -> None:
@@ -63,14 +64,18 @@ def convert(model: "nn.Module", example: Floats, folder: Path) -> None:
 
     from featherbench.deploy.pooling import PlainPooling
 
+    with torch.no_grad():
+        outputs = model(torch.from_numpy(example))
+    features = range(1, len(outputs)) if isinstance(outputs, tuple) else ()
+    names = [OUTPUT, *map(FEATURES.format, features)]
     with PlainPooling():
         torch.onnx.export(
             model,
             (torch.from_numpy(example),),
             str(folder / ONNX_FILE),
             input_names=[INPUT],
-            output_names=[OUTPUT],
-            dynamic_axes={INPUT: {0: "batch"}, OUTPUT: {0: "batch"}},
+            output_names=names,
+            dynamic_axes={name: {0: "batch"} for name in (INPUT, *names)},
             opset_version=OPSET,
             # The tracer is ten to twenty times quicker than dynamo, and needs no onnxscript.
             dynamo=False,

@@ -9,10 +9,8 @@ from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
-
 from featherbench.deploy.runtimes import onnx
-from featherbench.deploy.session import Floats, Session
+from featherbench.deploy.session import Floats, Session, joined
 
 if TYPE_CHECKING:
     from torch import nn
@@ -55,17 +53,17 @@ logits = openvino.Core().compile_model(folder / "model.xml", "CPU", exact)(batch
         self._model = import_openvino().Core().compile_model(folder / _IR_FILE, "CPU", settings)
         self._local = threading.local()
 
-    def __call__(self, images: Floats) -> Floats:
+    def outputs(self, images: Floats) -> list[Floats]:
         own = self._local
         if not hasattr(own, "request"):
             own.request = self._model.create_infer_request()
             own.image = own.request.get_input_tensor().data
-        logits = []
+        found = []
         for image in images:
             # Filling the request's own tensor is quicker than handing it a new one.
             own.image[0] = image
-            logits.append(own.request.infer()[0])
-        return np.concatenate(logits)
+            found.append(list(own.request.infer().values()))
+        return joined(found)
 
 
 def convert(model: "nn.Module", example: Floats, folder: Path) -> None:

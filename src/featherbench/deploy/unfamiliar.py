@@ -1,0 +1,105 @@
+"""Setting a bundle's test for unfamiliar images, on the features of the files that ship."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featherbench.deploy.familiar import AXES, STORED_AS, Cloud, Familiar
+from featherbench.deploy.packing import pack
+from featherbench.deploy.records import Unfamiliar, Usual
+from featherbench.deploy.session import Floats, Session, joined
+from featherbench.deploy.trained import Trained
+from featherbench.runs.scores import Indices
+from featherbench.runs.thresholds import Sampling
+
+FALSE_FLAGS_PERCENT = 5
+
+_MOST_IMAGES = 5000
+_ENOUGH_VALIDATION = 500
+_FOLDS = 10
+_LEAST_SPREAD = 1e-6
+
+
+def fit_unfamiliar(trained: Trained, session: Session, sampling: Sampling) -> Unfamiliar:
+    """Test images only check the result."""
+    if len(session.outputs(next(trained.batches(trained.rows["train"][:1])))) == 1:
+        return Unfamiliar(reason="no feature map could be exported from inside its network")
+    rows = {name: _sample(each) for name, each in trained.rows.items()}
+    train, val, test = (
+        joined([session.outputs(batch)[1:] for batch in trained.batches(rows[name])])
+        for name in ("train", "val", "test")
+    )
+    units = sampling.units_of([trained.store.ids[row] for row in rows["train"]])
+    flag = fit_features(train, units, val)
+    if flag.limit is None:
+        return flag
+    flags = Familiar.of(map(dict, flag.usual), flag.limit).flags(test)
+    return flag.model_copy(update={"test_flagged": 100 * float(np.mean(flags))})
+
+
+def fit_features(train: list[Floats], units: Indices, val: list[Floats]) -> Unfamiliar:
+    """Fit to ``train``, and set the limit on images that a fit has not seen.
+
+    Those are the validation images. If they are too few to pin the rate down, each training image
+    joins them, as measured by a fit without its fold. Images of one of the ``units`` share a fold.
+    """
+    folds = np.unique(units, return_inverse=True)[1] % _FOLDS
+    if not all(np.isfinite(each).all() for each in train + val):
+        return Unfamiliar(reason="its features are not finite")
+    if not any(_directions(each).std(axis=0).max() > _LEAST_SPREAD for each in train):
+        return Unfamiliar(reason="its features are the same for every training photo")
+    clouds = [_cloud(each) for each in train]
+    held_out = [_log_distances(clouds, val)]
+    if len(val[0]) < _ENOUGH_VALIDATION and folds.max() >= _FOLDS // 2:
+        for own in (folds == fold for fold in np.unique(folds)):
+            others = [_cloud(each[~own]) for each in train]
+            held_out.append(_log_distances(others, [each[own] for each in train]))
+    distances = np.concatenate(held_out)
+    # A new image is as likely to take any place among these, and this many lie past the limit.
+    beyond = (len(distances) + 1) * FALSE_FLAGS_PERCENT // 100
+    if not beyond:
+        return Unfamiliar(
+            reason=f"{len(distances)} held-out images are too few to set a limit, which takes "
+            f"{100 // FALSE_FLAGS_PERCENT - 1}"
+        )
+    weights = 1 / np.maximum(distances.std(axis=0), 0.01)
+    return Unfamiliar(
+        false_flags=100 * beyond / (len(distances) + 1),
+        images=len(distances),
+        limit=np.sort(distances @ weights)[-beyond] + 1e-3,  # Rounding must not flag a tie.
+        usual=[
+            Usual(width=len(c.centre), weight=weight, rows=pack(np.vstack(c[:2]), STORED_AS))
+            for c, weight in zip(clouds, weights, strict=True)
+        ],
+    )
+
+
+def _sample(rows: Indices) -> Indices:
+    return np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_IMAGES])
+
+
+def _log_distances(clouds: list[Cloud], features: list[Floats]) -> NDArray[np.float64]:
+    pairs = zip(clouds, features, strict=True)
+    return np.array([[cloud.log_distance(row) for row in rows] for cloud, rows in pairs]).T
+
+
+def _directions(features: Floats) -> NDArray[np.float64]:
+    lengths = np.linalg.norm(features.astype(np.float64), axis=1, keepdims=True)
+    directions: NDArray[np.float64] = features / np.maximum(lengths, 1e-6)
+    return directions
+
+
+def _cloud(features: Floats) -> Cloud:
+    """A Ledoit-Wolf covariance, with one variance for all but its main axes. Rounded as stored."""
+    from sklearn.covariance import ledoit_wolf_shrinkage
+
+    directions = _directions(features)
+    count, width = directions.shape
+    _, lengths, axes = np.linalg.svd(directions - directions.mean(axis=0), full_matrices=False)
+    variances = np.pad(lengths**2 / count, (0, width - len(lengths)))
+    shrinkage = max(ledoit_wolf_shrinkage(directions), 0.01) if count > 2 else 1
+    variances = (1 - shrinkage) * variances + shrinkage * variances.mean() + _LEAST_SPREAD**2
+    kept = min(AXES, width - 1, len(axes))
+    scales = np.sqrt(np.maximum(1 - variances[kept:].mean() / variances[:kept], 0))
+    rows = np.vstack([directions.mean(axis=0), axes[:kept] * scales[:, None]])
+    rows = rows.astype(STORED_AS).astype(np.float32)
+    return Cloud(rows[0], rows[1:])

@@ -7,7 +7,8 @@ class to require something of, and only resplits in which the requirement was sh
 
 The target is the row "recall, as many unseen": 88% or more at each level. There a probe is trained
 on a quarter of the photos, and the rest is cut at random into equal validation and unseen halves.
-The other rows show what changes that figure.
+The other rows show what changes that figure. A requirement that the model can hardly meet is seldom
+shown, and then mostly by luck: the promise is that this happens in under 10% of all resplits.
 """
 
 import argparse
@@ -97,7 +98,9 @@ def best_of_several(
 ) -> None:
     val, unseen = np.array_split(rng.permutation(rest), 2)
     answers = [tally.answers(logits, val) for logits in rivals]
-    rules = [fit_rule(each, RequireConfig(recall={label: level})) for each in answers]
+    rules = [
+        fit_rule(each, RequireConfig(recall={label: level}), rivals=len(rivals)) for each in answers
+    ]
     best = np.argmax([r.apply(a)[0].scores.top1 for r, a in zip(rules, answers, strict=True)])
     tally.count(f"recall, the best of {len(rivals)} models", rules[best], rivals[best], unseen)
 

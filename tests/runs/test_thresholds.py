@@ -38,15 +38,15 @@ def fit(val, units=None, **require):
 
 
 @pytest.mark.parametrize(("count", "rate"), [(22, 0.9), (45, 0.95), (200, 0.9), (1000, 0.8)])
-@pytest.mark.parametrize("headroom", [False, True])
-def test_the_misses_allowed_are_the_most_that_the_bounds_permit(count, rate, headroom):
+@pytest.mark.parametrize("counted", [False, True])
+def test_the_misses_allowed_are_the_most_that_the_bounds_permit(count, rate, counted):
     def holds(misses):
         recall = (count - misses, misses + 1)  # An order statistic's coverage has this beta law.
         short = stats.betabinom.cdf(np.ceil(rate * count - 1e-9) - 1, count, *recall)
-        return stats.beta.cdf(rate, *recall) <= 0.1 and (short <= 0.1 or not misses or not headroom)
+        return stats.beta.cdf(rate, *recall) <= 0.1 and (short <= 0.1 or not counted)
 
-    misses = misses_allowed(count, rate, 0.1, headroom)
-    assert holds(misses)
+    misses = misses_allowed(count, rate, 0.1, counted)
+    assert misses == -1 or holds(misses)
     assert not holds(misses + 1)
 
 
@@ -89,6 +89,19 @@ def test_a_promised_recall_holds_over_resplits_of_real_predictions(unzipped):
         assert rule.shown
         held.append(check_rule(rule, new).outcomes[0].met)
     assert 0.88 <= np.mean(held) < 1
+
+
+@pytest.mark.parametrize("count", [120, 450])
+def test_a_recall_holds_for_the_model_that_wins_under_its_thresholds(count):
+    population, held = answers(*draw(6000, 999)), {1: [], 6: []}
+    for seed in range(40):
+        models = [answers(*draw(count, [seed, rival])) for rival in range(6)]
+        for rivals, met in held.items():
+            rules = [fit_rule(m, RequireConfig(recall={"a": 94}), rivals=rivals) for m in models]
+            scores = [r.apply(m)[0].scores.top1 for r, m in zip(rules, models, strict=True)]
+            met.append(check_rule(rules[np.argmax(scores)], population).outcomes[0].met)
+    assert np.mean(held[6]) >= 0.88
+    assert np.mean(held[6]) > np.mean(held[1])
 
 
 def test_alike_images_count_as_their_groups():
@@ -211,6 +224,10 @@ def test_folds_are_pooled_and_seeds_that_share_their_images_are_not(tmp_path):
     layout, require = Layout(tmp_path), RequireConfig(recall={"a": 95})
     store = write_store(layout.dataset("d"), np.zeros((60, 1, 1, 3), np.uint8), [0] * 60, "abc")
     val = {seed: answers(*draw(30, seed)) for seed in (0, 1)}
+    (tmp_path / "params.yaml").write_text(
+        "{model: m, reference: m, schedule: scratch, image_size: 8, study: {datasets: [d],"
+        " seeds: [0, 1], pretrained: [m, n], scratch: [m], scratch_long: []}}"
+    )
 
     save_split(layout.split("d"), store, {"val": range(30), "test": range(30, 60)})
     assert Sampling.read(layout, "d").rule(val, 1, require) == fit_rule(val[1], require)
@@ -218,6 +235,7 @@ def test_folds_are_pooled_and_seeds_that_share_their_images_are_not(tmp_path):
     save_split(layout.split("d"), store, {"fold 0": range(30), "fold 1": range(30, 60)})
     val[1] = replace(val[1], ids=store.ids[30:])
     sampling = Sampling.read(layout, "d")
+    assert (sampling.folds, sampling.rivals) == (2, 3)
     assert sampling.rule(val, 1, require) == fit_rule(pool([val[0], val[1]]), require)
     twice = sampling.rule(val | {2: val[0], 3: val[1]}, 1, require)
     assert [(p.images, p.more) for p in twice.promises] == [(20, 25)]

@@ -1,6 +1,7 @@
 """What a count of right and wrong answers can show. ``rate`` and ``risk`` run from 0 to 1."""
 
 import math
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,19 +31,34 @@ def fewest_images(rate: float, risk: float) -> float:
     return math.ceil(math.log(risk) / math.log(rate) - 1e-9) if rate < 1 else math.inf
 
 
-def misses_allowed(count: int, rate: float, risk: float, headroom: bool) -> int:
-    """How many of a class's images a threshold may leave out, given at least ``fewest_images``.
+@cache
+def misses_allowed(count: int, rate: float, risk: float, counted: bool = False) -> int:
+    """How many of a class's images a threshold may leave out. It is -1 if even none is too many.
 
     The threshold is an order statistic, so the true recall falls short with a chance of at most
-    ``risk``, whatever the scores are. With ``headroom`` and images to spare, so does the recall
-    that is counted on as many new images, which asks more, since that count has noise of its own.
+    ``risk``, whatever the scores are. With ``counted``, so does the recall that is counted on as
+    many new images, which asks more, since that count has noise of its own.
     """
-    misses = np.flatnonzero(bdtr(np.arange(count), count, 1 - rate) <= risk)
-    if headroom:
+    misses = np.flatnonzero(bdtr(np.arange(count), count, 1 - rate) <= risk * (1 + 1e-9))
+    if counted:
         # With old and new images in one order, the lowest few would hold too many of the new.
-        too_many = math.floor(count * (1 - rate) + 1e-9) + 1
-        misses = misses[hypergeom.cdf(misses, 2 * count, count, misses + too_many) <= risk]
-    return int(misses.max(initial=0))
+        draws = misses + _too_many(count, rate)
+        misses = misses[hypergeom.cdf(misses, 2 * count, count, draws) <= risk]
+    return int(misses.max(initial=-1))
+
+
+def beyond_the_lowest(scores: Reals, count: int, rate: float, risk: float) -> float:
+    """How far under the lowest of the sorted scores a threshold must lie to have this risk.
+
+    No image tells, so this takes their lowest quarter to thin out as an exponential tail does.
+    """
+    lowest = scores[: len(scores) // 4 + 2]
+    scale = np.sum(lowest[-1] - lowest) / max(len(lowest) - 1, 1)
+    return float(scale) * math.log(max(risk ** (-1 / _too_many(count, rate)) - 1, 1))
+
+
+def _too_many(count: int, rate: float) -> int:
+    return math.floor(count * (1 - rate) + 1e-9) + 1
 
 
 def passes(right: Reals, wrong: Reals, count: float, rate: float, risk: float) -> NDArray[np.bool_]:

@@ -37,7 +37,7 @@ class Requirement(NamedTuple):
 
 
 class RequireConfig(Section):
-    """``confidence`` is the chance, in percent, that a requirement which was shown is true."""
+    """A requirement that is false is called shown with a chance of 100 - ``confidence`` percent."""
 
     recall: ByClass = Field(default_factory=dict)
     precision: ByClass = Field(default_factory=dict)

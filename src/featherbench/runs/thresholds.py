@@ -14,10 +14,18 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from featherbench.core.layout import Layout
+from featherbench.core.study import StudyParams
 from featherbench.data.split_file import fold_count
 from featherbench.data.store import INFO_FILE, DatasetInfo, read_examples
 from featherbench.data.stratify import unit_of_each
-from featherbench.runs.bounds import divergence, fewest_images, misses_allowed, passes, worth
+from featherbench.runs.bounds import (
+    beyond_the_lowest,
+    divergence,
+    fewest_images,
+    misses_allowed,
+    passes,
+    worth,
+)
 from featherbench.runs.decide import LOWEST_LOGIT, Reals, claim_classes, judge_odds, lead_of
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.require import RequireConfig, Requirement
@@ -35,16 +43,22 @@ _GROWTH = np.geomspace(1.02, 100, 200)
 
 @dataclass(frozen=True)
 class Sampling:
-    """How a dataset was split. ``units`` gives images of one group, or duplicates, one number."""
+    """How a dataset was split, and how many of the study's models are compared on it.
+
+    ``units`` gives the images of one group, or duplicates, one number.
+    """
 
     folds: int
     units: dict[str, int]
+    rivals: int
 
     @classmethod
     def read(cls, layout: Layout, dataset: str) -> Self:
         examples = read_examples(layout.split(dataset))
         duplicates = DatasetInfo.load(layout.dataset(dataset) / INFO_FILE).duplicates
-        return cls(fold_count(examples), unit_of_each(examples, duplicates))
+        lineup = StudyParams.load(layout.root).study
+        rivals = max(1, len({(run.model, run.schedule) for run in lineup.runs}))
+        return cls(fold_count(examples), unit_of_each(examples, duplicates), rivals)
 
     def units_of(self, ids: Sequence[str]) -> Indices:
         return np.array([self.units[name] for name in ids])
@@ -55,7 +69,7 @@ class Sampling:
         With folds, all the seeds set it together. Without, only that seed's answers are read.
         """
         pooled = pool([val[each] for each in sorted(val)] if self.folds else [val[seed]])
-        return fit_rule(pooled, require, self.units_of(pooled.ids))
+        return fit_rule(pooled, require, self.units_of(pooled.ids), self.rivals)
 
 
 def pool(runs: Sequence[Predictions]) -> Predictions:
@@ -71,15 +85,21 @@ def pool(runs: Sequence[Predictions]) -> Predictions:
     )
 
 
-def fit_rule(val: Predictions, require: RequireConfig, units: Indices | None = None) -> Rule:
-    """``val`` holds answers on images that their model did not train on."""
+def fit_rule(
+    val: Predictions, require: RequireConfig, units: Indices | None = None, rivals: int = 1
+) -> Rule:
+    """``val`` holds answers on images that their model did not train on.
+
+    ``rivals`` counts the models among which this one may be chosen, by those same images.
+    """
     require = require.checked(val.classes)
-    given = val, logits_of(val), np.arange(len(val.ids)) if units is None else units, require
+    units = np.arange(len(val.ids)) if units is None else units
+    given = val, logits_of(val), units, require, rivals
     fit = _Fit(*given, headroom=True)
     if any(promise.status in ("conflict", "no_probabilities") for promise in fit.promises):
         fit = max(fit, _Fit(*given, headroom=False), key=lambda f: sum(p.shown for p in f.promises))
     chosen, odds = chosen_and_odds(val, fit.claims, fit.floors)
-    slope, shift = _calibration(odds, chosen == val.labels, worth(fit.units))
+    slope, shift = _calibration(odds, chosen == val.labels, worth(units))
     unsure_below, declined = None, 0.0
     if fit.sure_from is not None:
         curve = {"slope": slope, "shift": shift, "sure_from": None}
@@ -121,6 +141,7 @@ class _Fit:
     logits: Reals | None
     units: Indices
     require: RequireConfig
+    rivals: int
     headroom: bool
     claims: list[tuple[int, float]] = field(default_factory=list)
     floors: list[tuple[int, float]] = field(default_factory=list)
@@ -138,7 +159,10 @@ class _Fit:
         own = self.val.labels == index
         weight, needed = worth(self.units[own]), fewest_images(rate, self.risk)
         count = math.floor(weight * own.sum() + 1e-9)
-        spare = int(misses_allowed(count, rate, self.risk, self.headroom) / weight + 1e-9)
+        # The best of several models is likely one whose threshold came out high by luck.
+        risk = self.risk / self.rivals if self.headroom else self.risk
+        allowed = misses_allowed(count, rate, risk, self.headroom)
+        spare = int(max(allowed, 0) / weight + 1e-9)
         status: Status
         if self.logits is None:
             missed = np.count_nonzero(self.val.predicted[own] != index)
@@ -150,6 +174,8 @@ class _Fit:
             status = "shown" if taken <= spare else "conflict"
             if len(leads):
                 least = leads[min(spare - taken if taken <= spare else spare, len(leads) - 1)]
+                if allowed < 0 and count >= needed:
+                    least -= beyond_the_lowest(leads, count, rate, risk)
                 self.claims.append((index, float(least) - _SLACK))
         if count < needed:
             return self._promise(wanted, "too_few", own, needed / (weight * max(own.sum(), 1)))

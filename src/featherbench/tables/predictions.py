@@ -35,7 +35,7 @@ def read_both(path_a: Path, path_b: Path) -> tuple[Table, Table, list[str]]:
     }
     if not known:
         known = {name: _class_folder(name) for own in ids for name in own}
-        _check_folders(tables, set(known.values()))
+        _check_folders(tables, known)
         notes.append("Each photo's label is taken from the name of its folder.")
     for at, (table, own) in enumerate(zip(tables, ids, strict=True)):
         tables[at] = _with(table, "id", own)
@@ -82,13 +82,14 @@ def _class_folder(path: str) -> str:
     return folders[in_a_split] if folders else ""
 
 
-def _check_folders(tables: list[Table], labels: set[str]) -> None:
+def _check_folders(tables: list[Table], labels: dict[str, str]) -> None:
     predicted = {undefused(name) for table in tables for name in table.column("prediction")}
-    if "" in labels or not {n.casefold() for n in predicted} & {n.casefold() for n in labels}:
+    loose = [path for path, label in labels.items() if not label]
+    if loose or set(map(str.casefold, predicted)).isdisjoint(map(str.casefold, labels.values())):
         raise FeatherbenchError(
             f"{tables[0].path} and {tables[1].path} have no label column, and their paths are not "
-            f"all in folders named after classes, such as {some(sorted(predicted), 3)}. Sort the "
-            "photos into class folders, or add the column."
+            f"all in folders named after classes: {some(loose or labels, 3)}. Sort the photos into "
+            "class folders, or add the column."
         )
 
 

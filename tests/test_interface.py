@@ -24,7 +24,7 @@ FLAGS = {
     "upgrade": "",
     "kit": "--out",
     "select": "--max --dataset --schedule --margin --recall --precision --json",
-    "export": "--out --max --runtime --dataset --schedule --seed --int8 --json",
+    "export": "--out --max --recall --precision --runtime --dataset --schedule --seed --int8 --json",
     "predict": "--csv --json",
     "profile": "--image-size --num-classes --threads --static --out --json",
     "compare": "--json",

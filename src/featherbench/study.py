@@ -91,7 +91,7 @@ class Study:
         With no ``model``, it is the choice of ``select`` under the limits in ``max``.
         ``recall`` and ``precision`` are as for ``select``, and the bundle keeps to them.
         """
-        from featherbench.analysis.requirements import asked_for
+        from featherbench.analysis.requirements import asked_for, required_of
         from featherbench.analysis.shipping import run_cautions, what_to_ship
         from featherbench.deploy.bundle import as_json
         from featherbench.deploy.destination import check_replaceable
@@ -112,13 +112,17 @@ class Study:
             )
             check_installed(order.runtime)
             trained = choose_run(self._layout, order.model, order.dataset, order.schedule, seed)
+            require = required_of(self._layout, trained.run.dataset, asked)
             outdated = reasons_to_rerun(self._layout)
 
             from featherbench.deploy.export import export_bundle
 
-            bundle = export_bundle(trained, folder, config, order.runtime, outdated, order.budget)
+            bundle = export_bundle(
+                trained, folder, config, order.runtime, outdated, order.budget, require
+            )
             cautions = order.warnings
             if cautions is None:
-                cautions = run_cautions(self._layout, trained, None)
+                cautions = run_cautions(self._layout, trained, bundle.rule)
         written = {"bundle": str(out), "top1_study": trained.run.test.top1, **as_json(bundle)}
-        return written | {"warnings": [*cautions, *bundle.warnings]}
+        fresh = [text for text in cautions if not text.endswith(tuple(bundle.warnings))]
+        return written | {"warnings": [*fresh, *bundle.warnings]}

@@ -70,9 +70,11 @@ def test_the_share_declined_is_that_of_predicts_unsure_rows(cli, study_of):
 
 
 def test_with_folds_the_rule_is_that_of_every_folds_answers_in_the_runtime(cli, study_of):
-    require = {"recall": {"class_0": 75}}
-    layout = study_of(require, seeds=(0, 1), folds=True)
-    assert cli("export", BIASED, "--out", "b", "--int8", "--seed", 1).returncode == 0
+    require = {"recall": {"class_0": 75}, "precision": {"class_1": 50}}
+    layout = study_of({"recall": {"class_0": 20}}, seeds=(0, 1), folds=True)
+    assert "not a class" in cli("export", BIASED, "--out", "b", "--recall", "glass=75").stderr
+    flags = ["--recall", "class_0=75", "--precision", "class_1=50"]
+    assert cli("export", BIASED, "--out", "b", "--int8", "--seed", 1, *flags).returncode == 0
     bundle = load_bundle(layout.root / "b")
     study_runtime(layout, "onnx_int8")
     folders = {

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from featherbench.cli.limits import Maxima, limits_of
+from featherbench.cli.limits import Maxima, Precisions, Recalls, limits_of, require_of
 from featherbench.cli.output import AsJson, print_json, print_table
 from featherbench.core.errors import note
 from featherbench.study import Study
@@ -20,12 +20,16 @@ def command(
         str | None, typer.Argument(help="A trained model. By default, the choice of `select`.")
     ] = None,
     maxima: Maxima = None,
+    recall: Recalls = None,
+    precision: Precisions = None,
     runtime: Annotated[
         str | None,
         typer.Option(help="onnx, openvino, ncnn or litert. By default the choice's, or onnx."),
     ] = None,
     dataset: Annotated[str | None, typer.Option(help="Take a run on this dataset.")] = None,
-    schedule: Annotated[str | None, typer.Option(help="Take a run under this schedule.")] = None,
+    schedule: Annotated[
+        str | None, typer.Option(help="Take a run under this schedule, or all.")
+    ] = None,
     seed: Annotated[int | None, typer.Option(help="Take a run with this seed.")] = None,
     int8: Annotated[bool, typer.Option("--int8", help="Quantize, and report the cost.")] = False,
     as_json: AsJson = False,
@@ -37,7 +41,7 @@ def command(
     from featherbench.deploy.bundle import load_bundle
     from featherbench.deploy.card import figure_rows
 
-    limits = limits_of(maxima)
+    limits, require = limits_of(maxima), require_of(recall, precision)
     written = Study().export(
         model,
         out,
@@ -47,6 +51,8 @@ def command(
         int8=int8,
         runtime=runtime,
         max=limits,
+        recall=require.recall,
+        precision=require.precision,
     )
     folder = written["bundle"]
     if as_json:

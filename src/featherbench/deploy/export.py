@@ -31,7 +31,7 @@ from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.machine import describe_machine
 from featherbench.profiling.records import Measurement
 from featherbench.runs.checks import check_rule
-from featherbench.runs.require import RequireConfig, RequireParams
+from featherbench.runs.require import RequireConfig
 from featherbench.runs.rule import Rule
 from featherbench.runs.thresholds import Sampling
 from featherbench.stats.paired import compare
@@ -48,12 +48,9 @@ def export_bundle(
 ) -> Bundle:
     """Write the bundle at ``out``. After any failure, what was at ``out`` is as it was.
 
-    ``outdated`` holds the reasons, if any, why the study's results are not current. By
-    default, ``require`` is what params.yaml asks of the run's classes.
+    ``outdated`` holds the reasons, if any, why the study's results are not current.
     """
-    if require is None:
-        require = RequireParams.load(trained.layout.root).require.within(trained.run.classes)
-    require = require.checked(trained.run.classes)
+    require = require or RequireConfig()
     with replacing(out, "bundle") as partial, TemporaryDirectory() as scratch:
         try:
             bundle = _write_model(trained, runtime, partial, Path(scratch), config, require)

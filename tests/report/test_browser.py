@@ -14,7 +14,8 @@ from featherbench.report.curves import load_curves
 from featherbench.report.dvc_plots import install_templates
 from featherbench.report.figures.style import model_colours
 from featherbench.report.plot_data import write_plot_data
-from tests.report.studies import MARKUP, analysed
+from featherbench.report.stage import report
+from tests.report.studies import MARKUP, analysed, scripted
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
@@ -61,15 +62,14 @@ def visit(browser):
     assert not problems
 
 
-def test_the_report_draws_every_picture_and_opens_with_its_answers(reported, visit):
-    layout, findings = reported
+def test_the_report_draws_every_picture_and_opens_with_the_papers_questions(reported, visit):
+    layout, _ = reported
     page = visit(layout.plots / "report.html")
     widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
     figures = list((layout.plots / "figures").glob("*.png"))
-    mistakes = sum(len(found.mistakes) for found in findings.results.diagnoses if found.best)
-    assert len(widths) == len(figures) + mistakes
+    assert len(widths) == len(figures) + 12
     assert all(widths)
-    assert page.locator("section").first.locator("article").count() == 8
+    assert page.locator("section").first.locator("article").count() == 6
     assert page.locator("#published th", has_text="Published").is_visible()
     for link in page.eval_on_selector_all("a", "links => links.map(a => a.getAttribute('href'))"):
         assert page.locator(link).count() == 1
@@ -78,7 +78,7 @@ def test_the_report_draws_every_picture_and_opens_with_its_answers(reported, vis
 def test_names_stay_text_in_the_report(reported, visit):
     page = visit(reported[0].plots / "report.html")
     assert page.locator("#injected, script").count() == 0
-    for place in ("#answers", "#table-budgets", "#table-per_class", ".gallery"):
+    for place in ("#decision", "#table-budgets", ".matrix", "#table-shipped-cifar10", ".gallery"):
         assert MARKUP in page.locator(place).first.text_content()
 
 
@@ -88,6 +88,21 @@ def test_the_report_never_scrolls_sideways(reported, visit, width):
     page.set_viewport_size({"width": width, "height": 800})
     page.eval_on_selector_all("details", "folds => folds.forEach(fold => fold.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_the_first_screen_says_what_to_ship_and_whether_to_trust_it(tmp_path, visit):
+    classes = ["Leaf with early blight, " * 6, MARKUP, "healthy"]
+    counts = [[5, 3, 22], [0, 10, 16], [1, 4, 120]]
+    require = {"recall": {MARKUP: 99}, "precision": {"healthy": 99}, "accuracy_when_sure": 99}
+    params = {"budgets": {"device": {"cpu_1t_ms": 20}}, "require": require}
+    page = visit(report(scripted(tmp_path, counts, classes=classes, params=params)[0]))
+    for width, height, parts in [(1366, 768, [".cost", ".big"]), (390, 844, [".big"])]:
+        page.set_viewport_size({"width": width, "height": height})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        for part in (".model", ".trust", *parts):
+            box = page.locator(part).first.bounding_box()
+            assert box["y"] + box["height"] <= height, part
+    assert page.locator("#injected").count() == 0
 
 
 def run(root, *command):

@@ -7,13 +7,14 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg, RendererAgg
 from matplotlib.text import Text
 
 from featherbench.models.catalogue import CATALOGUE
-from featherbench.report.contents import sections
+from featherbench.report.contents import case, sections
 from featherbench.report.curves import Curve, Trace, load_curves
+from featherbench.report.figures.choice import choice_charts
 from featherbench.report.figures.ranks import rank_charts
 from featherbench.report.figures.style import RC, model_colours
 from featherbench.report.figures.tradeoffs import frontier_charts
 from featherbench.report.findings import Findings, Group
-from tests.report.studies import analysed
+from tests.report.studies import analysed, decided
 
 LONG = "a_rather_long_name.that_someone_chose_in_2024_for_this_one"
 SHAPES = {
@@ -55,6 +56,8 @@ def test_no_text_collides_in_any_figure(shape, tmp_path, monkeypatch):
     contents = sections(findings, curves, colours(findings), published=False)
     charts = [chart for section in contents for chart in section.charts if chart.figure]
     assert len(charts) >= 2
+    own = case(layout, findings, decided(layout, findings)[0], curves, colours(findings))
+    charts += [own.frontiers[0], *own.learning]
     for chart in charts:
         texts = drawn_texts(chart.figure, monkeypatch)
         clashes = [(a, b) for (a, one), (b, two) in combinations(texts, 2) if one.overlaps(two)]
@@ -75,6 +78,19 @@ def test_filled_points_are_those_that_nothing_dominates(nine):
     assert ax.get_xlabel().startswith("Parameters")
     assert {tuple(line.get_xydata()[0]) for line in filled} == expected
     assert 1 < len(expected) < 9
+
+
+def test_the_choice_is_ringed_as_the_highest_point_left_of_the_budget(tmp_path):
+    params = {"budgets": {"own": {"fp32_mib": 6}}, "require": {"recall": {"class 1": 70}}}
+    layout, findings = analysed(tmp_path, params=params, examples=600, classes=3)
+    decision, _ = decided(layout, findings)
+    (chart,) = choice_charts(findings, decision, colours(findings))
+    (ax,) = chart.figure.axes
+    assert [line.get_xdata()[0] for line in ax.lines if line.get_linestyle() == "--"] == [6]
+    points = [tuple(line.get_xydata()[0]) for line in ax.lines if line.get_marker() == "o"]
+    best = max((point for point in points if point[0] <= 6), key=lambda point: point[1])
+    assert tuple(ax.collections[0].get_offsets()[0]) == best
+    assert any(x > 6 and y > best[1] for x, y in points)
 
 
 def test_rank_shift_holds_targets_and_runtimes(reported):

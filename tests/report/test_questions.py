@@ -4,7 +4,7 @@ from featherbench.report.contents import conclusions
 from featherbench.report.published import published_table
 from featherbench.report.questions import accuracy, efficiency
 from featherbench.report.tables.costs import budgets_table
-from featherbench.report.wording import amount, p_value, share
+from featherbench.report.wording import amount, p_value, percent, share
 from tests.report.studies import analysed, changed
 
 
@@ -15,16 +15,14 @@ def with_pair(findings, a, b, **numbers):
 
 def test_a_study_of_one_model_answers_no_question(tmp_path):
     _, findings = analysed(tmp_path, models=1)
-    for answer in conclusions(findings)[:6]:
-        assert len(answer.verdict) == 1
-        assert "not measured" in answer.verdict[0]
+    assert conclusions(findings) == []
 
 
 @pytest.mark.parametrize(
     ("diff", "p_holm", "expected"),
     [
-        (2.0, 0.04, "mobilenetv3_small is better"),
-        (-2.0, 0.04, "mobilenetv4 is better"),
+        (2.0, 0.04, "this mobilenetv3_small run is better"),
+        (-2.0, 0.04, "this mobilenetv4 run is better"),
         (2.0, 0.06, "no clear difference"),
         (2.0, None, "not tested"),
     ],
@@ -32,10 +30,16 @@ def test_a_study_of_one_model_answers_no_question(tmp_path):
 def test_only_the_adjusted_test_names_a_winner(nine, diff, p_holm, expected):
     numbers = {"diff": diff, "p": 0.001, "p_holm": p_holm}
     findings = with_pair(nine, "mobilenetv3_small", "mobilenetv4", **numbers)
-    assert accuracy.mobilenets(findings).verdict == [
-        "Pretrained: not measured.",
-        f"Scratch: {expected}.",
-    ]
+    assert accuracy.mobilenets(findings).verdict == [f"Scratch: {expected}."]
+
+
+def test_only_several_seeds_speak_for_an_architecture(nine):
+    findings = with_pair(nine, "mobilenetv3_small", "mobilenetv4", diff=2.0, p_holm=0.01)
+    seeded = changed(findings, seeds=[1, 2, 3])
+    assert accuracy.mobilenets(seeded).verdict == ["Scratch: mobilenetv3_small is better."]
+    for answer in conclusions(findings):
+        about_scores = answer.section != "latency"
+        assert about_scores == any(word in answer.verdict[0] for word in ("trained ", " run "))
 
 
 def test_a_pair_reads_the_same_whichever_way_it_is_listed(nine):
@@ -62,11 +66,12 @@ def test_the_title_question_follows_the_adjusted_correlations(nine, trends, star
     assert accuracy.newer_is_better(changed(nine, correlations=rows)).verdict[0].startswith(start)
 
 
-@pytest.mark.parametrize(("ties", "words"), [([], "holds up"), (["resnet18"], "No model is shown")])
+@pytest.mark.parametrize(
+    ("ties", "words"), [([], "holds up"), (["resnet18"], "No trained model is")]
+)
 def test_a_lead_is_clear_only_without_ties(nine, ties, words):
     leaders = [row.model_copy(update={"ties": ties}) for row in nine.results.leaders]
-    pretrained, scratch = accuracy.pretrained_models(changed(nine, leaders=leaders)).verdict
-    assert "not measured" in pretrained
+    (scratch,) = accuracy.pretrained_models(changed(nine, leaders=leaders)).verdict
     assert words in scratch
 
 
@@ -77,7 +82,7 @@ def test_pretraining_is_given_in_points_and_time(nine):
 
 
 def test_unmeasured_resources_are_named_in_the_answers(nine):
-    assert "GPU latency" in efficiency.efficient_models(nine).verdict[-1]
+    assert "GPU latency" in efficiency.efficient_models(nine).details[-1]
     assert "GPU latency: not measured." in efficiency.predictors(nine).details
 
 
@@ -107,6 +112,7 @@ def test_rounding_never_crosses_a_threshold():
         "1.000",
     ]
     assert [share(s) for s in (0, 0.001, 0.999, 1)] == ["0%", "<1%", ">99%", "100%"]
+    assert [percent(p) for p in (0, 0.04, 82.4, 99.97)] == ["0%", "0.04%", "82%", "99.97%"]
     assert [amount(v) for v in (0.00001234, 3.0381, 6584396)] == ["0.0000123", "3.04", "6,584,396"]
 
 
@@ -120,18 +126,6 @@ def test_each_latency_is_worded_from_its_own_correlation(nine):
         "GMACs: well for CPU latency, 1 thread (ρ 0.95); poorly for GPU latency (ρ 0.27).",
         "Over 9 models, 1 of these could be chance (p ≥ 0.05).",
     ]
-
-
-def test_a_budget_is_answered_with_the_best_of_every_schedule(tmp_path):
-    shape = {"models": ["resnet18", "squeezenet"], "examples": 3000}
-    _, findings = analysed(tmp_path, params={"budgets": {"any": {"params": 1e9}}}, **shape)
-    best = max(findings.results.scores, key=lambda row: row.val.top1.mean)
-    assert (best.model, best.schedule) == ("resnet18", "pretrained")
-    assert (
-        efficiency.budgets(findings)
-        .verdict[-2]
-        .endswith(f": resnet18, pretrained, with {best.test.top1.mean:.2f}% test top-1.")
-    )
 
 
 def test_three_models_show_no_trend_and_no_correlation(tmp_path):

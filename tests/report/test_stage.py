@@ -11,8 +11,6 @@ from sklearn.metrics import accuracy_score, confusion_matrix, precision_score
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.study import RunKey
-from featherbench.data.store import open_store
-from featherbench.report.mistakes import load_galleries
 from featherbench.report.stage import report
 from tests.report.studies import FORMULA, TEX, analysed, read_csv
 from tests.synthetic import write_study
@@ -116,17 +114,7 @@ def test_top5_is_left_out_with_few_classes(reported):
     assert "top-1 and macro F1?" in page
 
 
-def test_a_mistake_is_shown_with_its_own_picture(reported, tmp_path):
-    layout, findings = reported
-    store = open_store(layout.dataset("cifar10"))
-    mistake, png = load_galleries(layout, findings.results)[0].pictures[0]
-    (tmp_path / "shown.png").write_bytes(png)
-    assert np.array_equal(
-        Image.open(tmp_path / "shown.png"), store.images[store.ids.index(mistake.id)]
-    )
-
-
-def test_a_second_report_has_the_same_bytes_and_no_published_figures(tmp_path):
+def test_a_second_report_has_the_same_bytes_and_only_the_sections_that_apply(tmp_path):
     layout, _ = analysed(tmp_path, models=1)
 
     def written():
@@ -139,6 +127,10 @@ def test_a_second_report_has_the_same_bytes_and_no_published_figures(tmp_path):
     assert not any(b"CreationDate" in content for content in first.values())
     assert b"Published" not in first[layout.plots / "report.html"]
     assert b"not measured" in first[layout.plots / "tables" / "paired.csv"]
+    assert re.findall('<section id="(.*?)"', first[layout.plots / "report.html"].decode()) == [
+        *("decision", "choice", "confusion", "mistakes", "learning"),
+        *("scores", "frontiers", "latency", "budgets", "provenance", "limits"),
+    ]
 
 
 def test_a_missing_analysis_says_what_to_run(tmp_path):

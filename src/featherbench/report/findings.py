@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from featherbench.analysis.costs import Costs
 from featherbench.analysis.results import (
     Column,
     Correlation,
@@ -11,6 +12,7 @@ from featherbench.analysis.results import (
     Family,
     Frontier,
     PairRow,
+    Point,
     Results,
     ScoreRow,
 )
@@ -50,6 +52,11 @@ class Findings:
         if self.several_seeds:
             return f"Mean ± standard deviation over {len(self.results.seeds)} seeds."
         return "One seed: training noise is not covered."
+
+    @property
+    def among(self) -> str:
+        """One seed tells of the models that were trained, and not of their architectures."""
+        return f"Among these {'' if self.several_seeds else 'trained '}models"
 
     @property
     def has_top5(self) -> bool:
@@ -104,6 +111,14 @@ class Findings:
 
     def cost(self, model: str, column: str, runtime: str = EAGER) -> Cost | None:
         return self._costs.get((model, column, runtime))
+
+    def cost_of(self, point: Point, column: str) -> Cost:
+        """As a budget counts it: an exported model takes the counts of its network."""
+        return self._all_costs.of(Point(model=point.model, runtime=point.runtime), column)
+
+    @cached_property
+    def _all_costs(self) -> Costs:
+        return Costs(self.results.costs)
 
     def scores(self, group: Group, model: str) -> ScoreRow | None:
         return next((row for row in self.ranked.get(group, []) if row.model == model), None)

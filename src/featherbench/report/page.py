@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from featherbench.analysis.results import TeacherRow
 from featherbench.report import wording
-from featherbench.report.contents import Section, conclusions
+from featherbench.report.contents import Case, Section, conclusions
 from featherbench.report.figures.style import DPI
 from featherbench.report.findings import Findings
-from featherbench.report.mistakes import Gallery
+from featherbench.report.mistakes import Picture
 from featherbench.report.published import CITATION
 
 _PAGE_DPI = 96
@@ -19,11 +20,14 @@ _PAGE_DPI = 96
 
 def render_page(
     findings: Findings,
+    cases: list[Case],
     sections: list[Section],
     pictures: Mapping[str, bytes],
-    galleries: list[Gallery],
+    suspects: list[tuple[TeacherRow, list[Picture]]],
+    *,
+    paper: bool,
 ) -> str:
-    """``pictures`` holds the PNG of each drawn chart, by its name."""
+    """``pictures`` holds each drawn chart's PNG. With ``paper``, the paper's questions lead."""
     environment = Environment(
         loader=PackageLoader("featherbench.report"),
         autoescape=True,
@@ -34,15 +38,16 @@ def render_page(
     )
     environment.filters["png"] = _data_url
     environment.filters["width"] = _width_px
+    environment.globals.update(wording=wording, pictures=pictures)
     return environment.get_template("report.html").render(
         findings=findings,
         results=findings.results,
         conclusions=conclusions(findings),
-        sections=sections,
-        pictures=pictures,
-        galleries=galleries,
+        cases=cases,
+        sections=[section for section in sections if section.applies],
+        suspects=suspects,
+        paper=paper,
         citation=CITATION,
-        wording=wording,
     )
 
 

@@ -88,9 +88,10 @@ def published_table(findings: Findings) -> Table:
         if theirs
     ]
     caption = (
-        f"Published figures are quoted from {CITATION}, and were not measured here. They come from "
-        "one seed, nine models at 224 px and the full datasets, on an NVIDIA L4 and a Ryzen 5 "
-        "5500U. Ours are comparable only where this study matches that."
+        f"Published figures are from the text and abstract of {CITATION}, not from its tables, and "
+        "were not measured here. Some are not stated there, but follow from differences that are. "
+        "They come from one seed, nine models at 224 px and the full datasets, on an NVIDIA L4 and "
+        "a Ryzen 5 5500U. Ours are comparable only where this study matches that."
     )
     return Table("published", "Published figures beside this study's", caption, rows)
 

@@ -10,12 +10,13 @@ from featherbench.analysis.results import RESULTS_FILE, Results
 from featherbench.core.errors import exit_on_error, note
 from featherbench.core.files import atomic_folder, write_text
 from featherbench.core.layout import Layout
-from featherbench.report.contents import sections
+from featherbench.report.contents import case, sections
 from featherbench.report.curves import load_curves
+from featherbench.report.decision import load_decisions
 from featherbench.report.dvc_plots import write_page_template
 from featherbench.report.figures.style import RC, missing_letters, model_colours, save
 from featherbench.report.findings import Findings
-from featherbench.report.mistakes import load_galleries
+from featherbench.report.mistakes import suspect_pictures
 from featherbench.report.page import render_page
 from featherbench.report.plot_data import write_plot_data
 from featherbench.report.tables.scores import class_table
@@ -28,6 +29,7 @@ def report(layout: Layout) -> Path:
     results = Results.load(layout.analysis / RESULTS_FILE)
     findings, curves = Findings(results), load_curves(layout, results)
     search = SearchInput.load(layout.search_input).search if layout.search_input.exists() else None
+    decisions = load_decisions(layout, results, search)
     colours = model_colours(row.model for row in results.models)
 
     if letters := missing_letters([*colours, *(row.name for row in results.datasets)]):
@@ -40,22 +42,29 @@ def report(layout: Layout) -> Path:
     ):
         if letters:
             warnings.filterwarnings("ignore", "Glyph .* missing")
+        cases = [case(layout, findings, each, curves, colours) for each in decisions]
         contents = sections(findings, curves, colours, published=published, search=search)
+        charts = [chart for each in cases for chart in each.frontiers + each.learning]
+        charts += [chart for section in contents for chart in section.charts]
         pictures = {
             chart.name: save(chart.figure, folder, chart.name).read_bytes()
-            for section in contents
-            for chart in section.charts
+            for chart in charts
             if chart.figure
         }
     with atomic_folder(layout.plots / "tables") as folder:
-        for table in (table for section in contents for table in section.tables):
+        for table in [
+            *(table for each in cases for table in (each.choices, each.classes)),
+            *(each.requirements for each in cases if each.requirements.rows),
+            *(table for section in contents for table in section.tables),
+            *(class_table(findings, every_model=every) for every in (False, True)),
+        ]:
             table.save(folder)
-        class_table(findings, every_model=True).save(folder)
 
     write_plot_data(layout, findings, curves, colours)
     write_page_template(layout.plots / "page" / "template.html", layout.scratch)
+    suspects = [(row, suspect_pictures(layout, row)) for row in results.teachers if row.suspects]
     page = layout.plots / "report.html"
-    write_text(page, render_page(findings, contents, pictures, load_galleries(layout, results)))
+    write_text(page, render_page(findings, cases, contents, pictures, suspects, paper=published))
     return page
 
 

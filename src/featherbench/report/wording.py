@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from featherbench.analysis.results import Correlation, Difference, Summary
+from featherbench.profiling.resources import resource
 
 NOT_MEASURED = "not measured"
 NOT_DEFINED = "not defined"
@@ -30,6 +31,25 @@ def amount(value: float, digits: int = 3) -> str:
     if abs(value) >= 10 ** (digits - 1):
         return f"{value:,.0f}"
     return np.format_float_positional(value, precision=digits, fractional=False, trim="-")
+
+
+def quantity(name: str, value: float, digits: int = 3) -> str:
+    """A cost with its unit."""
+    return f"{amount(value, digits)} {resource(name).unit}".strip()
+
+
+def percent(value: float, digits: int = 0) -> str:
+    """With the decimals that it takes to stay off 0 and 100."""
+    while digits < 3 and 0 < value < 100 and round(value, digits) in (0, 100):
+        digits += 1
+    return f"{value:.{digits}f}".removesuffix(".0") + "%"
+
+
+def quoted(name: str, most: int = 40) -> str:
+    """A user's name within a sentence. A long one loses its middle."""
+    if len(name) > most:
+        name = f"{name[: most // 2]}…{name[1 - most // 2 :]}"
+    return f"“{name}”"
 
 
 def spread(summary: Summary, digits: int = 2) -> str:

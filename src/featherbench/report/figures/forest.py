@@ -35,6 +35,17 @@ def runtimes_chart(findings: Findings) -> Chart:
     return _chart(findings, entries, name, title)
 
 
+def teaching_chart(findings: Findings) -> Chart:
+    name, title = "teaching_gains", "What teaching gave each model"
+    entries = [
+        (Group(row.dataset, row.schedule), f"{row.taught} − {row.untaught}", row)
+        for row in findings.results.teaching_gains
+    ]
+    if not entries:
+        return Chart(name, title, "no model was trained both with and without the teacher")
+    return _chart(findings, entries, name, title)
+
+
 def _chart(findings: Findings, entries: Sequence[_Entry], name: str, title: str) -> Chart:
     key = (
         "Bars are 95% intervals, each taken alone. A filled point is a difference that holds after "

@@ -19,12 +19,14 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 
 from featherbench.core.files import atomic_file
+from featherbench.core.runtimes import RUNTIME_LABELS
 from featherbench.models.catalogue import CATALOGUE
 
 DPI = 144
 LABEL_PT = 8.0
 LINE_PT = 11.5
 INK, FAINT = "#222222", "#888888"
+MARKERS = dict(zip(RUNTIME_LABELS, "os^Dv>p<", strict=True))
 
 RC: dict[Any, Any] = {
     "font.size": 9,

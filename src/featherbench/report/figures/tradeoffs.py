@@ -1,14 +1,12 @@
 """Test score against a cost, with frontiers, and against release year."""
 
 from featherbench.analysis.results import Frontier
-from featherbench.core.runtimes import EAGER, RUNTIME_LABELS
+from featherbench.core.runtimes import EAGER
 from featherbench.profiling.resources import resource
 from featherbench.report.figures.scatter import Dot, Panel, draw_panels
-from featherbench.report.figures.style import Chart, wrapped
+from featherbench.report.figures.style import MARKERS, Chart, wrapped
 from featherbench.report.findings import Findings, Group, members
 from featherbench.report.wording import capital, listing, rho, share
-
-_MARKERS = dict(zip(RUNTIME_LABELS, "os^Dv>p<", strict=True))
 
 
 def frontier_charts(
@@ -57,7 +55,7 @@ def _frontier_panel(frontier: Frontier, colours: dict[str, str]) -> Panel:
             point.score,
             colours[point.model],
             point.on_frontier,
-            _MARKERS[point.runtime],
+            MARKERS[point.runtime],
         )
         for point in frontier.points
     ]

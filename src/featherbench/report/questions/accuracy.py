@@ -7,9 +7,8 @@ from itertools import combinations
 from featherbench.analysis.results import Difference, Leader, ScheduleRow
 from featherbench.core.study import SCHEDULES
 from featherbench.report.findings import NEWER_MOBILENET, OLDER_MOBILENET, Findings, Group
-from featherbench.report.questions.conclusion import Conclusion, unanswered
+from featherbench.report.questions.conclusion import Conclusion
 from featherbench.report.wording import (
-    NOT_MEASURED,
     SCORES,
     amount,
     capital,
@@ -25,12 +24,11 @@ from featherbench.stats.examples import ALPHA
 from featherbench.stats.multiple import holm
 
 
-def newer_is_better(findings: Findings) -> Conclusion:
+def newer_is_better(findings: Findings) -> Conclusion | None:
     question, section = "Do newer lightweight CNNs perform better?", "year"
     rows = [row for row in findings.correlations("year_score") if row.rho is not None]
     if not rows:
-        why = "it takes at least three models under one schedule, with known years and some "
-        return unanswered(question, section, why + "difference in both year and score")
+        return None
     # A schedule of a few models cannot show a trend, and would only dilute one that can.
     rows = [row for row in rows if row.n == max(other.n for other in rows)]
     adjusted = holm([float("nan") if row.p is None else row.p for row in rows])
@@ -46,16 +44,18 @@ def newer_is_better(findings: Findings) -> Conclusion:
             f"{group}: Spearman's ρ between year and {findings.score_name} is {rho(row)} over "
             f"{row.n} models ({test}). {_by_age(findings, group)}"
         )
-    score = capital(findings.score_name)
+    score, among = findings.score_name, findings.among
     if trends["unclear"] == len(rows):
-        text = f"This study does not show it. {score} has no clear trend with release year."
+        text = (
+            f"This study does not show it. {among}, {score} has no clear trend with release year."
+        )
     elif trends["rises"] == len(rows):
-        text = f"Yes, on the whole. {score} rises with release year."
+        text = f"Yes, on the whole. {among}, {score} rises with release year."
     elif trends["falls"] == len(rows):
-        text = f"No. {score} falls with release year."
+        text = f"No. {among}, {score} falls with release year."
     else:
         clear = (f"{way} in {trends[way]}" for way in ("rises", "falls") if trends[way])
-        text = f"Not consistently. With release year, {findings.score_name} {listing(clear)} "
+        text = f"Not consistently. {among}, with release year {score} {listing(clear)} "
         text += f"of {len(rows)} settings."
     return Conclusion(question, section, [text], details)
 
@@ -75,9 +75,8 @@ def _by_age(findings: Findings, group: Group) -> str:
     )
 
 
-def pretrained_models(findings: Findings) -> Conclusion:
+def pretrained_models(findings: Findings) -> Conclusion | None:
     measures = listing(["top-1", "macro F1", *["top-5"] * findings.has_top5])
-    question, section = f"1. How do the pretrained models compare in {measures}?", "scores"
     leaders = {Group(row.dataset, row.schedule): row for row in findings.results.leaders}
     groups = sorted(findings.ranked, key=lambda group: SCHEDULES.index(group.schedule))
     details = [
@@ -87,20 +86,15 @@ def pretrained_models(findings: Findings) -> Conclusion:
     ]
     details += dict.fromkeys(note for leader in leaders.values() for note in leader.notes)
     contests = [group for group in groups if len(findings.ranked[group]) > 1]
+    if not contests:
+        return None
     verdicts = [
         _highest(findings, [leaders[group] for group in contests if group.schedule == schedule])
         for schedule in dict.fromkeys(group.schedule for group in contests)
     ]
-    if not any(group.schedule == "pretrained" for group in contests):
-        alone = listing(
-            f"{row.model} scores {spread(row.test.of(findings.results.score))}% on {group.dataset}"
-            for group in groups
-            if group.schedule == "pretrained"
-            for row in findings.ranked[group]
-        )
-        text = f"Pretrained: {NOT_MEASURED}, as that takes two pretrained models."
-        verdicts.insert(0, text + f" Alone, {alone}." * bool(alone))
-    return Conclusion(question, section, verdicts, details)
+    pretrained = "pretrained " * any(group.schedule == "pretrained" for group in contests)
+    question = f"How do the {pretrained}models compare in {measures}?"
+    return Conclusion(question, "scores", verdicts, details, number=1)
 
 
 def _highest(findings: Findings, leaders: list[Leader]) -> str:
@@ -108,11 +102,12 @@ def _highest(findings: Findings, leaders: list[Leader]) -> str:
     for leader in leaders:
         datasets.setdefault(leader.model, []).append(leader.dataset)
     highest = ", and ".join(f"{model} on {listing(names)}" for model, names in datasets.items())
-    clear = [leader.dataset for leader in leaders if not leader.ties]
+    clear = [leader.dataset for leader in leaders if not leader.ties + leader.untested]
+    model = "model" if findings.several_seeds else "trained model"
     sure = (
-        f"The lead over every other model holds up on {listing(clear)}."
+        f"The lead over every other {model} holds up on {listing(clear)}."
         if clear
-        else "No model is shown to be better than all the others."
+        else f"No {model} is shown to be better than all the others."
     )
     return f"{capital(leaders[0].schedule)}: first in {findings.score_name} is {highest}. {sure}"
 
@@ -130,44 +125,47 @@ def _standing(findings: Findings, group: Group, leader: Leader) -> str:
         return f"{group}: {first.model}, the only model, scores {scores}."
     last = f"{rows[-1].model}, at {spread(rows[-1].test.of(findings.results.score))}%"
     text = f"{group}: {first.model} is first of {len(rows)} models, with {scores}. Last is {last}."
+    it = "the leader" if findings.several_seeds else "the leader, as trained here,"
     if leader.beats:
-        text += f" Adjusted for all pairs, the leader is better than {listing(leader.beats, 8)}."
+        text += f" Adjusted for all pairs, {it} is better than {listing(leader.beats, 8)}."
     if leader.ties:
-        text += f" The leader is not shown to be better than {listing(leader.ties, 8)}."
+        text += f" {capital(it)} is not shown to be better than {listing(leader.ties, 8)}."
+    if leader.untested:
+        text += f" No test applies against {listing(leader.untested, 8)}."
     return text
 
 
-def _tally(rows: Sequence[Difference], a: str, b: str) -> str:
+def _tally(findings: Findings, rows: Sequence[Difference], a: str, b: str) -> str:
+    if not findings.several_seeds:
+        a, b = (f"this {side} run" for side in (a, b))
     counts = Counter(verdict(row, a, b) for row in rows)
     if len(counts) == 1:
         return next(iter(counts))
     return listing(f"{text} in {count} of {len(rows)}" for text, count in counts.items())
 
 
-def _gain(name: str, rows: list[ScheduleRow]) -> str:
-    if not rows:
-        return f"{name}: {NOT_MEASURED}."
+def _gain(findings: Findings, name: str, rows: list[ScheduleRow]) -> str:
     ratios = [row.time_ratio for row in rows if row.time_ratio]
     time = f", in {span(ratios, '.2f')} times the training time" if ratios else ""
     points = span([row.diff for row in rows], "+.2f")
-    return f"{name}: {points} points{time} ({_tally(rows, rows[0].a, rows[0].b)})."
+    return f"{name}: {points} points{time} ({_tally(findings, rows, rows[0].a, rows[0].b)})."
 
 
-def schedules(findings: Findings) -> Conclusion:
-    question = "4. What do pretraining and a longer scratch schedule buy, and at what cost in time?"
+def schedules(findings: Findings) -> Conclusion | None:
+    question = "What do pretraining and a longer scratch schedule buy, and at what cost in time?"
     gains = findings.results.schedule_gains
     if not gains:
-        return unanswered(question, "schedules", "no model was trained under two schedules")
+        return None
 
     def between(a: str, b: str) -> list[ScheduleRow]:
         return [row for row in gains if (row.a, row.b) == (a, b)]
 
     baseline = "scratch" if between("pretrained", "scratch") else "scratch_long"
-    pretraining = between("pretrained", baseline)
-    verdicts = [
-        _gain("Pretraining" + f", against {baseline}" * bool(pretraining), pretraining),
-        _gain("The longer scratch schedule", between("scratch_long", "scratch")),
-    ]
+    changes = {
+        f"Pretraining, against {baseline}": between("pretrained", baseline),
+        "The longer scratch schedule": between("scratch_long", "scratch"),
+    }
+    verdicts = [_gain(findings, name, rows) for name, rows in changes.items() if rows]
     details = []
     for row in gains:
         a, b = (findings.scores(Group(row.dataset, side), row.model) for side in (row.a, row.b))
@@ -178,13 +176,13 @@ def schedules(findings: Findings) -> Conclusion:
             f"{row.dataset}, {row.model}: {row.a} minus {row.b} is {evidence(row)}; "
             f"{times} minutes."
         )
-    return Conclusion(question, "schedules", verdicts, details)
+    return Conclusion(question, "schedules", verdicts, details, number=4)
 
 
-def mobilenets(findings: Findings) -> Conclusion:
-    question, section = "5. Does MobileNetV4-Conv-S improve on MobileNetV3-Small?", "pairs"
+def mobilenets(findings: Findings) -> Conclusion | None:
+    question, section = "Does MobileNetV4-Conv-S improve on MobileNetV3-Small?", "pairs"
     both = (NEWER_MOBILENET, OLDER_MOBILENET)
-    tested: dict[str, list[Difference]] = {"pretrained": [], "scratch": []}
+    tested: dict[str, list[Difference]] = {}
     details = []
     for group in findings.ranked:
         new, old = (findings.scores(group, model) for model in both)
@@ -197,11 +195,10 @@ def mobilenets(findings: Findings) -> Conclusion:
             details.append(f"{text}. V4 minus V3 is {evidence(pair)}.")
         else:
             details.append(f"{text}. List the pair under analysis.pairs to test it.")
-    if not any(tested.values()):
-        why = "the two were not compared" if details else "no schedule trained both"
-        return unanswered(question, section, why, details)
+    if not tested:
+        return None
     verdicts = (
-        f"{capital(schedule)}: {_tally(rows, *both) if rows else NOT_MEASURED}."
+        f"{capital(schedule)}: {_tally(findings, rows, *both)}."
         for schedule, rows in tested.items()
     )
-    return Conclusion(question, section, list(verdicts), details)
+    return Conclusion(question, section, list(verdicts), details, number=5)

@@ -1,13 +1,12 @@
-"""Answers about costs: frontiers, latency, budgets and runtimes."""
+"""Answers about costs: frontiers, latency and runtimes."""
 
 from collections import Counter
 
-from featherbench.analysis.results import Frontier, Selection
+from featherbench.analysis.results import Frontier
 from featherbench.core.runtimes import EAGER, RUNTIME_LABELS
 from featherbench.profiling.resources import resource
-from featherbench.report.findings import Findings, Group, frontier_name, members
-from featherbench.report.questions.conclusion import Conclusion, unanswered
-from featherbench.report.tables.costs import limits_text
+from featherbench.report.findings import Findings, frontier_name, members
+from featherbench.report.questions.conclusion import Conclusion
 from featherbench.report.wording import (
     NOT_MEASURED,
     capital,
@@ -18,7 +17,6 @@ from featherbench.report.wording import (
     sentence,
     share,
     span,
-    spread,
 )
 from featherbench.stats.examples import ALPHA
 
@@ -26,11 +24,11 @@ from featherbench.stats.examples import ALPHA
 _CLOSE, _LOOSE = 0.8, 0.5
 
 
-def efficient_models(findings: Findings) -> Conclusion:
-    question, section = "2. Which models are Pareto efficient?", "frontiers"
+def efficient_models(findings: Findings) -> Conclusion | None:
+    question, section = "Which models are Pareto efficient?", "frontiers"
     groups = [g for g in findings.contests if len(findings.ranked[g]) > 1 and findings.drawable(g)]
     if not groups:
-        return unanswered(question, section, "it takes two models under one schedule")
+        return None
     verdicts, details = [], []
     for schedule in dict.fromkeys(group.schedule for group in groups):
         frontiers = [f for g in groups if g.schedule == schedule for f in findings.drawable(g)]
@@ -40,7 +38,8 @@ def efficient_models(findings: Findings) -> Conclusion:
         extent = "all" if most == len(frontiers) else f"the most, {most} of"
         others = listing(model for model, count in counts.most_common() if count < most)
         verdicts.append(
-            f"{capital(schedule)}: {listing(names)} {'is' if len(names) == 1 else 'are'} on "
+            f"{capital(schedule)}{', as trained here' * (not findings.several_seeds)}: "
+            f"{listing(names)} {'is' if len(names) == 1 else 'are'} on "
             f"{extent} {counted(len(frontiers), 'measured frontier')}."
             + f" On at least one: {others}."
             * bool(others)
@@ -53,8 +52,8 @@ def efficient_models(findings: Findings) -> Conclusion:
         ]
     absent = (frontier_name(f) for g in groups for f in findings.frontiers(g) if not f.points)
     if names := list(dict.fromkeys(absent)):
-        verdicts.append(f"These are {NOT_MEASURED}: {'; '.join(names)}.")
-    return Conclusion(question, section, [*verdicts, *_in_eager(findings)], details)
+        details.append(f"These are {NOT_MEASURED}: {'; '.join(names)}.")
+    return Conclusion(question, section, [*verdicts, *_in_eager(findings)], details, number=2)
 
 
 def _in_eager(findings: Findings) -> list[str]:
@@ -68,13 +67,12 @@ def _members(frontier: Frontier) -> str:
     return listing(f"{label} [{support[label]}]" for label in members(frontier))
 
 
-def predictors(findings: Findings) -> Conclusion:
-    question, section = "3. How well do theoretical costs predict measured latency?", "latency"
+def predictors(findings: Findings) -> Conclusion | None:
+    question, section = "How well do theoretical costs predict measured latency?", "latency"
     rows = findings.correlations("cost_latency")
     defined = [row for row in rows if row.rho is not None]
     if not defined:
-        why = "it takes at least three timed models that differ in cost"
-        return unanswered(question, section, why)
+        return None
     verdicts, details = [], []
     for cost in dict.fromkeys(row.x for row in defined):
         by_strength: dict[str, list[str]] = {}
@@ -97,64 +95,11 @@ def predictors(findings: Findings) -> Conclusion:
         best = min(place.ranks.values(), default=None)
         if fastest := [model for model, rank in place.ranks.items() if rank == best]:
             details.append(f"Lowest median in {place.label}: {listing(fastest)}.")
-    return Conclusion(question, section, [*verdicts, *_in_eager(findings)], details)
+    return Conclusion(question, section, [*verdicts, *_in_eager(findings)], details, number=3)
 
 
 def _strength(value: float) -> str:
     return "well" if value >= _CLOSE else "loosely" if value >= _LOOSE else "poorly"
-
-
-def budgets(findings: Findings) -> Conclusion | None:
-    rows = findings.results.budgets
-    if not rows:
-        return None
-    verdicts = []
-    for name in dict.fromkeys(row.budget for row in rows):
-        own = [row for row in rows if row.budget == name]
-        places: dict[str, list[str]] = {}
-        for dataset in dict.fromkeys(row.dataset for row in own):
-            schedules = [row for row in own if row.dataset == dataset]
-            best = max(schedules, key=_deciding_score)
-            under = f", {best.schedule}" if best.choice and len(schedules) > 1 else ""
-            places.setdefault(_chosen(best) + under + _scored(findings, best), []).append(dataset)
-        choices = (
-            f"{choice}, on {listing(where)}" if len(places) > 1 else choice
-            for choice, where in places.items()
-        )
-        verdicts.append(f"With {limits_text(own[0])}: {'; '.join(choices)}.")
-    verdicts.append(
-        "These were chosen on the test set, so their scores are optimistic."
-        if rows[0].chosen_on == "test"
-        else "These have the highest validation scores, and need not lead on the test set."
-    )
-    details = [_choice(findings, row) for row in rows]
-    return Conclusion("Which model should I choose?", "budgets", verdicts, details)
-
-
-def _deciding_score(row: Selection) -> tuple[float, bool]:
-    """Any choice ranks above none, and a near miss above a cost that was not measured."""
-    return getattr(row.choice, row.chosen_on).mean if row.choice else -1, bool(row.nearest)
-
-
-def _chosen(row: Selection) -> str:
-    if row.choice:
-        return row.choice.label
-    return "nothing fits" if row.nearest else NOT_MEASURED
-
-
-def _scored(findings: Findings, row: Selection) -> str:
-    return f", with {spread(row.choice.test)}% test {findings.score_name}" if row.choice else ""
-
-
-def _choice(findings: Findings, row: Selection) -> str:
-    text = f"{row.budget} ({Group(row.dataset, row.schedule)}): {_chosen(row)}"
-    text += _scored(findings, row)
-    if row.ties and row.cheapest:
-        tested = all(tie.behind and tie.behind.p is not None for tie in row.ties)
-        text += ". It cannot be told apart from " if tested else ". No test applies to rule out "
-        text += listing((tie.label for tie in row.ties), 5)
-        text += f"; the cheapest of them all is {row.cheapest.label}"
-    return " ".join(map(sentence, [text, *row.warnings, *row.notes]))
 
 
 def runtimes(findings: Findings) -> Conclusion | None:

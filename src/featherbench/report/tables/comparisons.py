@@ -87,6 +87,18 @@ def changes_table(findings: Findings) -> Table:
     return Table("runtime_changes", title, _caption(findings, changes), rows, absent)
 
 
+def teaching_table(findings: Findings) -> Table:
+    gains = findings.results.teaching_gains
+    rows: list[Cells] = [
+        {"Dataset": row.dataset, "Schedule": row.schedule} | _test(row, row.taught, row.untaught)
+        for row in gains
+    ]
+    absent = "no model was trained both with and without the teacher"
+    return Table(
+        "teaching_gains", "Taught (A) against untaught (B)", _caption(findings, gains), rows, absent
+    )
+
+
 def _sides(row: Correlation) -> Cells:
     if row.family in ("dataset_dataset", "year_score"):
         return {"X": row.x, "Y": row.y}

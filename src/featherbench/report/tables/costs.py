@@ -116,7 +116,7 @@ def limits_text(selection: Selection) -> str:
     return ", ".join(f"{name} ≤ {limit:,.12g}" for name, limit in selection.limits.items())
 
 
-def _costs_text(candidate: Candidate, names: Iterable[str]) -> str:
+def costs_text(candidate: Candidate, names: Iterable[str]) -> str:
     # Enough digits that a near miss doesn't print as its limit.
     costs = {name: candidate.costs.get(name) for name in names}
     return ", ".join(f"{name} {amount(v, 5)}" for name, v in costs.items() if v is not None)
@@ -127,7 +127,7 @@ def budgets_table(findings: Findings) -> Table:
     for row in findings.results.budgets:
         choice, remarks = row.choice, list(row.warnings)
         if not choice and row.nearest:
-            misses = (f"{miss.label} ({_costs_text(miss, row.limits)})" for miss in row.nearest)
+            misses = (f"{miss.label} ({costs_text(miss, row.limits)})" for miss in row.nearest)
             remarks.append(f"Nearest misses: {listing(misses)}.")
         if row.unmeasured:
             remarks.append(f"Cost not measured for {listing(p.label for p in row.unmeasured)}.")
@@ -141,10 +141,10 @@ def budgets_table(findings: Findings) -> Table:
                 "Choice": choice.label if choice else "none",
                 f"Validation {score} (%)": over_seeds(choice.val) if choice else "",
                 f"Test {score} (%)": over_seeds(choice.test) if choice else "",
-                "The choice's costs": _costs_text(choice, row.limits) if choice else "",
+                "The choice's costs": costs_text(choice, row.limits) if choice else "",
                 "Ties (not shown to be worse)": ", ".join(tie.label for tie in row.ties),
                 "Cheapest of these": row.cheapest.label if row.cheapest else "",
-                "Its costs": _costs_text(row.cheapest, row.limits) if row.cheapest else "",
+                "Its costs": costs_text(row.cheapest, row.limits) if row.cheapest else "",
                 "Note": " ".join(remarks),
             }
         )

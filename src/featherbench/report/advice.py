@@ -1,0 +1,227 @@
+"""A decision in the words of the page's first screen."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from featherbench.analysis.results import Selection
+from featherbench.core.runtimes import EAGER, RUNTIME_LABELS
+from featherbench.profiling.resources import resource
+from featherbench.report.decision import Decision
+from featherbench.report.doubts import Doubt, Step, doubts, guess, requirement_name
+from featherbench.report.findings import Findings
+from featherbench.report.wording import counted, listing, percent, quantity, quoted
+
+Level = Literal["go", "care", "stop"]
+
+_HEADINGS: dict[Level, tuple[str, str]] = {
+    "go": ("Ship", "No warning sign was found"),
+    "care": ("Ship with care:", "It cannot be fully trusted"),
+    "stop": ("Do not ship", "It is not fit to ship"),
+}
+_STARTS = {
+    "pretrained": "fine-tuned",
+    "scratch": "trained from scratch",
+    "scratch_long": "trained from scratch, for longer",
+}
+_FEW_IMAGES, _MOST_REQUIREMENTS = 20, 2
+
+
+@dataclass(frozen=True)
+class CostLine:
+    """``share`` is the cost over its limit, where it has one."""
+
+    label: str
+    value: str
+    against: str = ""
+    share: float | None = None
+
+    @property
+    def over(self) -> bool:
+        return (self.share or 0) > 1
+
+
+@dataclass(frozen=True)
+class Advice:
+    level: Level
+    action: str
+    model: str
+    form: str
+    trust: str
+    reasons: list[str]
+    score: str
+    score_note: str
+    record: list[str]
+    costs: list[CostLine]
+    cost_notes: list[str]
+    uncertain: list[str]
+    steps: list[Step]
+
+
+def advise(findings: Findings, decision: Decision) -> Advice:
+    selection, run, right = decision.selection, decision.run, decision.outcome.right
+    found = doubts(findings, decision)
+    level: Level = "stop" if any(each.grave for each in found) else "care" if found else "go"
+    action, trust = _HEADINGS[level]
+    runtime = RUNTIME_LABELS["onnx" if decision.pick.runtime == EAGER else decision.pick.runtime]
+    low, high = right.interval
+    return Advice(
+        level=level,
+        action=action if selection.choice else "Nothing fits. The nearest is",
+        model=run.model,
+        form=f"{runtime} at {run.shape}, {_STARTS[run.schedule]}. {_basis(selection)}",
+        trust=trust,
+        reasons=[each.text for each in found] or [_all_clear(decision)],
+        score=percent(right.percent, 1),
+        score_note=(
+            f"right on {counted(right.total, 'test image')} that it never saw. On more of their "
+            f"kind, expect {percent(low)} to {percent(high)}."
+        ),
+        record=list(_record(findings, decision)),
+        costs=list(_costs(findings, decision)),
+        cost_notes=list(_cost_notes(findings, decision)),
+        uncertain=list(_uncertain(findings, decision)),
+        steps=list(_steps(decision, found, level)),
+    )
+
+
+def _basis(selection: Selection) -> str:
+    fitting, budget = len(selection.candidates), quoted(str(selection.budget))
+    if not fitting:
+        return f"The budget is {budget}."
+    if selection.budget is None:
+        return f"The best of {fitting}, with no budget." if fitting > 1 else "The only candidate."
+    if fitting == 1:
+        return f"The only one that fits the budget {budget}."
+    return f"The best of {fitting} that fit the budget {budget}."
+
+
+def _all_clear(decision: Decision) -> str:
+    fits = "fits the budget, " * bool(decision.selection.limits)
+    fits += "meets each requirement, " * bool(decision.outcome.rule.promises)
+    worst = next(iter(decision.outcome.recalls.values()))
+    return (
+        f"It {fits}clearly beats guessing, and found at least {int(worst.percent)}% of each "
+        "class in the test."
+    )
+
+
+def _record(findings: Findings, decision: Decision) -> Iterator[str]:
+    outcome, measure = decision.outcome, findings.results.score
+    name, theirs = guess(findings, decision)
+    always = f"Always answering {quoted(name)} would get {percent(theirs, 1)}."
+    own = percent(getattr(outcome.test.scores, measure), 1)
+    yield always if measure == "top1" else f"Its {findings.score_name} is {own}. {always}"
+    if teacher := decision.selection.teacher:
+        scores = f"scores {percent(teacher.test.mean, 1)}"
+        scores += f" in {findings.score_name}" * (measure != "top1")
+        yield (
+            f"The large teacher model {scores}. On validation it is no better than its students."
+            if teacher.doubt
+            else f"The large teacher model, which does not ship, {scores}."
+        )
+    met = [each for each in outcome.check.outcomes if each.met]
+    if len(met) > _MOST_REQUIREMENTS:
+        yield f"It meets {len(met)} of the {len(outcome.check.outcomes)} requirements in the test."
+    else:
+        for each in met:
+            yield (
+                f"It meets the required {requirement_name(each)}, {each.percent:g}%, with "
+                f"{percent(each.value or 0, 1)}."
+            )
+    if outcome.rule.unsure_below is not None:
+        yield (
+            f"It declines {percent(outcome.check.declined)} as unsure: those under "
+            f"{percent(100 * outcome.rule.unsure_below)} confidence."
+        )
+    if not (mix_ups := outcome.mix_ups(1)):
+        return
+    name, rate = next(iter(outcome.recalls.items()))
+    found = f"{rate.hits:,} of {rate.total:,} ({percent(rate.percent)})"
+    yield f"Weakest on {quoted(name)}: it finds {found}."
+    for label, answer, count in mix_ups:
+        if count > 1:
+            yield f"Most often it takes {quoted(label)} for {quoted(answer)}: {count} times."
+
+
+def _costs(findings: Findings, decision: Decision) -> Iterator[CostLine]:
+    """Every limited cost, and a speed and a size where no limit gives one."""
+    limits, pick = decision.selection.limits, decision.pick
+    names = list(limits)
+    timed = [c.name for c in findings.results.columns if c.main and c.kind == "latency"]
+    for usual in (timed, ["file_mib", "fp32_mib"]):
+        if set(usual).isdisjoint(limits):
+            names += [name for name in usual if findings.cost_of(pick, name).value][:1]
+    for name in names:
+        value, label = findings.cost_of(pick, name).value or 0, resource(name).label
+        if limit := limits.get(name):
+            digits = 3 if abs(value / limit - 1) > 0.01 else 6
+            against = f", limit {quantity(name, limit, 6)}"
+            yield CostLine(label, quantity(name, value, digits), against, value / limit)
+        else:
+            yield CostLine(label, quantity(name, value))
+
+
+def _cost_notes(findings: Findings, decision: Decision) -> Iterator[str]:
+    selection, pick = decision.selection, decision.pick
+    if not any(resource(name).target for name in selection.limits):
+        machine = findings.results.machines[0].machine
+        where = f" on {machine.cpu or machine.name}" if machine else ""
+        yield f"Timed{where}, one image at a time. Your device will differ."
+    if pick.runtime == EAGER:
+        yield "These figures are PyTorch's. The exported file is usually faster."
+    free = decision.selections[-1]
+    if selection.choice and free.choice and (gain := free.choice.val.mean - pick.val.mean) >= 0.05:
+        other = free.label_of(free.choice)
+        yield f"With no budget, {other} is {gain:.1f} points higher on validation."
+    for cheaper in selection.offered[1:]:
+        costs = listing(quantity(name, cost) for name, cost in cheaper.costs.items() if cost)
+        yield (
+            f"Cheaper, and shown to be within {selection.margin:g} points: "
+            f"{selection.label_of(cheaper)}, at {costs}."
+        )
+
+
+def _uncertain(findings: Findings, decision: Decision) -> Iterator[str]:
+    selection, dataset = decision.selection, decision.dataset
+    for each in decision.outcome.rule.promises[:1]:
+        if decision.outcome.rule.shown:
+            yield f"Each requirement was shown at {each.confidence:g}% confidence, not for certain."
+    images = counted(dataset.val, "validation image")
+    images += f" in {dataset.folds} folds" if dataset.folds else ""
+    if ties := selection.ties:
+        rivals = selection.label_of(ties[0]) if len(ties) == 1 else f"{len(ties)} others"
+        yield f"It was chosen on {images}, which cannot tell it from {rivals}."
+    if untested := selection.untested:
+        yield f"No test could compare it with {counted(len(untested), 'other')}."
+    few = [name for name, rate in decision.outcome.recalls.items() if rate.total < _FEW_IMAGES]
+    if few:
+        who = quoted(few[0]) + " has" if len(few) == 1 else f"{len(few)} classes have"
+        yield f"{who} under {_FEW_IMAGES} test images, too few to judge by."
+    if findings.several_seeds:
+        scores = decision.pick.test.by_seed
+        yield (
+            f"This is seed {decision.run.seed}. The {len(scores)} seeds range from "
+            f"{percent(min(scores), 1)} to {percent(max(scores), 1)} in test {findings.score_name}."
+        )
+    elif len(selection.candidates) > 1:
+        yield "With one seed, this ranks these trained models. Another seed could reorder them."
+    else:
+        yield "It was trained with one seed. Another could score differently."
+    if findings.cost_of(decision.pick, selection.cheapest_by[0]).noisy:
+        yield "Its timing was noisy. Measure again on an idle machine."
+    yield "Photos from another camera, place or season can score lower."
+
+
+def _steps(decision: Decision, found: list[Doubt], level: Level) -> Iterator[Step]:
+    selection = decision.selection
+    remedy = next((each.remedy for each in found if each.remedy), None)
+    if remedy:
+        yield remedy
+    if not selection.command or (level == "stop" and remedy):
+        return
+    check = "featherbench evaluate bundle NEW_PHOTOS"
+    start = "Or export it as it is" if remedy else "In the study's folder, export it"
+    yield Step(f"{start}, and check it on new labelled photos:", f"{selection.command}\n{check}")
+    if selection.offered[1:] and selection.recommended_command:
+        yield Step("For the cheaper one:", selection.recommended_command)

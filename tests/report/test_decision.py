@@ -1,0 +1,197 @@
+"""Which model the page names, and what it says of it."""
+
+import io
+import shlex
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.stats import binomtest
+from sklearn.metrics import confusion_matrix
+
+from featherbench.analysis.query import select
+from featherbench.data.store import open_store
+from featherbench.deploy.records import HeatMap, runtime_run_folder, save_heat_maps
+from featherbench.deploy.trained import choose_run
+from featherbench.report.decision import load_decisions
+from featherbench.report.mistakes import mistake_pictures
+from featherbench.report.stage import report
+from featherbench.report.tables.shipped import confusion_matrix as shown_matrix
+from featherbench.runs.decide import decide
+from featherbench.runs.records import load_predictions
+from tests.report.studies import MARKUP, analysed, decided, read_csv, scripted
+from tests.search.records import search_of
+
+FEW = {"models": ["squeezenet", "resnet18", "mobilenetv2"], "datasets": ["photos"]}
+GOOD = [[95, 5], [4, 96]]
+
+
+def test_a_search_leads_with_what_auto_ships(tmp_path):
+    limits = {"file_mib": 1000}
+    budgets = {"first": {"file_mib": 1}, "search": limits}
+    shape = FEW | {"datasets": ["other", "photos"], "runtimes": ("onnx", "onnx_int8"), "seeds": 2}
+    layout, findings = analysed(tmp_path, params={"budgets": budgets}, **shape)
+    decision, advice = decided(layout, findings, search_of([], schedule="scratch"))
+    auto = select(layout, limits, "photos", "scratch")
+    assert auto.choice != select(layout, limits, "photos", "all").choice
+    assert (advice.model, decision.pick.runtime) == (auto.choice.model, auto.choice.runtime)
+    assert decision.run == choose_run(layout, auto.choice.model, "photos", "scratch", None).run
+    assert auto.command in advice.steps[-1].command
+
+
+@pytest.mark.parametrize(
+    ("budgets", "leads", "words"),
+    [
+        ({}, None, "with no budget"),
+        ({"z": {"params": 1e9}, "a": {"params": 1e8}}, "z", "fit the budget “z”"),
+        ({"gpu": {"gpu_ms": 5}, "next": {"params": 1e9}}, "next", "“gpu” could not be applied"),
+    ],
+)
+def test_the_first_budget_that_was_measured_leads(tmp_path, budgets, leads, words):
+    layout, findings = analysed(
+        tmp_path, params={"budgets": budgets}, analysis={"choose_on": "test"}, **FEW
+    )
+    decision, advice = decided(layout, findings)
+    best = max(findings.results.scores, key=lambda row: row.val.top1.mean)
+    assert (decision.run.model, decision.run.schedule) == (best.model, best.schedule)
+    assert decision.selection.budget == leads
+    assert words in " ".join([advice.form, *advice.reasons])
+
+
+def test_where_nothing_fits_the_nearest_miss_is_shown_and_not_exported(tmp_path):
+    budgets = {"tiny": {"params": 10}, "roomy": {"params": 1e9}}
+    layout, findings = analysed(tmp_path, params={"budgets": budgets}, **FEW)
+    _, advice = decided(layout, findings)
+    assert advice.model == min(FEW["models"], key=lambda m: findings.cost(m, "params").value)
+    assert (advice.level, advice.action[:12]) == ("stop", "Nothing fits")
+    assert advice.costs[0].over
+    assert [step.command for step in advice.steps] == ["featherbench search --max params=10"]
+
+
+def test_a_study_with_nothing_exported_says_so(tmp_path):
+    shape = {"models": ["squeezenet"], "runtimes": ("onnx",), "unexportable": ("squeezenet",)}
+    layout, findings = analysed(tmp_path, params={"budgets": {}}, **shape)
+    assert load_decisions(layout, findings.results, None) == []
+    assert "There is nothing to ship" in report(layout).read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("counts", "test_counts", "level", "words"),
+    [
+        (GOOD, None, "go", "at least 95% of each class"),
+        ([[0, 6], [0, 594]], None, "stop", "no better than always answering “class 1”: 99%"),
+        ([[50, 50], [50, 50]], None, "stop", "no better than always"),
+        ([[9, 1], [30, 960]], None, "care", "It does find most images of every class"),
+        ([[5, 25], [2, 168]], None, "care", "misses most of “class 0”: it finds 5 of 30 test"),
+        ([[10, 30], [0, 160]], GOOD, "care", "finds 25% of 40 validation images"),
+        ([[52, 48], [47, 53]], GOOD, "care", "do not show that it beats"),
+        (GOOD, [[9, 1], [1, 9]], "care", "With only 20 test images"),
+        (np.diag([50] * 3).tolist(), np.diag([50, 50, 0]).tolist(), "care", "never tested on"),
+    ],
+)
+def test_the_banner_gives_the_reason_for_its_level(tmp_path, counts, test_counts, level, words):
+    _, advice = decided(*scripted(tmp_path, counts, test_counts))
+    assert advice.level == level
+    assert words in " ".join(advice.reasons)
+    assert any("export" in step.command for step in advice.steps) == (level != "stop")
+
+
+def test_the_interval_is_the_exact_one(tmp_path):
+    _, advice = decided(*scripted(tmp_path, [[20, 10], [5, 25]]))
+    low, high = binomtest(45, 60).proportion_ci()
+    assert advice.score == "75%"
+    assert f"{low:.0%} to {high:.0%}" in advice.score_note
+
+
+@pytest.mark.parametrize(
+    ("counts", "test_counts", "level", "words"),
+    [
+        ([[100, 0], [4, 96]], [[100, 0], [4, 96]], "go", "meets each requirement"),
+        ([[100, 0], [4, 96]], [[60, 40], [4, 96]], "stop", "misses the required recall"),
+        ([[8, 0], [4, 96]], [[100, 0], [4, 96]], "care", "more validation images"),
+    ],
+)
+def test_a_requirement_must_be_shown_and_met(tmp_path, counts, test_counts, level, words):
+    params = {"require": {"recall": {"class 0": 90}}}
+    _, advice = decided(*scripted(tmp_path, counts, test_counts, params=params))
+    assert (advice.level, words in " ".join(advice.reasons)) == (level, True)
+
+
+def test_a_weak_class_reaches_the_shell_as_one_word(tmp_path):
+    name = f"it's $(a) {MARKUP}"
+    _, advice = decided(*scripted(tmp_path, [[5, 25], [2, 168]], classes=[name, "other"]))
+    assert shlex.split(advice.steps[0].command)[-2:] == ["--recall", f"{name}=80"]
+
+
+def test_confusion_and_the_share_declined_are_those_of_the_bundle(tmp_path):
+    require = {"recall": {"class 0": 90}, "accuracy_when_sure": 85}
+    layout, findings = analysed(
+        tmp_path,
+        params={"require": require, "budgets": {}},
+        **FEW | {"runtimes": ("onnx_int8",), "classes": 3, "examples": 900, "seeds": 2},
+    )
+    decision, advice = decided(layout, findings)
+    folder = runtime_run_folder(layout, "onnx_int8", decision.run.key)
+    raw = load_predictions(folder, "test", decision.run.classes)
+    answers, _, unsure = decide(np.log(raw.probabilities), decision.pick.rule.model_dump())
+    assert (answers != raw.predicted).any()
+    assert shown_matrix(decision.outcome).counts == confusion_matrix(raw.labels, answers).tolist()
+    assert unsure.any()
+    assert f"It declines {unsure.mean():.0%} as unsure" in " ".join(advice.record)
+    answer_of = dict(zip(raw.ids, answers, strict=True))
+    for picture in mistake_pictures(layout, decision):
+        assert picture.label != picture.answer == raw.classes[answer_of[picture.id]]
+
+
+def test_of_many_classes_the_matrix_keeps_the_worst_and_loses_no_image(tmp_path):
+    counts = np.diag([9] * 40)
+    counts[37, 2], counts[np.arange(20, 39), np.arange(21, 40)] = 30, 1
+    matrix = shown_matrix(decided(*scripted(tmp_path, counts.tolist()))[0].outcome)
+    shown = [int(name.split()[1]) for name in matrix.classes]
+    assert (len(shown), matrix.left_out) == (15, 25)
+    assert matrix.counts[shown.index(37)][shown.index(2)] == 30
+    assert (np.sum(matrix.counts, axis=1) + matrix.elsewhere == counts[shown].sum(axis=1)).all()
+
+
+def test_a_mistake_has_its_own_picture_and_only_a_map_of_its_own_answer(tmp_path):
+    layout, findings = scripted(tmp_path, GOOD, params={"image_size": 8})
+    decision, _ = decided(layout, findings)
+    first, second, *_ = mistake_pictures(layout, decision)
+    corner = np.array([[0, 255], [0, 0]], dtype=np.uint8)
+    maps = {first.id: HeatMap(first.answer, corner), second.id: HeatMap(second.label, corner)}
+    save_heat_maps(runtime_run_folder(layout, "torch", decision.run.key), maps)
+    first, second, *_ = mistake_pictures(layout, decision)
+    store = open_store(layout.dataset("photos"))
+    assert np.array_equal(
+        Image.open(io.BytesIO(first.photo)), store.images[store.ids.index(first.id)]
+    )
+    red, _, blue = np.array(Image.open(io.BytesIO(first.heat)), dtype=int).transpose(2, 0, 1)
+    assert (red - blue)[0, -1] > 100
+    assert not (red - blue)[-1].any()
+    assert second.heat is None
+
+
+def test_a_teacher_is_set_beside_the_choice_with_its_gains_and_doubts(tmp_path):
+    layout, findings = analysed(
+        tmp_path,
+        models=["squeezenet", "pupil"],
+        teacher=0.97,
+        taught={"pupil": "squeezenet"},
+        params={"budgets": {}},
+    )
+    (teacher,), results = findings.results.teachers, findings.results
+    assert (
+        f"does not ship, scores {teacher.test.mean:.1f}" in decided(layout, findings)[1].record[1]
+    )
+    page = report(layout).read_text("utf-8")
+    own = {row.model: row.test.top1.mean for row in results.scores}
+    gain = own["pupil"] - own["squeezenet"]
+    assert f"pupil is {gain:+.2f} points from the untaught squeezenet, with a 95% interval" in page
+    assert f'alt="{teacher.suspects[0].id}"' in page.partition('<section id="suspects">')[2]
+    (row,) = read_csv(layout.plots / "tables" / "teaching_gains.csv")
+    assert float(row["A − B (points)"]) == pytest.approx(gain)
+
+
+def test_a_teacher_that_is_no_better_is_called_so(tmp_path):
+    _, advice = decided(*analysed(tmp_path, teacher=0.3, **FEW))
+    assert "no better than its students" in " ".join(advice.record)

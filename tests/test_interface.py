@@ -24,7 +24,8 @@ FLAGS = {
     "upgrade": "",
     "kit": "--out",
     "select": "--max --dataset --schedule --margin --recall --precision --json",
-    "export": "--out --max --recall --precision --runtime --dataset --schedule --seed --int8 --json",
+    "export": "--out --max --recall --precision --runtime --dataset --schedule --seed "
+    "--int8 --json",
     "predict": "--csv --json",
     "profile": "--image-size --num-classes --threads --static --out --json",
     "compare": "--json",
@@ -41,14 +42,15 @@ PARAMS = {
     "recipe.augment": "crop_scale crop_ratio flip brightness contrast saturation hue",
     "schedules": "pretrained scratch scratch_long",
     "schedules.scratch": "epochs patience",
-    "datasets.fashion_sample": "path skip_unreadable unlabelled",
+    "datasets.fashion_sample": "path skip_unreadable unlabelled white_level",
     "compute": "device precision resident_data cuda_graph",
     "profile": "num_classes threads warmup rounds passes gpu_warmup gpu_passes",
     "analysis": "pairs all_pairs replicates joint choose_on published",
     "search": "models exclude candidates sizes schedule non_commercial download_mib train_images "
     "finalists",
     "": "model schedule reference image_size score study weights datasets split recipe schedules "
-    "compute profile runtimes targets analysis budgets image_fit variants search teacher require",
+    "compute profile runtimes targets analysis budgets image_fit variants search teacher require "
+    "data_rules",
 }
 STAGE_MODULES = {
     "pipeline.resolve",

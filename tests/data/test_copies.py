@@ -3,6 +3,7 @@ import io
 import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageOps
+from scipy.spatial.distance import cdist
 
 from featherbench.data import copies
 from featherbench.data.copies import find_copies, signature
@@ -50,8 +51,9 @@ def test_the_tree_finds_what_comparing_every_pair_finds(monkeypatch):
     noise = np.random.default_rng(3).normal(size=known.shape) * np.arange(60)[:, None, None, None]
     wanted = (known + noise * 2).clip(0, 255).astype(np.uint8)
     found = list(find_copies(wanted, known))
-    monkeypatch.setattr(copies, "_coarse", lambda vectors: np.zeros((len(vectors), 1)))
-    assert found == list(find_copies(wanted, known))
+    views = [copies._vectors(each) for each in (wanted, wanted[:, :, ::-1])]
+    gaps = np.minimum(*(cdist(view, copies._vectors(known)) for view in views))
+    assert sorted(found) == list(map(tuple, np.argwhere(gaps < copies._near(known))))
     assert 10 < len(found) < 50
 
 

@@ -117,7 +117,7 @@ class Extras:
             return
         few = f"There are only {len(self.split['val'])} validation images"
         try:
-            draw_folds(store.examples, store.info.duplicates, config)
+            draw_folds(store.examples, store.info.copies, config)
         except FeatherbenchError:
             note(f"{few}, and too few in some class for {FOLDS} folds.")
             return

@@ -1,6 +1,6 @@
 """The ``datasets`` and ``split`` sections of ``params.yaml``."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool, StrictInt
 
@@ -16,6 +16,7 @@ Fraction = Annotated[float, Field(gt=0, lt=1)]
 class DatasetConfig(Section):
     path: Annotated[str, Field(min_length=1)] | None = None
     skip_unreadable: StrictBool = False
+    white_level: Annotated[float, Field(gt=0)] | None = None
     unlabelled: Annotated[str, Field(min_length=1)] | None = None
 
 
@@ -27,6 +28,9 @@ class SplitConfig(Section):
 
 
 class DataParams(Params):
+    """Under ``data_rules`` 1, sources are read and split as the first release did."""
+
+    data_rules: Literal[1, 2] = 1
     datasets: dict[Name, DatasetConfig] = Field(default_factory=dict)
     split: SplitConfig = SplitConfig()
 

@@ -31,7 +31,7 @@ class Locations(Record):
 
 
 def describe_dataset(
-    name: str, config: DatasetConfig, layout: Layout, fit: Fit = "stretch"
+    name: str, config: DatasetConfig, layout: Layout, fit: Fit = "stretch", rules: int = 1
 ) -> DatasetInput:
     """Fingerprint the source by its content, without downloading, unpacking or decoding."""
     stored = last_record(DatasetInfo, layout, f"prepare@{name}", layout.dataset(name) / INFO_FILE)
@@ -52,7 +52,8 @@ def describe_dataset(
             f"Correct it (a relative path starts from {layout.workspace}), or run `dvc pull` for "
             "the prepared dataset."
         )
-    return source.model_copy(update={"image_fit": fit, "preparing_version": versions.PREPARING})
+    settings = {"image_fit": fit, "rules": rules, "white_level": config.white_level}
+    return source.model_copy(update=settings | {"preparing_version": versions.PREPARING})
 
 
 def fingerprint_unlabelled(path: Path, layout: Layout) -> str:

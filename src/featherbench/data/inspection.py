@@ -7,6 +7,7 @@ from featherbench.core.errors import FeatherbenchError
 from featherbench.core.shape import InputShape
 from featherbench.data.checks import class_counts, differing, find_notes, find_problems, imbalance
 from featherbench.data.config import SplitConfig
+from featherbench.data.links import copy_notes, grouped
 from featherbench.data.scan import Scan
 from featherbench.data.sources import open_source
 from featherbench.data.split_file import SPLITS
@@ -29,20 +30,22 @@ class Inspection:
     unreadable: list[str]
     reasons: dict[str, str]
     duplicates: list[list[str]]
+    near_duplicates: list[list[str]]
     conflicts: list[list[str]]
     problems: list[str]
     notes: list[str]
 
 
 def inspect_source(path: Path) -> Inspection:
-    scan = Scan()
+    scan = Scan(seeks_copies=True)
     with open_source(path) as listing:
         for _ in scan.read(listing, _THUMBNAIL):
             pass
     examples, duplicates = scan.examples, scan.duplicates
+    near = scan.near_duplicates(listing.copies)
     problems = find_problems(examples)
     try:
-        draw_splits(examples, duplicates, SplitConfig())
+        draw_splits(grouped(examples, duplicates + near), duplicates + near, SplitConfig())
     except FeatherbenchError as error:
         problems.append(str(error))
     if scan.unreadable:
@@ -64,7 +67,12 @@ def inspect_source(path: Path) -> Inspection:
         unreadable=list(scan.unreadable),
         reasons=scan.unreadable,
         duplicates=duplicates,
+        near_duplicates=near,
         conflicts=differing(examples, duplicates, "label"),
         problems=problems,
-        notes=[*listing.notes, *find_notes(examples, named, duplicates)],
+        notes=[
+            *listing.notes,
+            *find_notes(examples, named, duplicates),
+            *copy_notes(examples, near),
+        ],
     )

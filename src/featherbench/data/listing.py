@@ -18,13 +18,17 @@ Content = Path | NDArray[np.uint8]
 
 @dataclass(frozen=True)
 class Listing:
-    """Each example with its file or pixels. ``classes`` adds those named without any image."""
+    """Each example with its file or pixels. ``classes`` adds those named without any image.
+
+    ``copies`` holds sets of ids whose names show one original.
+    """
 
     kind: str
     items: Sequence[tuple[Example, Content]]
     classes: Sequence[str] = ()
     notes: Sequence[str] = ()
     derived_from_imagenet: bool = False
+    copies: Sequence[list[str]] = ()
 
 
 def portable(name: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from featherbench.core.errors import FeatherbenchError, exit_on_error, note, some
-from featherbench.core.files import atomic_folder
+from featherbench.core.files import atomic_folder, write_text
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 from featherbench.core.study import StudyParams
@@ -15,10 +15,18 @@ from featherbench.data.checks import class_counts, find_notes, find_problems
 from featherbench.data.config import DataParams
 from featherbench.data.disk import require_space
 from featherbench.data.images import resize
+from featherbench.data.links import copy_notes, grouped
 from featherbench.data.listing import Listing
 from featherbench.data.scan import Scan
 from featherbench.data.sources import open_dataset
-from featherbench.data.store import IMAGES_FILE, INFO_FILE, DatasetInfo, DatasetInput, write_index
+from featherbench.data.store import (
+    HASHES_FILE,
+    IMAGES_FILE,
+    INFO_FILE,
+    DatasetInfo,
+    DatasetInput,
+    write_index,
+)
 
 _NOT_STORED = {"preparing_version": 1}
 
@@ -70,7 +78,7 @@ def build_store(
 ) -> DatasetInfo:
     """Write the store whole, or raise and leave ``folder`` as it was."""
     with atomic_folder(folder) as partial:
-        scan, (height, width) = _write_pixels(listing, shape, partial / IMAGES_FILE)
+        scan, (height, width) = _write_pixels(listing, source, shape, partial / IMAGES_FILE)
         if scan.unreadable and not source.skip_unreadable:
             lines = "".join(f"\n  {name}: {reason}" for name, reason in scan.unreadable.items())
             raise FeatherbenchError(
@@ -81,7 +89,9 @@ def build_store(
         if problems := find_problems(scan.examples):
             raise FeatherbenchError(f"{source.name}: " + "\n".join(problems))
         named = [*listing.classes, *(example.label for example, _ in listing.items)]
+        near = scan.near_duplicates(listing.copies)
         notes = [*listing.notes, *find_notes(scan.examples, named, scan.duplicates)]
+        notes += copy_notes(scan.examples, near)
         if scan.unreadable:
             notes.append(f"Unreadable images were skipped: {some(scan.unreadable)}.")
         info = DatasetInfo(
@@ -91,20 +101,25 @@ def build_store(
             height=height,
             width=width,
             duplicates=scan.duplicates,
+            near_duplicates=near,
             skipped=scan.unreadable,
             notes=notes,
             source=source.model_copy(update=_NOT_STORED),
             derived_from_imagenet=listing.derived_from_imagenet or source.name == "tiny_imagenet",
         )
-        write_index(partial, info, scan.examples)
+        if source.rules == 1:
+            write_index(partial, info, scan.examples)
+        else:
+            write_index(partial, info, grouped(scan.examples, info.copies))
+            write_text(partial / HASHES_FILE, "".join(f"{each}\n" for each in scan.hashes))
     return info
 
 
 def _write_pixels(
-    listing: Listing, shape: InputShape, path: Path, native: bool = True
+    listing: Listing, source: DatasetInput, shape: InputShape, path: Path, native: bool = True
 ) -> tuple[Scan, tuple[int, int]]:
     """Write at the images' own size, and start again at ``shape`` if they turn out to differ."""
-    scan = Scan()
+    scan = Scan(seeks_copies=source.rules > 1)
     full, written = (shape.height, shape.width), None
     images = scan.read(listing, shape)
     # Plain writes, since the dirty pages of a mapped file would count as our memory.
@@ -122,7 +137,7 @@ def _write_pixels(
         else:
             return scan, written or full
     images.close()
-    return _write_pixels(listing, shape, path, native=False)
+    return _write_pixels(listing, source, shape, path, native=False)
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ def split(layout: Layout, name: str) -> None:
     config = DataParams.load(layout.root).split
     store = open_store(layout.dataset(name))
     if config.folds:
-        names = draw_folds(store.examples, store.info.duplicates, config)
+        names = draw_folds(store.examples, store.info.copies, config)
         rows = rows_by_split(names, sorted(set(names), key=lambda n: (n == "test", len(n), n)))
         if any(example.split == "val" for example in store.examples):
             note(
@@ -23,7 +23,7 @@ def split(layout: Layout, name: str) -> None:
                 "images. Set it to null to validate on that set alone."
             )
     else:
-        rows = rows_by_split(draw_splits(store.examples, store.info.duplicates, config))
+        rows = rows_by_split(draw_splits(store.examples, store.info.copies, config))
     save_split(layout.split(name), store, rows)
     sizes = (f"{len(part):,} {'in ' * bool(config.folds)}{key}" for key, part in rows.items())
     note(f"{name}: {', '.join(sizes)}.")

@@ -16,6 +16,7 @@ from featherbench.core.shape import Fit
 
 INFO_FILE = "dataset.json"
 IMAGES_FILE = "images.bin"
+HASHES_FILE = "hashes.txt"
 _EXAMPLES_FILE = "examples.csv"
 _EXAMPLE_COLUMNS = ("id", "label", "split", "group")
 _CSV_VERSION = 1
@@ -33,11 +34,16 @@ class DatasetInput(Record):
     skip_unreadable: bool = False
     fingerprint: str = ""
     image_fit: Fit = added("stretch")
+    rules: int = added(1)
+    white_level: float | None = added(None)
     preparing_version: int = added(1)
 
 
 class DatasetInfo(Record):
-    """``duplicates`` holds sets of ids with the same pixels; ``skipped`` maps an id to a reason."""
+    """``duplicates`` holds sets of ids with the same pixels; ``skipped`` maps an id to a reason.
+
+    ``near_duplicates`` holds sets that show one photo. They are sought only under rules 2.
+    """
 
     name: str
     classes: list[str]
@@ -45,10 +51,16 @@ class DatasetInfo(Record):
     height: int
     width: int
     duplicates: list[list[str]] = Field(default_factory=list)
+    near_duplicates: list[list[str]] = added([])
     skipped: dict[str, str] = Field(default_factory=dict)
     notes: list[str] = Field(default_factory=list)
     source: DatasetInput
     derived_from_imagenet: bool = False
+
+    @property
+    def copies(self) -> list[list[str]]:
+        """Every set of ids that must stay on one side of a split."""
+        return self.duplicates + self.near_duplicates
 
 
 @dataclass(frozen=True)

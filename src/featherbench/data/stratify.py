@@ -5,12 +5,13 @@ moves only the image at the edge of its class's quota.
 """
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from featherbench.core.errors import FeatherbenchError, some
 from featherbench.data.config import SplitConfig
+from featherbench.data.links import linked_rows
 from featherbench.data.split_file import fold_name
 from featherbench.data.store import Example
 
@@ -76,7 +77,7 @@ def draw_folds(
 
 def unit_of_each(examples: Sequence[Example], duplicates: list[list[str]]) -> dict[str, int]:
     """A number for each id, which examples share if they are not independent of each other."""
-    parts = _linked_rows(examples, duplicates)
+    parts = linked_rows(examples, duplicates)
     return {examples[row].id: unit for unit, rows in enumerate(parts) for row in rows}
 
 
@@ -94,7 +95,7 @@ def _units(
     examples: Sequence[Example], duplicates: list[list[str]], free: list[bool]
 ) -> list[_Unit]:
     units = []
-    for linked in _linked_rows(examples, duplicates):
+    for linked in linked_rows(examples, duplicates):
         if rows := [row for row in linked if free[row]]:
             name = min(examples[row].group or examples[row].id for row in rows)
             counts = Counter(examples[row].label for row in rows)
@@ -105,24 +106,6 @@ def _units(
 
 def _rank(seed: int, split: str, name: str) -> bytes:
     return hashlib.sha256(f"{seed} {split} {name}".encode()).digest()
-
-
-def _linked_rows(examples: Sequence[Example], duplicates: list[list[str]]) -> list[list[int]]:
-    """Partition the rows, joining any two that share a group or their pixels."""
-    row_of = {example.id: row for row, example in enumerate(examples)}
-    by_group = defaultdict(list)
-    for row, example in enumerate(examples):
-        if example.group:
-            by_group[example.group].append(row)
-    part_of = [[row] for row in range(len(examples))]
-    for first, *others in [*by_group.values(), *([row_of[i] for i in ids] for ids in duplicates)]:
-        for other in others:
-            small, large = sorted((part_of[first], part_of[other]), key=len)
-            if small is not large:
-                large += small
-                for row in small:
-                    part_of[row] = large
-    return [part for row, part in enumerate(part_of) if part[0] == row]
 
 
 def _take(units: list[_Unit], fraction: float, keep: int) -> set[int]:

@@ -62,7 +62,7 @@ def shared_inputs(settings: Settings, layout: Layout) -> dict[Path, Record]:
     datasets = {name: settings.dataset(name) for name in settings.study.datasets}
     inputs[layout.locations_input] = Locations(paths={n: c.path for n, c in datasets.items()})
     for name, config in datasets.items():
-        described = describe_dataset(name, config, layout, settings.image_fit)
+        described = describe_dataset(name, config, layout, settings.image_fit, settings.data_rules)
         inputs[layout.dataset_input(name)] = described
     for place, models in (("study", settings.study.models), ("focus", settings.focus_models)):
         inputs[layout.inputs / "profiled" / f"{place}.json"] = ProfiledModels(

@@ -37,7 +37,7 @@ class Sample:
         split = load_split(layout.split(dataset), whole)
         if (config := DataParams.load(layout.root).split).folds:
             # The test set is the same, and so turning folds on does not start a search again.
-            split = rows_by_split(draw_splits(whole.examples, whole.info.duplicates, config))
+            split = rows_by_split(draw_splits(whole.examples, whole.info.copies, config))
         train = thinned(split["train"], whole.labels, most)
         rows = np.concatenate([train, thinned(split["val"], whole.labels, MOST_VALIDATION)])
         store = Store(

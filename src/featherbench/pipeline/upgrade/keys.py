@@ -18,6 +18,7 @@ NEW_KEYS = {
     "image_fit": "stretch",
     "variants": "{}",
     "search": "{}",
+    "data_rules": "1",
     "teacher": "{}",
     "require": "{}",
     "split.folds": "null",

@@ -49,7 +49,7 @@ def test_the_tree_finds_what_comparing_every_pair_finds(monkeypatch):
     monkeypatch.setattr(copies, "_BLOCK", 16)
     known = signatures(scenes(60, seed=2))
     noise = np.random.default_rng(3).normal(size=known.shape) * np.arange(60)[:, None, None, None]
-    wanted = (known + noise * 2).clip(0, 255).astype(np.uint8)
+    wanted = (known + noise).clip(0, 255).astype(np.uint8)
     found = list(find_copies(wanted, known))
     views = [copies._vectors(each) for each in (wanted, wanted[:, :, ::-1])]
     gaps = np.minimum(*(cdist(view, copies._vectors(known)) for view in views))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from featherbench.auto.schedule import Timetable
 from featherbench.core.errors import FeatherbenchError, note, some
 from featherbench.core.layout import Layout
+from featherbench.data.ledger import Ledger
 from featherbench.data.split_file import load_split
 from featherbench.data.store import open_store
 from featherbench.data.stratify import draw_folds
@@ -117,7 +118,7 @@ class Extras:
             return
         few = f"There are only {len(self.split['val'])} validation images"
         try:
-            draw_folds(store.examples, store.info.copies, config)
+            draw_folds(store.examples, store.info.copies, config, Ledger.open(self.layout, store))
         except FeatherbenchError:
             note(f"{few}, and too few in some class for {FOLDS} folds.")
             return

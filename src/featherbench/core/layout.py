@@ -89,6 +89,9 @@ class Layout:
     def split(self, name: str) -> Path:
         return self.root / "data" / "splits" / f"{name}.csv"
 
+    def ledger(self, dataset: str) -> Path:
+        return self.user_path(f"ledger/{dataset}.csv")
+
     @property
     def require_input(self) -> Path:
         return self.inputs / "require.json"

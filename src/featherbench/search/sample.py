@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 from featherbench.data.config import DataParams
+from featherbench.data.ledger import Ledger
 from featherbench.data.resolution import fit_images
 from featherbench.data.split_file import load_split, rows_by_split
 from featherbench.data.store import Store, open_store
@@ -37,7 +38,8 @@ class Sample:
         split = load_split(layout.split(dataset), whole)
         if (config := DataParams.load(layout.root).split).folds:
             # The test set is the same, and so turning folds on does not start a search again.
-            split = rows_by_split(draw_splits(whole.examples, whole.info.copies, config))
+            ledger = Ledger.open(layout, whole)
+            split = rows_by_split(draw_splits(whole.examples, whole.info.copies, config, ledger))
         train = thinned(split["train"], whole.labels, most)
         rows = np.concatenate([train, thinned(split["val"], whole.labels, MOST_VALIDATION)])
         store = Store(

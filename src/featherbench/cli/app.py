@@ -20,7 +20,7 @@ COMMANDS = {
         "distribute",
         "upgrade",
     ),
-    "Choose and ship a model": ("kit", "select", "export", "predict"),
+    "Choose and ship a model": ("kit", "select", "export", "predict", "evaluate"),
     "Without a study": ("profile", "compare", "pareto"),
 }
 

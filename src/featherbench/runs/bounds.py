@@ -6,8 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
-from scipy.special import bdtr, betaincinv, rel_entr, xlogy
-from scipy.stats import hypergeom
+from scipy.special import bdtr, betaincinv, gammaln, rel_entr, xlogy
 
 from featherbench.runs.decide import Reals
 from featherbench.runs.scores import Indices
@@ -41,9 +40,11 @@ def misses_allowed(count: int, rate: float, risk: float, counted: bool = False) 
     """
     misses = np.flatnonzero(bdtr(np.arange(count), count, 1 - rate) <= risk * (1 + 1e-9))
     if counted:
-        # With old and new images in one order, the lowest few would hold too many of the new.
-        draws = misses + _too_many(count, rate)
-        misses = misses[hypergeom.cdf(misses, 2 * count, count, draws) <= risk]
+        # With old and new images in one order: the chance that just so many old ones lie under
+        # the new one whose loss fails the count.
+        lost = _too_many(count, rate)
+        orders = _log_orders(misses, lost - 1) + _log_orders(count - misses, count - lost)
+        misses = misses[np.cumsum(np.exp(orders - _log_orders(count, count))) <= risk]
     return int(misses.max(initial=-1))
 
 
@@ -57,6 +58,10 @@ def beyond_the_lowest(scores: Reals, count: int, rate: float, risk: float) -> fl
     return float(scale) * math.log(max(risk ** (-1 / _too_many(count, rate)) - 1, 1))
 
 
+def _log_orders(old: Indices | int, new: int) -> Reals:
+    return np.asarray(gammaln(old + new + 1) - gammaln(old + 1) - gammaln(new + 1))
+
+
 def _too_many(count: int, rate: float) -> int:
     return math.floor(count * (1 - rate) + 1e-9) + 1
 
@@ -67,7 +72,7 @@ def passes(right: Reals, wrong: Reals, count: float, rate: float, risk: float) -
     This is Wald's sequential test, run down the ranking. By Ville's inequality the chance that any
     cut passes wrongly is at most ``risk``, so every cut may be tried and the loosest one kept.
     """
-    if count < fewest_images(rate, risk):
+    if count + 1e-9 < fewest_images(rate, risk):
         return np.zeros(len(right), dtype=bool)
     bar = -math.log(risk)
     # The test is sharpest against the least rate that all the answers together could show.

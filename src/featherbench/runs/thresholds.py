@@ -7,6 +7,7 @@ Precisions are then met among the images that are left. Last comes the point of 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -38,7 +39,7 @@ Mask = NDArray[np.bool_]
 _SLACK = 1e-4
 _ABOVE_ALL = -2.0 * LOWEST_LOGIT
 # Beyond a hundred times the images, the model is what needs to change.
-_GROWTH = np.geomspace(1.02, 100, 200)
+_GROWTH = np.geomspace(1, 100, 200)
 
 
 @dataclass(frozen=True)
@@ -235,15 +236,16 @@ class _Fit:
         nearest = float(cuts[evidence.argmax()])
         # A few right answers at the very top are no sign that more images would help.
         useful = 4 * kept >= len(scores)
-        for times in _GROWTH * max(1, min(fewest_images(rate, self.risk), 1e9) / count / 1.02):
+        start = max(1.02, min(fewest_images(rate, self.risk), 1e9) / count)
+        for times in (start * _GROWTH).tolist():
             if passes(times * right, times * wrong, times * count, rate, self.risk)[useful].any():
-                return nearest, "too_few", float(times)
+                return nearest, "too_few", times
         return nearest, "out_of_reach", None
 
     def _promise(
         self, wanted: Requirement, status: Status, rows: Mask, growth: float | None = None
     ) -> Promise:
-        images = len({self.val.ids[row] for row in np.flatnonzero(rows)})
+        images = len(set(compress(self.val.ids, rows)))
         more = None
         if growth is not None and growth < math.inf:
             more = max(1, math.ceil(growth * max(images, 1) - 1e-9) - images)

@@ -22,7 +22,8 @@ def read_both(path_a: Path, path_b: Path) -> tuple[Table, Table, list[str]]:
     ``predict`` gives paths and no labels. A path's id is what follows the folder that all of them
     share. Its label is the other file's, or else the name of its class folder.
     """
-    tables, notes = [_read(path_a), _read(path_b)], []
+    tables = [_read(path_a), _read(path_b)]
+    notes: list[str] = []
     if all(table.has("id") and table.has("label") for table in tables):
         return tables[0], tables[1], notes
     names = [t.column("id" if t.has("id") and t.has("label") else "path") for t in tables]

@@ -1,0 +1,249 @@
+"""Scoring a bundle on labelled photos. Nothing here imports torch or needs a study."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from featherbench.core.errors import FeatherbenchError, some, suggest
+from featherbench.core.terminal import progress
+from featherbench.data.images import UnreadableImageError, load_pixels, resize
+from featherbench.data.listing import Content, Listing
+from featherbench.data.sources import open_source
+from featherbench.data.store import Example
+from featherbench.deploy.bundle import Bundle, load_bundle, open_bundle
+from featherbench.deploy.evaluation import Against, Evaluation, Row
+from featherbench.deploy.fingerprints import Fingerprints, load_fingerprints
+from featherbench.deploy.predict import Answer, Predictor
+from featherbench.runs.checks import Outcome, Share, outcomes_of
+from featherbench.runs.require import RequireConfig
+from featherbench.runs.scores import Indices, confusion
+from featherbench.stats.inputs import unit_numbers
+from featherbench.stats.paired import compare
+
+Names = NDArray[np.object_]
+
+
+@dataclass(frozen=True)
+class _Labelled:
+    """``seen`` is the split, train or val, in which the bundle's study held a copy of the photo."""
+
+    answer: Answer
+    seen: str | None
+    digest: bytes
+
+
+@dataclass(frozen=True)
+class _Model:
+    folder: Path
+    bundle: Bundle
+    predictor: Predictor
+    fingerprints: Fingerprints | None
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        bundle = load_bundle(folder)
+        return cls(folder, bundle, Predictor(open_bundle(folder)), load_fingerprints(folder))
+
+    def label(self, listing: Listing) -> list[_Labelled | str]:
+        """For each photo, the answer that ``predict`` gives, or why it cannot be read."""
+        found = []
+        with progress("Labelling", len(listing.items)) as advance:
+            for result in self.predictor.in_batches(self._batch, [c for _, c in listing.items]):
+                found.append(result)
+                advance(1)
+        return found
+
+    def _batch(self, contents: Sequence[Content]) -> list[_Labelled | str]:
+        read = [self._pixels(content) for content in contents]
+        pixels = [each for each in read if not isinstance(each, str)]
+        seen = self.fingerprints.find(pixels) if self.fingerprints and pixels else None
+        labelled = (
+            _Labelled(answer, seen[at] if seen else None, hashlib.sha256(image.tobytes()).digest())
+            for at, (image, answer) in enumerate(
+                zip(pixels, self.predictor.answers(pixels), strict=True)
+            )
+        )
+        return [each if isinstance(each, str) else next(labelled) for each in read]
+
+    def _pixels(self, content: Content) -> NDArray[np.uint8] | str:
+        shape = self.predictor.shipped.shape
+        if not isinstance(content, Path):
+            return resize(Image.fromarray(content).convert("RGB"), shape)
+        try:
+            return load_pixels(content, shape)
+        except UnreadableImageError as error:
+            return error.reason
+
+
+@dataclass(frozen=True)
+class _Scored:
+    """One bundle's answers on the photos that could be read."""
+
+    model: _Model
+    labels: Names
+    units: Indices
+    predicted: Names
+    unsure: NDArray[np.bool_]
+    seen: Names
+
+    @classmethod
+    def of(cls, model: _Model, examples: list[Example], found: list[_Labelled]) -> Self:
+        return cls(
+            model,
+            np.array([example.label for example in examples], dtype=object),
+            unit_numbers([example.group for example in examples], len(examples)),
+            np.array([each.answer.prediction for each in found], dtype=object),
+            np.array([each.answer.unsure for each in found]),
+            np.array([each.seen or "" for each in found], dtype=object),
+        )
+
+    @property
+    def correct(self) -> NDArray[np.bool_]:
+        return np.asarray(self.labels == self.predicted)
+
+    def share(self, rows: NDArray[np.bool_] | slice = slice(None)) -> Share:
+        return Share.of(self.correct[rows], self.units[rows])
+
+    def by_class(self, column: Names, classes: list[str]) -> dict[str, Share]:
+        correct, rows = self.correct, {name: column == name for name in classes}
+        return {name: Share.of(correct[own], self.units[own]) for name, own in rows.items()}
+
+    def outcomes(self, require: RequireConfig, rows: NDArray[np.bool_] | slice) -> list[Outcome]:
+        columns = self.labels[rows], self.predicted[rows], self.unsure[rows], self.units[rows]
+        return outcomes_of(require, *columns)
+
+
+def evaluate(
+    folder: Path, photos: Path, against: Path | None = None, flags: RequireConfig | None = None
+) -> Evaluation:
+    """``flags`` adds to the bundle's own requirements. It moves none of the bundle's thresholds."""
+    models = [_Model.open(each) for each in (folder, against) if each is not None]
+    bundle = models[0].bundle
+    require = bundle.rule.require if bundle.rule else RequireConfig()
+    require = require.merged((flags or RequireConfig()).checked(bundle.classes))
+    with open_source(photos) as listing:
+        names = sorted({example.label for example, _ in listing.items})
+        warnings = [*listing.notes, *(w for m in models for w in _class_warnings(m, photos, names))]
+        results = [model.label(listing) for model in models]
+    examples, found, unreadable = _readable(listing, results, photos)
+    ours, *theirs = (_Scored.of(m, examples, own) for m, own in zip(models, found, strict=True))
+
+    classes = [*bundle.classes, *sorted(set(ours.labels) - set(bundle.classes))]
+    index = {name: position for position, name in enumerate(classes)}
+    actual, given = (np.array([index[n] for n in each]) for each in (ours.labels, ours.predicted))
+    flagged = 100 * float(np.mean([each.answer.unfamiliar for each in found[0]]))
+    warnings += _photo_warnings(examples, found[0], bundle.classes)
+    for scored in (ours, *theirs):
+        warnings += _seen_warnings(scored, examples, require if scored is ours else RequireConfig())
+    if lacks := models[0].predictor.shipped.lacks:
+        warnings.append(lacks)
+    can_flag = bundle.unfamiliar is not None and not bundle.unfamiliar.reason
+    return Evaluation(
+        model=bundle.provenance.model,
+        accuracy=ours.share(),
+        recalls=ours.by_class(ours.labels, classes),
+        precisions=ours.by_class(ours.predicted, classes),
+        confusion=confusion(actual, given, len(classes)).tolist(),
+        unsure=100 * float(ours.unsure.mean()) if bundle.rule else None,
+        when_sure=ours.share(~ours.unsure),
+        unfamiliar=flagged if can_flag else None,
+        requirements=ours.outcomes(require, slice(None)),
+        against=_against(ours, theirs[0], classes) if theirs else None,
+        trained_on=_ids(examples, ours.seen == "train") if models[0].fingerprints else None,
+        validated_on=_ids(examples, ours.seen == "val") if models[0].fingerprints else None,
+        unreadable=unreadable,
+        warnings=warnings,
+        rows=[Row(example, each.answer) for example, each in zip(examples, found[0], strict=True)],
+    )
+
+
+def _readable(
+    listing: Listing, results: list[list[_Labelled | str]], photos: Path
+) -> tuple[list[Example], list[list[_Labelled]], dict[str, str]]:
+    """The photos that every bundle labelled, each bundle's answers, and the others' reasons."""
+    examples, unreadable = [], {}
+    found: list[list[_Labelled]] = [[] for _ in results]
+    for (example, _), *own in zip(listing.items, *results, strict=True):
+        if reasons := [each for each in own if isinstance(each, str)]:
+            unreadable[example.id] = reasons[0]
+            continue
+        examples.append(example)
+        for answers, each in zip(found, own, strict=True):
+            answers.append(each)
+    if not examples:
+        lines = "".join(f"\n  {name}: {why}" for name, why in list(unreadable.items())[:5])
+        raise FeatherbenchError(f"No image in {photos} can be read.{lines}")
+    return examples, found, unreadable
+
+
+def _against(ours: _Scored, theirs: _Scored, classes: list[str]) -> Against:
+    return Against(
+        model=theirs.model.bundle.provenance.model,
+        accuracy=theirs.share(),
+        recalls=theirs.by_class(theirs.labels, classes),
+        comparison=compare(ours.correct, theirs.correct, groups=ours.units),
+    )
+
+
+def _ids(examples: list[Example], rows: NDArray[np.bool_]) -> list[str]:
+    return [examples[row].id for row in np.flatnonzero(rows)]
+
+
+def _class_warnings(model: _Model, photos: Path, names: list[str]) -> list[str]:
+    known = model.bundle.classes
+    if not (unknown := [name for name in names if name not in known]):
+        return []
+    hint = suggest(unknown[0], known)
+    if len(unknown) == len(names):
+        raise FeatherbenchError(
+            f"{photos} has the classes {some(names)}, and {model.folder} knows none of them.{hint} "
+            f"Name the folders or labels as its classes are named: {some(known, 12)}."
+        )
+    return [f"{model.folder} does not know {some(unknown)}, so those photos count as wrong.{hint}"]
+
+
+def _photo_warnings(
+    examples: list[Example], found: list[_Labelled], classes: list[str]
+) -> list[str]:
+    warnings, present = [], {example.label for example in examples}
+    if absent := [name for name in classes if name not in present]:
+        warnings.append(
+            f"There are no photos of {some(absent)}, whose recall is not measured. The other "
+            "classes' precision may be too high without them."
+        )
+    copies = Counter(each.digest for each in found)
+    if repeats := _ids(examples, np.array([copies[each.digest] > 1 for each in found])):
+        warnings.append(
+            f"{len(repeats):,} photos have an identical one here, and each is counted, which "
+            f"makes the intervals too narrow: {some(repeats, 4)}."
+        )
+    if len(splits := sorted({example.split for example in examples} - {""})) > 1:
+        warnings.append(f"The splits {some(splits)} are scored together. For one, give it alone.")
+    return warnings
+
+
+def _seen_warnings(scored: _Scored, examples: list[Example], require: RequireConfig) -> list[str]:
+    folder, new = scored.model.folder, scored.seen == ""
+    if scored.model.fingerprints is None:
+        return [
+            f"{folder} does not list its training photos, so these could not be checked against "
+            "them. Export it again to add the list; that trains nothing."
+        ]
+    warnings = [
+        f"{folder} was {how} on {len(ids):,} of these {len(new):,} photos, or on copies of them, "
+        f"which flatters it: {some(ids, 3)}."
+        for split, how in (("train", "trained"), ("val", "validated"))
+        if (ids := _ids(examples, scored.seen == split))
+    ]
+    if warnings and new.any():
+        warnings[-1] += f" On the other {new.sum():,}, its top-1 is {scored.share(new).value:.1f}%."
+        missed = [each for each in scored.outcomes(require, new) if not each.met]
+        warnings += [f"On the new photos alone: {each.text}" for each in missed]
+    return warnings

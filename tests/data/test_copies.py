@@ -6,7 +6,7 @@ from PIL import Image, ImageEnhance, ImageOps
 from scipy.spatial.distance import cdist
 
 from featherbench.data import copies
-from featherbench.data.copies import find_copies, signature
+from featherbench.data.copies import copy_sets, find_copies, signature
 from featherbench.data.fashion import list_fashion_sample
 
 
@@ -61,3 +61,21 @@ def test_images_that_all_look_alike_are_not_taken_for_copies():
     items = list_fashion_sample().items[:1000]
     known = signatures(Image.fromarray(pixels).convert("RGB") for _, pixels in items)
     assert len({at for at, _ in find_copies(known[:500], known[500:])}) < 15
+
+
+def test_the_frames_of_each_video_form_one_set():
+    frames = [
+        scene.resize((96, 72), box=(step / 2, 0, 76 + step / 2, 72))
+        for scene in scenes(12, seed=4)
+        for step in range(30)
+    ]
+    found = copy_sets(signatures(frames), ["a"] * 180 + ["b"] * 180)
+    assert found == np.arange(360).reshape(12, 30).tolist()
+
+
+def test_under_a_fixed_camera_no_class_is_swallowed_and_a_true_copy_is_still_found():
+    rng = np.random.default_rng(0)
+    views = np.repeat(signatures(scenes(3, seed=5)), 30, axis=0)
+    shots = rng.normal(views, 3).clip(0, 255).astype(np.uint8)
+    shots[1] = shots[0, :, ::-1]
+    assert copy_sets(shots, np.repeat(list("abc"), 30)) == [[0, 1]]

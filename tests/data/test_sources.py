@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from featherbench import FeatherbenchError
-from featherbench.data import archives, table
+from featherbench.data import archives, label_file
 from featherbench.data.checks import find_problems
 from featherbench.data.sources import open_source
 from tests.images import write_class_folders
@@ -60,7 +60,7 @@ def test_images_without_a_class_are_named(tmp_path):
         (["notes.txt"], "no images"),
         (["1.jpg", "2.jpg"], "2 images but no class folders"),
         (["train/1.jpg", "test/2.jpg"], "2 images but no class folders"),
-        (["train/a/1.jpg", "holdout/a/2.jpg"], 'beside "holdout"'),
+        (["train/a/1.jpg", "spare/a/2.jpg"], 'beside "spare"'),
     ],
 )
 def test_a_folder_of_another_shape_is_explained(tmp_path, names, cause):
@@ -200,7 +200,7 @@ def test_a_missing_file_in_a_table_is_named(run_stages, tmp_path):
     ],
 )
 def test_a_bad_row_is_named(tmp_path, monkeypatch, rows, cause):
-    monkeypatch.setattr(table, "MAX_ROWS", 2)
+    monkeypatch.setattr(label_file, "MAX_ROWS", 2)
     with pytest.raises(FeatherbenchError, match=cause):
         listed(write_table(tmp_path, f"path,label,split\n{rows}\n"))
 

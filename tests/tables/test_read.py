@@ -3,6 +3,7 @@ import pytest
 
 from featherbench import FeatherbenchError
 from featherbench.tables.read import read_table
+from tests.workbooks import write_workbook
 
 CLEAN = "model,top_1,size\nnaïve,76.5,1014.45\nb,80,2\n"
 
@@ -45,6 +46,28 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(read, text):
     assert table.column("model") == ["naïve", "b"]
     assert table.numbers("top_1").tolist() == [76.5, 80]
     assert table.numbers("size").tolist() == [1014.45, 2]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("name", ["crème brûlée", "niño", "blåbær", "Größe", "5 µs ±3 €"])
+def test_accents_survive_each_encoding_and_a_guess_is_named(read, capsys, encoding, name):
+    assert read(CLEAN.replace("naïve", name).encode(encoding)).column("model") == [name, "b"]
+    assert ("Windows-1252" in capsys.readouterr().err) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("name", ["猫 犬", "ρ±×✓ a§§§¶", "\x01\x02é", "coding: cp1252 é"])
+def test_valid_utf8_is_never_taken_for_another_encoding(read, name):
+    assert read("model,top_1,size\n" + f"{name},1,2\n" * 30).column("model") == [name] * 30
+
+
+def test_a_workbook_reads_like_its_csv(tmp_path):
+    rows = [["Results"], [], ["model", "size"], ['a, "b"', 1.234], ["007", 3]]
+    table = read_table(write_workbook(tmp_path / "t.xlsx", rows), ["model", "size"])
+    assert (table.rows, table.lines) == ([['a, "b"', "1.234"], ["007", "3"]], [4, 5])
+    assert table.numbers("size").tolist() == [1.234, 3]
+    (tmp_path / "t.xlsx").write_text(CLEAN)
+    with pytest.raises(FeatherbenchError, match="Cannot read"):
+        read_table(tmp_path / "t.xlsx", ["model"])
 
 
 def test_lines_are_those_of_the_file(read):
@@ -104,8 +127,7 @@ def test_a_unit_is_taken_only_where_it_cannot_mislead(read):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (CLEAN.encode("cp1252"), "not UTF-8"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.replace("naïve", "кошка собака").encode("cp1251"), "not text in UTF-8"),
         ("model,top_1,size\n".encode("utf-16-le"), "UTF-16"),
         (" \n", "empty"),
         (",,\n", "no column"),

@@ -12,6 +12,21 @@ Unlabelled = Annotated[
         metavar="PATH", help="Further photos for a teacher to label: a folder or archive."
     ),
 ]
+Labels = Annotated[
+    str | None,
+    typer.Option(
+        metavar="WHERE",
+        help="Where the labels are: folders, subfolders, names, or a table in the folder.",
+    ),
+]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="ROLE=NAME",
+        help="A table's column for path, label, split or group, such as label=species. Repeatable.",
+    ),
+]
 
 
 def command(
@@ -25,11 +40,14 @@ def command(
         typer.Option(help="quick, paper or custom. The default is custom with --data, else quick."),
     ] = None,
     unlabelled: Unlabelled = None,
+    labels: Labels = None,
+    columns: Columns = None,
 ) -> None:
     """Make a new git and DVC study. Nothing is overwritten."""
+    from featherbench.data.listing import Reading
     from featherbench.pipeline.scaffold import create_study
 
-    committed = create_study(folder, preset, data, unlabelled)
+    committed = create_study(folder, preset, data, unlabelled, Reading.from_flags(labels, columns))
     print(f"Made a study in {folder}. Its settings are in params.yaml. Next:\n")
     print(f"  cd {shlex.quote(str(folder))}")
     if not committed:

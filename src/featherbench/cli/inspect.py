@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from featherbench.cli.init import Columns, Labels
 from featherbench.cli.output import AsJson, print_json, print_table
+from featherbench.core.errors import printable
 
 if TYPE_CHECKING:
     from featherbench.data.inspection import Inspection
@@ -16,22 +18,26 @@ _SIZES_SHOWN = 4
 
 def command(
     path: Annotated[
-        Path, typer.Argument(help="Class folders, a zip or tar of them, or a table of path,label.")
+        Path, typer.Argument(help="A folder of images, a zip or tar of one, or a table of labels.")
     ],
     teacher: Annotated[
         bool,
         typer.Option("--teacher", help="List the labels that a large pretrained model doubts."),
     ] = False,
+    labels: Labels = None,
+    columns: Columns = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what a dataset holds, and what is wrong with it."""
     from featherbench.data.inspection import inspect_source
+    from featherbench.data.listing import Reading
 
-    found, suspects = inspect_source(path), None
+    reading = Reading.from_flags(labels, columns)
+    found, suspects = inspect_source(path, reading), None
     if teacher:
         from featherbench.teacher.suspects import suspects_in
 
-        suspects = suspects_in(path)
+        suspects = suspects_in(path, reading)
     if as_json:
         listed = None if suspects is None else [each.model_dump() for each in suspects]
         print_json(asdict(found) | {"suspects": listed})
@@ -48,7 +54,8 @@ def command(
 
 
 def _print(found: "Inspection") -> None:
-    print(f"{found.images:,} images in {len(found.classes):,} classes ({found.kind})\n")
+    print(f"{found.images:,} images in {len(found.classes):,} classes ({found.kind})")
+    print(printable(found.reading), end="\n\n")
     print_table(
         ["class", "images", *found.splits],
         (
@@ -71,4 +78,4 @@ def _print(found: "Inspection") -> None:
         "Notes": found.notes,
         "Problems that stop a study": "\n".join(found.problems).splitlines(),
     }.items():
-        print(f"{title}:", *(f"\n  {line}" for line in lines), "" if lines else " none", sep="")
+        print(printable(f"{title}:" + ("".join(f"\n  {line}" for line in lines) or " none")))

@@ -11,13 +11,17 @@ from featherbench.core.study import Name, Seed
 BUILT_IN = ("fashion_sample", "cifar10", "cifar100", "tiny_imagenet")
 
 Fraction = Annotated[float, Field(gt=0, lt=1)]
+Text = Annotated[str, Field(min_length=1)]
+Role = Literal["path", "label", "split", "group"]
 
 
 class DatasetConfig(Section):
-    path: Annotated[str, Field(min_length=1)] | None = None
+    path: Text | None = None
+    labels: Text | None = None
+    columns: dict[Role, Text] = Field(default_factory=dict)
     skip_unreadable: StrictBool = False
     white_level: Annotated[float, Field(gt=0)] | None = None
-    unlabelled: Annotated[str, Field(min_length=1)] | None = None
+    unlabelled: Text | None = None
 
 
 class SplitConfig(Section):

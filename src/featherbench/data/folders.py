@@ -1,64 +1,140 @@
-"""Class folders, with or without split folders above them."""
+"""Labels from the names of folders or of files, with or without split folders above them."""
 
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
-from featherbench.core.errors import FeatherbenchError, some
-from featherbench.data.images import find_images, is_image, visible_children
-from featherbench.data.listing import SPLIT_NAMES, Listing, example_id, portable
+from featherbench.core.errors import some
+from featherbench.data.listing import Listing, example_id, portable, unlabelled_note
+from featherbench.data.names import UNLABELLED, is_structural, spellings, split_in, splits_among
 from featherbench.data.store import Example
+from featherbench.data.tree import Tree
+
+_BEFORE_A_NUMBER = re.compile(r"(\D*[^\W\d_])[\W_]*\d.*")
+_NO_CLASS = re.compile(r"unknown|all|dsc[fn]?|pxl|frame|screenshot|scan|id", re.IGNORECASE)
 
 
-def subfolders(folder: Path) -> list[Path]:
-    return [child for child in visible_children(folder) if child.is_dir()]
+@dataclass(frozen=True)
+class Shelf:
+    """A folder whose subfolders are classes, and the split that they are in."""
+
+    name: str
+    tree: Tree
+    split: str = ""
 
 
-def list_class_folders(root: Path) -> Listing:
+def split_folders(root: Tree) -> dict[str, str]:
+    """The folders that are splits. "train" beside "car" and "plane" is a class."""
+    splits = splits_among(root.folders)
+    inside = {name: tree.unwrapped().folders.keys() for name, tree in root.folders.items()}
+    for name in sorted(inside.keys() - splits.keys()):
+        split = split_in(name)[0]
+        peers = [other for other in inside if split_in(other)[0] not in ("", split)]
+        alike = any(len(inside[name] & inside[other]) > 1 for other in peers)
+        if (split and alike) or (split == "train" and peers and len(inside[name]) > 1):
+            splits[name] = split
+    nested = any(inside[name] for name, split in splits.items() if split != UNLABELLED)
+    return splits if nested or len(set(splits.values()) - {UNLABELLED}) > 1 else {}
+
+
+def shelves(root: Tree, splits: dict[str, str], *, every: bool = False) -> list[Shelf]:
+    """The split folders, or ``every`` folder, each without the folders that wrap its classes."""
+    found: list[Shelf] = []
+    classes: set[str] = set()
+    for name in sorted(root.folders, key=lambda name: splits.get(name) != "train"):
+        if splits.get(name) == UNLABELLED or not (every or name in splits):
+            continue
+        tree = root.folders[name]
+        while len(tree.folders) == 1 and not tree.folders.keys() & classes:
+            (only,) = tree.folders.values()
+            empty_name = is_structural(only.name) or _NO_CLASS.fullmatch(only.name)
+            if not (empty_name or only.path.name == name or len(only.folders) > 1):
+                break
+            tree = only
+        classes.update(tree.folders)
+        found.append(Shelf(portable(name), tree, splits.get(name, "")))
+    return found
+
+
+def by_folders(root: Tree, found: list[Shelf]) -> Listing:
     """Label each image by the class folder that holds it, at any depth."""
-    parents = _split_folders(root) or {root: ""}
-    items, classes = [], []
-    unlabelled = [
-        path for parent in dict.fromkeys([root, *parents]) for path in loose_images(parent)
-    ]
-    if root not in parents:
-        unlabelled += [p for f in subfolders(root) if f not in parents for p in find_images(f)]
-    for parent, split in parents.items():
-        for folder in subfolders(parent):
-            classes.append(portable(folder.name))
-            items += [
-                (Example(example_id(path, root), classes[-1], split), path)
-                for path in find_images(folder)
-            ]
-    if not items:
-        found = f"{len(unlabelled):,} images but no class folders" if unlabelled else "no images"
-        raise FeatherbenchError(
-            f'"{root.name}" holds {found}. Put each class in a folder of its own, such as '
-            "photos/cat and photos/dog, or give a table with the columns path and label."
-        )
-    notes = []
-    if unlabelled:
+    labelled = {
+        image: (folder.name, shelf.split)
+        for shelf in found
+        for folder in shelf.tree.folders.values()
+        for image in folder.images
+    }
+    empty = [portable(path.name) for shelf in found for path in shelf.tree.empty_folders()]
+    notes = _doubts([folder for shelf in found for folder in shelf.tree.folders.values()])
+    used = [shelf for shelf in found if shelf.tree.folders and shelf.tree is not root]
+    how = f"class folders{_within(used)}" if used else f'class folders in "{root.name}"'
+    return _listing("class folders", how, root, labelled, empty, notes)
+
+
+def by_names(root: Tree, splits: dict[str, str]) -> Listing:
+    """Label each image by what its name says before a number, as in ``cat.12.jpg``."""
+    labelled = {}
+    for split, images in [
+        ("", root.own),
+        *((splits.get(n, ""), t.images) for n, t in root.folders.items()),
+    ]:
+        for image in images if split != UNLABELLED else ():
+            label = (found := _BEFORE_A_NUMBER.fullmatch(portable(image.stem))) and found[1]
+            if label and not is_structural(label) and not _NO_CLASS.fullmatch(label):
+                labelled[image] = label, split
+    if len({split for _, split in labelled.values()}) == 1:
+        labelled = {image: (label, "") for image, (label, _) in labelled.items()}
+    how = f'images in "{root.name}" with labels in their file names'
+    return _listing("file names", how, root, labelled, [], [])
+
+
+def _listing(
+    kind: str,
+    how: str,
+    root: Tree,
+    labelled: dict[Path, tuple[str, str]],
+    empty: list[str],
+    notes: list[str],
+) -> Listing:
+    ids = {image: example_id(image, root.path) for image in sorted(root.images, key=_parts)}
+    items = [(Example(name, *labelled[p]), p) for p, name in ids.items() if p in labelled]
+    notes = unlabelled_note([name for p, name in ids.items() if p not in labelled]) + notes
+    for each in spellings((example.label for example, _ in items), letters_differ=True):
+        if len(set(map(str.casefold, each))) > 1:  # Letter case alone has a note of its own.
+            notes.append(f"The classes {some(each)} are spelled almost alike, and are kept apart.")
+    return Listing(kind, items, empty, notes, how=how)
+
+
+def _parts(path: Path) -> tuple[str, ...]:
+    return path.parts
+
+
+def _within(found: Iterable[Shelf]) -> str:
+    named = [f'"{each.name}"' + f" ({each.split})" * bool(each.split) for each in found]
+    return " in " + ", ".join(named[:6]) + " and more" * bool(named[6:])
+
+
+def _doubts(classes: list[Tree]) -> list[str]:
+    """Notes on classes that may be something else."""
+    notes, names = [], {folder.name for folder in classes}
+    if odd := sorted(filter(is_structural, names)):
         notes.append(
-            "Images outside the class folders have no label, and are left out: "
-            f"{some(example_id(path, root) for path in unlabelled)}."
+            f"{some(odd)}: taken as a class, though named like a split, a part or a file type. "
+            "If it is no class, move it out."
         )
-    return Listing("class folders", items, classes, notes)
+    for folder in classes:
+        if len(inner := sorted(names & folder.unwrapped().folders.keys() - {folder.name})) > 1:
+            notes.append(
+                f'"{folder.name}" is taken as a class, though it holds {some(inner)}. If it is '
+                "a copy of the dataset, move it out."
+            )
+    return notes
 
 
-def loose_images(folder: Path) -> list[Path]:
-    return [path for path in visible_children(folder) if not path.is_dir() and is_image(path)]
-
-
-def _split_folders(root: Path) -> dict[Path, str]:
-    """The folders that are splits. "train" beside "car" and "plane" is a class, not a split."""
-    folders = subfolders(root)
-    named = {f: SPLIT_NAMES[f.name.lower()] for f in folders if f.name.lower() in SPLIT_NAMES}
-    nested = [folder for folder in named if subfolders(folder)]
-    if not nested and len(set(named.values())) < 2:
-        return {}
-    others = [folder.name for folder in folders if folder not in named and find_images(folder)]
-    if others and len(nested) < 2:
-        raise FeatherbenchError(
-            f'"{root.name}" holds {some(folder.name for folder in named)} beside {some(others)}, '
-            "so its folders could be splits or classes. Name each split train, val or test, and "
-            "move other folders out. If they are all classes, rename those named like splits."
-        )
-    return named
+def shared_subfolders(root: Tree) -> list[str]:
+    """The names that most top folders have inside, if there are two: they may be the classes."""
+    counts = Counter(name for t in root.folders.values() for name in t.unwrapped().folders)
+    shared = [name for name, n in counts.items() if n > 1 and 2 * n > len(root.folders)]
+    return sorted(map(portable, shared)) if shared[1:] else []

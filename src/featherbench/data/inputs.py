@@ -18,6 +18,8 @@ from featherbench.data.cifar import find_cifar
 from featherbench.data.config import BUILT_IN, DatasetConfig
 from featherbench.data.downloads import DOWNLOADS
 from featherbench.data.fashion import SAMPLE_FILE
+from featherbench.data.listing import Reading
+from featherbench.data.misreading import warn_if_misread
 from featherbench.data.sources import dataset_root, list_source, open_unlabelled
 from featherbench.data.store import INFO_FILE, DatasetInfo, DatasetInput
 
@@ -39,9 +41,10 @@ def describe_dataset(
         source = _source(name, config, _built_in_fingerprint(name), stored, layout)
     elif layout.has_source(config.path):
         cache = layout.scratch / "hashes" / f"{json_sha256(name)[:16]}.json"
-        source = _source(
-            name, config, _fingerprint(layout.user_path(config.path), cache), stored, layout
-        )
+        path, reading = layout.user_path(config.path), Reading.of(name, config, rules)
+        source = _source(name, config, _fingerprint(path, cache, reading), stored, layout)
+        if rules == 1:
+            warn_if_misread(layout, name, path, source.fingerprint)
     elif stored and (config.path == stored.source.path or _moved_to(name, layout) == config.path):
         # A teammate who pulled the store can go on without the original images.
         note(f"{config.path} is not here, so {name} is used as it was last prepared.")
@@ -115,12 +118,14 @@ def _built_in_fingerprint(name: str) -> str:
     return DOWNLOADS[name].md5 if name in DOWNLOADS else file_sha256(SAMPLE_FILE)
 
 
-def _fingerprint(path: Path, cache: Path) -> str:
+def _fingerprint(path: Path, cache: Path, reading: Reading) -> str:
     if is_archive(path):
-        return _hashes([path], cache)[0]
+        (content,) = _hashes([path], cache)
+        keys = [reading.labels, sorted(reading.columns.items())]
+        return json_sha256([content, keys]) if reading.keys else content
     if path.is_dir() and (cifar := find_cifar(root := dataset_root(path))):
         return json_sha256(_hashes([root / name for name in cifar.md5], cache))
-    items = list_source(path).items
+    items = list_source(path, reading).items
     hashes = _hashes([content for _, content in items if isinstance(content, Path)], cache)
     return json_sha256([[astuple(example) for example, _ in items], hashes])
 

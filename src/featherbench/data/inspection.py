@@ -8,6 +8,7 @@ from featherbench.core.shape import InputShape
 from featherbench.data.checks import class_counts, differing, find_notes, find_problems, imbalance
 from featherbench.data.config import SplitConfig
 from featherbench.data.links import copy_notes, grouped
+from featherbench.data.listing import AS_FOUND, Reading
 from featherbench.data.scan import Scan
 from featherbench.data.sources import open_source
 from featherbench.data.split_file import SPLITS
@@ -21,6 +22,7 @@ class Inspection:
     """The JSON of ``featherbench inspect``. Counts are of readable images, named by their ids."""
 
     kind: str
+    reading: str
     images: int
     classes: dict[str, int]
     splits: dict[str, dict[str, int]]
@@ -36,9 +38,9 @@ class Inspection:
     notes: list[str]
 
 
-def inspect_source(path: Path) -> Inspection:
+def inspect_source(path: Path, reading: Reading = AS_FOUND) -> Inspection:
     scan = Scan(seeks_copies=True)
-    with open_source(path) as listing:
+    with open_source(path, reading=reading) as listing:
         for _ in scan.read(listing, _THUMBNAIL):
             pass
     examples, duplicates = scan.examples, scan.duplicates
@@ -58,6 +60,7 @@ def inspect_source(path: Path) -> Inspection:
     named = [*listing.classes, *(example.label for example, _ in listing.items)]
     return Inspection(
         kind=listing.kind,
+        reading=listing.summary,
         images=len(examples),
         classes=counts,
         splits={split: classes for split, classes in given.items() if classes},

@@ -1,57 +1,170 @@
-"""A table of ``path,label``, with optional ``split`` and ``group``."""
+"""Labels from one table or several, with the splits and groups that they give."""
 
-import unicodedata
-from itertools import islice
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from featherbench.core.errors import FeatherbenchError, suggest
-from featherbench.data.listing import SPLIT_NAMES, Listing, example_id, portable
+from featherbench.core.errors import FeatherbenchError, some, suggest
+from featherbench.data.columns import Columns, choose_columns, joined_labels, labels_of
+from featherbench.data.listing import Listing, Reading, example_id, portable, unlabelled_note
+from featherbench.data.locate import Finder, as_typed
+from featherbench.data.names import UNLABELLED, plain, spellings, split_in, splits_among
 from featherbench.data.store import Example
-from featherbench.tables.read import read_table
+from featherbench.tables.numbers import is_missing
+from featherbench.tables.table import Table, column_key
 
-MAX_ROWS = 2_000_000
-_COLUMNS = ("path", "label", "split", "group")
+_ONE_LABEL = (
+    "featherbench trains classifiers that give an image one label, and not multi-label ones. "
+    "Keep one label for each image"
+)
+_SPLITS = ("train", "val", "test")
 
 
-def list_table(path: Path) -> Listing:
-    """Read the table. A relative path in it starts from the table's own folder."""
-    with path.open("rb") as lines:
-        if next(islice(lines, MAX_ROWS + 1, None), None):
+@dataclass(frozen=True)
+class Sheet:
+    """A table whose column ``path`` names images, with the notes from reading its file."""
+
+    table: Table
+    path: str
+    notes: list[str]
+
+    def split(self, finder: Finder) -> str:
+        """The split that the file's name says, or else its folder's."""
+        return split_in(self.table.path.stem)[0] or finder.split_of(self.table.path)
+
+
+def list_tables(sheets: list[Sheet], finder: Finder, reading: Reading, *, alone: bool) -> Listing:
+    """A table that the user gave ``alone`` takes no split from the names of files and folders."""
+    found: dict[str, tuple[Example, Path, str]] = {}
+    notes, hows, implied = [], [], {}
+    for sheet in sheets:
+        columns = choose_columns(sheet.table, sheet.path, reading)
+        named = "" if alone else sheet.split(finder)
+        for image, example, where in _rows(sheet, columns, finder, reading):
+            known, _, first = found.setdefault(example.id, (example, image, where))
+            if plain(known.label) != plain(example.label):
+                raise FeatherbenchError(
+                    f'{where}: "{example.id}" is already on {first.rpartition(", ")[2]}, so it '
+                    f"has several labels: {some([known.label, example.label])}. {_ONE_LABEL}."
+                )
+            if (known.split, plain(known.group)) != (example.split, plain(example.group)):
+                raise FeatherbenchError(
+                    f'{where}: "{example.id}" is already in {first}, with another split or '
+                    "group. List each image once."
+                )
+            implied[image] = "" if alone else named or finder.split_of(image)
+        hows.append(f'"{example_id(sheet.table.path, finder.root)}"')
+        notes += sheet.notes + _column_notes(sheet.table, columns, reading)
+    examples = {image: example for example, image, _ in found.values()}
+    how = f"the table{'s' * (len(hows) > 1)} {', '.join(hows)}: {columns}"
+    splits = set(implied.values())
+    if sheets[1:]:
+        splits -= {""}
+    elif any(example.split for example in examples.values()):
+        splits.clear()
+    if len(splits) > 1 and splits <= set(_SPLITS):
+        examples = {p: replace(e, split=e.split or implied[p]) for p, e in examples.items()}
+        how += ", splits from the names of the tables or folders"
+    if finder.searched:
+        ids = (example_id(image, finder.root) for image in finder.images)
+        notes = unlabelled_note([name for name in ids if name not in found]) + notes
+    for key in ("label", "group"):
+        sets = spellings(
+            (getattr(e, key) for e in examples.values()), letters_differ=key == "label"
+        )
+        usual = {name: each[0] for each in sets for name in each}
+        for image, example in examples.items():
+            if (name := getattr(example, key)) in usual:
+                examples[image] = replace(example, **{key: usual[name]})
+        if sets:
+            shown = "; ".join(map(some, sets[:10])) + "; and more" * bool(sets[10:])
+            notes.append(f"Spellings of one {key} count as the first of them: {shown}.")
+    # Sorting the table in a spreadsheet must not change the store, and with it every run.
+    items = sorted(((e, image) for image, e in examples.items()), key=lambda item: item[0].id)
+    return Listing("table", items, notes=list(dict.fromkeys(notes)), how=how)
+
+
+def _rows(
+    sheet: Sheet, columns: Columns, finder: Finder, reading: Reading
+) -> list[tuple[Path, Example, str]]:
+    """Each labelled row's image and example, and where it stands."""
+    table, blank, rows = sheet.table, [""] * len(sheet.table), []
+    cells, labels = table.column(columns.path), labels_of(table, columns)
+    given, groups = (table.column(n) if n else blank for n in (columns.split, columns.group))
+    splits, own = splits_among(set(given)), split_in(table.path.stem)[0]
+    images = finder.find(table.path.parent, cells, [splits.get(each, own) for each in given])
+    # An export lists images that nobody has labelled yet. In our own form, that is a slip.
+    plain_table = [column_key(n) for n in (columns.path, *columns.labels)] == ["path", "label"]
+    unlabelled, name = [], example_id(table.path, finder.root)
+    for line, cell, label, split, group, fits in zip(
+        table.lines, cells, labels, given, groups, images, strict=True
+    ):
+        where = f"{name}, line {line}"
+        if not cell or (not label and plain_table and splits.get(split, "train") == "train"):
             raise FeatherbenchError(
-                f"{path} is over the limit of {MAX_ROWS:,} rows. Lineup a sample of the images."
-            )
-    table = read_table(path, required=["path", "label"])
-    columns = [table.column(name) if table.has(name) else [""] * len(table) for name in _COLUMNS]
-    items = []
-    first_line: dict[str, int] = {}
-    for line, file, label, split, group in zip(table.lines, *columns, strict=True):
-        where = f"{path}, line {line}"
-        if not file or not label:
-            raise FeatherbenchError(
-                f"{where}: the {'label' if file else 'path'} is empty. "
+                f"{where}: the {'label' if cell else 'path'} is empty. "
                 "Fill it in, or delete the row."
             )
-        if split and split.lower() not in SPLIT_NAMES:
+        if split and split not in splits and not is_missing(split):
             raise FeatherbenchError(
-                f'{where}: no split "{split}".{suggest(split, SPLIT_NAMES)} Use train, val or test.'
+                f'{where}: no split "{split}".{suggest(split, _SPLITS)} Use train, val or test.'
             )
-        image = _locate(path.parent, file)
-        name = example_id(image, path.parent)
-        if name in first_line:
+        if label[1:]:
             raise FeatherbenchError(
-                f'{where}: "{file}" is already on line {first_line[name]}. '
-                "List each image once, with one label."
+                f'{where}: "{cell}" has several labels: {some(label)}. {_ONE_LABEL}, or take one '
+                f"column as the label with {reading.option('label', 'COLUMN')}."
             )
-        first_line[name] = line
-        split = SPLIT_NAMES.get(split.lower(), "")
-        items.append((Example(name, portable(label), split, portable(group)), image))
-    # Sorting the table in a spreadsheet must not change the store, and with it every run.
-    items.sort(key=lambda item: item[0].id)
-    return Listing("table", items, notes=table.misnamed(_COLUMNS))
+        if fits[1:]:
+            raise FeatherbenchError(
+                f'{where}: "{cell}" could be {some(example_id(p, finder.root) for p in fits)}. '
+                "Put the folder and the extension in the table, or move the other images out."
+            )
+        image = fits[0] if fits else as_typed(table.path.parent, cell)
+        if not label or splits.get(split) == UNLABELLED:
+            unlabelled.append(cell)
+            continue
+        group = "" if is_missing(group) else portable(group)
+        example = Example(
+            example_id(image, finder.root), portable(label[0]), splits.get(split, ""), group
+        )
+        rows.append((image, example, where))
+    if not finder.searched:
+        sheet.notes.extend(unlabelled_note(unlabelled))
+    if joined := joined_labels({e.label for _, e, _ in rows}, columns.labels[0]):
+        finding = f"{table.path.name} seems to give an image several labels: {some(joined, 3)}."
+        if "label" not in reading.columns and not columns.labels[1:]:
+            raise FeatherbenchError(
+                f"{finding} {_ONE_LABEL}. If each of these is one class, say so with "
+                f"{reading.option('label', columns.labels[0])}."
+            )
+        sheet.notes.append(f"{finding} Each is taken as one class.")
+    return rows
 
 
-def _locate(folder: Path, text: str) -> Path:
-    """Find a file whose path may have been typed on Windows, or whose accents macOS split."""
-    slashed = text.replace("\\", "/")
-    spellings = [text, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)]
-    return folder / next((name for name in spellings if (folder / name).exists()), slashed)
+def _column_notes(table: Table, columns: Columns, reading: Reading) -> list[str]:
+    notes, name = [], table.path.name
+    used = [columns.path, *columns.labels, columns.split, columns.group]
+    taken = {table.position(title) for title in used if title}
+    unused = [title for at, title in enumerate(table.header) if at not in taken]
+    if columns.guessed and not columns.path.startswith("column "):
+        notes.append(
+            f'{name} has the columns {some(table.header, 20)}, and "{columns.labels[0]}" is taken '
+            "as the label, since no other could be."
+        )
+    absent = [role for role in ("split", "group") if not getattr(columns, role)]
+    if unused and absent:
+        notes.append(
+            f"{name} has no column {' or '.join(some([role]) for role in absent)}, and nothing is "
+            f"read from {some(unused)}. If one was meant for that, name it with "
+            f"{reading.option(absent[-1], 'COLUMN')}."
+        )
+    if columns.group and (
+        none := sorted(filter(is_missing, set(table.column(columns.group)) - {""}))
+    ):
+        notes.append(f"{name}: rows whose group is {some(none)} have no group.")
+    if not columns.labels[1:] and (
+        none := sorted(filter(is_missing, set(table.column(columns.labels[0])) - {""}))
+    ):
+        notes.append(
+            f"{name}: {some(none)} is taken as a class. If it means no label, delete those rows."
+        )
+    return notes

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 
@@ -23,7 +24,9 @@ def preset_text(name: str) -> str:
     return (PACKAGE / "presets" / f"{name}.yaml").read_text(encoding="utf-8")
 
 
-def with_dataset(text: str, path: str, unlabelled: str | None = None) -> str:
+def with_dataset(
+    text: str, path: str, unlabelled: str | None = None, keys: Mapping[str, object] | None = None
+) -> str:
     """A preset's text, comments and all, with the images at ``path`` as its only dataset."""
     name = _dataset_name(path)
     yaml = round_trip_yaml()
@@ -35,6 +38,8 @@ def with_dataset(text: str, path: str, unlabelled: str | None = None) -> str:
     section[name] = section.pop("photos")
     section.ca.items[name] = comment
     section[name]["path"] = path
+    for key, value in (keys or {}).items():
+        section[name].insert(1, key, value)
     if unlabelled:
         section[name]["unlabelled"] = unlabelled
         for schedule in SCHEDULES:

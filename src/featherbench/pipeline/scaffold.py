@@ -5,10 +5,11 @@ import re
 import shutil
 from pathlib import Path
 
-from featherbench.core.errors import FeatherbenchError, naming, some
+from featherbench.core.errors import FeatherbenchError, naming, note, some
 from featherbench.core.files import write_text
 from featherbench.data.archives import is_archive
-from featherbench.data.sources import open_unlabelled
+from featherbench.data.listing import AS_FOUND, Reading
+from featherbench.data.sources import open_source, open_unlabelled
 from featherbench.pipeline.git import git
 from featherbench.pipeline.presets import preset_text, with_dataset
 from featherbench.pipeline.settings import PIPELINE_FILE
@@ -47,7 +48,11 @@ def write_study_files(root: Path, params: str, ignored: str = _IGNORED) -> None:
 
 
 def create_study(
-    root: Path, preset: str | None, data: Path | None, unlabelled: Path | None = None
+    root: Path,
+    preset: str | None,
+    data: Path | None,
+    unlabelled: Path | None = None,
+    reading: Reading = AS_FOUND,
 ) -> bool:
     """Make a git and DVC study. Return whether git could commit it, which needs a user's name."""
     params = preset_text(preset or ("custom" if data else "quick"))
@@ -55,12 +60,14 @@ def create_study(
     if data:
         where = _data_path(root, data)
         further = unlabelled_path(root, data, unlabelled) if unlabelled else None
-        params = with_dataset(params, where, further)
+        params = with_dataset(params, where, further, reading.keys)
         for path in filter(None, (where, further)):
             if not Path(path).is_absolute():
                 ignored += "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) + "\n"
     elif unlabelled:
         raise FeatherbenchError("--unlabelled adds to your labelled images. Add --data PATH.")
+    elif reading.keys:
+        raise FeatherbenchError("--labels and --column say how to read images. Add --data PATH.")
     elif preset == "custom":
         raise FeatherbenchError("The custom preset is for your own images. Add --data PATH.")
     tracked = {".gitignore", "dvc.yaml", "params.yaml", *(n.split("/")[0] for n in FIXED_FILES)}
@@ -71,6 +78,9 @@ def create_study(
         raise FeatherbenchError(
             f"{root} already holds {some(taken)}, and init overwrites nothing. Name a new folder."
         )
+    if data:
+        with open_source(data, reading=reading) as listing:
+            note("\n".join([listing.summary, *listing.notes]))
     try:
         write_study_files(root, params, ignored)
         for command in (["init"], ["add", "--force", "--", *sorted(tracked)]):

@@ -13,7 +13,8 @@ from featherbench.core.shape import ImageSize, InputShape, parse_size
 from featherbench.profiling.process import Subject
 from featherbench.profiling.records import EXTERNAL, Machine, Measurement, Profile
 from featherbench.profiling.resources import resource
-from featherbench.tables.read import Table, read_table
+from featherbench.tables.read import read_table
+from featherbench.tables.table import Table
 
 
 def load_target(

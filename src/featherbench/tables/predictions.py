@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from featherbench.core.errors import FeatherbenchError, some
-from featherbench.tables.read import Table, has_header, parse_table, read_lines
+from featherbench.tables.read import find_header, parse_table, read_lines
+from featherbench.tables.table import Table
 from featherbench.tables.write import undefused
 
 COLUMNS = ("id", "label", "prediction")
@@ -50,7 +51,7 @@ def _read(path: Path) -> Table:
     lines = read_lines(path)
     if (text := "".join(lines).lstrip())[0] in "[{" and text[1:].lstrip()[:1] in '{"]':
         return _from_json(path, text)
-    of_predict = not has_header(lines, COLUMNS) and has_header(lines, _OF_PREDICT)
+    of_predict = find_header(lines, COLUMNS)[0] < 3 and find_header(lines, _OF_PREDICT)[0] == 2
     return parse_table(path, lines, _OF_PREDICT if of_predict else COLUMNS)
 
 

@@ -9,6 +9,7 @@ import pooch
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
+from featherbench.data.listing import AS_FOUND, Reading
 from featherbench.data.sources import open_source
 from featherbench.data.store import Example
 from featherbench.runs.teacher import Suspect
@@ -42,7 +43,7 @@ def find_suspects(examples: Sequence[Example], features: Floats) -> list[Suspect
     ]
 
 
-def suspects_in(path: Path) -> list[Suspect]:
+def suspects_in(path: Path, reading: Reading = AS_FOUND) -> list[Suspect]:
     """Of any dataset's readable images. Inside a study, its teacher and its cache are used."""
     try:
         layout = Layout.find()
@@ -51,7 +52,7 @@ def suspects_in(path: Path) -> list[Suspect]:
     else:
         params = TeacherParams.load(layout.root)
     features = Features(describe_teacher(params, layout), layout)
-    with open_source(path) as listing, TemporaryDirectory() as folder:
+    with open_source(path, reading=reading) as listing, TemporaryDirectory() as folder:
         examples = {example.id: example for example, _ in listing.items}
         photos = [(example.id, content) for example, content in listing.items]
         seen = embed(features, photos, Path(folder))

@@ -1,0 +1,191 @@
+"""Which of a table's columns hold the image, the label, the split and the group."""
+
+import ast
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+
+from featherbench.core.errors import FeatherbenchError, some
+from featherbench.data.listing import Reading
+from featherbench.data.locate import IMAGE_ENDING, Finder
+from featherbench.data.names import plain, splits_among
+from featherbench.tables.table import Table, column_key
+
+# As `column_key` leaves them, the likeliest first.
+NAMES = {
+    role: names.split()
+    for role, names in {
+        "path": "path filepath filepaths imagepath imgpath filename filenames file fname image "
+        "images img imagename imagefile imgname imageid imgid imageurl url photo idcode id name",
+        "label": "label labels class classes classname labelname category categoryname choice "
+        "choices target tag tags classid classindex labelid categoryid",
+        "split": "split set subset dataset partition usage phase",
+        "group": "group",
+    }.items()
+}
+_YES_OR_NO = {"1": True, "true": True, "0": False, "false": False, "": False}
+_BOOKKEEPING = re.compile(
+    r"annotat(?:ionid|or)|(?:created|updated)at|leadtime|width|height|index|unnamed:\d+"
+)
+_SAMPLE = 50
+
+
+class NoLabelsError(FeatherbenchError):
+    """The table has no column that could be its labels."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Several ``labels`` are one-hot. ``guessed`` says that no name or key marked them."""
+
+    path: str
+    labels: list[str]
+    split: str | None
+    group: str | None
+    guessed: bool = False
+
+    def __str__(self) -> str:
+        label = f"label {some(self.labels)}"
+        if self.labels[1:]:
+            label = f"a 0/1 column for each of {some(self.labels, 3)}"
+        roles = {"split": self.split, "group": self.group}
+        return ", ".join(
+            [f'image "{self.path}"', label, *(f'{r} "{n}"' for r, n in roles.items() if n)]
+        )
+
+
+def path_column(table: Table, finder: Finder, reading: Reading) -> str | None:
+    """The column whose cells name images. A number such as ``id`` does so only as a last resort."""
+    if "path" in reading.columns:
+        return table.header[table.position(reading.columns["path"])]
+    named = _named(table, "path")
+    titles = list(dict.fromkeys([*named, *table.header]))
+    files = [t for t in titles if re.search(IMAGE_ENDING, table.column(t)[0])]
+    for title in ([t for t in named[:1] if column_key(t) == "path"] + files) or titles:
+        cells = list(filter(None, table.column(title)))
+        cells = cells[:: len(cells) // _SAMPLE + 1]
+        found = finder.find(table.path.parent, cells, [""] * len(cells))
+        distinct = title in named or 2 * len(set(cells)) > len(cells)
+        if distinct and 2 * sum(map(bool, found)) > len(cells):
+            return title
+    return None
+
+
+def choose_columns(table: Table, path: str, reading: Reading) -> Columns:
+    given = reading.columns
+    others = [title for title in table.header if title != path]
+    named = [title for title in _named(table, "split") if title != path]
+    split = given.get("split") or next(
+        (
+            title
+            for title in dict.fromkeys([*named, *others])
+            if column_key(title) == "split" or _holds_splits(table.column(title))
+            if title not in _named(table, "label") and title != given.get("label")
+        ),
+        None,
+    )
+    group = given.get("group") or next(iter(_named(table, "group")), None)
+    taken = [table.position(title) for title in (path, split, group) if title]
+    if label := given.get("label"):
+        titles = [label] if table.has(label) else [part.strip() for part in label.split(",")]
+        return Columns(path, [table.header[table.position(t)] for t in titles], split, group)
+    free = [title for at, title in enumerate(table.header) if at not in taken]
+    labels, guessed = _label_columns(table, free, reading)
+    return Columns(path, labels, split, group, guessed)
+
+
+def _named(table: Table, role: str) -> list[str]:
+    return [table.header[table.position(name)] for name in NAMES[role] if table.has(name)]
+
+
+def _holds_splits(cells: list[str]) -> bool:
+    values = set(cells) - {""}
+    return 0 < len(values) < 10 and len(splits_among(values)) == len(values)
+
+
+def _label_columns(table: Table, free: list[str], reading: Reading) -> tuple[list[str], bool]:
+    named = [title for title in _named(table, "label") if title in free]
+    if named and column_key(named[0]) == "label":
+        return named[:1], False
+    cells = {title: table.column(title) for title in free if any(table.column(title))}
+    values = {title: set(map(plain, set(column))) for title, column in cells.items()}
+    flags = [title for title in cells if values[title] <= _YES_OR_NO.keys()]
+    # Classes repeat, and are not measurements.
+    possible = named or [
+        title
+        for title in cells
+        if not _BOOKKEEPING.fullmatch(column_key(title))
+        if len(values[title]) <= max(2, 0.8 * len(table))
+        if not any(re.fullmatch(r"-?\d*\.\d+", value) for value in values[title])
+    ]
+    if flags[1:] and set(possible) <= set(flags) and not named:
+        return flags, False
+    if not possible:
+        raise NoLabelsError(
+            f"{table.path.name} has no column of labels among {some(table.header, 20)}. Add one "
+            f"named label, or name it with {reading.option('label', 'COLUMN')}."
+        )
+    # A class's number and its name say the same, and the name is the more useful.
+    rows = set(zip(*map(table.column, possible), strict=True))
+    if all(len(set(table.column(title))) == len(rows) for title in possible):
+        return [min(possible, key=lambda t: plain(table.column(t)[0]).isdecimal())], not named
+    options = {
+        f'"{title}", with {some(sorted(set(table.column(title))), 3)}': title
+        for title in possible[:12]
+    }
+    if flags[1:]:
+        options[f"a 0/1 column for each of {some(flags, 3)}"] = ",".join(flags)
+    raise FeatherbenchError(
+        f"{table.path.name} has the columns {some(table.header, 20)}, and more than one could be "
+        "the label. Choose one:"
+        + "".join(f"\n  {what}: {reading.option('label', v)}" for what, v in options.items())
+    )
+
+
+def labels_of(table: Table, columns: Columns) -> list[list[str]]:
+    """Each row's labels: none, one or several."""
+    if not columns.labels[1:]:
+        cells = table.column(columns.labels[0])
+        listed = {cell: _listed(cell) for cell in set(cells)}
+        return [listed[cell] for cell in cells]
+    rows: list[list[str]] = [[] for _ in table.rows]
+    for title in columns.labels:
+        cells = table.column(title)
+        marks = {cell: _YES_OR_NO.get(plain(cell)) for cell in set(cells)}
+        for line, row, cell in zip(table.lines, rows, cells, strict=True):
+            if marks[cell] is None:
+                raise FeatherbenchError(
+                    f'{table.path.name}, line {line}: "{title}" is "{cell}", and not 0 or 1.'
+                )
+            # Roboflow has a column for the images that have no class.
+            if marks[cell] and not plain(title).startswith("unlabel"):
+                row.append(title)
+    return rows
+
+
+def _listed(cell: str) -> list[str]:
+    """A cell may be a list, as Label Studio or a data frame writes it."""
+    if cell[:1] in ("[", "{"):
+        with suppress(ValueError, SyntaxError, KeyError, TypeError, RecursionError, MemoryError):
+            value = ast.literal_eval(cell)
+            return list(dict.fromkeys(map(str, value["choices"] if cell[0] == "{" else value)))
+    return [cell] if cell else []
+
+
+def joined_labels(labels: set[str], title: str) -> list[str]:
+    """The labels that look like several in one cell, such as ``cat|dog`` beside ``cat``."""
+    plural = column_key(title) in ("labels", "tags", "classes", "choices")
+    for gap in ("|", ";", ",", " "):
+        parts = {label: {p.strip() for p in label.split(gap)} - {""} for label in labels}
+        uses = Counter(part for each in parts.values() for part in each)
+        # With spaces or commas, "red rose" and "red tulip" are just two names.
+        marked = gap in "|;" or (plural and any(uses[label] > 2 for label in labels))
+        joined = [
+            label
+            for label, each in parts.items()
+            if len(each) > 1 and (each <= labels or (marked and any(uses[p] > 1 for p in each)))
+        ]
+        if joined:
+            return sorted(joined)
+    return []

@@ -1,0 +1,207 @@
+import json
+import shutil
+
+import pytest
+
+from featherbench import FeatherbenchError
+from tests.data.reading import counts, draw, each_pet, pets, read, said
+from tests.workbooks import write_workbook
+
+TRUTH = {f"p {n}": "cat" if n % 2 else "dog" for n in range(6)}
+
+
+@pytest.fixture
+def root(tmp_path):
+    return draw(tmp_path / "pets", *(f"images/{stem}.png" for stem in TRUTH))
+
+
+def write(path, header, row, encoding="utf-8", truth=TRUTH):
+    rows = [row.format(stem, label, n=n) for n, (stem, label) in enumerate(truth.items())]
+    path.write_text("\n".join([header] * bool(header) + rows), encoding=encoding)
+    return path
+
+
+def labels(listing):
+    return {path.stem: example.label for example, path in listing.items}
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [
+        ("labels.csv", "filename,class", "images/{}.png,{}"),
+        ("labels.csv", "My pets\n\nFILE NAME;Category", "images\\{}.png;{}"),
+        ("labels.csv", "id,label", "{},{}"),
+        ("labels.csv", ",Image_ID,breed", "{n},{},{}"),
+        ("labels.csv", "scan,finding", "{}.PNG,{}"),
+        ("labels.csv", "path,label", "C:\\Users\\ann\\images\\{}.png,{}"),
+        ("labels.csv", "", "images/{}.png,{}"),
+        ("labels.tsv", "", "{1}\t{0}.png"),
+        ("metadata.csv", "file_name,label", "images/{}.png,{}"),
+        ("metadata.jsonl", "", '{{"file_name": "images/{}.png", "label": "{}"}}'),
+        ("export.csv", "annotator,choice,id,image", "1,{1},{n},/data/upload/1/0a1b2c3d-{0}.png"),
+        ("export.csv", "id,image,pet,lead_time", "{n},/data/local-files/?d=x/{}.png,{},1.5"),
+        ("train.txt", "", "images/{}.png {}"),
+        ("list.txt", "# made by hand", "{}.png   {}"),
+        ("list.txt", "image label", "{}.png {}"),
+    ],
+)
+def test_a_table_is_read_alone_in_its_folder_and_in_an_archive(root, name, header, row):
+    table = write(root / name, header, row)
+    archive = shutil.make_archive(root, "zip", root.parent, root.name)
+    for source in (table, root, root.with_name(archive.rpartition("/")[2])):
+        listing = read(source)
+        assert (labels(listing), counts(listing)) == (TRUTH, {"cat": 3, "dog": 3})
+        assert name in listing.summary
+
+
+def test_json_exports_are_read(root):
+    def task(stem, label):
+        result = [{"from_name": "choice", "value": {"choices": [label]}}]
+        image = f"/data/upload/3/0a1b2c3d-{stem.replace(' ', '_')}.png"
+        return {"id": 1, "data": {"image": image}, "annotations": [{"result": result}] * 2}
+
+    for content in (
+        [task(*each) for each in TRUTH.items()],
+        [{"image": f"{stem}.png", "choice": label} for stem, label in TRUTH.items()],
+        {f"{stem}.png": label for stem, label in TRUTH.items()},
+    ):
+        for indent in (None, 2):
+            (root / "export.json").write_text(json.dumps(content, indent=indent))
+            assert labels(read(root)) == TRUTH
+
+
+@pytest.mark.parametrize(("encoding", "gap"), [("utf-16", "\t"), ("cp1252", ";"), ("utf-8", "|")])
+def test_other_encodings_and_separators_give_the_same_classes(root, encoding, gap):
+    truth = {stem: {"cat": "crème", "dog": "bête"}[label] for stem, label in TRUTH.items()}
+    listing = read(
+        write(root / "a.txt", f"PATH{gap}Label", f"images/{{}}.png{gap}{{}}", encoding, truth)
+    )
+    assert labels(listing) == truth
+    assert ("cp1252" in said(listing)) == (encoding == "cp1252")
+
+
+def test_a_workbook_has_lost_the_zeros_of_its_ids(tmp_path):
+    draw(tmp_path, "007.png", "010.png")
+    write_workbook(tmp_path / "labels.xlsx", [["id", "label"], [7, 0], [10, 1]])
+    for source in (tmp_path, tmp_path / "labels.xlsx"):
+        assert labels(read(source)) == {"007": "0", "010": "1"}
+
+
+def test_a_competition_has_labels_for_its_training_images_only(tmp_path):
+    draw(tmp_path, *(f"{part}_images/{n}.png" for part in ("train", "test") for n in range(4)))
+    truth = {str(n): str(n % 2) for n in range(4)}
+    write(tmp_path / "train.csv", "image_id,site,target", "{},a{n},{}", truth=truth)
+    write(tmp_path / "test.csv", "image_id,site", "{},a", truth=truth)
+    write(tmp_path / "sample_submission.csv", "image_id,target", "{},0", truth=truth)
+    for source in (tmp_path, tmp_path / "train.csv"):
+        listing = read(source)
+        assert labels(listing) == truth
+        assert {path.parent.name for _, path in listing.items} == {"train_images"}
+        assert "4 images have no label" in said(listing)
+
+
+def test_keys_name_the_columns_that_cannot_be_told(tmp_path):
+    draw(tmp_path, *(f"images_part_{n % 2}/{stem}.png" for n, stem in enumerate(TRUTH)))
+    rows = [f"{s},{label},{'mf'[n > 2]},L{n // 2}" for n, (s, label) in enumerate(TRUTH.items())]
+    (tmp_path / "metadata.csv").write_text("\n".join(["image_id,dx,sex,lesion", *rows]))
+    with pytest.raises(
+        FeatherbenchError, match=r"(?s)metadata\.csv.*label=dx.*columns\.label: sex"
+    ):
+        read(tmp_path)
+    listing = read(tmp_path, columns={"label": "DX", "group": "lesion"})
+    assert labels(listing) == TRUTH
+    assert len({example.group for example, _ in listing.items}) == 3
+    with pytest.raises(FeatherbenchError, match='Did you mean "lesion"'):
+        read(tmp_path, columns={"label": "dx", "group": "lesoin"})
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "marks"),
+    [
+        ("_classes.csv", "filename, cat, dog, Unlabeled", ["1, 0, 0", "0, 1, 0"]),
+        ("truth.csv", "image,cat,dog", ["1.0,0.0", "0.0,1.0"]),
+        ("metadata.csv", "file_name,label", ["cat", "dog"]),
+    ],
+)
+def test_each_split_may_have_a_table_of_its_own(tmp_path, name, header, marks):
+    for split, count in {"train": 6, "valid": 2, "test": 4}.items():
+        draw(tmp_path, *(f"{split}/{n}.png" for n in range(count)))
+        truth = {n: marks[n % 2] for n in range(count)}
+        write(tmp_path / split / name, header, "{}.png, {}", truth=truth)
+    assert counts(read(tmp_path)) == each_pet(train=3, val=1, test=2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,cat,dog\np 0,1,1\np 1,0,1",
+        "image,label\np 0,cat\np 0,dog",
+        "image,labels\np 0,cat dog\np 1,cat\np 2,dog",
+        "image,label\np 0,cat|big\np 1,cat|small",
+        "image,label\np 0,\"['cat', 'dog']\"",
+        'image,choice\np 0,"{""choices"": [""cat"", ""dog""]}"',
+        '{"file_name": "p 0.png", "label": [0, 1]}',
+    ],
+)
+def test_several_labels_on_one_image_are_refused(root, text):
+    (root / "labels.csv").write_text(text)
+    for source in (root, root / "labels.csv"):
+        with pytest.raises(FeatherbenchError, match="several labels"):
+            read(source)
+
+
+@pytest.mark.parametrize(
+    ("names", "distinct"),
+    [
+        (["P3", "p3", "P3 ", "1", "01", "1.0"], 2),
+        (["wild rose", "wild_rose", "Wild-Rose", "tulip", "tulip.", "TULIP"], 2),
+        (["1.1", "1.10", "1-11", "11-1", "-1", "1"], 6),
+        (["A-", "A+", "A", "red rose", "red tulip", "rose"], 6),
+    ],
+)
+@pytest.mark.parametrize("key", ["label", "group"])
+def test_spellings_of_one_name_are_joined_and_named(root, key, names, distinct):
+    truth = dict(zip(TRUTH, names, strict=True))
+    header, row = ("path,label", "") if key == "label" else ("path,label,group", "x,")
+    listing = read(write(root / "a.csv", header, "images/{}.png," + row + "{}", truth=truth))
+    assert len({getattr(example, key) for example, _ in listing.items}) == distinct
+    assert all(f'"{name.strip()}"' in said(listing) for name in names) == (distinct < 6)
+
+
+def test_na_is_no_group_and_single_letters_keep_their_case(root):
+    table = write(
+        root / "a.csv", "path,label,group", "images/{}.png,{},NA", truth={"p 0": "a", "p 1": "A"}
+    )
+    assert [(e.label, e.group) for e, _ in read(table).items] == [("a", ""), ("A", "")]
+    assert {example.group for example, _ in read(table, rules=1).items} == {"NA"}
+
+
+def test_a_missing_file_is_not_replaced_by_its_namesake(tmp_path):
+    (pets(tmp_path, "") / "cat/0.png").unlink()
+    (tmp_path / "a.csv").write_text("path,label\ncat/0.png,cat")
+    assert [example.id for example, _ in read(tmp_path / "a.csv").items] == ["cat/0.png"]
+    (tmp_path / "a.csv").write_text("path,label\n1.png,cat")
+    with pytest.raises(FeatherbenchError, match=r'could be "cat/1\.png", "dog/1\.png"'):
+        read(tmp_path / "a.csv")
+
+
+def test_a_table_beside_class_folders_stops_only_if_it_disagrees(tmp_path):
+    truth = {f"{pet}/{n}.png": pet.upper() for pet in ("cat", "dog") for n in range(3)}
+    table = write(pets(tmp_path, "") / "labels.csv", "path,label", "{},{}", truth=truth)
+    assert counts(read(tmp_path)) == {"cat": 3, "dog": 3}
+    assert "--labels labels.csv" in said(read(tmp_path))
+    write(table, "path,label", "{},{}", truth=truth | {"cat/0.png": "DOG"})
+    with pytest.raises(FeatherbenchError, match=r"(?s)--labels folders.*--labels labels\.csv"):
+        read(tmp_path)
+    assert counts(read(tmp_path, labels="folders")) == {"cat": 3, "dog": 3}
+    assert counts(read(tmp_path, labels="labels.csv")) == {"CAT": 2, "DOG": 4}
+
+
+def test_two_tables_of_the_same_images_need_a_choice(root):
+    write(root / "old.csv", "image,label", "{},x{}")
+    write(root / "new.csv", "image,label", "{},{}")
+    with pytest.raises(FeatherbenchError, match=r"(?s)--labels new\.csv.*--labels old\.csv"):
+        read(root)
+    assert labels(read(root, labels="new.csv")) == TRUTH
+    with pytest.raises(FeatherbenchError, match=r'Did you mean "new\.csv"'):
+        read(root, labels="nev.csv")

@@ -81,7 +81,8 @@ def plain(name: str) -> str:
 
 def spellings(names: Iterable[str], *, letters_differ: bool = False) -> list[list[str]]:
     """Each set of ways to write one name, the shortest and then the commonest first."""
-    counts, sets = Counter(names), defaultdict(list)
+    counts = Counter(names)
+    sets: dict[str, list[str]] = defaultdict(list)
     for name in sorted(counts, key=lambda n: (len(n), -counts[n], not n.islower(), n)):
         sets[name if letters_differ and len(name) == 1 and name.isalpha() else plain(name)] += [
             name

@@ -1,7 +1,15 @@
+import csv
+import errno
+import io
+import os
+import subprocess
+import sys
+
 import pytest
 
-from featherbench.core.errors import FeatherbenchError, note
-from featherbench.core.files import atomic_file, atomic_folder
+from featherbench.cli.output import print_table
+from featherbench.core.errors import FeatherbenchError, exit_on_error, note
+from featherbench.core.files import atomic_file, atomic_folder, csv_lines
 from featherbench.core.records import Record
 
 
@@ -43,3 +51,51 @@ def test_a_newer_or_damaged_record_gets_a_clear_error(tmp_path, content, message
 def test_users_text_cannot_steer_the_terminal(capsys):
     note("\x1b[31mré\nd")
     assert capsys.readouterr().err == "\\x1b[31mré\nd\n"
+
+
+def test_a_killed_process_leaves_nothing_for_long_and_a_living_one_is_not_harmed(tmp_path):
+    code = (
+        "import sys, pathlib; from featherbench.core.files import atomic_folder\n"
+        "with atomic_folder(pathlib.Path(sys.argv[1])) as folder:\n"
+        "    (folder / 'file').touch(); print(flush=True); input()"
+    )
+    killed, living = (
+        subprocess.Popen([sys.executable, "-c", code, tmp_path / name], stdin=-1, stdout=-1)
+        for name in ("killed", "living")
+    )
+    for process in (killed, living):
+        process.stdout.readline()
+    killed.kill()
+    killed.communicate()
+    (tmp_path / ".mine.partial").mkdir()
+    with atomic_folder(tmp_path / "next"):
+        pass
+    living.communicate(b"\n")
+    assert (tmp_path / "living/file").exists()
+    assert {path.name for path in tmp_path.iterdir()} == {".mine.partial", "living", "next"}
+
+
+def test_csv_keeps_every_control_character():
+    rows = [[f"a{chr(code)}b", f"{chr(code)}"] for code in range(1, 32)]
+    text = "".join(csv_lines([["id", "x,y"], *rows]))
+    assert text.startswith('id,"x,y"\na')
+    assert list(csv.reader(io.StringIO(text, newline="")))[1:] == rows
+
+
+def test_a_terminal_spells_out_what_it_cannot_print(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(shown := io.BytesIO(), "ascii"))
+    with exit_on_error():
+        print_table(["class"], [["猫"]])
+        print("rosé", flush=True)
+    assert rb"\u732b" in shown.getvalue()
+    assert rb"ros\xe9" in shown.getvalue()
+
+
+def test_a_write_without_room_is_no_traceback_however_it_is_wrapped(capsys):
+    error = RuntimeError("the writer failed")
+    with pytest.raises(RuntimeError), exit_on_error():
+        raise error
+    error.__context__ = OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+    with pytest.raises(SystemExit), exit_on_error():
+        raise error
+    assert "ulimit -f" in capsys.readouterr().err

@@ -1,6 +1,9 @@
 """Errors that a user can act on, and how they reach the terminal."""
 
 import difflib
+import errno
+import io
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -47,11 +50,32 @@ def naming(where: str) -> Iterator[None]:
 @contextmanager
 def exit_on_error() -> Iterator[None]:
     """End a command or stage without a traceback when the cause lies outside our code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # What the terminal cannot print is spelled out, as on standard error.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
-    except (FeatherbenchError, OSError) as error:
-        note(f"error: {error}")
-        raise SystemExit(2) from None
     except KeyboardInterrupt:
         note("interrupted")
         raise SystemExit(130) from None
+    except Exception as error:
+        remedy = _no_room(error)
+        if not (remedy or isinstance(error, FeatherbenchError | OSError)):
+            raise
+        note(f"error: {error}" + (f"\n{remedy}" if remedy else ""))
+        raise SystemExit(2) from None
+
+
+def _no_room(error: BaseException | None) -> str | None:
+    """The remedy for a write that found no room, however a library has wrapped that error."""
+    remedies = {
+        errno.EFBIG: "A file reached the size limit. Raise `ulimit -f`, or use another disk.",
+        errno.ENOSPC: "The disk is full. Free some space, or use another disk.",
+        errno.EDQUOT: "Your disk quota is used up. Free some space, or use another disk.",
+    }
+    while error:
+        for number, remedy in remedies.items():
+            if os.strerror(number) in str(error):
+                return remedy
+        error = error.__context__
+    return None

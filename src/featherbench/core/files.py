@@ -1,13 +1,15 @@
 """Writes that either finish or leave nothing, and hashes of content."""
 
+import csv
 import hashlib
 import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 
 def _hidden_beside(path: Path) -> Path:
@@ -30,18 +32,56 @@ def atomic_file(path: Path) -> Iterator[Path]:
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Yield a folder to fill; it replaces ``path`` only if the block ends without an error."""
     path = path.absolute()
-    partial, old = _hidden_beside(path), _hidden_beside(path)
-    partial.mkdir()
-    try:
-        yield partial
-        if path.exists():
-            path.rename(old)
-        partial.rename(path)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-        if old.exists() and not path.exists():
-            old.rename(path)
-        shutil.rmtree(old, ignore_errors=True)
+    with working_folder(path) as partial, working_folder(path) as aside:
+        old = aside / path.name
+        try:
+            yield partial
+            if path.exists():
+                path.rename(old)
+            partial.rename(path)
+        finally:
+            if old.exists() and not path.exists():
+                old.rename(path)
+
+
+@contextmanager
+def working_folder(beside: Path, mode: int = 0o777) -> Iterator[Path]:
+    """Yield a hidden folder that goes when the block ends, or after a kill with the next one.
+
+    A lock tells that it is in use, since the system frees that however a process ends.
+    """
+    from filelock import FileLock
+
+    folder = _hidden_beside(beside)
+    remove_leftovers(folder.parent)
+    with ExitStack() as stack:
+        stack.callback(_lock_of(folder).unlink, missing_ok=True)
+        with suppress(OSError, NotImplementedError):  # Without locks, nothing here is swept.
+            stack.enter_context(FileLock(_lock_of(folder)))
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        folder.mkdir(mode)
+        yield folder
+
+
+def remove_leftovers(parent: Path) -> None:
+    """Remove the working folders whose processes have ended."""
+    from filelock import FileLock
+
+    for folder in filter(Path.is_dir, parent.glob(f".*.{'[0-9a-f]' * 8}.partial")):
+        with suppress(OSError, NotImplementedError):  # A lock that is held raises TimeoutError.
+            with FileLock(_lock_of(folder), timeout=0):
+                shutil.rmtree(folder, ignore_errors=True)
+            _lock_of(folder).unlink(missing_ok=True)
+
+
+def _lock_of(folder: Path) -> Path:
+    return folder.with_suffix(".lock.partial")
+
+
+def csv_lines(rows: Iterable[Iterable[object]]) -> Iterator[str]:
+    """Rows of CSV that end in LF. Told to end them so, ``csv`` leaves a lone CR unquoted."""
+    writer = csv.writer(SimpleNamespace(write=lambda line: line[:-2] + "\n"))
+    return map(writer.writerow, rows)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -28,6 +28,7 @@ PIXELS = {
         "crop": "289b58d3d724896e",
     }
 }
+PIXELS[2] = PIXELS[1]  # It corrects some kinds of TIFF, which tests/data/test_depth.py holds.
 SPLITS = {1: "8642a66a8c3973bf"}
 LOSSES = {
     1: {
@@ -62,7 +63,7 @@ RUNS = {
 
 def study_of_mixed_files(root, changes):
     """Several sizes, formats and depths, a turned photo, one that is drafted, and a duplicate."""
-    layout = prepared_study(root, changes, per_class=10)
+    layout = prepared_study(root, {"data_rules": 1} | changes, per_class=10)
     folder, rng = root / "images" / "class_0", np.random.default_rng(1)
     noise = Image.fromarray(rng.integers(0, 256, (30, 50, 4), np.uint8))
     exif = Image.Exif()

@@ -69,7 +69,7 @@ def test_a_tables_labels_and_images_count_but_its_order_does_not(layout, photos)
 def test_a_pulled_store_stands_in_for_its_missing_source(run_stages, layout, photos, capsys):
     store, _ = run_stages("photos")
     shutil.rmtree(photos)
-    assert describe(layout) == store.info.source
+    assert describe(layout).model_copy(update={"preparing_version": 1}) == store.info.source
     photos.mkdir()
     assert describe(layout) == store.info.source
     assert "as it was last prepared" in capsys.readouterr().err

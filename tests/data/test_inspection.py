@@ -35,7 +35,7 @@ def test_json_reports_every_fault(cli, faulty):
 
 def test_the_text_names_every_fault(cli, faulty):
     text = cli("inspect", faulty).stdout
-    for part in ("\n[bold]rare ", "16x16", "phone.heic: HEIC", "copy.png", "vacant", "too small"):
+    for part in ("\n[bold]rare ", "16x16", "phone.heic: it", "copy.png", "vacant", "too small"):
         assert part in text
 
 

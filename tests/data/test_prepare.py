@@ -82,7 +82,7 @@ def test_every_unreadable_image_is_in_one_error(run_stages, layout, photos, bad_
     with pytest.raises(FeatherbenchError, match="skip_unreadable") as raised:
         run_stages(photos)
     assert all(f"{name}: " in str(raised.value) for name in bad_files)
-    assert "HEIC is not a supported format" in str(raised.value)
+    assert "empty.jpg: the file is empty" in str(raised.value)
     assert list(layout.dataset("photos").parent.iterdir()) == []
 
 

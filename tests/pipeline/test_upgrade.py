@@ -45,7 +45,7 @@ def to_train(root):
 def test_it_trains_nothing_before_or_after_upgrade_and_then_only_a_new_seed(old, cli):
     def check():
         output = repro(old)
-        assert not [name for name in ran(output) if "toy" in name], output
+        assert {name for name in ran(output) if "toy" in name} <= {"prepare@toy"}, output
         assert load(old / "metrics/study.json") == scores
         assert json.loads(cli("select", "--json").stdout)["current"] is True
         exported = json.loads(cli("export", WIDE, "--out", old.parent / "new", "--json").stdout)

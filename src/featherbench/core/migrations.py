@@ -30,7 +30,7 @@ STEPS: dict[str, dict[int, Callable[[Content], None]]] = {
         4: lambda bundle: bundle.setdefault("rule", None),
     },
     "Results": {2: _size_for_each_model},
-    "Run": {2: _stretched_in_one_step},
+    "Run": {2: _stretched_in_one_step, 3: lambda run: run.setdefault("levels", None)},
 }
 
 

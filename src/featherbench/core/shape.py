@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator
 
 Fit = Literal["stretch", "pad", "crop"]
+Levels = tuple[float, float]
 
 SMALLEST_SIDE, LARGEST_SIDE = 8, 2048
 
@@ -27,19 +28,27 @@ ImageSize = Annotated[int | tuple[int, int], BeforeValidator(checked_size)]
 
 @dataclass(frozen=True)
 class InputShape:
-    """``stored`` is the shape that photos take first, for a variant that is cut from the store."""
+    """``stored`` is the shape that photos take first, for a variant that is cut from the store.
+
+    ``levels`` are the values in a file that become black and white, where the dataset sets them.
+    """
 
     height: int
     width: int
     fit: Fit = "stretch"
     stored: "InputShape | None" = None
+    levels: Levels | None = None
 
     @classmethod
     def of(
-        cls, size: ImageSize, fit: Fit = "stretch", stored_size: ImageSize | None = None
+        cls,
+        size: ImageSize,
+        fit: Fit = "stretch",
+        stored_size: ImageSize | None = None,
+        levels: Levels | None = None,
     ) -> Self:
         height, width = (size, size) if isinstance(size, int) else size
-        return cls(height, width, fit, cls.of(stored_size, fit) if stored_size else None)
+        return cls(height, width, fit, cls.of(stored_size, fit) if stored_size else None, levels)
 
     @property
     def size(self) -> ImageSize:
@@ -50,7 +59,8 @@ class InputShape:
     def fields(self) -> dict[str, Any]:
         """The fields of a record that ``of`` reads back."""
         stored_size = self.stored.size if self.stored else None
-        return {"image_size": self.size, "image_fit": self.fit, "stored_size": stored_size}
+        fields = {"image_size": self.size, "image_fit": self.fit, "stored_size": stored_size}
+        return fields | ({"levels": self.levels} if self.levels else {})
 
     @property
     def is_plain(self) -> bool:
@@ -64,7 +74,7 @@ class InputShape:
     @property
     def direct(self) -> Self:
         """The same input, whatever way a photo takes to it."""
-        return replace(self, stored=None)
+        return replace(self, stored=None, levels=None)
 
     @property
     def pixels(self) -> str:

@@ -7,7 +7,7 @@ A change that merely improves results is a new key in ``params.yaml``, off by de
 
 from featherbench.core.files import json_sha256
 
-PREPARING = 1
+PREPARING = 2
 SPLITTING = 1
 TRAINING = 1
 

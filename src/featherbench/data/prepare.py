@@ -2,21 +2,27 @@
 
 import shutil
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from PIL import Image
 
 from featherbench.core.errors import FeatherbenchError, exit_on_error, note, some
-from featherbench.core.files import atomic_folder, write_text
+from featherbench.core.files import atomic_folder, remove_leftovers, write_text
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 from featherbench.core.study import StudyParams
 from featherbench.data.checks import class_counts, find_notes, find_problems
 from featherbench.data.config import DataParams
-from featherbench.data.disk import require_space
-from featherbench.data.images import resize
+from featherbench.data.disk import require_file
+from featherbench.data.downloads import DOWNLOADS, archive_of
+from featherbench.data.formats import INSTALL_HEIC
+from featherbench.data.images import is_newer_format, resize
 from featherbench.data.links import copy_notes, grouped
 from featherbench.data.listing import Listing
+from featherbench.data.ranges import levels_of
 from featherbench.data.scan import Scan
 from featherbench.data.sources import open_dataset
 from featherbench.data.store import (
@@ -29,14 +35,19 @@ from featherbench.data.store import (
 )
 
 _NOT_STORED = {"preparing_version": 1}
+_DAY_SECONDS = 24 * 3600
 
 
 def prepare(layout: Layout, name: str) -> DatasetInfo:
+    _remove_leftovers(layout)
     source = DatasetInput.load(layout.dataset_input(name))
-    shape = InputShape.of(StudyParams.load(layout.root).image_size, source.image_fit)
+    size = StudyParams.load(layout.root).image_size
+    shape = InputShape.of(size, source.image_fit, levels=levels_of(source))
     path = DataParams.load(layout.root).dataset(name).path
     if path is not None and not layout.has_source(path):
         return _keep_store(layout, source, path)
+    if path is None and name in DOWNLOADS and (kept := _kept_download(layout, source)):
+        return kept
     with open_dataset(layout, name, path) as listing:
         info = build_store(listing, source, shape, layout.dataset(name))
     for message in info.notes:
@@ -48,8 +59,42 @@ def prepare(layout: Layout, name: str) -> DatasetInfo:
     return info
 
 
+def _remove_leftovers(layout: Layout) -> None:
+    remove_leftovers(layout.scratch)
+    # An earlier release unpacked without a lock, so only its age tells that such a folder is idle.
+    for folder in layout.scratch.glob("unpacked-*"):
+        with suppress(OSError):
+            if time.time() - folder.stat().st_mtime > _DAY_SECONDS:
+                shutil.rmtree(folder)
+
+
 def _keep_store(layout: Layout, source: DatasetInput, path: str) -> DatasetInfo:
-    """DVC deletes a store before it runs this stage. With no images to read, put it back."""
+    """With no images to read, the last store is all that there is."""
+    info, current = _put_back(layout, source)
+    missing = f"datasets.{source.name}.path: {path} does not exist, or is empty"
+    if not info:
+        raise FeatherbenchError(f"{missing}. Correct it, or run `dvc pull` for the prepared data.")
+    if not current:
+        raise FeatherbenchError(
+            f"{missing}, and the images are needed to prepare them in another way. The stored "
+            "dataset is kept. Bring the images back, or undo the change to image_size, image_fit, "
+            "data_rules or the dataset's keys."
+        )
+    note(f"{source.name}: {path} is not here, so the stored dataset is kept as it is.")
+    return info
+
+
+def _kept_download(layout: Layout, source: DatasetInput) -> DatasetInfo | None:
+    """A teammate who pulled a built-in dataset need not download it after an upgrade."""
+    archive = archive_of(source.name, layout.scratch / "downloads")
+    if archive.exists() or not (layout.root / "dvc.lock").exists():
+        return None
+    info, current = _put_back(layout, source)
+    return info if current else None
+
+
+def _put_back(layout: Layout, source: DatasetInput) -> tuple[DatasetInfo | None, bool]:
+    """DVC deletes a store before this stage. Restore it, and say if it is what is asked for."""
     from featherbench.core.dvc_adapter import open_project
 
     folder = layout.dataset(source.name)
@@ -57,20 +102,13 @@ def _keep_store(layout: Layout, source: DatasetInput, path: str) -> DatasetInfo:
         stage = project.stage(f"prepare@{source.name}")
         resized = stage is None or bool(stage.changed_params())
         files = stage.cached_files() if stage else {}
-    missing = f"datasets.{source.name}.path: {path} does not exist, or is empty"
     if not files:
-        raise FeatherbenchError(f"{missing}. Correct it, or run `dvc pull` for the prepared data.")
+        return None, False
     with atomic_folder(folder) as partial:
         for name, file in files.items():
             shutil.copyfile(file, partial / name)
     info = DatasetInfo.load(folder / INFO_FILE)
-    if resized or info.source != source.model_copy(update=_NOT_STORED):
-        raise FeatherbenchError(
-            f"{missing}, and the images are needed to prepare them in another way. The stored "
-            "dataset is kept. Bring the images back, or undo the change to image_size or image_fit."
-        )
-    note(f"{source.name}: {path} is not here, so the stored dataset is kept as it is.")
-    return info
+    return info, not resized and info.source == source.model_copy(update=_NOT_STORED)
 
 
 def build_store(
@@ -102,7 +140,7 @@ def build_store(
             width=width,
             duplicates=scan.duplicates,
             near_duplicates=near,
-            skipped=scan.unreadable,
+            skipped=scan.skipped,
             notes=notes,
             source=source.model_copy(update=_NOT_STORED),
             derived_from_imagenet=listing.derived_from_imagenet or source.name == "tiny_imagenet",
@@ -112,14 +150,29 @@ def build_store(
         else:
             write_index(partial, info, grouped(scan.examples, info.copies))
             write_text(partial / HASHES_FILE, "".join(f"{each}\n" for each in scan.hashes))
+    for warning in [*scan.warnings(source.name, shape.levels), *_skipping_warnings(scan, listing)]:
+        note(f"warning: {source.name}: {warning}")
     return info
+
+
+def _skipping_warnings(scan: Scan, listing: Listing) -> Iterator[str]:
+    if INSTALL_HEIC in scan.unreadable.values():
+        yield f"{INSTALL_HEIC}. Then run `dvc repro --force --single-item prepare` to add those."
+    if scan.first_formats and scan.unreadable:
+        files = {e.id: content for e, content in listing.items if e.id in scan.unreadable}
+        if newer := [name for name, file in files.items() if is_newer_format(Path(str(file)))]:
+            yield (
+                f"{some(newer)} can be read now, and are still skipped so that the study keeps "
+                "its results. Set `data_rules: 2` in params.yaml to add them."
+            )
 
 
 def _write_pixels(
     listing: Listing, source: DatasetInput, shape: InputShape, path: Path, native: bool = True
 ) -> tuple[Scan, tuple[int, int]]:
     """Write at the images' own size, and start again at ``shape`` if they turn out to differ."""
-    scan = Scan(seeks_copies=source.rules > 1)
+    first = source.rules == 1
+    scan = Scan(seeks_copies=not first, first_formats=first and source.skip_unreadable)
     full, written = (shape.height, shape.width), None
     images = scan.read(listing, shape)
     # Plain writes, since the dirty pages of a mapped file would count as our memory.
@@ -130,7 +183,7 @@ def _write_pixels(
             if written is None:
                 written = pixels.shape[:2]
                 native = written != full
-                require_space(path.parent, pixels.nbytes * len(listing.items), "The decoded store")
+                require_file(path.parent, pixels.nbytes * len(listing.items), "The decoded store")
             if pixels.shape[:2] != written:
                 break
             file.write(pixels.tobytes())

@@ -2,6 +2,7 @@
 
 import tempfile
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from featherbench.core.files import json_sha256, write_text
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 from featherbench.data.images import resize
+from featherbench.data.ranges import levels_of
 from featherbench.data.scan import Scan
 from featherbench.data.sources import open_dataset
 from featherbench.data.store import DatasetInput
@@ -33,7 +35,7 @@ def loses_pixels(layout: Layout, source: DatasetInput, path: str | None, shape: 
     memo = layout.scratch / "checked" / json_sha256([source.fingerprint, shape.size])
     if memo.exists():
         return False
-    scan = Scan()
+    scan, shape = Scan(), replace(shape, levels=levels_of(source))
     with (
         open_dataset(layout, source.name, path) as listing,
         closing(scan.read(listing, shape)) as images,

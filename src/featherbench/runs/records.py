@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel
 
 from featherbench.core.records import Record, added
-from featherbench.core.shape import Fit, ImageSize, InputShape
+from featherbench.core.shape import Fit, ImageSize, InputShape, Levels
 from featherbench.core.study import RunKey, Schedule, Score
 from featherbench.models.records import Normalization, Weights
 from featherbench.runs.predictions import Predictions
@@ -41,10 +41,10 @@ class Run(Record):
 
     ``fingerprint`` is a hash of the configuration and data that made the run. A variant names the
     model that it was built as in ``variant_of``, and has a ``stored_size`` if it saw photos that
-    had first been resized to that.
+    had first been resized to that. ``levels`` are the dataset's black and white, if it sets them.
     """
 
-    VERSION: ClassVar[int] = 2
+    VERSION: ClassVar[int] = 3
 
     model: str
     dataset: str
@@ -59,6 +59,7 @@ class Run(Record):
     image_size: ImageSize
     image_fit: Fit = added("stretch")
     stored_size: ImageSize | None = added(None)
+    levels: Levels | None = added(None)
     normalization: Normalization
     score: Score
     recipe: dict[str, Any]
@@ -73,11 +74,13 @@ class Run(Record):
 
     @property
     def format_version(self) -> int:
-        return 1 if self.shape.is_plain and not self.variant_of else self.VERSION
+        if self.levels:
+            return 3
+        return 1 if self.shape.is_plain and not self.variant_of else 2
 
     @property
     def shape(self) -> InputShape:
-        return InputShape.of(self.image_size, self.image_fit, self.stored_size)
+        return InputShape.of(self.image_size, self.image_fit, self.stored_size, self.levels)
 
     @property
     def network(self) -> str:

@@ -4,7 +4,8 @@ import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,17 +15,19 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from PIL import Image
 
+from featherbench.core import versions
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import atomic_folder, json_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.records import Record
-from featherbench.core.shape import InputShape
+from featherbench.core.shape import InputShape, Levels
 from featherbench.core.terminal import progress
 from featherbench.data.config import DataParams
 from featherbench.data.copies import SIDE, signature
-from featherbench.data.disk import require_space
-from featherbench.data.images import UnreadableImageError, load_pixels, resize
+from featherbench.data.disk import require_file
+from featherbench.data.images import UnreadableImageError, load_pixels, resize, upright_rgb
 from featherbench.data.listing import Content
+from featherbench.data.ranges import levels_of
 from featherbench.data.sources import open_dataset, open_unlabelled
 from featherbench.data.store import Store
 from featherbench.models.records import Teaching
@@ -65,16 +68,26 @@ class Embedded:
 
 @dataclass(frozen=True)
 class Album:
-    """Photos that are read and embedded when first asked for. ``key`` stands for their content."""
+    """Photos that are read and embedded when first asked for. ``key`` stands for their content.
+
+    It is read anew when the way of reading changes. Only pixels that differ are embedded again.
+    """
 
     features: Features
     key: list[Any]
     photos: Callable[[], AbstractContextManager[Photos]]
+    present: Callable[[], bool]
+    levels: Levels | None
     stored: InputShape | None = None
 
-    @property
+    @cached_property
     def folder(self) -> Path:
-        return self.features.folder / "albums" / json_sha256(self.key)[:16]
+        key = [*self.key, self.levels] if self.levels else self.key
+        keys = [key, *([*key, version] for version in range(2, versions.PREPARING + 1))]
+        folders = [self.features.folder / "albums" / json_sha256(each)[:16] for each in keys]
+        made = [folder for folder in folders if (folder / _INDEX).exists()]
+        # Without its photos, a study goes on with them as they were last read, as its store does.
+        return made[-1] if made and not self.present() else folders[-1]
 
     def open(self) -> Embedded:
         folder = self.folder
@@ -82,7 +95,7 @@ class Album:
         with FileLock(folder.with_suffix(".lock")):  # Queued experiments may run side by side.
             if not (folder / _INDEX).exists():
                 with self.photos() as photos, atomic_folder(folder) as partial:
-                    made = embed(self.features, photos, partial, self.stored)
+                    made = embed(self.features, photos, partial, self.stored, self.levels)
                     _Index(ids=made.ids, unreadable=made.unreadable).save(partial / _INDEX)
         return Embedded(folder, **dict(_Index.load(folder / _INDEX)))
 
@@ -95,7 +108,7 @@ class Album:
         with self.photos() as photos, TemporaryDirectory() as folder:
             # Drawn anew each time, since the last estimate's photos are in the cache now.
             drawn, started = random.sample(photos, min(len(photos), _TRIED)), time.perf_counter()
-            embed(self.features, drawn, Path(folder), self.stored)
+            embed(self.features, drawn, Path(folder), self.stored, self.levels)
             return len(photos), (time.perf_counter() - started) * len(photos) / len(drawn)
 
 
@@ -113,7 +126,11 @@ def labelled(features: Features, store: Store) -> Album:
                 raise FeatherbenchError(f"The images of {name} have changed. Run `dvc repro`.")
             yield [(each, listed[each]) for each in store.ids]
 
-    return Album(features, [store.info.source.fingerprint, store.ids], photos)
+    def present() -> bool:
+        return _is_here(layout, DataParams.load(layout.root).dataset(name).path)
+
+    source = store.info.source
+    return Album(features, [source.fingerprint, store.ids], photos, present, levels_of(source))
 
 
 def unlabelled(features: Features, store: Store, teaching: Teaching) -> Album | None:
@@ -131,17 +148,25 @@ def unlabelled(features: Features, store: Store, teaching: Teaching) -> Album | 
             drawn = np.random.default_rng(0).permutation(len(files))[: teaching.most_unlabelled]
             yield [files[at] for at in np.sort(drawn)]
 
+    def present() -> bool:
+        return _is_here(layout, DataParams.load(layout.root).dataset(info.name).unlabelled)
+
     key = [teaching.unlabelled[info.name], teaching.most_unlabelled, shape.fields]
-    return Album(features, key, photos, shape)
+    return Album(features, key, photos, present, levels_of(info.source), shape)
 
 
 def embed(
-    features: Features, photos: Photos, folder: Path, stored: InputShape | None = None
+    features: Features,
+    photos: Photos,
+    folder: Path,
+    stored: InputShape | None = None,
+    levels: Levels | None = None,
 ) -> Embedded:
     """Write to ``folder``, a batch at a time. With ``stored``, keep the pixels in that shape."""
-    shape = InputShape.of(features.teacher.image_size)
+    shape = InputShape.of(features.teacher.image_size, levels=levels)
     if stored:
-        require_space(folder, len(photos) * int(np.prod(stored.chw)), "The unlabelled photos")
+        stored = replace(stored, levels=levels)
+        require_file(folder, len(photos) * int(np.prod(stored.chw)), "The unlabelled photos")
     ids, unreadable = [], []
     with ExitStack() as stack:
         advance = stack.enter_context(progress("The teacher is reading", len(photos)))
@@ -173,11 +198,15 @@ def embed(
 def _pixels_of(content: Content, shape: InputShape) -> NDArray[np.uint8]:
     if isinstance(content, Path):
         return load_pixels(content, shape)
-    return resize(Image.fromarray(content).convert("RGB"), shape)
+    return resize(upright_rgb(Image.fromarray(content), shape.levels), shape)
+
+
+def _is_here(layout: Layout, path: str | None) -> bool:
+    return not path or layout.has_source(path)
 
 
 def _require(layout: Layout, path: str | None, key: str) -> None:
-    if path and not layout.has_source(path):
+    if not _is_here(layout, path):
         raise FeatherbenchError(
             f"params.yaml: {key}: {path} does not exist, or is empty, and the teacher needs the "
             "photos themselves. Bring them here, or correct the path."

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -12,6 +13,7 @@ from featherbench.core.layout import Layout
 from featherbench.core.params import read_params
 from featherbench.core.shape import ImageSize, InputShape
 from featherbench.core.study import RunKey, Score, StudyParams
+from featherbench.data.ranges import levels_of
 from featherbench.data.store import INFO_FILE, DatasetInfo
 from featherbench.models import sources
 from featherbench.models.config import ModelParams
@@ -34,7 +36,10 @@ class Job(BaseModel, frozen=True):
     @property
     def fingerprint(self) -> str:
         """Equal for jobs that train alike here. Of ``compute``, only the precision counts."""
-        settings = self.model_dump(mode="json") | {"compute": self.compute.precision}
+        # The levels are in the store, whose hash is here.
+        unhashed: Any = {"shape": {"levels": True, "stored": {"levels"}}}
+        settings = self.model_dump(mode="json", exclude=unhashed)
+        settings["compute"] = self.compute.precision
         libraries = {k: release(v) for k, v in library_versions().items() if k != "featherbench"}
         return json_sha256([settings, versions.TRAINING, libraries])
 
@@ -77,7 +82,7 @@ def _shape(size: ImageSize, study: StudyParams, store: DatasetInfo) -> InputShap
     # A store of any other size than the study's holds the images as they came.
     resized = InputShape(store.height, store.width).size == study.image_size
     stored_size = study.image_size if resized and size != study.image_size else None
-    return InputShape.of(size, store.source.image_fit, stored_size)
+    return InputShape.of(size, store.source.image_fit, stored_size, levels_of(store.source))
 
 
 def files_of(job: Job, layout: Layout, with_lesson: bool = True) -> JobFiles:

@@ -1,0 +1,151 @@
+"""From a file's own values to 8 bits, where Pillow would clip, darken or invert them."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, TiffImagePlugin
+
+from featherbench.core.shape import Levels
+
+BITS, PHOTOMETRIC, BANDS, SAMPLE_FORMAT = 258, 262, 277, 339  # TIFF's tags.
+
+# Grey that Pillow can unpack but does not list, by byte order, photometric and bits.
+_UNLISTED = {
+    (b"MM", 0, 16): ("I;16B", "I;16B"),
+    (b"MM", 1, 12): ("I;16", "I;12"),
+    (b"MM", 0, 12): ("I;16", "I;12"),
+    (b"II", 0, 12): ("I;16", "I;12"),
+}
+# libtiff hands over the machine's byte order, and Pillow would swap these once more.
+_NATIVE = {"F;32BF": "F;32NF", "I;16BS": "I;16NS", "I;32BS": "I;32NS"}
+
+
+class Span(NamedTuple):
+    """An image's lowest and highest value, and the one that its format takes for white."""
+
+    low: float
+    high: float
+    full: int
+
+
+class RangeError(ValueError):
+    def __init__(self, span: Span) -> None:
+        super().__init__(f"its values lie outside 0 to {span.full}; save it with 8 or 16 bits")
+        self.span = span
+
+
+def list_more_greys() -> None:
+    for (order, photometric, bits), modes in _UNLISTED.items():
+        TiffImagePlugin.OPEN_INFO.setdefault((order, photometric, (1,), 1, (bits,), ()), modes)
+
+
+def is_unlisted_grey(image: Image.Image) -> bool:
+    tags = tiff_tags(image)
+    return bool(tags) and (tags.prefix, tags.get(PHOTOMETRIC, 0), _bits(image)) in _UNLISTED
+
+
+def tiff_tags(image: Image.Image) -> Any:
+    return getattr(image, "tag_v2", {})
+
+
+def is_deep_colour(image: Image.Image) -> bool:
+    """Whether a file that is not loaded yet has 16-bit colours. Pillow keeps their high bytes."""
+    packed = image.format == "PNG" and any(";16" in str(tile.args) for tile in _tiles(image))
+    return image.mode in ("RGB", "RGBA") and (packed or _bits(image) == 16)
+
+
+def load_8_bits(image: Image.Image, levels: Levels | None) -> tuple[Image.Image, Span | None]:
+    """Load and scale an image. A plain 8-bit one comes back as it is, with no span."""
+    deep_colour, tags = is_deep_colour(image), tiff_tags(image)
+    _mend_unpacking(image)
+    image.load()
+    if deep_colour:
+        high = np.asarray(image)[..., :3]
+        if not (levels and _suit(levels, 65535)):
+            return image, Span(int(high.min()) * 256, int(high.max()) * 256 + 255, 65535)
+        colours = high * np.float32(256) + _low_bytes(image)
+        span = Span(float(colours.min()), float(colours.max()), 65535)
+        return _recoloured(image, colours, levels), span
+    signed = image.mode == "L" and tags.get(SAMPLE_FORMAT) == (2,)
+    if not (signed or image.mode.startswith(("I", "F"))):
+        if levels and _suit(levels, 255):
+            image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+            return _recoloured(image, np.asarray(image, np.float32)[..., :3], levels), None
+        return image, None
+
+    stored = np.asarray(image)
+    values = (stored.view(np.int8) if signed else stored).astype(np.float32)
+    full = 1 if image.mode == "F" else 255 if signed else 4095 if _bits(image) == 12 else 65535
+    span = Span(float(values.min()), float(values.max()), full)
+    unbounded = image.mode in ("I", "F")
+    if np.isnan(span.low) or not (levels and (unbounded or _suit(levels, full))):
+        if not 0 <= span.low <= span.high <= full:
+            raise RangeError(span)
+        levels = 0, full
+    grey = _scaled(values, levels)
+    if tags.get(PHOTOMETRIC) == 0 and not signed:  # Zero is white. Pillow sees to it up to 8 bits.
+        grey = 255 - grey
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey), span
+
+
+def _suit(levels: Levels, full: int) -> bool:
+    """Levels meant for deeper files, or for floats, leave a file of whole numbers as it is."""
+    return 1 <= levels[1] <= full
+
+
+def _scaled(values: NDArray[np.float32], levels: Levels) -> NDArray[np.uint8]:
+    black, white = levels
+    shifted = values.clip(black, white) - black
+    scaled: NDArray[np.uint8] = np.rint(shifted * (255 / (white - black))).astype(np.uint8)
+    return scaled
+
+
+def _recoloured(image: Image.Image, values: NDArray[np.float32], levels: Levels) -> Image.Image:
+    return Image.fromarray(np.dstack([_scaled(values, levels), np.asarray(image)[..., 3:]]))
+
+
+def _low_bytes(image: Image.Image) -> NDArray[np.uint8]:
+    """Decode 16-bit colours again, in the other byte order."""
+    other = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+    with Image.open(getattr(image, "filename", ""), formats=[str(image.format)]) as again:
+        _mend_unpacking(again)
+        modes = [_raw_mode(tile) for tile in _tiles(again)]
+        if modes == ["LA;16B"]:  # It has no twin, so take each of its four bytes as a band.
+            _unpack_as(again, ["RGBA"])
+            return np.asarray(again)[..., 1:2]
+        _unpack_as(again, [mode[:-1] + other[mode[-1]] for mode in modes])
+        return np.asarray(again)[..., :3]
+
+
+def _mend_unpacking(image: Image.Image) -> None:
+    if not (tags := tiff_tags(image)) or not (tiles := _tiles(image)):
+        return
+    modes = [_raw_mode(tile) for tile in tiles]
+    if tiles[0].codec_name == "libtiff":
+        _unpack_as(image, [_NATIVE.get(mode, mode) for mode in modes])
+    elif is_deep_colour(image):  # Pillow takes a band that is stored apart for 8 bits.
+        depth = ";16L" if tags.prefix == b"II" else ";16B"
+        _unpack_as(image, [mode if ";" in mode else mode + depth for mode in modes])
+
+
+def _bits(image: Image.Image) -> int:
+    return int(tiff_tags(image).get(BITS, (1,))[0])
+
+
+def _tiles(image: Image.Image) -> list[Any]:
+    return getattr(image, "tile", [])
+
+
+def _raw_mode(tile: Any) -> str:
+    return str(tile.args if isinstance(tile.args, str) else tile.args[0])
+
+
+def _unpack_as(image: Any, modes: list[str]) -> None:
+    image.tile = [
+        tile._replace(args=mode if isinstance(tile.args, str) else (mode, *tile.args[1:]))
+        for tile, mode in zip(image.tile, modes, strict=True)
+    ]

@@ -1,0 +1,127 @@
+import re
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from featherbench import FeatherbenchError, read_image
+from featherbench.core.shape import InputShape
+from featherbench.data.depth import Span
+from featherbench.data.images import load_pixels
+from featherbench.data.ranges import range_warnings
+from tests.data.deep import write_png16, write_tiff
+
+COLOUR = np.random.default_rng(0).integers(0, 256, (10, 14, 3))
+GREY = COLOUR[..., 0]
+ORDERS = pytest.mark.parametrize("order", "<>")
+ZIPPED = pytest.mark.parametrize("zipped", [False, True])
+
+
+def spread(picture, white, dtype, black=0):
+    values = black + picture * ((white - black) / 255)
+    return (values if np.dtype(dtype).kind == "f" else np.rint(values)).astype(dtype)
+
+
+def shows(pixels, picture):
+    return (np.asarray(pixels) == np.atleast_3d(picture)).all()
+
+
+def levelled(path, black, white):
+    return load_pixels(path, InputShape(10, 14, levels=(black, white)))
+
+
+@ORDERS
+@ZIPPED
+@pytest.mark.parametrize("photometric", [0, 1])
+@pytest.mark.parametrize(
+    ("dtype", "bits", "white"), [("u1", 8, 255), ("u2", 12, 4095), ("u2", 0, 65535), ("f4", 0, 1)]
+)
+def test_grey_tiff_follows_its_declared_depth_and_polarity(
+    tmp_path, order, zipped, photometric, dtype, bits, white
+):
+    values = spread(GREY, white, dtype)
+    path = write_tiff(tmp_path / "a", values, photometric, order=order, bits=bits, zipped=zipped)
+    assert shows(read_image(path), GREY if photometric else 255 - GREY)
+
+
+def test_deep_grey_that_names_no_polarity_is_not_inverted(tmp_path):
+    assert shows(read_image(write_tiff(tmp_path / "a", spread(GREY, 65535, "u2"), None)), GREY)
+
+
+@ORDERS
+@ZIPPED
+@pytest.mark.parametrize("planar", [False, True])
+def test_16_bit_colour_tiff_is_read_in_each_arrangement(tmp_path, order, zipped, planar):
+    values = (COLOUR * 256 + 7).astype("u2")
+    path = write_tiff(tmp_path / "a", values, 2, order=order, planar=planar, zipped=zipped)
+    assert shows(read_image(path), COLOUR)
+
+
+@ORDERS
+@ZIPPED
+@pytest.mark.parametrize(
+    ("dtype", "black", "white"),
+    [("i1", -128, 127), ("i2", -1024, 3071), ("i4", 0, 10**6), ("f4", -1, 1), ("f4", 0, 255)],
+)
+def test_values_outside_the_range_are_refused_until_levels_are_set(
+    tmp_path, order, zipped, dtype, black, white
+):
+    path = write_tiff(tmp_path / "a", spread(GREY, white, dtype, black), order=order, zipped=zipped)
+    with pytest.raises(FeatherbenchError, match=r"values run from .* white_level"):
+        read_image(path)
+    assert shows(levelled(path, black, white), GREY)
+
+
+@pytest.mark.parametrize("bands", [1, 2, 3, 4])
+def test_levels_keep_the_low_bits_of_a_16_bit_png(tmp_path, bands):
+    picture = COLOUR if bands > 2 else GREY
+    alpha = np.full((10, 14, 1 - bands % 2), 65535)
+    path = write_png16(tmp_path / "a", np.dstack([spread(picture, 1023, "u2"), alpha]))
+    assert shows(levelled(path, 0, 1023), picture)
+
+
+@ORDERS
+@pytest.mark.parametrize("how", [{}, {"zipped": True}, {"planar": True}])
+def test_levels_keep_the_low_bits_of_a_colour_tiff(tmp_path, order, how):
+    path = write_tiff(tmp_path / "a", spread(COLOUR, 31000, "u2", 29000), 2, order=order, **how)
+    assert shows(levelled(path, 29000, 31000), COLOUR)
+
+
+def test_levels_are_stored_values_so_inversion_comes_after_them(tmp_path):
+    path = write_tiff(tmp_path / "a", spread(GREY, 4095, "u2"), photometric=0)
+    assert shows(levelled(path, 0, 4095), 255 - GREY)
+
+
+@pytest.mark.parametrize(("white", "factor"), [(4095, 1), (0.5, 1), (85, 3)])
+def test_levels_scale_an_8_bit_file_only_if_they_fit_it(tmp_path, white, factor):
+    Image.fromarray(COLOUR.astype("u1")).save(path := tmp_path / "a.png")
+    assert shows(levelled(path, 0, white), np.minimum(COLOUR * factor, 255))
+
+
+def test_nan_is_refused_with_or_without_levels(tmp_path):
+    path = write_tiff(tmp_path / "a", np.where(GREY > 9, 0.5, np.nan).astype("f4"))
+    for read in (read_image, lambda path: levelled(path, 0, 1)):
+        with pytest.raises(FeatherbenchError, match="NaN"):
+            read(path)
+
+
+@pytest.mark.parametrize(
+    ("spans", "expected"),
+    [
+        ([Span(3, 4000, 65535)] * 9, "no value is above 4,000 of 65,535.*white_level to 4095 "),
+        ([Span(0, 900, 65535)] * 19 + [Span(0, 65535, 65535)], "most of.*white_level to 1023 "),
+        ([Span(29000, 31000, 65535)], "black_level to 29000 and white_level to 31000"),
+        ([Span(0, 0.05, 1)], "float images.*white_level to 0.05 "),
+        ([Span(0, 15, 255)], "above 15 of 255"),
+        ([Span(0, 255, 255)] * 9 + [Span(0, 4095, 65535)] * 2, "the 2 16-bit images"),
+    ],
+)
+def test_a_range_that_is_filled_in_part_gets_advice(spans, expected):
+    (warning,) = range_warnings(spans, None, "scans")
+    assert re.search(expected, warning)
+
+
+def test_some_dark_images_in_a_full_range_get_none():
+    for full in (1, 255, 4095, 65535):
+        spans = [Span(0, full / 20, full)] * 5 + [Span(0, full * 0.8, full)] * 5
+        assert not list(range_warnings(spans, None, "scans"))

@@ -120,6 +120,7 @@ def test_keys_name_the_columns_that_cannot_be_told(tmp_path):
     [
         ("_classes.csv", "filename, cat, dog, Unlabeled", ["1, 0, 0", "0, 1, 0"]),
         ("truth.csv", "image,cat,dog", ["1.0,0.0", "0.0,1.0"]),
+        ("truth.csv", "image,cat,dog", ["Yes,No", "No,Yes"]),
         ("metadata.csv", "file_name,label", ["cat", "dog"]),
     ],
 )

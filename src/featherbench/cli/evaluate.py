@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from featherbench.cli.init import Columns, Labels
 from featherbench.cli.limits import Precisions, Recalls, require_of
 from featherbench.cli.output import AsJson, print_json, print_table
 from featherbench.core.errors import FeatherbenchError, note, printable
@@ -27,6 +28,8 @@ def command(
     ] = None,
     recall: Recalls = None,
     precision: Precisions = None,
+    labels: Labels = None,
+    columns: Columns = None,
     as_csv: Annotated[
         bool, typer.Option("--csv", help="Print each photo's label and answer as CSV.")
     ] = False,
@@ -36,12 +39,14 @@ def command(
 
     --recall and --precision add to the bundle's own requirements, and move no threshold.
     """
+    from featherbench.data.listing import Reading
     from featherbench.deploy.evaluate import evaluate
     from featherbench.tables.write import csv_text
 
     if as_csv and as_json:
         raise FeatherbenchError("--csv and --json cannot be used together. Give one of them.")
-    found = evaluate(bundle, photos, against, require_of(recall, precision))
+    reading = Reading.from_flags(labels, columns)
+    found = evaluate(bundle, photos, against, require_of(recall, precision), reading)
     if as_json:
         print_json(found.as_json())
     elif as_csv:

@@ -24,7 +24,9 @@ NAMES = {
         "group": "group",
     }.items()
 }
-_YES_OR_NO = {"1": True, "true": True, "0": False, "false": False, "": False}
+_YES_OR_NO = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(
+    ["0", "false", "no", ""], False
+)
 _BOOKKEEPING = re.compile(
     r"annotat(?:ionid|or)|(?:created|updated)at|leadtime|width|height|index|unnamed:\d+"
 )
@@ -128,7 +130,8 @@ def _label_columns(table: Table, free: list[str], reading: Reading) -> tuple[lis
         )
     # A class's number and its name say the same, and the name is the more useful.
     rows = set(zip(*map(table.column, possible), strict=True))
-    if all(len(set(table.column(title))) == len(rows) for title in possible):
+    sets = {frozenset(table.column(title)) for title in possible}
+    if len(sets) == len(possible) and all(len(each) == len(rows) for each in sets):
         return [min(possible, key=lambda t: plain(table.column(t)[0]).isdecimal())], not named
     options = {
         f'"{title}", with {some(sorted(set(table.column(title))), 3)}': title

@@ -1,8 +1,8 @@
 """The ``datasets`` and ``split`` sections of ``params.yaml``."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, StrictBool, StrictInt
+from pydantic import Field, StrictBool, StrictInt, model_validator
 
 from featherbench.core.errors import FeatherbenchError, suggest
 from featherbench.core.params import Params, Section
@@ -20,8 +20,15 @@ class DatasetConfig(Section):
     labels: Text | None = None
     columns: dict[Role, Text] = Field(default_factory=dict)
     skip_unreadable: StrictBool = False
+    black_level: float = 0
     white_level: Annotated[float, Field(gt=0)] | None = None
     unlabelled: Text | None = None
+
+    @model_validator(mode="after")
+    def _white_above_black(self) -> Self:
+        if self.black_level and (self.white_level is None or self.white_level <= self.black_level):
+            raise ValueError("black_level needs a white_level above it.")
+        return self
 
 
 class SplitConfig(Section):

@@ -35,6 +35,7 @@ class DatasetInput(Record):
     fingerprint: str = ""
     image_fit: Fit = added("stretch")
     rules: int = added(1)
+    black_level: float = added(0)
     white_level: float | None = added(None)
     preparing_version: int = added(1)
 

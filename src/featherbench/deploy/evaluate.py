@@ -14,7 +14,7 @@ from PIL import Image
 from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.core.terminal import progress
 from featherbench.data.images import UnreadableImageError, load_pixels, resize
-from featherbench.data.listing import Content, Listing
+from featherbench.data.listing import AS_FOUND, Content, Listing, Reading
 from featherbench.data.sources import open_source
 from featherbench.data.store import Example
 from featherbench.deploy.bundle import Bundle, load_bundle, open_bundle
@@ -121,14 +121,18 @@ class _Scored:
 
 
 def evaluate(
-    folder: Path, photos: Path, against: Path | None = None, flags: RequireConfig | None = None
+    folder: Path,
+    photos: Path,
+    against: Path | None = None,
+    flags: RequireConfig | None = None,
+    reading: Reading = AS_FOUND,
 ) -> Evaluation:
     """``flags`` adds to the bundle's own requirements. It moves none of the bundle's thresholds."""
     models = [_Model.open(each) for each in (folder, against) if each is not None]
     bundle = models[0].bundle
     require = bundle.rule.require if bundle.rule else RequireConfig()
     require = require.merged((flags or RequireConfig()).checked(bundle.classes))
-    with open_source(photos) as listing:
+    with open_source(photos, reading=reading) as listing:
         names = sorted({example.label for example, _ in listing.items})
         warnings = [*listing.notes, *(w for m in models for w in _class_warnings(m, photos, names))]
         results = [model.label(listing) for model in models]

@@ -17,7 +17,7 @@ _OF_PREDICT = ("path", "prediction")
 _SPLIT_FOLDERS = ("train", "val", "valid", "validation", "test")
 
 
-def read_both(path_a: Path, path_b: Path) -> tuple[Table, Table, list[str]]:
+def read_both(path_a: Path, path_b: Path) -> tuple[list[Table], list[str]]:
     """Two tables with ``COLUMNS``, and notes on where those came from.
 
     ``predict`` gives paths and no labels. A path's id is what follows the folder that all of them
@@ -26,7 +26,7 @@ def read_both(path_a: Path, path_b: Path) -> tuple[Table, Table, list[str]]:
     tables = [_read(path_a), _read(path_b)]
     notes: list[str] = []
     if all(table.has("id") and table.has("label") for table in tables):
-        return tables[0], tables[1], notes
+        return tables, notes
     names = [t.column("id" if t.has("id") and t.has("label") else "path") for t in tables]
     ids = [_relative(list(map(undefused, own))) for own in names]
     known = {
@@ -44,7 +44,7 @@ def read_both(path_a: Path, path_b: Path) -> tuple[Table, Table, list[str]]:
         if not table.has("label"):
             # A path that the other file lacks is reported as that, and not as a blank label.
             tables[at] = _with(tables[at], "label", [known.get(name, "?") for name in own])
-    return tables[0], tables[1], notes
+    return tables, notes
 
 
 def _read(path: Path) -> Table:

@@ -20,7 +20,7 @@ Tell = Callable[[str], None]
 # A table has too few words to tell one code page from another, so only the commonest is tried.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _WITHIN = 100  # The header is among this many lines.
-_RULE = re.compile(r"[-=:+ ]*(---|===)[-=:+ ]*")
+_RULE = re.compile(r"[-=:+ ]*(---|===)[-=:+ ]*|```\w*")
 _SPLIT_NUMBER = re.compile(r"(^|,)\d{1,3},\d{3}[.,]")
 _SUMMARY = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
 

@@ -1,6 +1,8 @@
 """From a file's own values to 8 bits, where Pillow would clip, darken or invert them."""
 
 import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +11,11 @@ from PIL import Image, TiffImagePlugin
 
 from featherbench.core.shape import Levels
 
-BITS, PHOTOMETRIC, BANDS, SAMPLE_FORMAT = 258, 262, 277, 339  # TIFF's tags.
+# TIFF's tags.
+BITS = 258
+PHOTOMETRIC = 262
+BANDS = 277
+SAMPLE_FORMAT = 339
 
 # Grey that Pillow can unpack but does not list, by byte order, photometric and bits.
 _UNLISTED = {
@@ -50,17 +56,28 @@ def tiff_tags(image: Image.Image) -> Any:
     return getattr(image, "tag_v2", {})
 
 
-def is_deep_colour(image: Image.Image) -> bool:
-    """Whether a file that is not loaded yet has 16-bit colours. Pillow keeps their high bytes."""
-    packed = image.format == "PNG" and any(";16" in str(tile.args) for tile in _tiles(image))
-    return image.mode in ("RGB", "RGBA") and (packed or _bits(image) == 16)
+def load_rightly(image: Image.Image) -> None:
+    _mend_unpacking(image)
+    image.load()
+
+
+def _is_deep_colour(image: Image.Image) -> bool:
+    """Whether an image's file has 16-bit colours, of which Pillow keeps the high bytes."""
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if image.format != "PNG":
+        return _bits(image) == 16
+    if tiles := _tiles(image):
+        return ";16" in _raw_mode(tiles[0])
+    with suppress(OSError), Path(getattr(image, "filename", "")).open("rb") as file:
+        return file.read(25)[24:] == b"\x10"  # A loaded PNG has forgotten its depth.
+    return False
 
 
 def load_8_bits(image: Image.Image, levels: Levels | None) -> tuple[Image.Image, Span | None]:
     """Load and scale an image. A plain 8-bit one comes back as it is, with no span."""
-    deep_colour, tags = is_deep_colour(image), tiff_tags(image)
-    _mend_unpacking(image)
-    image.load()
+    deep_colour, tags = _is_deep_colour(image), tiff_tags(image)
+    load_rightly(image)
     if deep_colour:
         high = np.asarray(image)[..., :3]
         if not (levels and _suit(levels, 65535)):
@@ -111,7 +128,9 @@ def _recoloured(image: Image.Image, values: NDArray[np.float32], levels: Levels)
 def _low_bytes(image: Image.Image) -> NDArray[np.uint8]:
     """Decode 16-bit colours again, in the other byte order."""
     other = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-    with Image.open(getattr(image, "filename", ""), formats=[str(image.format)]) as again:
+    if not (file := getattr(image, "filename", "")):
+        raise ValueError("Pillow has kept only 8 of its 16 bits; give the path of its file")
+    with Image.open(file, formats=[str(image.format)]) as again:
         _mend_unpacking(again)
         modes = [_raw_mode(tile) for tile in _tiles(again)]
         if modes == ["LA;16B"]:  # It has no twin, so take each of its four bytes as a band.
@@ -127,7 +146,7 @@ def _mend_unpacking(image: Image.Image) -> None:
     modes = [_raw_mode(tile) for tile in tiles]
     if tiles[0].codec_name == "libtiff":
         _unpack_as(image, [_NATIVE.get(mode, mode) for mode in modes])
-    elif is_deep_colour(image):  # Pillow takes a band that is stored apart for 8 bits.
+    elif _is_deep_colour(image):  # Pillow takes a band that is stored apart for 8 bits.
         depth = ";16L" if tags.prefix == b"II" else ";16B"
         _unpack_as(image, [mode if ";" in mode else mode + depth for mode in modes])
 

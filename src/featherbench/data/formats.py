@@ -52,7 +52,9 @@ _NO_IMAGE = {
 }
 _TIFF_COLOURS = {0: "grey", 1: "grey", 2: "RGB", 3: "palette", 5: "CMYK", 6: "YCbCr", 8: "Lab"}
 _TIFF_NUMBERS = {2: "signed ", 3: "float ", 5: "complex ", 6: "complex "}
-_COMPRESSION, _STRIPS, _TILES = 259, (273, 279), (324, 325)
+_COMPRESSION = 259
+_STRIPS = (273, 279)  # The tags of their offsets and sizes.
+_TILES = (324, 325)
 
 
 def is_heic(path: Path) -> bool:

@@ -8,12 +8,16 @@ import numpy as np
 import pytest
 
 from featherbench import FeatherbenchError, Study
+from featherbench.analysis.query import select
+from featherbench.analysis.shipping import run_cautions, what_to_ship
 from featherbench.analysis.stage import analyze
 from featherbench.core.study import RunKey
 from featherbench.deploy.records import runtime_run_folder
+from featherbench.deploy.trained import choose_run
 from featherbench.runs.decide import decide
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.records import load_predictions, predictions_file
+from featherbench.runs.require import RequireConfig
 from tests.synthetic import write_study
 
 CLASSES = ["broken glass", "can", "paper"]
@@ -52,9 +56,28 @@ def test_models_are_ranked_under_their_thresholds(rivals, cli, monkeypatch):
     assert Study().select()["model"] == MODELS[0]
     found = json.loads(cli("select", "--recall", f"{GLASS}=95", "--json").stdout)
     assert found["model"] == MODELS[1]
-    assert any("the best of 2 models" in text for text in found["notes"])
     assert shlex.split(found["command"])[-2:] == ["--recall", f"{GLASS}=95"]
     assert "is shown, at 90% confidence" in cli("select", "--recall", f"{GLASS}=95").stdout
+
+
+def test_a_precision_that_helped_to_choose_the_model_is_said_to_be_flattered(rivals):
+    def said(**required):
+        return any("best of 2 models" in t for t in Study(rivals.root).select(**required)["notes"])
+
+    assert said(precision={GLASS: 80})
+    assert not said(recall={GLASS: 80})
+
+
+def test_export_warns_of_a_class_that_is_missed_until_a_threshold_finds_it(rivals):
+    rewrite(rivals, MODELS[0], lambda labels: 9 * np.eye(3)[labels] - [20, 0, 0])
+    rewrite(rivals, MODELS[1], lambda labels: 9 * np.eye(3)[labels] - [20, 0, 0])
+    trained = choose_run(rivals, MODELS[0], None, None, None)
+    for recall in ({}, {GLASS: 90}):
+        asked = RequireConfig(recall=recall)
+        chosen = what_to_ship(rivals, None, None, None, None, False, {}, asked).warnings
+        named = run_cautions(rivals, trained, select(rivals, {}, asked=asked).choice.rule)
+        for warnings in (chosen, named):
+            assert any(f'misses most of "{GLASS}"' in text for text in warnings) == (not recall)
 
 
 def test_an_older_run_says_what_it_lacks_and_does_not_win_by_having_no_thresholds(rivals):

@@ -62,6 +62,9 @@ def shortfalls(found: Selection) -> Iterator[str]:
         if each.rule and each.check:
             texts = [*each.rule.warnings, *each.check.warnings]
             yield from (f"{found.label_of(each)}: {text}" for text in texts)
+
+
+def without_thresholds(found: Selection) -> Iterator[str]:
     if fixed := [found.label_of(each) for each in found.candidates if not each.adjustable]:
         yield (
             f"The runs of {some(fixed)} are from before every class's probability was kept, so "

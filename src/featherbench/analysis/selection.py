@@ -10,7 +10,7 @@ from featherbench.analysis.answers import Answers
 from featherbench.analysis.contests import Contest, Entrant
 from featherbench.analysis.costs import Costs
 from featherbench.analysis.differences import adjusted_for_the_best, caveats, difference
-from featherbench.analysis.requirements import shortfall, shortfalls
+from featherbench.analysis.requirements import shortfall, shortfalls, without_thresholds
 from featherbench.analysis.results import MARGIN, Candidate, Point, Selection
 from featherbench.core.errors import some
 from featherbench.core.runtimes import EAGER, INT8, fp32_form
@@ -120,6 +120,7 @@ def choose(
             "weak": fitness.weak_classes(entrant_of(choice)),
             "cautions": list(cautions),
             "shortfalls": list(shortfalls(found)),
+            "warnings": [*without_thresholds(found), *found.warnings],
         }
     )
 
@@ -221,10 +222,12 @@ def _with_verdicts(
             f"behind the choice, and could be {gap.ci_high:.1f} behind."
         )
     rivals = {(each.model, each.schedule) for each in found.candidates}
-    if len(rivals) > 1 and choice.rule and any(each.shown for each in choice.rule.promises):
+    shown = [each for each in choice.rule.promises if each.shown] if choice.rule else []
+    # A recall's threshold already allows for the choosing.
+    if len(rivals) > 1 and (names := [each.name for each in shown if each.kind != "recall"]):
         notes.append(
-            f"The choice is the best of {len(rivals)} models on the images that set its "
-            "thresholds, which favours lucky ones. Its check on the test set is free of that."
+            f"The choice is the best of {len(rivals)} models on the images that showed its "
+            f"{' and '.join(names)}, which favours luck. Its check on the test set does not."
         )
     return found.model_copy(update={"notes": notes})
 

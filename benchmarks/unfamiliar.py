@@ -42,7 +42,8 @@ from featherbench.profiling.timing import time_interleaved
 from featherbench.training.stage import train_run
 
 MODELS = ["timm/resnet18.a1_in1k", "timm/mobilenetv3_small_100.lamb_in1k"]
-ROUNDS = ProfileConfig(warmup=30, rounds=60, passes=10)
+ROUNDS = ProfileConfig(warmup=10, rounds=8, passes=7)
+LOADS = 12
 
 
 def name_of(model: str) -> str:
@@ -87,9 +88,14 @@ def caught(bundle: Path, own: str, images: dict[str, np.ndarray]) -> dict[str, d
 
 
 def latency(bundle: Path, plain: Path) -> dict[str, float]:
-    shipped = {"with": open_bundle(bundle), "without": open_bundle(plain)}
-    calls = {name: one_pass(each.open(), each.shape) for name, each in shipped.items()}
-    flagged, bare = (np.median(ms, axis=1) for ms in time_interleaved(calls, ROUNDS).values())
+    """Where a small model's weights land in memory moves its time, so both are loaded afresh."""
+    shipped, rounds = {"with": open_bundle(bundle), "without": open_bundle(plain)}, []
+    for load in range(LOADS):
+        order = sorted(shipped, reverse=load % 2 == 1)
+        calls = {name: one_pass(shipped[name].open(), shipped[name].shape) for name in order}
+        times_ms = time_interleaved(calls, ROUNDS)
+        rounds.append([np.median(times_ms[name], axis=1) for name in shipped])
+    flagged, bare = np.concatenate(rounds, axis=1)
     return {"ms": float(np.median(flagged)), "ratio": float(np.median(flagged / bare))}
 
 

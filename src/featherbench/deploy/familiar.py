@@ -14,26 +14,37 @@ AXES = 64
 STORED_AS = "<f2"
 
 _Vectors = NDArray[np.float32]
-_TINY = 1e-12
+_TINY = 1e-30
+# Float32 cannot tell smaller squared distances apart.
+_NEAREST = 1e-6
 
 
 class Cloud(NamedTuple):
-    """Features scaled to length 1 spread about ``centre``, and further along a few ``axes``.
+    """Features scaled to length 1 spread about a centre, and further along a few ``axes``.
 
     The axes are scaled so that a squared Mahalanobis distance is, but for a factor, the squared
-    offset less its squared projections. ``weight`` is how much its logarithm counts.
+    offset less its squared projections. ``pull`` and ``base`` are the centre's terms once that is
+    multiplied out, which leaves only products: other arithmetic would slow a small network.
     """
 
-    centre: _Vectors
     axes: _Vectors
-    weight: float = 1
+    pull: _Vectors
+    base: float
+    weight: float
+
+    @classmethod
+    def of(cls, rows: NDArray[Any], weight: float = 1) -> Self:
+        """``rows`` holds the centre, and then the axes."""
+        centre, axes = rows[0].astype(float), rows[1:].astype(float)
+        pull = centre - axes.T @ (axes @ centre)
+        base = 1 + float(centre @ pull)
+        return cls(axes.astype(np.float32), (2 * pull).astype(np.float32), base, weight)
 
     def log_distance(self, features: _Vectors) -> float:
-        """Of one image, in few calls: for a small network, each is a share of the latency."""
-        squared = float(features.dot(features)) + _TINY
-        offset = features - math.sqrt(squared) * self.centre
-        along = self.axes.dot(offset)
-        return math.log(max(float(offset.dot(offset) - along.dot(along)) / squared, _TINY))
+        axes, pull, base, _ = self
+        squared, along = float(features.dot(features)) + _TINY, axes.dot(features)
+        near = float(along.dot(along)) / squared + float(pull.dot(features)) / math.sqrt(squared)
+        return math.log(max(base - near, _NEAREST))
 
 
 @dataclass(frozen=True)
@@ -45,30 +56,25 @@ class Familiar:
 
     @classmethod
     def of(cls, usual: Iterable[Mapping[str, Any]], limit: float) -> Self:
-        """From a bundle's record, where a cloud's rows are its centre and then its axes."""
-        clouds = []
-        for each in usual:
-            rows = unpack(each["rows"], STORED_AS, each["width"]).astype(np.float32)
-            clouds.append(Cloud(rows[0], rows[1:], each["weight"]))
+        """From a bundle's record."""
+        clouds = [Cloud.of(unpack(e["rows"], STORED_AS, e["width"]), e["weight"]) for e in usual]
         return cls(clouds, limit)
 
     @classmethod
     def costing_as(cls, widths: Iterable[int]) -> Self:
         """For timing alone: it does the arithmetic of a fitted one."""
-        shapes = ((1 + min(AXES, width), width) for width in widths)
-        rows = (np.full(shape, 1 / shape[1], np.float32) for shape in shapes)
-        return cls([Cloud(each[0], each[1:]) for each in rows], 0)
+        return cls([Cloud.of(np.full((min(AXES + 1, n), n), 1 / n)) for n in widths], 0)
 
     @property
     def widths(self) -> list[int]:
-        return [len(cloud.centre) for cloud in self.clouds]
-
-    def distance(self, features: Sequence[_Vectors], image: int) -> float:
-        total = 0.0
-        for cloud, output in zip(self.clouds, features, strict=True):
-            total += cloud.weight * cloud.log_distance(output[image])
-        return total
+        return [len(cloud.pull) for cloud in self.clouds]
 
     def flags(self, features: Sequence[_Vectors]) -> list[bool]:
         """Features that are not finite are unfamiliar too."""
-        return [not self.distance(features, at) <= self.limit for at in range(len(features[0]))]
+        found = []
+        for image in range(len(features[0])):
+            total = 0.0
+            for at, cloud in enumerate(self.clouds):
+                total += cloud.weight * cloud.log_distance(features[at][image])
+            found.append(not total <= self.limit)
+        return found

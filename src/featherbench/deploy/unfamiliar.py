@@ -16,7 +16,7 @@ FALSE_FLAGS_PERCENT = 5
 _MOST_IMAGES = 5000
 _ENOUGH_VALIDATION = 500
 _FOLDS = 10
-_LEAST_SPREAD = 1e-6
+_LEAST_SPREAD = 1e-5
 
 
 def fit_unfamiliar(trained: Trained, session: Session, sampling: Sampling) -> Unfamiliar:
@@ -67,8 +67,8 @@ def fit_features(train: list[Floats], units: Indices, val: list[Floats]) -> Unfa
         images=len(distances),
         limit=np.sort(distances @ weights)[-beyond] + 1e-3,  # Rounding must not flag a tie.
         usual=[
-            Usual(width=len(c.centre), weight=weight, rows=pack(np.vstack(c[:2]), STORED_AS))
-            for c, weight in zip(clouds, weights, strict=True)
+            Usual(width=rows.shape[1], weight=weight, rows=pack(rows, STORED_AS))
+            for rows, weight in zip(clouds, weights, strict=True)
         ],
     )
 
@@ -77,8 +77,8 @@ def _sample(rows: Indices) -> Indices:
     return np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_IMAGES])
 
 
-def _log_distances(clouds: list[Cloud], features: list[Floats]) -> NDArray[np.float64]:
-    pairs = zip(clouds, features, strict=True)
+def _log_distances(clouds: list[Floats], features: list[Floats]) -> NDArray[np.float64]:
+    pairs = zip(map(Cloud.of, clouds), features, strict=True)
     return np.array([[cloud.log_distance(row) for row in rows] for cloud, rows in pairs]).T
 
 
@@ -88,8 +88,8 @@ def _directions(features: Floats) -> NDArray[np.float64]:
     return directions
 
 
-def _cloud(features: Floats) -> Cloud:
-    """A Ledoit-Wolf covariance, with one variance for all but its main axes. Rounded as stored."""
+def _cloud(features: Floats) -> Floats:
+    """A cloud's rows, as stored: a Ledoit-Wolf covariance, level but for its main axes."""
     from sklearn.covariance import ledoit_wolf_shrinkage
 
     directions = _directions(features)
@@ -101,5 +101,4 @@ def _cloud(features: Floats) -> Cloud:
     kept = min(AXES, width - 1, len(axes))
     scales = np.sqrt(np.maximum(1 - variances[kept:].mean() / variances[:kept], 0))
     rows = np.vstack([directions.mean(axis=0), axes[:kept] * scales[:, None]])
-    rows = rows.astype(STORED_AS).astype(np.float32)
-    return Cloud(rows[0], rows[1:])
+    return rows.astype(STORED_AS).astype(np.float32)

@@ -13,13 +13,15 @@ from featherbench.analysis.query import select
 from featherbench.data.store import open_store
 from featherbench.deploy.records import HeatMap, runtime_run_folder, save_heat_maps
 from featherbench.deploy.trained import choose_run
+from featherbench.pipeline.finalists import BUDGET
 from featherbench.report.decision import load_decisions
 from featherbench.report.mistakes import mistake_pictures
 from featherbench.report.stage import report
+from featherbench.report.tables.costs import flaws
 from featherbench.report.tables.shipped import confusion_matrix as shown_matrix
 from featherbench.runs.decide import decide
 from featherbench.runs.records import load_predictions
-from tests.report.studies import MARKUP, analysed, decided, read_csv, scripted
+from tests.report.studies import MARKUP, analysed, changed, decided, read_csv, scripted
 from tests.search.records import search_of
 
 FEW = {"models": ["squeezenet", "resnet18", "mobilenetv2"], "datasets": ["photos"]}
@@ -28,9 +30,9 @@ GOOD = [[95, 5], [4, 96]]
 
 def test_a_search_leads_with_what_auto_ships(tmp_path):
     limits = {"file_mib": 1000}
-    budgets = {"first": {"file_mib": 1}, "search": limits}
-    shape = FEW | {"datasets": ["other", "photos"], "runtimes": ("onnx", "onnx_int8"), "seeds": 2}
-    layout, findings = analysed(tmp_path, params={"budgets": budgets}, **shape)
+    budgets = {"first": {"file_mib": 1}, BUDGET: limits}
+    shape = FEW | {"datasets": ["other", "photos"], "runtimes": ("onnx", "onnx_int8"), "seeds": 3}
+    layout, findings = analysed(tmp_path, params={"budgets": budgets}, folds=3, **shape)
     decision, advice = decided(layout, findings, search_of([], schedule="scratch"))
     auto = select(layout, limits, "photos", "scratch")
     assert auto.choice != select(layout, limits, "photos", "all").choice
@@ -58,6 +60,18 @@ def test_the_first_budget_that_was_measured_leads(tmp_path, budgets, leads, word
     assert words in " ".join([advice.form, *advice.reasons])
 
 
+def test_a_cheaper_model_is_offered_only_where_it_is_recommended(tmp_path):
+    shape = {"models": ["squeezenet"], "runtimes": ("onnx", "litert"), "datasets": ["photos"]}
+    layout, findings = analysed(tmp_path, params={"budgets": {}}, **shape)
+    selection = findings.results.decisions[0]
+    assert "Cheaper" not in " ".join(decided(layout, findings)[1].cost_notes)
+    (other,) = selection.ties
+    offer = {"recommended": other, "recommended_command": "featherbench export other"}
+    _, advice = decided(layout, changed(findings, decisions=[selection.model_copy(update=offer)]))
+    assert f"within 2 points: {other.label}" in advice.cost_notes[-1]
+    assert advice.steps[-1].command == offer["recommended_command"]
+
+
 def test_where_nothing_fits_the_nearest_miss_is_shown_and_not_exported(tmp_path):
     budgets = {"tiny": {"params": 10}, "roomy": {"params": 1e9}}
     layout, findings = analysed(tmp_path, params={"budgets": budgets}, **FEW)
@@ -68,6 +82,7 @@ def test_where_nothing_fits_the_nearest_miss_is_shown_and_not_exported(tmp_path)
     assert [step.command for step in advice.steps] == ["featherbench search --max params=10"]
 
 
+@pytest.mark.slow
 def test_a_study_with_nothing_exported_says_so(tmp_path):
     shape = {"models": ["squeezenet"], "runtimes": ("onnx",), "unexportable": ("squeezenet",)}
     layout, findings = analysed(tmp_path, params={"budgets": {}}, **shape)
@@ -113,7 +128,8 @@ def test_the_interval_is_the_exact_one(tmp_path):
 )
 def test_a_requirement_must_be_shown_and_met(tmp_path, counts, test_counts, level, words):
     params = {"require": {"recall": {"class 0": 90}}}
-    _, advice = decided(*scripted(tmp_path, counts, test_counts, params=params))
+    decision, advice = decided(*scripted(tmp_path, counts, test_counts, params=params))
+    assert bool(list(flaws(decision.selection))) == (level != "go")
     assert (advice.level, words in " ".join(advice.reasons)) == (level, True)
 
 
@@ -171,6 +187,7 @@ def test_a_mistake_has_its_own_picture_and_only_a_map_of_its_own_answer(tmp_path
     assert second.heat is None
 
 
+@pytest.mark.slow
 def test_a_teacher_is_set_beside_the_choice_with_its_gains_and_doubts(tmp_path):
     layout, findings = analysed(
         tmp_path,

@@ -10,7 +10,14 @@ from featherbench.profiling.resources import resource
 from featherbench.report.decision import Decision
 from featherbench.report.doubts import Doubt, Step, doubts, guess, requirement_name
 from featherbench.report.findings import Findings
-from featherbench.report.wording import counted, listing, percent, quantity, quoted
+from featherbench.report.wording import (
+    counted,
+    listing,
+    percent,
+    quantity,
+    quoted,
+    validation_images,
+)
 
 Level = Literal["go", "care", "stop"]
 
@@ -125,10 +132,13 @@ def _record(findings: Findings, decision: Decision) -> Iterator[str]:
         yield f"It meets {len(met)} of the {len(outcome.check.outcomes)} requirements in the test."
     else:
         for each in met:
-            yield (
+            text = (
                 f"It meets the required {requirement_name(each)}, {each.percent:g}%, with "
                 f"{percent(each.value or 0, 1)}."
             )
+            if each.kind == "recall" and (price := outcome.precisions.get(str(each.label))):
+                text += f" When it says so, it is right {percent(price.percent)} of the time."
+            yield text
     if outcome.rule.unsure_below is not None:
         yield (
             f"It declines {percent(outcome.check.declined)} as unsure: those under "
@@ -184,14 +194,11 @@ def _cost_notes(findings: Findings, decision: Decision) -> Iterator[str]:
 
 def _uncertain(findings: Findings, decision: Decision) -> Iterator[str]:
     selection, dataset = decision.selection, decision.dataset
-    for each in decision.outcome.rule.promises[:1]:
-        if decision.outcome.rule.shown:
-            yield f"Each requirement was shown at {each.confidence:g}% confidence, not for certain."
-    images = counted(dataset.val, "validation image")
-    images += f" in {dataset.folds} folds" if dataset.folds else ""
+    if (rule := decision.outcome.rule).promises and rule.shown:
+        yield f"Validation backs each requirement with {rule.require.confidence:g}% confidence."
     if ties := selection.ties:
         rivals = selection.label_of(ties[0]) if len(ties) == 1 else f"{len(ties)} others"
-        yield f"It was chosen on {images}, which cannot tell it from {rivals}."
+        yield f"It was chosen on {validation_images(dataset)}, which cannot tell it from {rivals}."
     if untested := selection.untested:
         yield f"No test could compare it with {counted(len(untested), 'other')}."
     few = [name for name, rate in decision.outcome.recalls.items() if rate.total < _FEW_IMAGES]

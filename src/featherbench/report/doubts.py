@@ -103,8 +103,6 @@ def _requirements(decision: Decision) -> Iterator[Doubt]:
             yield Doubt(text, grave=final, remedy=remedy)
     for text in outcome.rule.warnings:
         yield Doubt(text, remedy=remedy)
-    if outcome.check.declined > 50:
-        yield Doubt(f"It declines {percent(outcome.check.declined)} of the test images as unsure.")
 
 
 def _guessing(findings: Findings, decision: Decision) -> Iterator[Doubt]:

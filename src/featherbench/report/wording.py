@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from featherbench.analysis.results import Correlation, Difference, Summary
+from featherbench.analysis.results import Correlation, DatasetRow, Difference, Summary
 from featherbench.profiling.resources import resource
 
 NOT_MEASURED = "not measured"
@@ -45,11 +45,13 @@ def percent(value: float, digits: int = 0) -> str:
     return f"{value:.{digits}f}".removesuffix(".0") + "%"
 
 
-def quoted(name: str, most: int = 40) -> str:
-    """A user's name within a sentence. A long one loses its middle."""
-    if len(name) > most:
-        name = f"{name[: most // 2]}…{name[1 - most // 2 :]}"
-    return f"“{name}”"
+def shortened(name: str, most: int = 40) -> str:
+    """A long name loses its middle, since names often differ only at one end."""
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
+
+
+def quoted(name: str) -> str:
+    return f"“{shortened(name)}”"
 
 
 def spread(summary: Summary, digits: int = 2) -> str:
@@ -120,6 +122,11 @@ def listing(names: Iterable[str], most: int = 12) -> str:
     if len(items) > most + 1:
         items = [*items[:most], f"{len(items) - most} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def validation_images(dataset: DatasetRow) -> str:
+    folds = f", held out in turn over {dataset.folds} folds" if dataset.folds else ""
+    return counted(dataset.val, "validation image") + folds
 
 
 def counted(number: int, noun: str) -> str:

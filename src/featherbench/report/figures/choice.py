@@ -63,7 +63,7 @@ def _against(
         return name + f", {row.schedule}" * (len(schedules) > 1)
 
     def marker(row: Candidate) -> str:
-        return "X" if row.rule and not row.rule.shown else MARKERS[row.runtime]
+        return "x" if row.rule and not row.rule.shown else MARKERS[row.runtime]
 
     dots = [
         Dot(label(row, on), x, row.val, colours[row.model], on, marker(row))
@@ -76,7 +76,7 @@ def _against(
     ringed = "the choice" if decision.selection.choice else "the nearest miss"
     key = f"Ringed: {ringed}. Filled: nothing is both cheaper and better."
     key += " Shaded: over the budget." * (decision.selection in near)
-    key += " Crosses: a requirement is not shown." * any(dot.marker == "X" for dot in dots)
+    key += " Crosses: a requirement is not shown." * any(dot.marker == "x" for dot in dots)
     title = f"{about.label} and score"
     figure, (ax,) = draw_panels([panel], title, key, f"Validation {findings.score_name} (%)")
     for each in near:
@@ -142,7 +142,7 @@ def learning_charts(
         Chart(
             f"learning-{run.dataset}",
             "Score by epoch",
-            f"Thick: {run.model}, seed {run.seed}." + f" Thin: {others}." * bool(rivals),
+            f"Thick: {run.model}, seed {run.seed}. Thin: {others}." * bool(rivals),
             by_score,
         ),
         Chart(

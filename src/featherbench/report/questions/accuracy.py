@@ -127,7 +127,7 @@ def _standing(findings: Findings, group: Group, leader: Leader) -> str:
     text = f"{group}: {first.model} is first of {len(rows)} models, with {scores}. Last is {last}."
     it = "the leader" if findings.several_seeds else "the leader, as trained here,"
     if leader.beats:
-        text += f" Adjusted for all pairs, {it} is better than {listing(leader.beats, 8)}."
+        text += f" In an adjusted test, {it} is better than {listing(leader.beats, 8)}."
     if leader.ties:
         text += f" {capital(it)} is not shown to be better than {listing(leader.ties, 8)}."
     if leader.untested:

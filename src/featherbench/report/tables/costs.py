@@ -1,13 +1,13 @@
 """Tables of costs, and of the choices that they allow."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from featherbench.analysis.results import Candidate, Cost, FrontierPoint, Selection
+from featherbench.analysis.results import MARGIN, Candidate, Cost, FrontierPoint, Selection
 from featherbench.core.runtimes import EAGER
 from featherbench.profiling.resources import resource
 from featherbench.report.findings import Findings, frontier_name
 from featherbench.report.tables.table import Cell, Cells, Number, Table, measured, over_seeds
-from featherbench.report.wording import NOT_MEASURED, amount, listing, sentence, share
+from featherbench.report.wording import NOT_MEASURED, amount, listing, quoted, sentence, share
 
 
 def cost_cell(cost: Cost | None) -> Cell:
@@ -122,13 +122,28 @@ def costs_text(candidate: Candidate, names: Iterable[str]) -> str:
     return ", ".join(f"{name} {amount(v, 5)}" for name, v in costs.items() if v is not None)
 
 
+def flaws(selection: Selection) -> Iterator[str]:
+    """What is wrong with the choice, briefly enough for a cell."""
+    if selection.guessing and not selection.guessing.beaten:
+        yield "Not shown to beat guessing."
+    if weak := dict.fromkeys(quoted(each.name) for each in selection.weak):
+        yield f"Misses most of {listing(weak, 1)}."
+    if (choice := selection.choice) and choice.rule and choice.check:
+        if not all(outcome.met for outcome in choice.check.outcomes):
+            yield "A requirement is not met in the test."
+        elif not choice.rule.shown:
+            yield "A requirement is not shown."
+
+
 def budgets_table(findings: Findings) -> Table:
     rows: list[Cells] = []
     for row in findings.results.budgets:
-        choice, remarks = row.choice, list(row.warnings)
+        choice, remarks = row.choice, [*flaws(row), *row.warnings]
         if not choice and row.nearest:
             misses = (f"{miss.label} ({costs_text(miss, row.limits)})" for miss in row.nearest)
             remarks.append(f"Nearest misses: {listing(misses)}.")
+        if row.untested:
+            remarks.append(f"Not tested against {listing(p.label for p in row.untested)}.")
         if row.unmeasured:
             remarks.append(f"Cost not measured for {listing(p.label for p in row.unmeasured)}.")
         score = findings.score_name
@@ -146,6 +161,7 @@ def budgets_table(findings: Findings) -> Table:
                 "Cheapest of these": row.cheapest.label if row.cheapest else "",
                 "Its costs": costs_text(row.cheapest, row.limits) if row.cheapest else "",
                 "Note": " ".join(remarks),
+                "Recommended": row.recommended.label if row.recommended else "",
             }
         )
     on_test = any(row.chosen_on == "test" for row in findings.results.budgets)
@@ -156,5 +172,8 @@ def budgets_table(findings: Findings) -> Table:
     )
     if findings.results.runtimes == [EAGER]:
         basis += " Costs are those of eager PyTorch, which is slower than an exported file."
-    caption = f"{basis} A tie is not proof of equality. {findings.spread_note}"
+    caption = (
+        f"{basis} A tie is not proof of equality, so a cheaper model is recommended only if it is "
+        f"shown to be within {MARGIN:g} points. {findings.spread_note}"
+    )
     return Table("budgets", "Best model under each budget", caption, rows, "no budget applies")

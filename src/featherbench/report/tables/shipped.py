@@ -7,7 +7,7 @@ import numpy as np
 from featherbench.report.decision import Decision
 from featherbench.report.findings import Findings
 from featherbench.report.outcome import Outcome, Rate
-from featherbench.report.tables.costs import costs_text, limits_text
+from featherbench.report.tables.costs import costs_text, flaws, limits_text
 from featherbench.report.tables.table import Cell, Cells, Number, Table, over_seeds
 from featherbench.report.wording import NOT_DEFINED, NOT_MEASURED
 
@@ -58,6 +58,7 @@ def choices_table(findings: Findings, decision: Decision) -> Table:
                 f"Cheaper, within {each.margin:g} points": each.label_of(cheaper)
                 if cheaper
                 else "",
+                "Note": " ".join(flaws(each)),
             }
         else:
             row["Choice"] = "nothing fits" if each.nearest else NOT_MEASURED

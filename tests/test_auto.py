@@ -38,11 +38,13 @@ def test_photos_become_a_bundle_in_an_ordinary_study_and_a_second_run_trains_not
     labels = [line.partition(":")[0] for line in again.stdout.splitlines()]
     assert labels == ["Model", "Score", "Speed", "Size", "Next"]
 
+    assert found["teaching"].startswith("No teacher is used: ")
+    assert Settings.load(study).split.folds == 5
     choice = featherbench.Study(study).select(found["limits"])
     assert (choice["model"], choice["runtime"]) == (found["model"], found["runtime"])
     assert (choice["test_score"], choice["current"]) == (pytest.approx(found["test_score"]), True)
-    wilson = binomtest(round(found["top1"] * 12 / 100), 12).proportion_ci(method="wilson")
-    assert found["top1_interval"] == pytest.approx([100 * end for end in wilson])
+    exact = binomtest(round(found["top1"] * 12 / 100), 12).proportion_ci()
+    assert found["top1_interval"] == pytest.approx([100 * end for end in exact])
     (row,) = featherbench.load(tmp_path / found["bundle"]).predict([photos / "class_1/000.png"])
     assert row["prediction"].startswith("class_")
     assert "apache-2.0" in (study / "bundle/README.md").read_text()
@@ -50,8 +52,10 @@ def test_photos_become_a_bundle_in_an_ordinary_study_and_a_second_run_trains_not
 
 
 @pytest.mark.slow
-def test_auto_waits_for_a_targets_timings_and_then_ships_for_it(tmp_path):
-    root = searchable(tmp_path / "study").root
+def test_auto_waits_for_a_targets_timings_and_then_ships_for_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
+    root = searchable(tmp_path / "study", changes={"study.seeds": [1, 2]}).root
     flags = [root / "images", "--out", root, "--max", "pi.cpu_1t_ms=500", "--json"]
     assert json.loads(auto(tmp_path, *flags).stdout)["bundle"] is None
     subprocess.run(
@@ -63,7 +67,7 @@ def test_auto_waits_for_a_targets_timings_and_then_ships_for_it(tmp_path):
     assert [found["costs"]["pi.cpu_1t_ms"]] == own
 
 
-def test_auto_refuses_before_it_changes_anything(tmp_path, cli):
+def test_auto_refuses_before_it_changes_anything(tmp_path, cli, hub):
     root = searchable(tmp_path / "study").root
     set_params(root, {"search.finalists": 1})
     before, other = Settings.load(root), write_class_folders(tmp_path / "other", per_class=1)
@@ -71,6 +75,8 @@ def test_auto_refuses_before_it_changes_anything(tmp_path, cli):
         ([other, "--out", root], "is a study of other images"),
         ([tmp_path / "none", "--out", tmp_path / "new"], "does not exist"),
         ([other, "--out", tmp_path / "new", "--max", "cpu_ms=3"], 'Did you mean "cpu_1t_ms"'),
+        ([other, "--out", tmp_path / "new", "--recall", "clas_1=90"], 'Did you mean "class_1"'),
+        ([other, "--out", tmp_path / "new", "--unlabelled", tmp_path / "none"], "--unlabelled"),
         ([root / "images", "--out", root, "--max", "params=10"], "The nearest miss"),
     ]:
         done = cli("auto", *words)

@@ -26,6 +26,7 @@ FLAGS = {
     "select": "--max --dataset --schedule --margin --recall --precision --json",
     "export": "--out --max --recall --precision --runtime --dataset --schedule --seed --int8 --json",
     "predict": "--csv --json",
+    "evaluate": "--against --recall --precision --csv --json",
     "profile": "--image-size --num-classes --threads --static --out --json",
     "compare": "--json",
     "pareto": "--score --cost --json",

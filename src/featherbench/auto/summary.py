@@ -11,18 +11,17 @@ from featherbench.data.store import open_store
 from featherbench.pipeline.settings import Settings
 from featherbench.profiling.resources import resource
 from featherbench.report.wording import SCORES, amount
+from featherbench.runs.bounds import interval, worth
+from featherbench.runs.thresholds import Sampling
 from featherbench.teacher.config import DEFAULT_TEACHER
 
 
 def top1_interval(layout: Layout, dataset: str, top1: float) -> list[float]:
-    """Wilson's, at 95%. Images of one group may be alike, so each group counts once."""
-    from scipy.stats import norm
-
+    """The exact one at 95%, as in the report. Images of one group count as one."""
     store = open_store(layout.dataset(dataset))
-    rows = load_split(layout.split(dataset), store)["test"]
-    n, z, p = len({store.groups[row] or row for row in rows}), norm.ppf(0.975), top1 / 100
-    centre, reach = p + z * z / (2 * n), z * (p * (1 - p) / n + (z / (2 * n)) ** 2) ** 0.5
-    return [float(100 * (centre + sign * reach) / (1 + z * z / n)) for sign in (-1, 1)]
+    ids = [store.ids[row] for row in load_split(layout.split(dataset), store)["test"]]
+    count = worth(Sampling.read(layout, dataset).units_of(ids)) * len(ids)
+    return list(interval(count * top1 / 100, count))
 
 
 def summary(found: dict[str, Any], settings: Settings) -> list[str]:

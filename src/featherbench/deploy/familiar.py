@@ -42,8 +42,8 @@ class Cloud(NamedTuple):
 
     def log_distance(self, features: _Vectors) -> float:
         axes, pull, base, _ = self
-        squared, along = float(features.dot(features)) + _TINY, axes.dot(features)
-        near = float(along.dot(along)) / squared + float(pull.dot(features)) / math.sqrt(squared)
+        squared, along = features.dot(features) + _TINY, axes.dot(features)
+        near = along.dot(along) / squared + pull.dot(features) / squared**0.5
         return math.log(max(base - near, _NEAREST))
 
 

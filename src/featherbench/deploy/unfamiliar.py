@@ -16,6 +16,7 @@ FALSE_FLAGS_PERCENT = 5
 _MOST_IMAGES = 5000
 _ENOUGH_VALIDATION = 500
 _FOLDS = 10
+_DOUBT_IMAGES = 10
 _LEAST_SPREAD = 1e-5
 
 
@@ -48,12 +49,12 @@ def fit_features(train: list[Floats], units: Indices, val: list[Floats]) -> Unfa
     if not any(_directions(each).std(axis=0).max() > _LEAST_SPREAD for each in train):
         return Unfamiliar(reason="its features are the same for every training photo")
     clouds = [_cloud(each) for each in train]
-    held_out = [_log_distances(clouds, val)]
+    distances = _log_distances(clouds, val)
     if len(val[0]) < _ENOUGH_VALIDATION and folds.max() >= _FOLDS // 2:
-        for own in (folds == fold for fold in np.unique(folds)):
-            others = [_cloud(each[~own]) for each in train]
-            held_out.append(_log_distances(others, [each[own] for each in train]))
-    distances = np.concatenate(held_out)
+        more = np.concatenate([_left_out(train, folds == fold) for fold in np.unique(folds)])
+        # The network has seen these, so they give the spread, and validation gives the level.
+        shift = (distances - more.mean(axis=0)).sum(axis=0) / (len(distances) + _DOUBT_IMAGES)
+        distances = np.concatenate([distances, more + shift])
     # A new image is as likely to take any place among these, and this many lie past the limit.
     beyond = (len(distances) + 1) * FALSE_FLAGS_PERCENT // 100
     if not beyond:
@@ -75,6 +76,10 @@ def fit_features(train: list[Floats], units: Indices, val: list[Floats]) -> Unfa
 
 def _sample(rows: Indices) -> Indices:
     return np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_IMAGES])
+
+
+def _left_out(train: list[Floats], own: NDArray[np.bool_]) -> NDArray[np.float64]:
+    return _log_distances([_cloud(each[~own]) for each in train], [each[own] for each in train])
 
 
 def _log_distances(clouds: list[Floats], features: list[Floats]) -> NDArray[np.float64]:

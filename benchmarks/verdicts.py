@@ -23,6 +23,7 @@ from featherbench.data.split_file import fold_name
 from featherbench.data.store import Example
 from featherbench.runs.records import Run
 from featherbench.runs.scores import Scores
+from featherbench.stats.paired import REPLICATES
 
 SCORES: tuple[Score, ...] = get_args(Score)
 POINTS_PER_DEVIATE = 28  # the slope of accuracy against an answer's latent margin, at 80%
@@ -125,7 +126,9 @@ def simulate(setting: Setting, rng: np.random.Generator) -> Contest:
 def selections(setting: Setting, trials: int) -> list[Selection]:
     rng = np.random.default_rng(zlib.crc32(str(setting).encode()))
     rows = [Cost(model=f"m{i}", resource="params", value=0.9**i) for i in range(setting.models)]
-    costs, rules = Costs(rows), Rules(setting.score, "val", ["torch"], replicates=1000)
+    # Fewer replicates make a large field quick, and change no p.
+    replicates = REPLICATES if setting.models == 2 else 1000
+    costs, rules = Costs(rows), Rules(setting.score, "val", ["torch"], replicates)
     return [choose(simulate(setting, rng), costs, {}, rules) for _ in range(trials)]
 
 
@@ -168,6 +171,8 @@ TWO_EQUAL = [
         # Each is better at something, so a small class in which they agree by chance misleads.
         ((200, 10), {"recall": 75, "last_recall": (99, 80)}),
         ((1000, 15), {"recall": 80, "last_recall": (99, 85)}),
+        ((1000, 15), {"recall": 80, "last_recall": (99.9, 90)}),
+        ((3000, 50), {"recall": 80, "last_recall": (99.9, 91)}),
         ((150, 40, 10), {"recall": 75, "last_recall": (99, 70), "shared": 0.95}),
     ]
 ]

@@ -9,6 +9,7 @@ import pytest
 
 from featherbench import FeatherbenchError, Study
 from featherbench.analysis.query import select
+from featherbench.analysis.requirements import shortfall
 from featherbench.analysis.shipping import run_cautions, what_to_ship
 from featherbench.analysis.stage import analyze
 from featherbench.core.study import RunKey
@@ -78,6 +79,18 @@ def test_export_warns_of_a_class_that_is_missed_until_a_threshold_finds_it(rival
         named = run_cautions(rivals, trained, select(rivals, {}, asked=asked).choice.rule)
         for warnings in (chosen, named):
             assert any(f'misses most of "{GLASS}"' in text for text in warnings) == (not recall)
+
+
+def test_needing_a_hundred_times_the_images_ranks_with_being_out_of_reach(rivals):
+    choice = select(rivals, {}, asked=RequireConfig(precision={GLASS: 80})).choice
+
+    def rank(status, more):
+        promise = choice.rule.promises[0].model_copy(update={"status": status, "more": more})
+        rule = choice.rule.model_copy(update={"promises": [promise]})
+        return shortfall(choice.model_copy(update={"rule": rule}))
+
+    assert rank("shown", None) < rank("too_few", 300) < rank("too_few", 30_000)
+    assert rank("too_few", 30_000) == rank("out_of_reach", None)
 
 
 def test_an_older_run_says_what_it_lacks_and_does_not_win_by_having_no_thresholds(rivals):

@@ -40,7 +40,7 @@ def wrong_on(rows, size):
         (verdicts.any_worse, Setting("top1", 4, (1000, 1000), 5, 5, deviation=2), 0.06),
         (
             verdicts.interval_names_a_winner,
-            Setting("balanced_accuracy", sizes=(1000, 15), last_recall=(99, 85)),
+            Setting("balanced_accuracy", sizes=(1000, 15), last_recall=(99.9, 90)),
             0.07,
         ),
         (

@@ -19,6 +19,10 @@ from featherbench.runs.thresholds import Sampling
 
 Percents = Mapping[str, float] | None
 
+# A model that needs more than this many times the images is no nearer than one that cannot do it.
+# What a recall needs does not depend on the model.
+_MOST_GROWTH = 10
+
 
 def asked_for(recall: Percents, precision: Percents) -> RequireConfig:
     try:
@@ -51,9 +55,14 @@ def keeping_to(require: RequireConfig, contest: Contest, layout: Layout, score: 
 
 def shortfall(candidate: Candidate) -> tuple[int, int]:
     """How many requirements it cannot be set to meet, and how many are not shown."""
-    statuses = [promise.status for promise in candidate.rule.promises] if candidate.rule else []
-    unshown = len(statuses) - statuses.count("shown")
-    return unshown - statuses.count("too_few") * candidate.adjustable, unshown
+    promises = candidate.rule.promises if candidate.rule else []
+    unshown = [promise for promise in promises if not promise.shown]
+    near = [
+        promise.kind == "recall" or (promise.more or 0) <= _MOST_GROWTH * promise.images
+        for promise in unshown
+        if promise.status == "too_few" and candidate.adjustable
+    ]
+    return len(unshown) - sum(near), len(unshown)
 
 
 def shortfalls(found: Selection) -> Iterator[str]:

@@ -43,6 +43,7 @@ def labels(listing):
         ("train.txt", "", "images/{}.png {}"),
         ("list.txt", "# made by hand", "{}.png   {}"),
         ("list.txt", "image label", "{}.png {}"),
+        ("list.txt", "image label size", "{}.png {} {n}"),
     ],
 )
 def test_a_table_is_read_alone_in_its_folder_and_in_an_archive(root, name, header, row):
@@ -52,6 +53,12 @@ def test_a_table_is_read_alone_in_its_folder_and_in_an_archive(root, name, heade
         listing = read(source)
         assert (labels(listing), counts(listing)) == (TRUTH, {"cat": 3, "dog": 3})
         assert name in listing.summary
+
+
+def test_a_table_may_lie_in_a_folder_beside_the_images(root):
+    (root / "annotations").mkdir()
+    table = write(root / "annotations/all.csv", "image,label", "{}.png,{}")
+    assert labels(read(table)) == labels(read(root)) == TRUTH
 
 
 def test_json_exports_are_read(root):
@@ -141,6 +148,7 @@ def test_each_split_may_have_a_table_of_its_own(tmp_path, name, header, marks):
         "image,label\np 0,cat|big\np 1,cat|small",
         "image,label\np 0,\"['cat', 'dog']\"",
         'image,choice\np 0,"{""choices"": [""cat"", ""dog""]}"',
+        "p 0.png 1 1 0\np 1.png 0 0 1",
         '{"file_name": "p 0.png", "label": [0, 1]}',
     ],
 )

@@ -97,6 +97,23 @@ def test_a_folder_of_classes_beside_an_unlabelled_test_folder_stops(tmp_path):
         read(draw(pets(tmp_path, "pets"), "test/1.png"))
 
 
+def test_splits_may_lie_inside_the_classes(tmp_path):
+    draw(tmp_path, *(f"{p}/{s}/{n}.png" for p in PETS for s in ("train", "test") for n in range(2)))
+    assert counts(read(tmp_path)) == each_pet(train=2, test=2)
+
+
+def test_a_split_dataset_is_found_beside_stray_images(tmp_path):
+    listing = read(draw(pets(pets(tmp_path, "a/a/train"), "a/a/valid", 1), "test/test/1.png"))
+    assert counts(listing) == each_pet(train=3, val=1)
+    assert "1 image has no label" in said(listing)
+
+
+def test_a_folder_of_classes_that_is_no_split_is_named(tmp_path):
+    listing = read(pets(pets(pets(tmp_path, "train"), "val"), "extra"))
+    assert counts(listing) == each_pet(train=3, val=3)
+    assert '"extra" holds class folders' in said(listing)
+
+
 def test_classes_that_all_hold_the_same_folders_get_a_note(tmp_path):
     listing = read(pets(pets(tmp_path, "monday"), "tuesday"))
     assert counts(listing) == {"monday": 6, "tuesday": 6}

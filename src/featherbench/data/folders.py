@@ -66,11 +66,49 @@ def by_folders(root: Tree, found: list[Shelf]) -> Listing:
         for folder in shelf.tree.folders.values()
         for image in folder.images
     }
+    inner = _splits_inside(root) if [shelf.tree for shelf in found] == [root] else {}
+    labelled |= {image: (labelled[image][0], split) for image, split in inner.items()}
     empty = [portable(path.name) for shelf in found for path in shelf.tree.empty_folders()]
     notes = _doubts([folder for shelf in found for folder in shelf.tree.folders.values()])
     used = [shelf for shelf in found if shelf.tree.folders and shelf.tree is not root]
     how = f"class folders{_within(used)}" if used else f'class folders in "{root.name}"'
+    how += ", with split folders inside each" * bool(inner)
+    for name, tree in root.folders.items():
+        if used and tree.images[0] not in labelled and _has_classes(tree, used[0].tree):
+            notes.append(
+                f'"{portable(name)}" holds class folders, but is named like no split. To use its '
+                "images, rename it train2, val2 or test2."
+            )
     return _listing("class folders", how, root, labelled, empty, notes)
+
+
+def _has_classes(tree: Tree, known: Tree) -> bool:
+    return len(tree.unwrapped().folders.keys() & known.folders.keys()) > 1
+
+
+def _splits_inside(root: Tree) -> dict[Path, str]:
+    """Each image's split, if every class holds just split folders, as in ``cat/train``."""
+    parts = [each for folder in root.folders.values() for each in folder.folders.items()]
+    splits = splits_among({name for name, _ in parts})
+    found = {splits.get(name, "") for name, _ in parts}
+    if any(f.own for f in root.folders.values()) or not {"train"} < found <= {
+        "train",
+        "val",
+        "test",
+    }:
+        return {}
+    return {image: splits[name] for name, tree in parts for image in tree.images}
+
+
+def split_dataset_in(root: Tree) -> Tree | None:
+    """The one folder that holds splits of classes, where the others hold stray images."""
+    whole = []
+    for tree in map(Tree.unwrapped, root.folders.values()):
+        splits = {
+            each.split for each in shelves(tree, split_folders(tree)) if len(each.tree.folders) > 1
+        }
+        whole += [tree] * ({"train"} < splits)
+    return whole[0] if len(whole) == 1 and 2 * len(whole[0].images) > len(root.images) else None
 
 
 def by_names(root: Tree, splits: dict[str, str]) -> Listing:
@@ -137,4 +175,5 @@ def shared_subfolders(root: Tree) -> list[str]:
     """The names that most top folders have inside, if there are two: they may be the classes."""
     counts = Counter(name for t in root.folders.values() for name in t.unwrapped().folders)
     shared = [name for name, n in counts.items() if n > 1 and 2 * n > len(root.folders)]
+    shared = [name for name in shared if not is_structural(name)]
     return sorted(map(portable, shared)) if shared[1:] else []

@@ -63,13 +63,17 @@ def _from_list(path: Path, lines: list[str]) -> Table:
             if found and first.isdecimal() and not found[2]:  # A number, and then a path.
                 found = None
             rows[number] = list(found.groups("")) if found else [first, "".join(rest)]
-    header = ["column 1", "column 2"]
-    if rows and column_key(rows[min(rows)][0]) in NAMES["path"]:
-        header = rows.pop(min(rows))
+    titled = rows and column_key(rows[min(rows)][0]) in NAMES["path"]
+    header = " ".join(rows.pop(min(rows))).split() if titled else []
     if not rows:
         raise FeatherbenchError(f"{path} has no rows. It needs an image and a label on each.")
-    width = 2 if any(row[1] for row in rows.values()) else 1
-    return Table(path, header[:width], [row[:width] for row in rows.values()], list(rows), " ")
+    # What follows the image is one label, such as "wild rose", unless it is clearly columns.
+    cells = [[image, *rest.split()] for image, rest in rows.values()]
+    numbers = all(cell.lstrip("-").isdecimal() for row in cells for cell in row[1:])
+    if len(set(map(len, cells))) > 1 or not (numbers or len(header) == len(cells[0])):
+        cells = list(rows.values())
+    header += [f"column {at + 1}" for at in range(len(header), len(cells[0]))]
+    return Table(path, header[: len(cells[0])], cells, list(rows), " ")
 
 
 def _from_json(path: Path, lines: list[str]) -> Table:

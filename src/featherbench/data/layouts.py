@@ -8,18 +8,19 @@ from itertools import combinations
 from pathlib import Path
 
 from featherbench.core.errors import FeatherbenchError, some, suggest
-from featherbench.data.columns import NoLabelsError, choose_columns, path_column
+from featherbench.data.columns import NAMES, NoLabelsError, choose_columns, path_column
 from featherbench.data.folders import (
     Shelf,
     by_folders,
     by_names,
     shared_subfolders,
     shelves,
+    split_dataset_in,
     split_folders,
 )
-from featherbench.data.images import visible_children
+from featherbench.data.images import find_images, visible_children
 from featherbench.data.label_file import SUFFIXES, check_length, read_label_file
-from featherbench.data.listing import Listing, Reading, example_id
+from featherbench.data.listing import Listing, Reading, example_id, unlabelled_note
 from featherbench.data.locate import Finder
 from featherbench.data.names import UNLABELLED, is_structural, split_in, splits_among
 from featherbench.data.split_lists import CUB_SPLIT, split_file_above, with_split_lists
@@ -27,6 +28,7 @@ from featherbench.data.table import Sheet, list_tables
 from featherbench.data.tree import Tree, drop_inner_copies, drop_masks
 
 WAYS = ("folders", "subfolders", "names")
+_TABLE_FOLDERS = ("annotations", "labels", "lists", "meta", "metadata", "splits")
 _MOST_TABLES = 40  # A folder with more holds a file for each image.
 
 
@@ -37,12 +39,14 @@ def list_lone_table(path: Path, reading: Reading) -> Listing:
             f"{path} is a table, and `labels` says how to read a folder. Leave it out."
         )
     notes: list[str] = []
+    aside = path.parent.name.lower() in _TABLE_FOLDERS and not find_images(path.parent)
+    start = path.parent.parent if aside else path.parent
 
     def images() -> list[Path]:
-        notes.extend(drop_masks(tree := Tree.of(path.parent)))
+        notes.extend(drop_masks(tree := Tree.of(start)))
         return tree.images
 
-    finder = Finder(path.parent, images)
+    finder = Finder(start, images)
     listing = list_tables([_sheet(path, finder, reading, given=True)], finder, reading, alone=True)
     if not any(example.split for example, _ in listing.items):
         files = [p for p in visible_children(path.parent) if p.suffix == path.suffix]
@@ -64,7 +68,12 @@ def list_folder(folder: Path, reading: Reading) -> Listing:
     root = top.unwrapped()
     if reading.labels == "folders" and len(root.folders) < 2:
         root = top
+    if not reading.labels and "train" not in split_folders(root).values():
+        root = split_dataset_in(root) or root
     listing = _chosen(top, root, reading) if reading.labels else _told(top, root, reading)
+    if listing.kind != "table":
+        inside = set(root.images)
+        notes += unlabelled_note([example_id(p, top.path) for p in top.images if p not in inside])
     if not listing.items:
         raise FeatherbenchError(
             f'No image in "{top.name}" has a label when it is read as {listing.how}. '
@@ -125,6 +134,10 @@ def _told(top: Tree, root: Tree, reading: Reading) -> Listing:
             listing = replace(listing, notes=[*listing.notes, doubt])
         return _beside_tables(listing, way, sheets, finder, reading)
     if labelled := _labelled(sheets, reading):
+        if len({sheet.split(finder) for sheet in labelled} - {""}) > 1:
+            spare = [sheet.table.path.name for sheet in labelled if not sheet.split(finder)]
+            unread += [f"{name} is not read, since it is named like no split." for name in spare]
+            labelled = [sheet for sheet in labelled if sheet.split(finder)]
         _refuse_overlap(labelled, finder, reading)
         found = list_tables(labelled, finder, reading, alone=False)
         return replace(found, notes=[*found.notes, *unread])
@@ -199,8 +212,9 @@ def _beside_tables(
     if not (names := [example_id(sheet.table.path, finder.root) for sheet in sheets]):
         return listing
     unread = (
-        f"{some(names)}: not read, since the folders give the labels. To take labels, splits and "
-        f"groups from a table, use {reading.option('labels', names[0])}."
+        f"{some(names)}: not read, since the folders give the labels. {names[0]} has the columns "
+        f"{some(sheets[0].table.header, 20)}. To take labels, splits and groups from it, use "
+        f"{reading.option('labels', names[0])}."
     )
     return replace(listing, notes=[*listing.notes, unread])
 
@@ -243,8 +257,11 @@ def _sheet(file: Path, finder: Finder, reading: Reading, *, given: bool = False)
     table = read_label_file(file, list(reading.columns.values()), notes.append)
     if path := path_column(table, finder, reading):
         return Sheet(table, path, notes)
-    if given and table.has("path"):  # Each missing file is then listed by name.
-        return Sheet(table, table.header[table.position("path")], notes)
+    named = [name for name in NAMES["path"] if table.has(name)]
+    for name in named[:1] if given else ():  # Each missing file is then listed by name.
+        cells = table.column(name)
+        if name == "path" or any(finder.find(file.parent, cells, [""] * len(cells))):
+            return Sheet(table, table.header[table.position(name)], notes)
     raise NoLabelsError(
         f"No column of {file.name} names images in its folder or below. Its columns are "
         f"{some(table.header, 20)}. Name the right one with {reading.option('path', 'COLUMN')}, or "
@@ -262,7 +279,11 @@ def _sheets(files: list[Path], finder: Finder, reading: Reading) -> tuple[list[S
                 sheets.append(_sheet(file, finder, reading))
         except (FeatherbenchError, OSError) as error:
             if file.suffix.lower() not in (".txt", ".json") or split_in(file.stem)[0]:
-                why = "It names no image." if isinstance(error, NoLabelsError) else str(error)
+                why = (
+                    "Too few of its rows name an image here."
+                    if isinstance(error, NoLabelsError)
+                    else str(error)
+                )
                 name = example_id(file, finder.root)
                 unread.append(f"{name} is not read. {why.replace(str(file), name)}")
     return sheets, unread

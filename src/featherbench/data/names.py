@@ -11,9 +11,9 @@ UNLABELLED = "unlabelled"
 _SPLIT_WORDS = {
     word: split
     for split, words in {
-        "train": "train training trn trainval",
+        "train": "train training trn trainval entrenamiento treino treinamento",
         "val": "val valid validation validate validating dev devel development eval evaluation",
-        "test": "test tests testing tst holdout heldout",
+        "test": "test tests testing tst holdout heldout prueba teste",
         UNLABELLED: "pred predict prediction predictions inference unlabeled unlabelled",
     }.items()
     for word in words.split()
@@ -24,7 +24,7 @@ _GLUED = re.compile(rf"({'|'.join(_SPLIT_WORDS)})(?:{_FILLER.pattern})")
 _CONTAINER = re.compile(rf"(?:(?:all|raw|jpeg|original) )?(?:{_PICTURES})(?: (?:{_PICTURES}))?")
 _PART = re.compile(
     rf"(?:.* )?(?:(?:part|batch|fold|shard|chunk|{_FILLER.pattern}) \d+|images|imgs)"
-    r"|masks|labels|annotations|thumbnails|gif|heic|dicom|dcm"
+    r"|(?:.* )?(?:part|batch) (?:[a-z]|one|two|three)|masks|labels|annotations|thumbnails|gif|heic|dicom|dcm"
 )
 _WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)(?:[.,]00?)?")
 

@@ -16,7 +16,7 @@ _MASK_FOLDER = re.compile(rf"(?:.* )?(?:{_MASK})(?: .*)?|labels?|annotations?")
 _MASK_ENDING = re.compile(rf"[ _.-](?:{_MASK})(?:[_-]?\d+)?$", re.IGNORECASE)
 
 
-@dataclass
+@dataclass(eq=False)
 class Tree:
     """A folder's own images, and its subfolders that hold some."""
 

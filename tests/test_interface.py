@@ -43,7 +43,8 @@ PARAMS = {
     "recipe.augment": "crop_scale crop_ratio flip brightness contrast saturation hue",
     "schedules": "pretrained scratch scratch_long",
     "schedules.scratch": "epochs patience",
-    "datasets.fashion_sample": "path labels columns skip_unreadable unlabelled black_level white_level",
+    "datasets.fashion_sample": "path labels columns skip_unreadable "
+    "unlabelled black_level white_level",
     "compute": "device precision resident_data cuda_graph",
     "profile": "num_classes threads warmup rounds passes gpu_warmup gpu_passes",
     "analysis": "pairs all_pairs replicates joint choose_on published",

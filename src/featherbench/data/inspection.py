@@ -77,5 +77,6 @@ def inspect_source(path: Path, reading: Reading = AS_FOUND) -> Inspection:
             *listing.notes,
             *find_notes(examples, named, duplicates),
             *copy_notes(examples, near),
+            *scan.warnings(),
         ],
     )

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from featherbench.core.errors import FeatherbenchError
+from featherbench.core.files import working_folder
 from featherbench.core.layout import Layout
 from featherbench.data.archives import is_archive, unpack
 from featherbench.data.cifar import find_cifar, list_cifar
@@ -64,10 +65,8 @@ def unpacked(path: Path, scratch: Path | None) -> Iterator[Path]:
     if not is_archive(path):
         yield path
         return
-    if scratch:
-        scratch.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="unpacked-", dir=scratch) as temporary:
-        folder = Path(temporary, path.name)  # Messages then name the user's archive.
+    with working_folder((scratch or Path(tempfile.gettempdir())) / "unpacked", 0o700) as temporary:
+        folder = temporary / path.name  # Messages then name the user's archive.
         folder.mkdir()
         unpack(path, folder)
         yield folder

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from featherbench.core.errors import FeatherbenchError
-from featherbench.core.files import atomic_file, atomic_folder
+from featherbench.core.files import atomic_file, atomic_folder, csv_lines
 from featherbench.core.records import Record, added, check_version
 from featherbench.core.shape import Fit
 
@@ -145,9 +145,8 @@ def write_index(folder: Path, info: DatasetInfo, examples: Iterable[Example]) ->
 
 def write_examples(path: Path, examples: Iterable[Example]) -> None:
     with atomic_file(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow([*_EXAMPLE_COLUMNS, "format_version"])
-        writer.writerows((e.id, e.label, e.split, e.group, _CSV_VERSION) for e in examples)
+        rows = ((e.id, e.label, e.split, e.group, _CSV_VERSION) for e in examples)
+        file.writelines(csv_lines([(*_EXAMPLE_COLUMNS, "format_version"), *rows]))
 
 
 def read_examples(path: Path) -> list[Example]:

@@ -1,9 +1,9 @@
 """Tables as CSV, Markdown and LaTeX text, in which no cell can act as a formula or as markup."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Sequence
+
+from featherbench.core.files import csv_lines
 
 NOT_MEASURED = "not measured"
 
@@ -41,11 +41,7 @@ _LATEX = str.maketrans(
 
 def csv_text(header: Sequence[str], rows: Rows) -> str:
     """CSV with LF. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        map(_defuse, row) for row in _as_text(header, rows)
-    )
-    return text.getvalue()
+    return "".join(csv_lines(map(_defuse, row) for row in _as_text(header, rows)))
 
 
 def markdown_text(header: Sequence[str], rows: Rows) -> str:

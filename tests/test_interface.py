@@ -27,7 +27,7 @@ FLAGS = {
     "export": "--out --max --recall --precision --runtime --dataset --schedule --seed "
     "--int8 --json",
     "predict": "--csv --json",
-    "evaluate": "--against --recall --precision --csv --json",
+    "evaluate": "--against --recall --precision --labels --column --csv --json",
     "profile": "--image-size --num-classes --threads --static --out --json",
     "compare": "--json",
     "pareto": "--score --cost --json",

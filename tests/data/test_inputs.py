@@ -71,7 +71,7 @@ def test_a_pulled_store_stands_in_for_its_missing_source(run_stages, layout, pho
     shutil.rmtree(photos)
     assert describe(layout).model_copy(update={"preparing_version": 1}) == store.info.source
     photos.mkdir()
-    assert describe(layout) == store.info.source
+    assert describe(layout).model_copy(update={"preparing_version": 1}) == store.info.source
     assert "as it was last prepared" in capsys.readouterr().err
     with pytest.raises(FeatherbenchError, match=r"datasets\.photos\.path: fotos does not exist"):
         describe(layout, "fotos")

@@ -55,7 +55,7 @@ def describe_dataset(
             f"Correct it (a relative path starts from {layout.workspace}), or run `dvc pull` for "
             "the prepared dataset."
         )
-    settings = {"image_fit": fit, "rules": rules}
+    settings: dict[str, object] = {"image_fit": fit, "rules": rules}
     settings |= {"black_level": config.black_level, "white_level": config.white_level}
     return source.model_copy(update=settings | {"preparing_version": versions.PREPARING})
 

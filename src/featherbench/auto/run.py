@@ -13,6 +13,7 @@ from featherbench.auto.schedule import Timetable
 from featherbench.auto.summary import summary, top1_interval
 from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.layout import Layout
+from featherbench.data.listing import Reading
 from featherbench.data.sources import open_source
 from featherbench.deploy.destination import check_replaceable
 from featherbench.pipeline.editing import editing_params, one_line, section_of
@@ -44,6 +45,7 @@ class Request:
     photos: Path
     out: Path
     unlabelled: Path | None
+    reading: Reading
     limits: Mapping[str, float]
     require: RequireConfig
     seconds: float
@@ -124,16 +126,24 @@ def _open_study(request: Request) -> tuple[Layout, str]:
     if is_new and not photos.exists():
         raise FeatherbenchError(f"{photos} does not exist. Give a folder, archive or table.")
     further = request.unlabelled and unlabelled_path(out, photos, request.unlabelled)
-    if flags.listed and photos.exists():
-        with open_source(photos) as listing:
+    name, reading = "", request.reading
+    if not is_new:
+        name, settings = _dataset_of(photos, layout, out), Settings.load(layout.root)
+        config = settings.dataset(name).model_copy(update=reading.keys)
+        reading = Reading.of(name, config, settings.data_rules)
+    if photos.exists() and (flags.listed or not is_new):
+        with open_source(photos, reading=reading) as listing:
             flags = flags.checked(sorted({example.label for example, _ in listing.items}))
+            if not is_new:
+                note(listing.summary)
     if is_new:
-        create_study(out, "custom", photos)
+        create_study(out, "custom", photos, reading=reading)
         note(f"Made a study in {out}.")
-    name = _dataset_of(photos, layout, out)
+        name = _dataset_of(photos, layout, out)
     with editing_params(layout.root) as params:
         if is_new:
             params["image_size"] = SIDES[-1]
+        params["datasets"][name].update(request.reading.keys)
         if further:
             params["datasets"][name]["unlabelled"] = further
         for kind in ("recall", "precision"):

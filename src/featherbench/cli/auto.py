@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from featherbench.cli.init import Unlabelled
+from featherbench.cli.init import Columns, Labels, Unlabelled
 from featherbench.cli.limits import (
     Maxima,
     Precisions,
@@ -30,6 +30,8 @@ def command(
     maxima: Maxima = None,
     time_limit: TimeLimit = "30m",
     unlabelled: Unlabelled = None,
+    labels: Labels = None,
+    columns: Columns = None,
     recall: Recalls = None,
     precision: Precisions = None,
     as_json: AsJson = False,
@@ -43,9 +45,11 @@ def command(
     require = require_of(recall, precision)
 
     from featherbench.auto.run import Request, run_auto
+    from featherbench.data.listing import Reading
 
     paths = photos.expanduser(), out.expanduser(), unlabelled and unlabelled.expanduser()
-    found = run_auto(Request(*paths, limits, require, seconds, started))
+    reading = Reading.from_flags(labels, columns)
+    found = run_auto(Request(*paths, reading, limits, require, seconds, started))
     if as_json:
         print_json(found)
     elif found["bundle"]:

@@ -12,7 +12,7 @@ from featherbench.core.files import atomic_folder
 from featherbench.core.layout import Layout, Place
 from featherbench.core.study import Schedule
 from featherbench.data.resolution import loses_pixels
-from featherbench.data.store import DatasetInput
+from featherbench.data.store import INFO_FILE, DatasetInfo, DatasetInput
 from featherbench.deploy.runtimes import check_installed
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.models.inputs import describe_model, describe_pretrained
@@ -32,6 +32,7 @@ def resolve(layout: Layout) -> None:
     inputs = shared_inputs(settings, layout)
     for name in settings.study.datasets:
         _check_resolution(cast(DatasetInput, inputs[layout.dataset_input(name)]), settings, layout)
+        _note_moving_split(cast(DatasetInput, inputs[layout.dataset_input(name)]), layout)
     for name in settings.targets:
         inputs[layout.inputs / "targets" / f"{name}.json"] = settings.read_target(name, layout)
     searched = Search.load(layout.search) if layout.search.exists() else None
@@ -74,6 +75,16 @@ def _note_idle_keys(settings: Settings) -> None:
             f"warning: study.seeds validate on {covered} of the {folds} folds. To rank models on "
             f"every image, list {folds} seeds in a row."
         )
+
+
+def _note_moving_split(source: DatasetInput, layout: Layout) -> None:
+    with suppress(FeatherbenchError):
+        before = DatasetInfo.load(layout.dataset(source.name) / INFO_FILE).source
+        if source.rules == 1 and before.fingerprint != source.fingerprint:
+            note(
+                f"warning: the images of {source.name} have changed, which can move others into or "
+                "out of its test set. `data_rules: 2` in params.yaml keeps each on its side."
+            )
 
 
 def _check_resolution(source: DatasetInput, settings: Settings, layout: Layout) -> None:

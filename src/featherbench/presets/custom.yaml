@@ -41,6 +41,7 @@ datasets:                  # where each dataset comes from
   photos:                  # your images
     path: photos           # class folders, a zip or tar of them, or a table of path,label
     unlabelled: null       # a folder or archive of further photos, for the teacher to label
+    white_level: null      # the value that becomes white, such as 4095 for 12 bits in a 16-bit file
     skip_unreadable: false # true leaves out images that cannot be read, and records them
 
 split:                     # for the splits that a dataset does not bring

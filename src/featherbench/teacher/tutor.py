@@ -119,6 +119,9 @@ class Tutor:
         return Examples.of(examples, self.own.features[rows], store.info.classes)
 
     def _place(self, seed: int, kind: str, ending: str) -> Path:
-        """The album's key covers the labels, groups and pixels."""
-        name = json_sha256(self._rows(seed, "train").tolist())[:16]
+        examples = self.store.examples
+        own = [
+            (r, examples[r].label, examples[r].group) for r in self._rows(seed, "train").tolist()
+        ]
+        name = json_sha256(own)[:16]
         return self.own.folder / kind / f"{name}{ending}"

@@ -14,7 +14,7 @@ from featherbench.pipeline.presets import preset_text
 from featherbench.pipeline.settings import PIPELINE_FILE, Settings
 
 FLAGS = {
-    "auto": "--out --max --time --unlabelled --recall --precision --json",
+    "auto": "--out --max --time --unlabelled --labels --column --recall --precision --json",
     "search": "--max --time --dataset --why --json",
     "init": "--data --preset --unlabelled --labels --column",
     "preset": "",

@@ -6,9 +6,8 @@ from tests.data.test_ledger import sides
 from tests.tiny import tiny_study
 
 
-@pytest.mark.parametrize("rules", [1, 2])
-def test_the_identity_follows_the_test_images_and_their_labels_and_not_their_names(tmp_path, rules):
-    layout, images = tiny_study(tmp_path, {"data_rules": rules}, splits=True), tmp_path / "images"
+def test_the_identity_follows_the_test_images_and_their_labels_and_not_their_names(tmp_path):
+    layout, images = tiny_study(tmp_path, splits=True), tmp_path / "images"
 
     def after(old, new):
         (images / old).rename(images / new)

@@ -6,11 +6,12 @@ from featherbench.analysis.config import AnalysisParams
 from featherbench.analysis.contests import Contest, load_contest
 from featherbench.analysis.costs import gather
 from featherbench.analysis.differences import difference
-from featherbench.analysis.metrics import Flat, figure, points, resource_metrics
+from featherbench.analysis.metrics import Flat, figure, of_test_set, points, resource_metrics
 from featherbench.core.errors import exit_on_error
 from featherbench.core.files import write_json
 from featherbench.core.layout import Layout
 from featherbench.core.study import StudyParams
+from featherbench.data.held_out import identity
 from featherbench.profiling.records import Profile
 
 
@@ -21,7 +22,9 @@ def focus(layout: Layout) -> dict[str, Any]:
     by_dataset = {}
     for name in params.study.datasets:
         contest = load_contest(layout, params, name, params.schedule, [], "focus")
-        by_dataset[name] = _scores(contest, params, replicates)
+        by_dataset[name] = _scores(contest, params, replicates) | of_test_set(
+            identity(layout, name)
+        )
     costs = gather([params.model], Profile.load(layout.profile("focus")), [], {})
     scores = by_dataset if len(by_dataset) > 1 else by_dataset[params.study.datasets[0]]
     metrics = {

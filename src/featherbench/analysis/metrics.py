@@ -24,13 +24,18 @@ def figure(value: float | None) -> float | None:
     return int(value) if value.is_integer() else float(f"{value:.{_COST_DIGITS}g}")
 
 
+def of_test_set(identity: str | None) -> dict[str, Any]:
+    return {"test_set": identity} if identity else {}
+
+
 def study_metrics(results: Results) -> dict[str, Any]:
     """``{dataset: {schedule: {model: scores}}}``, in eager PyTorch and averaged over seeds."""
     tree: dict[str, Any] = {}
+    named = {dataset.name: of_test_set(dataset.test_set) for dataset in results.datasets}
     for row in results.scores:
         if row.runtime == EAGER:
             models = tree.setdefault(row.dataset, {}).setdefault(row.schedule, {})
-            models[row.model] = _scores(row, results)
+            models[row.model] = _scores(row, results) | named[row.dataset]
     return tree
 
 

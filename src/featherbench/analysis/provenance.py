@@ -10,6 +10,7 @@ from featherbench.analysis.results import DatasetRow, MachineRow, ModelRow, Poin
 from featherbench.core.errors import some
 from featherbench.core.layout import Layout
 from featherbench.core.runtimes import EAGER
+from featherbench.data.held_out import identity, leak_warning
 from featherbench.data.split_file import fold_count, for_seed
 from featherbench.data.store import INFO_FILE, DatasetInfo, read_examples
 from featherbench.models.catalogue import CATALOGUE
@@ -31,6 +32,8 @@ def dataset_row(layout: Layout, name: str, seeds: list[int]) -> DatasetRow:
         test=sizes["test"],
         grouped=len(set(groups)) < len(groups),
         duplicates=len(info.duplicates),
+        test_set=identity(layout, name),
+        leak=leak_warning(layout, name),
         skipped=len(info.skipped),
     )
 

@@ -16,6 +16,7 @@ from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.core.layout import Layout
 from featherbench.core.runtimes import EAGER
 from featherbench.core.study import SCHEDULES, Lineup, Schedule, StudyParams
+from featherbench.data.held_out import leak_warning
 from featherbench.deploy.config import DeployParams
 from featherbench.deploy.records import RuntimeResults, drifted
 from featherbench.profiling.config import ProfileParams
@@ -70,6 +71,7 @@ def select(
     )
     notes = [*([told] if rivals else []), *found.notes, *_eager_times(found, costs, runtimes)]
     warnings = [*found.warnings, *_higher(found, rivals), *_other_sittings(found, exported)]
+    warnings += filter(None, [leak_warning(layout, dataset)])
     return found.model_copy(
         update={"notes": notes, "warnings": warnings + unread, "teacher": ceiling(teacher)}
     )

@@ -83,6 +83,8 @@ class DatasetRow(Row):
     duplicates: int
     skipped: int
     derived_from_imagenet: bool
+    test_set: str | None = None
+    leak: str | None = None
     notes: list[str]
 
 

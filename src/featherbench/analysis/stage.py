@@ -96,6 +96,7 @@ def analyze(layout: Layout) -> Results:
             *skipped.values(),
             *filter(None, [no_joint]),
             *(text for _, unread in teachers.values() for text in unread),
+            *(f"warning: {dataset.leak}" for dataset in datasets if dataset.leak),
             *teaching.without_twins(contests),
         ],
         limits=list(provenance.limits(runs, datasets, machines, costs)),

@@ -1,6 +1,5 @@
 """What a reader of a score should know of its test set: which one it is, and whether it leaks."""
 
-import hashlib
 from collections import defaultdict
 
 import numpy as np
@@ -17,14 +16,15 @@ class _Copies(Record):
     sets: list[list[str]]
 
 
-def identity(layout: Layout, dataset: str) -> str:
+def identity(layout: Layout, dataset: str) -> str | None:
     """It changes when a test image comes, goes or is relabelled, and not when one is renamed."""
-    store, file = open_store(layout.dataset(dataset)), layout.dataset(dataset) / HASHES_FILE
-    hashes, by_class = file.read_text().split() if file.exists() else None, defaultdict(list)
-    for row, example in enumerate(read_examples(layout.split(dataset))):
+    if not (file := layout.dataset(dataset) / HASHES_FILE).exists():
+        return None
+    by_class = defaultdict(list)
+    examples = read_examples(layout.split(dataset))
+    for example, pixels in zip(examples, file.read_text().split(), strict=True):
         if example.split == "test":
-            own = hashes[row] if hashes else hashlib.sha256(store.images[row].data).hexdigest()
-            by_class[example.label].append(own)
+            by_class[example.label].append(pixels)
     count = sum(map(len, by_class.values()))
     return f"{count}-{json_sha256(sorted(map(sorted, by_class.values())))[:8]}"
 

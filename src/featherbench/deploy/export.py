@@ -10,6 +10,7 @@ from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.files import file_sha256, write_text
 from featherbench.core.runtimes import INT8, RUNTIME_LABELS, Exported, fp32_form
 from featherbench.core.threads import usable_cores
+from featherbench.data.held_out import leak_warning
 from featherbench.deploy.bundle import CARD_FILE, Bundle, Check, Int8Effect, Provenance
 from featherbench.deploy.cache import RuntimeCache
 from featherbench.deploy.card import card_text
@@ -60,7 +61,8 @@ def export_bundle(
                 f"was written. {error}"
             ) from None
         over = budget.check(runtime, bundle.costs) if budget else []
-        warnings = [*outdated, *over, *bundle.warnings]
+        leak = leak_warning(trained.layout, trained.run.dataset)
+        warnings = [*outdated, *over, *bundle.warnings, *filter(None, [leak])]
         bundle = bundle.model_copy(update={"current": not outdated, "warnings": warnings})
         bundle.save(partial / BUNDLE_FILE)
         write_text(partial / CARD_FILE, card_text(bundle))

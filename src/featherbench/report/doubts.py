@@ -179,5 +179,7 @@ def _little_evidence(decision: Decision) -> Iterator[Doubt]:
             f"With only {images}, its true accuracy could be anywhere from "
             f"{percent(low)} to {percent(high)}."
         )
+    if decision.dataset.leak:
+        yield Doubt(decision.dataset.leak)
     if unseen := [quoted(name) for name in outcome.test.classes if name not in outcome.recalls]:
         yield Doubt(f"It was never tested on {listing(unseen, 2)}, which the test set lacks.")

@@ -66,7 +66,9 @@ def _too_many(count: int, rate: float) -> int:
     return math.floor(count * (1 - rate) + 1e-9) + 1
 
 
-def passes(right: Reals, wrong: Reals, count: float, rate: float, risk: float) -> NDArray[np.bool_]:
+def passes(
+    right: NDArray[np.floating], wrong: NDArray[np.floating], count: float, rate: float, risk: float
+) -> NDArray[np.bool_]:
     """Which cuts of a ranking of ``count`` answers show that the answers above have this rate.
 
     This is Wald's sequential test, run down the ranking. By Ville's inequality the chance that any

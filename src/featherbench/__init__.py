@@ -7,6 +7,8 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+from featherbench.core.errors import calm_early_interrupts
+
 if TYPE_CHECKING:
     from featherbench.core.errors import FeatherbenchError
     from featherbench.data.images import read_image
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from featherbench.study import Study
 
 __all__ = ["Comparison", "FeatherbenchError", "Study", "compare", "load", "read_image"]
+calm_early_interrupts()
 __version__ = version("featherbench")
 
 # Every stage imports this package, and should not pay for layers that it does not run.

@@ -99,3 +99,19 @@ def test_a_write_without_room_is_no_traceback_however_it_is_wrapped(capsys):
     with pytest.raises(SystemExit), exit_on_error():
         raise error
     assert "ulimit -f" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "calm"),
+    [
+        (["-m", "featherbench.data.prepare", "photos"], True),
+        (["-m", "featherbench"], True),
+        (["-c", "import featherbench.data.prepare", "featherbench"], False),
+    ],
+)
+def test_ctrl_c_during_the_imports_is_no_traceback_in_our_own_programs(tmp_path, arguments, calm):
+    for name in ("PIL", "typer"):  # The current folder comes first on the path.
+        (tmp_path / f"{name}.py").write_text("raise KeyboardInterrupt")
+    done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True)
+    assert done.returncode != 0
+    assert (done.stderr == b"interrupted\n") == calm

@@ -66,16 +66,31 @@ def exit_on_error() -> Iterator[None]:
         raise SystemExit(2) from None
 
 
+def calm_early_interrupts() -> None:
+    """In a stage or our command, Ctrl-C gets no traceback during the first imports either."""
+    # The word before the arguments is the script, or the module that follows -m.
+    program = "".join(sys.orig_argv[-len(sys.argv) :][:1])
+    if re.fullmatch(r"featherbench(\.\w+\.\w+)?|.*[/\\]featherbench(\.exe)?", program):
+        usual = sys.excepthook
+        sys.excepthook = lambda kind, error, trace: (
+            note("interrupted") if kind is KeyboardInterrupt else usual(kind, error, trace)
+        )
+
+
 def _no_room(error: BaseException | None) -> str | None:
     """The remedy for a write that found no room, however a library has wrapped that error."""
+    full = "The disk is full. Free some space, or use another disk."
     remedies = {
-        errno.EFBIG: "A file reached the size limit. Raise `ulimit -f`, or use another disk.",
-        errno.ENOSPC: "The disk is full. Free some space, or use another disk.",
-        errno.EDQUOT: "Your disk quota is used up. Free some space, or use another disk.",
+        os.strerror(errno.EFBIG): "A file reached the size limit. Raise `ulimit -f`.",
+        os.strerror(errno.ENOSPC): full,
+        os.strerror(errno.EDQUOT): "Your disk quota is used up. Free some space.",
+        # These are SQLite's words, from DVC's own databases.
+        "database or disk is full": full,
+        "disk I/O error": "Check that the disk has room, and that `ulimit -f` allows large files.",
     }
     while error:
-        for number, remedy in remedies.items():
-            if os.strerror(number) in str(error):
+        for words, remedy in remedies.items():
+            if words in str(error):
                 return remedy
         error = error.__context__
     return None

@@ -66,5 +66,5 @@ def write_png16(path, values):
 def deepen(root, scale=4095 / 255, offset=0):
     """Save each PNG under `root` again as 16-bit RGB with the same picture."""
     for path in root.rglob("*.png"):
-        write_png16(path, np.rint(np.asarray(Image.open(path)) * scale) + offset)
+        write_png16(path, np.rint(np.asarray(Image.open(path), float) * scale) + offset)
     return root

@@ -65,6 +65,15 @@ def test_it_trains_nothing_before_or_after_upgrade_and_then_only_a_new_seed(old,
     assert trained(repro(old, "train")) == ["tiny_nets:small-toy-pretrained-7"]
 
 
+@pytest.mark.slow
+def test_corrected_reading_keeps_the_store_when_its_photos_are_absent(old):
+    before = {path.name: path.read_bytes() for path in (old / "data/datasets/toy").iterdir()}
+    shutil.rmtree(old / "images")
+    output = repro(old, "scratch")
+    assert ran(output) == {"resolve", "prepare@toy"}, output
+    assert {p.name: p.read_bytes() for p in (old / "data/datasets/toy").iterdir()} == before
+
+
 def test_its_bundle_predicts_as_it_did(old, cli):
     now = json.loads(cli("predict", "bundle", "images", "--json").stdout)
     then = json.loads((old / "bundle_predictions.json").read_text())

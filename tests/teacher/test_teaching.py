@@ -8,6 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 from safetensors.numpy import load_file
 
+from featherbench.core import versions
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.study import RunKey
 from featherbench.data.prepare import prepare
@@ -26,6 +27,7 @@ from featherbench.teacher.lesson import open_lesson
 from featherbench.teacher.stage import examine
 from featherbench.teacher.tutor import Tutor
 from featherbench.training.stage import train_run
+from tests.data.deep import deepen
 from tests.images import write_class_folders
 from tests.teacher.studies import TAUGHT, furnished, write_more
 from tests.tiny import commit, prepared_study, ran, repro, run, set_params, tiny_study, trained
@@ -264,3 +266,24 @@ def test_a_taught_study_through_dvc_plan_and_distribute(tmp_path, monkeypatch):
         assert "class_1" in run(root, "python", tmp_path / "bundle/run.py", "more/0001.png").stdout
         sizes.append((tmp_path / "bundle/model.onnx").stat().st_size)
     assert sizes[0] == sizes[1]
+
+
+def test_the_teacher_follows_levels_and_corrected_reading(study, monkeypatch):
+    def seen():
+        tutor = tutor_of(study)
+        return np.concatenate([tutor.own.features, tutor.further.features]), tutor.own.folder
+
+    plain, _ = seen()
+    for folder in ("images", "more"):
+        deepen(study.root / folder)
+    again(study)
+    assert not np.allclose(seen()[0], plain, atol=1e-3)
+    again(study, {"datasets.toy.white_level": 4095})
+    scaled, album = seen()
+    assert np.allclose(scaled, plain)
+
+    monkeypatch.setattr(versions, "PREPARING", versions.PREPARING + 1)
+    (study.root / "images").rename(study.root / "away")
+    assert seen()[1] == album
+    (study.root / "away").rename(study.root / "images")
+    assert seen()[1] != album

@@ -28,6 +28,7 @@ STEPS: dict[str, dict[int, Callable[[Content], None]]] = {
         2: lambda bundle: _stretched_in_one_step(bundle["preprocessing"]),
         3: _in_onnx,
         4: lambda bundle: bundle.setdefault("rule", None),
+        5: lambda bundle: bundle["preprocessing"].setdefault("levels", None),
     },
     "Results": {2: _size_for_each_model},
     "Run": {2: _stretched_in_one_step, 3: lambda run: run.setdefault("levels", None)},

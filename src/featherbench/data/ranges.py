@@ -16,7 +16,7 @@ _KINDS = {1: "float", 255: "8-bit", 4095: "12-bit", 65535: "16-bit"}
 
 
 def levels_of(source: DatasetInput) -> Levels | None:
-    return (0, source.white_level) if source.white_level else None
+    return (source.black_level, source.white_level) if source.white_level else None
 
 
 def span_of(image: Image.Image, resized: NDArray[np.uint8]) -> Span:

@@ -77,7 +77,7 @@ class Bundle(Record):
     An older bundle has no ``rule``, ``unfamiliar`` or ``fingerprints``.
     """
 
-    VERSION: ClassVar[int] = 4
+    VERSION: ClassVar[int] = 5
     REMEDY: ClassVar[str] = "Copy the whole bundle again, or write it with `featherbench export`."
 
     classes: list[str] = Field(min_length=1)
@@ -104,8 +104,10 @@ class Bundle(Record):
 
     @property
     def format_version(self) -> int:
+        if self.preprocessing.levels:
+            return 5
         if self.has_thresholds:
-            return self.VERSION
+            return 4
         if fp32_form(self.runtime) != "onnx":
             return 3
         return 1 if self.preprocessing.shape.is_plain else 2

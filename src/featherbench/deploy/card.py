@@ -31,7 +31,7 @@ Latency is the median at batch 1 in {title}, without decoding or resizing.
 In this folder, with Python 3.11 or later:
 
 ```sh
-pip install numpy "pillow>=11.3" {package}
+pip install numpy "pillow>=11.3" {package}   # and pillow-heif, for HEIC photos
 python run.py PATH...                # label images and folders, as `featherbench predict` does
 python run.py --time --out pi.json   # time the model here, for `targets` in a study's params.yaml
 ```
@@ -48,12 +48,7 @@ from PIL import Image, ImageOps
 folder, image = pathlib.Path(sys.argv[1]), Image.open(sys.argv[2])
 bundle = json.loads((folder / "{bundle_file}").read_bytes())
 
-image.draft(None, ({draft}, {draft}))  # decodes a large JPEG at a smaller scale
-image = ImageOps.exif_transpose(image)
-if image.mode.startswith("I"):  # 16-bit grey
-    image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
-image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-image = image.convert("RGB")
+{decoding}
 {resizing}
 pixels = np.asarray(image) / 255
 pixels = (pixels - bundle["preprocessing"]["mean"]) / bundle["preprocessing"]["std"]
@@ -71,6 +66,21 @@ features by which `Familiar`, in `run.py`, tells unfamiliar images.
 ## Origin
 
 {origin}"""
+
+_DECODING = """\
+image.draft(None, ({draft}, {draft}))  # decodes a large JPEG at a smaller scale
+image = ImageOps.exif_transpose(image)
+if image.mode.startswith("I"):  # 16-bit grey
+    image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+image = image.convert("RGB")"""
+
+_BY_LEVELS = """\
+sys.path.insert(0, str(folder))
+from run import upright_rgb  # scales the file's values as training did
+
+image.draft(None, ({draft}, {draft}))
+image = upright_rgb(image, bundle["preprocessing"]["levels"])"""
 
 _CALIBRATED = """\
 rule, best = bundle["rule"], logits.argmax()
@@ -100,6 +110,8 @@ def figure_rows(bundle: Bundle) -> list[tuple[str, str]]:
         ("Balanced accuracy (%)", f"{check.test.balanced_accuracy:.2f}"),
         ("Largest FP32 logit error", f"{check.fp32_logit_error:.1e}"),
     ]
+    if levels := bundle.preprocessing.levels:
+        rows.insert(2, ("Black and white levels", f"{levels[0]:g} and {levels[1]:g}"))
     rows += _rule_rows(bundle)
     if effect:
         rows += [("Top-1, int8 minus FP32", change_text(effect)), ("int8", _setting(effect))]
@@ -190,7 +202,7 @@ def card_text(bundle: Bundle) -> str:
         height=shape.height,
         width=shape.width,
         resizing="\n".join(_resizing(step) for step in (shape.stored, shape) if step),
-        draft=draft_side(shape),
+        decoding=(_BY_LEVELS if shape.levels else _DECODING).format(draft=draft_side(shape)),
     )
 
 

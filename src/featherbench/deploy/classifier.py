@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from featherbench.core.errors import FeatherbenchError, note
+from featherbench.data.depth import load_rightly
 from featherbench.data.images import load_pixels, resize, upright_rgb
 from featherbench.deploy.bundle import open_bundle
 from featherbench.deploy.predict import Predictor, list_images
@@ -47,7 +48,10 @@ class Classifier:
         if isinstance(image, Path):
             return load_pixels(image, shape)
         picture = image if isinstance(image, Image.Image) else Image.fromarray(image)
-        return resize(upright_rgb(picture), shape)
+        try:
+            return resize(upright_rgb(picture, shape.levels), shape)
+        except ValueError as error:
+            raise FeatherbenchError(f"predict cannot use an image: {error}.") from None
 
 
 def load(bundle: str | os.PathLike[str]) -> Classifier:
@@ -73,7 +77,7 @@ def _expanded(given: object) -> Sequence[_Ready]:
         return files
     if isinstance(given, Image.Image):
         try:
-            given.load()  # Here, since two threads must not read one file.
+            load_rightly(given)  # Here, since two threads must not read one file.
         except (OSError, ValueError) as error:
             raise FeatherbenchError(f"predict cannot decode an image: {error}.") from None
         return [given]

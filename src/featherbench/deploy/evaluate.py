@@ -13,7 +13,7 @@ from PIL import Image
 
 from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.core.terminal import progress
-from featherbench.data.images import UnreadableImageError, load_pixels, resize
+from featherbench.data.images import UnreadableImageError, load_pixels, resize, upright_rgb
 from featherbench.data.listing import AS_FOUND, Content, Listing, Reading
 from featherbench.data.sources import open_source
 from featherbench.data.store import Example
@@ -75,7 +75,7 @@ class _Model:
     def _pixels(self, content: Content) -> NDArray[np.uint8] | str:
         shape = self.predictor.shipped.shape
         if not isinstance(content, Path):
-            return resize(Image.fromarray(content).convert("RGB"), shape)
+            return resize(upright_rgb(Image.fromarray(content), shape.levels), shape)
         try:
             return load_pixels(content, shape)
         except UnreadableImageError as error:

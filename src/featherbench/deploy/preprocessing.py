@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, PositiveFloat
 
-from featherbench.core.shape import Fit, ImageSize, InputShape
+from featherbench.core.shape import Fit, ImageSize, InputShape, Levels
 from featherbench.deploy.session import Floats
 from featherbench.models.records import Rgb
 
@@ -21,6 +21,7 @@ class Preprocessing(BaseModel, frozen=True, allow_inf_nan=False):
     image_size: ImageSize
     image_fit: Fit = "stretch"
     stored_size: ImageSize | None = None
+    levels: Levels | None = None
     mean: Rgb
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
     orientation: Literal["exif"] = "exif"
@@ -32,7 +33,7 @@ class Preprocessing(BaseModel, frozen=True, allow_inf_nan=False):
 
     @property
     def shape(self) -> InputShape:
-        return InputShape.of(self.image_size, self.image_fit, self.stored_size)
+        return InputShape.of(self.image_size, self.image_fit, self.stored_size, self.levels)
 
 
 def batch_size(shape: InputShape) -> int:

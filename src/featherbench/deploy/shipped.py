@@ -44,13 +44,14 @@ class Shipped:
     @classmethod
     def of(cls, model: str, folder: Path, record: Mapping[str, Any]) -> Self:
         steps = record["preprocessing"]
+        sizing = steps["image_size"], steps["image_fit"], steps["stored_size"]
         return cls(
             model=model,
             runtime=record["runtime"],
             folder=folder,
             sha256=record["model_sha256"],
             classes=record["classes"],
-            shape=InputShape.of(steps["image_size"], steps["image_fit"], steps["stored_size"]),
+            shape=InputShape.of(*sizing, levels=steps.get("levels")),
             mean=steps["mean"],
             std=steps["std"],
             rule=record.get("rule"),

@@ -14,6 +14,7 @@ from featherbench.core.layout import Layout, Place
 from featherbench.core.study import RunKey, StudyParams
 from featherbench.core.terminal import progress
 from featherbench.data.images import resize
+from featherbench.data.ranges import levels_of
 from featherbench.data.split_file import load_split
 from featherbench.data.store import Store, open_store
 from featherbench.deploy.preprocessing import Preprocessing, batch_size, normalize
@@ -38,7 +39,8 @@ class Trained:
         run, store = load_run(folder), open_store(layout.dataset(key.dataset))
         rows: dict[str, Indices] = {**load_split(layout.split(key.dataset), store, key.seed)}
         recorded = {s: load_predictions(folder, s, run.classes) for s in get_args(HeldOut)}
-        if run.classes != store.info.classes or any(
+        alike = (run.classes, run.levels) == (store.info.classes, levels_of(store.info.source))
+        if not alike or any(
             dict(zip(seen.ids, seen.labels, strict=True))
             != {store.ids[row]: store.labels[row] for row in rows[split]}
             for split, seen in recorded.items()

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featherbench.core.errors import FeatherbenchError, note
-from featherbench.core.files import atomic_file
+from featherbench.core.files import atomic_file, csv_lines
 from featherbench.runs.scores import Indices, Scores, score
 
 _COLUMNS = ["id", "label", "prediction", "confidence", "label_rank"]
@@ -72,7 +72,7 @@ class Predictions:
             with atomic_file(probabilities_file(path)) as partial, partial.open("wb") as array:
                 np.save(array, self.probabilities.astype(np.float32))
         with atomic_file(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows([_COLUMNS, *rows])
+            file.writelines(csv_lines([_COLUMNS, *rows]))
 
     @classmethod
     def load(cls, path: Path, classes: Sequence[str]) -> Self:

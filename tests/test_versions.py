@@ -30,6 +30,7 @@ PIXELS = {
 }
 PIXELS[2] = PIXELS[1]  # It corrects some kinds of TIFF, which tests/data/test_depth.py holds.
 SPLITS = {1: "8642a66a8c3973bf"}
+SECOND_RULES = {"store": {2: "640eeb0aff8f8e48"}, "split": {1: "abcea0a1b2f6e6fb"}}
 LOSSES = {
     1: {
         "tiny_nets:small": [1.002615, 0.678432, 0.740487, 0.604841],
@@ -105,6 +106,13 @@ def first_losses(root, name):
 @pytest.mark.parametrize("name", SHAPES)
 def test_stored_pixels_are_those_of_their_version(tmp_path, name):
     assert stored_pixels(tmp_path, name) == PIXELS[versions.PREPARING][name]
+
+
+def test_a_store_and_its_split_under_the_second_rules(tmp_path):
+    layout = study_of_mixed_files(tmp_path, SHAPES["square"] | {"data_rules": 2})
+    files = [layout.dataset("toy") / name for name in ("images.bin", "examples.csv", "hashes.txt")]
+    assert digest(*files) == SECOND_RULES["store"][versions.PREPARING]
+    assert digest(layout.split("toy")) == SECOND_RULES["split"][versions.SPLITTING]
 
 
 def test_a_split_is_that_of_its_version(tmp_path):

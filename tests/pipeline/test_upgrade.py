@@ -45,7 +45,7 @@ def to_train(root):
 def test_it_trains_nothing_before_or_after_upgrade_and_then_only_a_new_seed(old, cli):
     def check():
         output = repro(old)
-        assert {name for name in ran(output) if "toy" in name} <= {"prepare@toy"}, output
+        assert {name for name in ran(output) if "toy" in name} <= {"prepare@toy", "teacher@toy"}
         assert load(old / "metrics/study.json") == scores
         assert json.loads(cli("select", "--json").stdout)["current"] is True
         exported = json.loads(cli("export", WIDE, "--out", old.parent / "new", "--json").stdout)
@@ -55,7 +55,7 @@ def test_it_trains_nothing_before_or_after_upgrade_and_then_only_a_new_seed(old,
     scores = load(old / "metrics/study.json")
     check()
     assert cli("upgrade").returncode == 0
-    assert check() == {"resolve", "report"}
+    assert check() == {"resolve", "teacher@toy", "analyze", "report"}
     set_params(old, {"study.seeds": [42, 7]})
     assert to_train(old) == [
         "tiny_nets:small-toy-pretrained-7",

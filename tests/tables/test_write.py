@@ -12,7 +12,7 @@ from featherbench.tables.write import csv_text, latex_text, markdown_text
 @pytest.mark.parametrize("name", ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "\t=1", "\r=1"])
 def test_csv_keeps_a_formula_as_text(name):
     header, row = csv.reader(io.StringIO(csv_text([name], [[name]])))
-    assert header == row == ["'" + name.replace("\r", "\n")]
+    assert header == row == ["'" + name]
 
 
 def test_csv_leaves_numbers_and_plain_text_alone():

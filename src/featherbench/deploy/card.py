@@ -45,7 +45,7 @@ import json, os, pathlib, sys
 import numpy as np
 from PIL import Image, ImageOps
 
-folder, image = pathlib.Path(sys.argv[1]), Image.open(sys.argv[2])
+folder = pathlib.Path(sys.argv[1])
 bundle = json.loads((folder / "{bundle_file}").read_bytes())
 
 {decoding}
@@ -68,6 +68,7 @@ features by which `Familiar`, in `run.py`, tells unfamiliar images.
 {origin}"""
 
 _DECODING = """\
+image = Image.open(sys.argv[2])
 image.draft(None, ({draft}, {draft}))  # decodes a large JPEG at a smaller scale
 image = ImageOps.exif_transpose(image)
 if image.mode.startswith("I"):  # 16-bit grey
@@ -77,10 +78,10 @@ image = image.convert("RGB")"""
 
 _BY_LEVELS = """\
 sys.path.insert(0, str(folder))
-from run import upright_rgb  # scales the file's values as training did
+from run import InputShape, decode  # scales the file's values as training did
 
-image.draft(None, ({draft}, {draft}))
-image = upright_rgb(image, bundle["preprocessing"]["levels"])"""
+shape = InputShape.of({size}, levels=bundle["preprocessing"]["levels"])
+image = decode(pathlib.Path(sys.argv[2]), shape).image"""
 
 _CALIBRATED = """\
 rule, best = bundle["rule"], logits.argmax()
@@ -202,7 +203,9 @@ def card_text(bundle: Bundle) -> str:
         height=shape.height,
         width=shape.width,
         resizing="\n".join(_resizing(step) for step in (shape.stored, shape) if step),
-        decoding=(_BY_LEVELS if shape.levels else _DECODING).format(draft=draft_side(shape)),
+        decoding=(_BY_LEVELS if shape.levels else _DECODING).format(
+            draft=draft_side(shape), size=(shape.stored or shape).size
+        ),
     )
 
 

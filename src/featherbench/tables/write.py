@@ -70,7 +70,7 @@ def _as_text(header: Sequence[str], rows: Rows) -> list[list[str]]:
     """The header and the rows as text. ``None`` and NaN are values that were not measured."""
     return [
         [
-            NOT_MEASURED if cell is None or cell != cell else re.sub(r"\r\n?", "\n", str(cell))
+            NOT_MEASURED if cell is None or cell != cell else str(cell)
             for _, cell in zip(header, row, strict=True)
         ]
         for row in (header, *rows)

@@ -99,7 +99,7 @@ def test_export_takes_the_choice_among_what_it_is_asked_for(root, sizes, tmp_pat
     assert (named["model"], named["runtime"]) == ("oblong", "onnx_int8")
     unranked = study.export(out=tmp_path / "a", runtime="openvino", max={"pi.cpu_1t_ms": 1000})
     assert unranked["runtime"] == "openvino"
-    assert "not measured in OpenVINO" in unranked["warnings"][0]
+    assert any("not measured in OpenVINO" in text for text in unranked["warnings"])
     for runtime, message in (("onnx", "Nothing fits"), ("openvino", "over the limit")):
         with pytest.raises(FeatherbenchError, match=message):
             study.export(out=tmp_path / "b", runtime=runtime, max=small)

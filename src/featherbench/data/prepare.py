@@ -162,7 +162,7 @@ def _skipping_warnings(scan: Scan, listing: Listing) -> Iterator[str]:
         files = {e.id: content for e, content in listing.items if e.id in scan.unreadable}
         if newer := [name for name, file in files.items() if is_newer_format(Path(str(file)))]:
             yield (
-                f"{some(newer)} can be read now, and are still skipped so that the study keeps "
+                f"{some(newer)} can be read now, but will be skipped so that the study keeps "
                 "its results. Set `data_rules: 2` in params.yaml to add them."
             )
 

@@ -22,7 +22,7 @@ def levels_of(source: DatasetInput) -> Levels | None:
 def span_of(image: Image.Image, resized: NDArray[np.uint8]) -> Span:
     """Of an 8-bit image, where only darkness counts. Its small copy settles the usual case."""
     span = Span(0, int(resized.max()), 255)
-    return Span(0, int(np.max(image)), 255) if _is_narrow(span) else span
+    return Span(0, int(np.asarray(image).max()), 255) if _is_narrow(span) else span
 
 
 def range_warnings(spans: Sequence[Span], levels: Levels | None, name: str) -> Iterator[str]:

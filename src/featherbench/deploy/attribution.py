@@ -64,7 +64,8 @@ def _evidence(model: nn.Module, source: FeatureMap, images: Tensor, classes: Ten
 def _scaled(evidence: Tensor) -> NDArray[np.uint8]:
     size = [min(side, _LARGEST_SIDE) for side in evidence.shape]
     values = nn.AdaptiveAvgPool2d((size[0], size[1]))(evidence[None])[0].numpy()
-    scaled: NDArray[np.uint8] = np.rint(
-        255 * (values - values.min()) / (np.ptp(values) or 1)
-    ).astype(np.uint8)
+    # What speaks against the class is cold, unless nothing speaks for it.
+    values = np.maximum(values, 0) if values.max() > 0 else values
+    values = 255 * (values - values.min()) / (np.ptp(values) or 1)
+    scaled: NDArray[np.uint8] = np.rint(values).astype(np.uint8)
     return scaled

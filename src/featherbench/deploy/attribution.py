@@ -19,9 +19,9 @@ _LARGEST_SIDE = 16
 
 def heat_maps(trained: Trained, test: Predictions) -> dict[str, HeatMap]:
     """For the most confident mistakes of a run. Empty if its network has no feature map."""
-    wrong = np.flatnonzero(~test.correct)
-    wrong = wrong[np.argsort(-test.confidence[wrong], kind="stable")[:_MISTAKES]]
-    if not len(wrong):
+    order = np.argsort(-test.confidence, kind="stable")
+    wrong: list[int] = order[~test.correct[order]][:_MISTAKES].tolist()
+    if not wrong:
         return {}
     run, row_of = trained.run, {trained.store.ids[row]: row for row in trained.rows["test"]}
     model = load_trained(run.network, len(run.classes), run.shape, trained.checkpoint)

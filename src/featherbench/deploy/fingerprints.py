@@ -77,5 +77,4 @@ def _waves() -> NDArray[np.float64]:
     steps = np.arange(SIDE)
     cosines = np.cos(np.pi * np.outer(steps, steps + 0.5) / SIDE)
     longest = np.argsort(np.add.outer(steps**2, steps**2), axis=None, kind="stable")
-    waves: NDArray[np.float64] = np.kron(cosines, cosines)[longest[1 : 1 + 8 * _BYTES]]
-    return waves
+    return np.asarray(np.kron(cosines, cosines)[longest[1 : 1 + 8 * _BYTES]], np.float64)

@@ -32,7 +32,7 @@ def table(layout, name, **where):
 
 
 def test_every_table_and_figure_comes_in_each_format_and_is_in_the_docs(reported):
-    docs = (Path(__file__).parents[2] / "docs" / "report.md").read_text(encoding="utf-8")
+    docs = (Path(__file__).parents[2] / "docs/reference/report.md").read_text(encoding="utf-8")
     documented = set(re.findall(r"`([a-z_0-9]+)[-`]", docs))
     for folder, kinds, least in [
         ("tables", {".csv", ".md", ".tex"}, 21),

@@ -14,7 +14,8 @@ from featherbench.data.inputs import describe_dataset
 from featherbench.data.prepare import prepare
 from featherbench.data.split import split
 from featherbench.data.store import read_examples
-from tests.tiny import set_params, tiny_study
+from featherbench.pipeline.resolve import resolve
+from tests.tiny import prepared_study, set_params, tiny_study
 
 
 def sides(layout, changes=None):
@@ -130,3 +131,14 @@ def test_a_class_that_lost_its_test_images_is_named_and_a_damaged_ledger_refused
         file.write("<<<<<<< HEAD\n")
     with pytest.raises(FeatherbenchError, match="line 62 is damaged"):
         sides(layout)
+
+
+@pytest.mark.parametrize(("rules", "warning"), [(1, "`data_rules: 2`"), (2, "toy.csv is missing")])
+def test_resolve_warns_when_images_could_change_sides(tmp_path, capsys, rules, warning):
+    layout = prepared_study(tmp_path, {"data_rules": rules})
+    resolve(layout)
+    assert "warning" not in capsys.readouterr().err
+    add(tmp_path / "images/class_0/new.png", np.random.default_rng(0))
+    layout.ledger("toy").unlink(missing_ok=True)
+    resolve(layout)
+    assert warning in capsys.readouterr().err

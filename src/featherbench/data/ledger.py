@@ -85,7 +85,7 @@ def _read(path: Path) -> dict[str, dict[str, str]]:
         if not whole or not "".join(values).isdecimal() or len(row["pixels"]) != 12:
             raise FeatherbenchError(
                 f"{path}, line {line} is damaged. Resolve any merge conflict by keeping the rows "
-                "of both sides, or restore the file from git. Deleting it draws the split anew."
+                "of both sides, or restore the file from git. Without it, this split is drawn anew."
             )
     for version in {row["format_version"] for row in rows}:
         check_version(path, int(version or 0), _VERSION)

@@ -12,7 +12,7 @@ from featherbench.core.files import atomic_folder
 from featherbench.core.layout import Layout, Place
 from featherbench.core.study import Schedule
 from featherbench.data.resolution import loses_pixels
-from featherbench.data.store import INFO_FILE, DatasetInfo, DatasetInput
+from featherbench.data.store import INFO_FILE, DatasetInfo, DatasetInput, open_store
 from featherbench.deploy.runtimes import check_installed
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.models.inputs import describe_model, describe_pretrained
@@ -85,6 +85,17 @@ def _note_moving_split(source: DatasetInput, layout: Layout) -> None:
                 f"warning: the images of {source.name} have changed, which can move others into or "
                 "out of its test set. `data_rules: 2` in params.yaml keeps each on its side."
             )
+        was_split = before.rules > 1 and before.path and layout.split(source.name).exists()
+        if was_split and not layout.ledger(source.name).exists() and _is_drawn(source, layout):
+            note(
+                f"warning: ledger/{source.name}.csv is missing, so images may change sides when "
+                "the dataset next changes. Get it from git, or from whoever ran the study."
+            )
+
+
+def _is_drawn(source: DatasetInput, layout: Layout) -> bool:
+    given = {example.split for example in open_store(layout.dataset(source.name)).examples}
+    return not {"val", "test"} <= given
 
 
 def _check_resolution(source: DatasetInput, settings: Settings, layout: Layout) -> None:

@@ -56,7 +56,7 @@ class Sampling:
     @classmethod
     def read(cls, layout: Layout, dataset: str) -> Self:
         examples = read_examples(layout.split(dataset))
-        duplicates = DatasetInfo.load(layout.dataset(dataset) / INFO_FILE).duplicates
+        duplicates = DatasetInfo.load(layout.dataset(dataset) / INFO_FILE).copies
         lineup = StudyParams.load(layout.root).study
         rivals = max(1, len({(run.model, run.schedule) for run in lineup.runs}))
         return cls(fold_count(examples), unit_of_each(examples, duplicates), rivals)

@@ -142,3 +142,16 @@ def test_resolve_warns_when_images_could_change_sides(tmp_path, capsys, rules, w
     layout.ledger("toy").unlink(missing_ok=True)
     resolve(layout)
     assert warning in capsys.readouterr().err
+
+
+def test_a_class_that_is_renamed_and_converted_at_once_keeps_its_sides(tmp_path):
+    layout = tiny_study(tmp_path)
+    before = sides(layout)
+    folder = (tmp_path / "images/class_0").rename(tmp_path / "images/other")
+    for file in list(folder.iterdir()):
+        Image.open(file).resize((20, 20)).save(file.with_suffix(".jpg"))
+        file.unlink()
+    after = sides(layout).items()
+    assert {
+        n.replace("other", "class_0").replace("jpg", "png"): side for n, side in after
+    } == before

@@ -5,14 +5,14 @@ drawing has a column, so trying another seed or fraction loses nothing.
 """
 
 import csv
-import hashlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Self
 
 from featherbench.core.errors import FeatherbenchError
-from featherbench.core.files import atomic_file
+from featherbench.core.files import atomic_file, json_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.records import check_version
 from featherbench.data.store import HASHES_FILE, Store
@@ -34,7 +34,14 @@ class Ledger:
 
     def __post_init__(self) -> None:
         present = {pixels for pixels, _ in self.keys}
-        self._gone = {e["name"]: e for pixels, e in self.entries.items() if pixels not in present}
+        gone = [entry for pixels, entry in self.entries.items() if pixels not in present]
+        stems = Counter(_stem(entry["name"]) for entry in gone)
+        self._gone = {_stem(e["name"]): e for e in gone if stems[_stem(e["name"])] == 1}
+        self._gone |= {entry["name"]: entry for entry in gone}
+
+    def _namesake(self, name: str) -> dict[str, str]:
+        """The entry of an image that is gone, and had this path or alone had this file name."""
+        return self._gone.get(name) or self._gone.get(_stem(name), {})
 
     @classmethod
     def open(cls, layout: Layout, store: Store) -> Self:
@@ -43,7 +50,7 @@ class Ledger:
         if source.rules == 1 or source.path is None:
             return cls()
         hashes = (layout.dataset(source.name) / HASHES_FILE).read_text().split()
-        names = (hashlib.sha256(name.encode()).hexdigest()[:8] for name in store.ids)
+        names = map(_name_hash, store.ids)
         file = layout.ledger(source.name)
         return cls(
             file, list(zip(hashes, names, strict=True)), _read(file) if file.exists() else {}
@@ -53,7 +60,7 @@ class Ledger:
         """What these rows got in a draw. A name counts only if none is known by its pixels."""
         keys = [self.keys[row] for row in rows] if self.keys else []
         by_pixels = [self.entries.get(pixels, {}) for pixels, _ in keys]
-        by_name = [self._gone.get(name, {}) for _, name in keys]
+        by_name = [self._namesake(name) for _, name in keys]
         for entries in (by_pixels, by_name):
             if found := {int(entry[draw]) for entry in entries if entry.get(draw)}:
                 return found
@@ -62,7 +69,7 @@ class Ledger:
     def remember(self, draw: str, values: Mapping[int, int]) -> None:
         for row, value in values.items() if self.keys else ():
             pixels, name = self.keys[row]
-            entry = self.entries.setdefault(pixels, dict(self._gone.get(name, {})))
+            entry = self.entries.setdefault(pixels, dict(self._namesake(name)))
             entry.update({"name": name, draw: str(value)})
 
     def save(self) -> None:
@@ -74,6 +81,17 @@ class Ledger:
             writer.writeheader()
             for pixels, entry in sorted(self.entries.items()):
                 writer.writerow(entry | {"pixels": pixels, "format_version": _VERSION})
+
+
+def _name_hash(name: str) -> str:
+    """Of the folder and of the file, without the extension, which converting an image changes."""
+    path = PurePosixPath(name)
+    folder, stem = (json_sha256(part) for part in (str(path.parent), path.stem))
+    return f"{folder[:4]}/{stem[:8]}"
+
+
+def _stem(name_hash: str) -> str:
+    return name_hash.rpartition("/")[2]
 
 
 def _read(path: Path) -> dict[str, dict[str, str]]:

@@ -24,10 +24,12 @@ def grouped(examples: Sequence[Example], copies: list[list[str]]) -> list[Exampl
 
 
 def copy_notes(examples: Sequence[Example], near: list[list[str]]) -> list[str]:
+    spanning = differing(examples, near, "split")
+    firsts = {ids[0] for ids in spanning}
     findings = (
-        (near, "stay on one side of the split"),
+        ([ids for ids in near if ids[0] not in firsts], "stay on one side of the split"),
         (differing(examples, near, "label"), "have conflicting labels"),
-        (differing(examples, near, "split"), "span the source's splits, which flatters a score"),
+        (spanning, "span the source's splits, which flatters a score"),
     )
     return [
         f"Near-copies {what}: {len(sets):,} set{'s' * (len(sets) > 1)}, such as {some(sets[0], 3)}."

@@ -214,3 +214,80 @@ def test_two_tables_of_the_same_images_need_a_choice(root):
     assert labels(read(root, labels="new.csv")) == TRUTH
     with pytest.raises(FeatherbenchError, match=r'Did you mean "new\.csv"'):
         read(root, labels="nev.csv")
+
+
+def numbered(root, header, rows):
+    draw(root, *(f"images/{n}.png" for n in range(len(rows))))
+    (root / "labels.csv").write_text("\n".join([header, *rows]))
+    return root
+
+
+def test_two_columns_that_name_different_images_stop(tmp_path):
+    rows = [f"{n},{(n + 1) % 6},{'cat' if n < 3 else 'dog'}" for n in range(6)]
+    with pytest.raises(FeatherbenchError, match=r"(?s)--column path=id.*--column path=number"):
+        read(numbered(tmp_path, "id,number,label", rows))
+    assert labels(read(tmp_path, columns={"path": "number"}))["0"] == "dog"
+    rows = [f"{n},00{n},{n // 2},{n % 2}" for n in range(6)]
+    assert counts(read(numbered(tmp_path, "id,number,age,label", rows))) == {"0": 3, "1": 3}
+
+
+@pytest.mark.parametrize(
+    ("given", "kept", "noted"),
+    [
+        ("-1 0 1 2", "0 1 2", True),
+        ("-1.0 cat dog", "cat dog", True),
+        ("-1 0 1", "-1 0 1", True),
+        ("-1 1", "-1 1", False),
+        ("-2 -1 0 1", "-2 -1 0 1", True),
+    ],
+)
+def test_minus_one_is_no_label_unless_it_fits_the_classes(tmp_path, given, kept, noted):
+    rows = [f"images/{n}.png,{label}" for n, label in enumerate(given.split())]
+    listing = read(numbered(tmp_path, "path,label", rows))
+    assert set(counts(listing)) == set(kept.split())
+    assert ('"-1" is taken' in said(listing)) == noted
+
+
+@pytest.mark.parametrize(("last", "tested"), [(0, 0), (1, 4)])
+def test_a_test_set_with_one_label_throughout_is_left_out(tmp_path, last, tested):
+    draw(tmp_path, *(f"{split}/{split}{n}.png" for split in ("train", "test") for n in range(4)))
+    for split, given in {"train": [0, 1, 0, 1], "test": [0, 0, 0, last]}.items():
+        rows = [f"{split}{n}.png,{label}" for n, label in enumerate(given)]
+        (tmp_path / f"{split}.csv").write_text("\n".join(["id,label", *rows]))
+    listing = read(tmp_path)
+    assert len(listing.items) == 4 + tested
+    assert ("placeholder" in said(listing)) == (not tested)
+
+
+@pytest.mark.parametrize(
+    ("title", "most", "rest", "expected"),
+    [
+        ("is_valid", "False", "True", each_pet(train=2, val=1)),
+        ("isTest", "0", "1", each_pet(train=2, test=1)),
+        ("is_train", "yes", "no", each_pet(train=2, test=1)),
+        ("is_valid", "True", "False", {"cat": 3, "dog": 3}),  # More likely a mark of quality.
+    ],
+)
+def test_a_true_or_false_column_gives_the_split(tmp_path, title, most, rest, expected):
+    rows = [f"{n}.png,{'cat' if n % 2 else 'dog'},{most if n < 4 else rest}" for n in range(6)]
+    assert counts(read(numbered(tmp_path, f"path,label,{title}", rows))) == expected
+
+
+def test_naming_the_column_does_not_let_several_labels_in(tmp_path):
+    rows = [f"{n}.png,{pet},{n % 2}" for n, pet in enumerate(["cat", "dog", "cat|dog"] * 2)]
+    numbered(tmp_path, "image,finding,site", rows)
+    for columns in ({}, {"label": "finding"}):
+        with pytest.raises(FeatherbenchError, match="several labels"):
+            read(tmp_path, columns=columns)
+
+
+def test_a_table_that_disagrees_with_the_folders_shows_where(tmp_path):
+    (pets(tmp_path, "") / "a.csv").write_text("path,label\ncat/0.png,cat\ncat/1.png,dog")
+    with pytest.raises(FeatherbenchError, match=r'1 of the images.*"cat/1.png" is "cat".*"dog"'):
+        read(tmp_path)
+
+
+def test_a_table_that_cannot_be_read_is_the_first_thing_said(root):
+    write(root / "a.csv", "path;label", "images/{}.png;ромашка", "cp1251")
+    with pytest.raises(FeatherbenchError, match=r"^a.csv is not read. It is not text in UTF-8"):
+        read(root)

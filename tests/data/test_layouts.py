@@ -112,12 +112,40 @@ def test_a_folder_of_classes_that_is_no_split_is_named(tmp_path):
     listing = read(pets(pets(pets(tmp_path, "train"), "val"), "extra"))
     assert counts(listing) == each_pet(train=3, val=3)
     assert '"extra" holds class folders' in said(listing)
+    assert "6 images are left out" in said(listing)
+    assert "no label" not in said(listing)
 
 
-def test_classes_that_all_hold_the_same_folders_get_a_note(tmp_path):
-    listing = read(pets(pets(tmp_path, "monday"), "tuesday"))
-    assert counts(listing) == {"monday": 6, "tuesday": 6}
-    assert "--labels subfolders" in said(listing)
+def test_classes_that_all_hold_the_same_folders_stop(tmp_path):
+    with pytest.raises(FeatherbenchError, match=r"(?s)--labels subfolders.*--labels folders"):
+        read(pets(pets(tmp_path, "monday"), "tuesday"))
+    assert counts(read(tmp_path, labels="folders")) == {"monday": 6, "tuesday": 6}
+
+
+@pytest.mark.parametrize(
+    ("other", "stem", "sets"),
+    [("grayscale", "{}", 6), ("b", "5f3a9c1{}_leaf", 6), ("b", "{}", 0), ("b", "IMG_0000000{}", 0)],
+)
+def test_namesakes_in_parts_are_copies_only_if_a_name_shows_it(tmp_path, other, stem, sets):
+    names = [f"{pet}/{stem.format(n)}.png" for pet in PETS for n in range(3)]
+    draw(tmp_path, *(f"{top}/{name}" for top in ("color", other) for name in names))
+    listing = read(tmp_path, labels="subfolders")
+    assert len(listing.copies) == len({e.group for e, _ in listing.items} - {""}) == sets
+
+
+@pytest.mark.parametrize("form", ["{0}_{1}", "{1}-{0}", "{0}ing {1}"])
+def test_a_folder_may_name_both_its_split_and_its_class(tmp_path, form):
+    draw(tmp_path, *(f"{form.format(s, p)}/1.png" for s in ("train", "test") for p in PETS))
+    assert counts(read(tmp_path)) == each_pet(train=1, test=1)
+    assert len(counts(read(tmp_path, labels="folders"))) == 4
+
+
+def test_a_class_named_mask_is_kept_or_offered(tmp_path):
+    draw(tmp_path, "images/1.png", "mask/1.png")
+    with pytest.raises(FeatherbenchError, match=r"masks lie beside.*--labels folders"):
+        read(tmp_path)
+    assert counts(read(tmp_path, labels="folders")) == {"images": 1, "mask": 1}
+    assert counts(read(draw(tmp_path, "no_mask/1.png"))) == {"images": 1, "mask": 1, "no_mask": 1}
 
 
 @pytest.mark.parametrize("name", ["train/{}.{}.png", "{}_{}.png", "images/{} ({}).png"])

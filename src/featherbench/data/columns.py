@@ -3,13 +3,14 @@
 import ast
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
 from featherbench.core.errors import FeatherbenchError, some
-from featherbench.data.listing import Reading
+from featherbench.data.listing import Reading, example_id
 from featherbench.data.locate import IMAGE_ENDING, Finder
-from featherbench.data.names import plain, splits_among
+from featherbench.data.names import plain, split_in, splits_among
 from featherbench.tables.table import Table, column_key
 
 # As `column_key` leaves them, the likeliest first.
@@ -30,6 +31,7 @@ _YES_OR_NO = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(
 _BOOKKEEPING = re.compile(
     r"annotat(?:ionid|or)|(?:created|updated)at|leadtime|width|height|index|unnamed:\d+"
 )
+_NO_RIVAL = re.compile(r"|unnamed:\d+|.*(?:mask|segmentation|thumb).*")
 _SAMPLE = 50
 
 
@@ -61,6 +63,10 @@ def path_column(table: Table, finder: Finder, reading: Reading) -> str | None:
     """The column whose cells name images. A number such as ``id`` does so only as a last resort."""
     if "path" in reading.columns:
         return table.header[table.position(reading.columns["path"])]
+    return next(_naming_images(table, finder), None)
+
+
+def _naming_images(table: Table, finder: Finder) -> Iterator[str]:
     named = _named(table, "path")
     titles = list(dict.fromkeys([*named, *table.header]))
     files = [t for t in titles if re.search(IMAGE_ENDING, table.column(t)[0])]
@@ -70,8 +76,33 @@ def path_column(table: Table, finder: Finder, reading: Reading) -> str | None:
         found = finder.find(table.path.parent, cells, [""] * len(cells))
         distinct = title in named or 2 * len(set(cells)) > len(cells)
         if distinct and 2 * sum(map(bool, found)) > len(cells):
-            return title
-    return None
+            yield title
+
+
+def refuse_rival_paths(table: Table, columns: Columns, finder: Finder, reading: Reading) -> None:
+    """A row counter names numbered images as well as their own numbers do, but wrongly."""
+    if "path" in reading.columns or column_key(columns.path) == "path":
+        return
+    ours = table.column(columns.path)
+    used = [columns.path, *columns.labels, columns.split, columns.group]
+    for title in _naming_images(table, finder):
+        theirs = table.column(title)
+        repeats = len(set(theirs)) < 0.9 * len(set(ours))  # An age or a patient, say.
+        if title in used or repeats or _NO_RIVAL.fullmatch(column_key(title)):
+            continue
+        unlike = [(a, b) for a, b in zip(ours, theirs, strict=True) if a != b]
+        for cells in unlike[:: len(unlike) // _SAMPLE + 1]:
+            a, b = (finder.find(table.path.parent, [cell], [""])[0] for cell in cells)
+            if a and b and not set(a) & set(b):
+                raise FeatherbenchError(
+                    f"{table.path.name} has two columns that name images, and they disagree. "
+                    "Choose one:"
+                    + "".join(
+                        f'\n  "{name}", by which one row is "{example_id(fits[0], finder.root)}": '
+                        + reading.option("path", name)
+                        for name, fits in ((columns.path, a), (title, b))
+                    )
+                )
 
 
 def choose_columns(table: Table, path: str, reading: Reading) -> Columns:
@@ -85,7 +116,7 @@ def choose_columns(table: Table, path: str, reading: Reading) -> Columns:
             if column_key(title) == "split" or _holds_splits(table.column(title))
             if title not in _named(table, "label") and title != given.get("label")
         ),
-        None,
+        _split_flag(table, others, reading),
     )
     group = given.get("group") or next(iter(_named(table, "group")), None)
     taken = [table.position(title) for title in (path, split, group) if title]
@@ -106,13 +137,40 @@ def _holds_splits(cells: list[str]) -> bool:
     return 0 < len(values) < 10 and len(splits_among(values)) == len(values)
 
 
+def _split_flag(table: Table, titles: list[str], reading: Reading) -> str | None:
+    """A column such as fastai's ``is_valid``, unless it may be a label or a mark of quality."""
+    flags = [t for t in titles if split_in(t)[0] and split_in(t)[1] == "is"]
+    if len(flags) != 1 or flags[0] in reading.columns.get("label", ""):
+        return None
+    rest = [title for title in titles if title not in flags]
+    labelled = "label" in reading.columns or _named(table, "label")
+    if not labelled and all(_is_flag(table.column(title)) for title in rest):
+        return None
+    splits = splits_of(table, flags[0])
+    return flags[0] if len(splits) / 2 <= splits.count("train") < len(splits) else None
+
+
+def _is_flag(cells: list[str]) -> bool:
+    return all(plain(cell) in _YES_OR_NO for cell in set(cells))
+
+
+def splits_of(table: Table, title: str) -> list[str]:
+    """A column's cells, with a yes or no under a title such as ``is_valid`` as its split."""
+    cells, yes = table.column(title), split_in(title)[0]
+    if not (yes and _is_flag(cells)):
+        return cells
+    no = "test" if yes == "train" else "train"
+    splits = {cell: yes if _YES_OR_NO[plain(cell)] else no for cell in set(cells)}
+    return [splits[cell] for cell in cells]
+
+
 def _label_columns(table: Table, free: list[str], reading: Reading) -> tuple[list[str], bool]:
     named = [title for title in _named(table, "label") if title in free]
     if named and column_key(named[0]) == "label":
         return named[:1], False
     cells = {title: table.column(title) for title in free if any(table.column(title))}
     values = {title: set(map(plain, set(column))) for title, column in cells.items()}
-    flags = [title for title in cells if values[title] <= _YES_OR_NO.keys()]
+    flags = [title for title in cells if _is_flag(cells[title])]
     # Classes repeat, and are not measurements.
     possible = named or [
         title
@@ -133,10 +191,13 @@ def _label_columns(table: Table, free: list[str], reading: Reading) -> tuple[lis
     sets = {frozenset(table.column(title)) for title in possible}
     if len(sets) == len(possible) and all(len(each) == len(rows) for each in sets):
         return [min(possible, key=lambda t: plain(table.column(t)[0]).isdecimal())], not named
-    options = {
-        f'"{title}", with {some(sorted(set(table.column(title))), 3)}': title
-        for title in possible[:12]
-    }
+    options = {}
+    for title in possible[:12]:
+        labels = set(table.column(title))
+        what = f'"{title}", with {some(sorted(labels), 3)}'
+        if joined := joined_labels(labels, title):
+            what += f", though {some(joined, 1)} may be several labels, and an image can have one"
+        options[what] = title
     if flags[1:]:
         options[f"a 0/1 column for each of {some(flags, 3)}"] = ",".join(flags)
     raise FeatherbenchError(

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from featherbench.core.errors import some
@@ -13,6 +13,7 @@ from featherbench.data.store import Example
 from featherbench.data.tree import Tree
 
 _BEFORE_A_NUMBER = re.compile(r"(\D*[^\W\d_])[\W_]*\d.*")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _NO_CLASS = re.compile(r"unknown|all|dsc[fn]?|pxl|frame|screenshot|scan|id", re.IGNORECASE)
 
 
@@ -73,13 +74,41 @@ def by_folders(root: Tree, found: list[Shelf]) -> Listing:
     used = [shelf for shelf in found if shelf.tree.folders and shelf.tree is not root]
     how = f"class folders{_within(used)}" if used else f'class folders in "{root.name}"'
     how += ", with split folders inside each" * bool(inner)
+    aside = []
     for name, tree in root.folders.items():
         if used and tree.images[0] not in labelled and _has_classes(tree, used[0].tree):
+            aside.append(name)
             notes.append(
-                f'"{portable(name)}" holds class folders, but is named like no split. To use its '
-                "images, rename it train2, val2 or test2."
+                f'"{portable(name)}" holds class folders, but is named like no split, so its '
+                f"{len(tree.images):,} images are left out. To use them, rename it train2, val2 "
+                "or test2."
             )
-    return _listing("class folders", how, root, labelled, empty, notes)
+    rest = replace(root, folders={n: t for n, t in root.folders.items() if n not in aside})
+    return _listing("class folders", how, rest, labelled, empty, notes)
+
+
+def by_split_and_class(root: Tree) -> Listing | None:
+    """Folders such as ``train_cat`` and ``test_cat``, if every folder is named so."""
+    named = {}
+    for name, tree in root.folders.items():
+        split, rest = split_in(name)
+        word = next((w for w in _WORD.finditer(name) if split_in(w[0]) == (split, "")), None)
+        label = word and (name[: word.start()] + name[word.end() :]).strip(" _-.")
+        if (
+            not (label and rest)
+            or tree.folders
+            or split in ("", UNLABELLED)
+            or is_structural(label)
+        ):
+            return None
+        named[tree] = portable(label), split
+    trained = {label for label, split in named.values() if split == "train"}
+    held_out = {label for label, split in named.values() if split != "train"}
+    if len(held_out) < 2 or not held_out <= trained:
+        return None
+    labelled = {image: pair for tree, pair in named.items() for image in tree.own}
+    how = f'folders that each name a split and a class, such as "{next(iter(named)).name}"'
+    return _listing("class folders", how, root, labelled, [], [])
 
 
 def _has_classes(tree: Tree, known: Tree) -> bool:

@@ -13,6 +13,7 @@ from featherbench.data.folders import (
     Shelf,
     by_folders,
     by_names,
+    by_split_and_class,
     shared_subfolders,
     shelves,
     split_dataset_in,
@@ -22,7 +23,7 @@ from featherbench.data.images import find_images, visible_children
 from featherbench.data.label_file import SUFFIXES, check_length, read_label_file
 from featherbench.data.listing import Listing, Reading, example_id, unlabelled_note
 from featherbench.data.locate import Finder
-from featherbench.data.names import UNLABELLED, is_structural, split_in, splits_among
+from featherbench.data.names import UNLABELLED, is_structural, plain, split_in, splits_among
 from featherbench.data.split_lists import CUB_SPLIT, split_file_above, with_split_lists
 from featherbench.data.table import Sheet, list_tables
 from featherbench.data.tree import Tree, drop_inner_copies, drop_masks
@@ -64,13 +65,14 @@ def list_lone_table(path: Path, reading: Reading) -> Listing:
 def list_folder(folder: Path, reading: Reading) -> Listing:
     top = Tree.of(folder)
     notes = drop_inner_copies(top.unwrapped())
-    notes += drop_masks(top.unwrapped(), keep_top=reading.labels == "folders")
+    masks = drop_masks(top.unwrapped(), keep_top=reading.labels == "folders")
+    notes += masks
     root = top.unwrapped()
     if reading.labels == "folders" and len(root.folders) < 2:
         root = top
     if not reading.labels and "train" not in split_folders(root).values():
         root = split_dataset_in(root) or root
-    listing = _chosen(top, root, reading) if reading.labels else _told(top, root, reading)
+    listing = _chosen(top, root, reading) if reading.labels else _told(top, root, reading, masks)
     if listing.kind != "table":
         inside = set(root.images)
         notes += unlabelled_note([example_id(p, top.path) for p in top.images if p not in inside])
@@ -93,6 +95,8 @@ def _chosen(top: Tree, root: Tree, reading: Reading) -> Listing:
             found = shelves(root, split_folders(root), every=True)
         finder = _finder(top, root, files)
         listing = by_folders(root, found)
+        if reading.labels == "subfolders":
+            listing = by_split_and_class(root) or listing
         return _with_lists(listing, _sheets(files, finder, reading)[0], finder) or listing
     # An archive's own top folder need not be typed.
     starts = [tree.path for tree in top.walk() if root.path.is_relative_to(tree.path)]
@@ -112,10 +116,11 @@ def _chosen(top: Tree, root: Tree, reading: Reading) -> Listing:
     return list_tables(sheets, finder, reading, alone=False)
 
 
-def _told(top: Tree, root: Tree, reading: Reading) -> Listing:
+def _told(top: Tree, root: Tree, reading: Reading, masks: list[str]) -> Listing:
     """Read the source as its content suggests."""
     splits, files = split_folders(root), _table_files(top, root)
-    listing = by_folders(root, shelves(root, splits) if splits else [Shelf(root.name, root)])
+    found = shelves(root, splits) if splits else [Shelf(root.name, root)]
+    listing = (both := by_split_and_class(root)) or by_folders(root, found)
     finder = _finder(top, root, files)
     sheets, unread = _sheets(files, finder, reading)
     classes = sorted({example.label for example, _ in listing.items})
@@ -123,15 +128,16 @@ def _told(top: Tree, root: Tree, reading: Reading) -> Listing:
     nested = [
         name for name, split in splits.items() if split != UNLABELLED and root.folders[name].folders
     ]
-    mixed = bool(splits and others and len(nested) < 2)
+    mixed = bool(splits and others and len(nested) < 2 and not both)
     way = "subfolders" if splits else "folders"
     if len(classes) > 1 and not (mixed or reading.columns or _unlikely(classes, root)):
         if not splits and (shared := shared_subfolders(root)):
-            doubt = (
-                f"Most class folders hold {some(shared, 3)}. If those are the classes, use "
-                f"{reading.option('labels', 'subfolders')}."
+            tables = (example_id(sheet.table.path, finder.root) for sheet in sheets)
+            meanings = _other_ways(root, splits) | {name: f"in {name}" for name in tables}
+            raise FeatherbenchError(
+                f'Most folders in "{top.name}" hold {some(shared, 3)}, which could be the classes. '
+                f"Say where the labels are:{reading.choices(meanings)}"
             )
-            listing = replace(listing, notes=[*listing.notes, doubt])
         return _beside_tables(listing, way, sheets, finder, reading)
     if labelled := _labelled(sheets, reading):
         if len({sheet.split(finder) for sheet in labelled} - {""}) > 1:
@@ -139,8 +145,8 @@ def _told(top: Tree, root: Tree, reading: Reading) -> Listing:
             unread += [f"{name} is not read, since it is named like no split." for name in spare]
             labelled = [sheet for sheet in labelled if sheet.split(finder)]
         _refuse_overlap(labelled, finder, reading)
-        found = list_tables(labelled, finder, reading, alone=False)
-        return replace(found, notes=[*found.notes, *unread])
+        listing = list_tables(labelled, finder, reading, alone=False)
+        return replace(listing, notes=[*listing.notes, *unread])
     if reading.columns and sheets:
         choose_columns(sheets[0].table, sheets[0].path, reading)
     meanings = _other_ways(root, splits)
@@ -160,7 +166,11 @@ def _told(top: Tree, root: Tree, reading: Reading) -> Listing:
     )
     if meanings:
         advice = f"Say where the labels are:{reading.choices(meanings)}\nOr else: {advice}"
-    raise FeatherbenchError(" ".join([f'"{top.name}" {cause}.', *unread, advice]))
+    if masks:
+        advice = (
+            f"{masks[0]} If those are a class, use {reading.option('labels', 'folders')}.\n{advice}"
+        )
+    raise FeatherbenchError("\n".join([*unread, f'"{top.name}" {cause}. {advice}']))
 
 
 def _unlikely(classes: list[str], root: Tree) -> bool:
@@ -203,9 +213,12 @@ def _beside_tables(
             name = example_id(sheet.table.path, finder.root)
             ours, other = (some(sorted(set(side))) for side in zip(*pairs, strict=True))
             meanings = {way: f"the folders, with {ours}", name: f"the table, with {other}"}
+            odd = [(e, labels[p]) for e, p in theirs if p in labels and labels[p] != e.label]
+            example, folder = max(odd, key=lambda each: plain(each[0].label) != plain(each[1]))
             raise FeatherbenchError(
-                f"{name} and the class folders label the images differently. Choose one:"
-                + reading.choices(meanings)
+                f"{name} and the class folders label {len(odd):,} of the images differently: "
+                f'"{example.id}" is "{folder}" by its folder, and "{example.label}" in the table. '
+                f"Choose one:{reading.choices(meanings)}"
             )
     if found := _with_lists(listing, sheets, finder):
         return found
@@ -285,7 +298,8 @@ def _sheets(files: list[Path], finder: Finder, reading: Reading) -> tuple[list[S
                     else str(error)
                 )
                 name = example_id(file, finder.root)
-                unread.append(f"{name} is not read. {why.replace(str(file), name)}")
+                why = why.replace(str(file), name).replace(f"{name} is ", "It is ", 1)
+                unread.append(f"{name} is not read. {why}")
     return sheets, unread
 
 

@@ -16,14 +16,20 @@ _EXPORTED = re.compile(
 )
 _ALTERED = re.compile(
     r"^(?:aug(?:mented)?[ _-]|copy of )"
-    r"|(?:[ _.-]+(?:aug(?:mented)?|copy|[hv]?flip(?:ped|lr|tb)?|mirror(?:ed)?|rot(?:ated?)?|\d+deg)"
-    r"(?:[ _-]?\(?\d+\)?)?)+$",
+    r"|(?:[ _.-]+(?:aug(?:mented)?|copy|[hv]?flip(?:ped|lr|tb)?|mirror(?:ed)?|rot(?:ated?)?|\d+deg"
+    r"|final_masked)(?:[ _-]?\(?\d+\)?)?)+$",
     re.IGNORECASE,
 )
+# A hash, a time or a long number, which unrelated folders do not share as they do "0.jpg".
+_DISTINCTIVE = re.compile(r"[1-9][0-9a-f]{7}|[0-9a-f]{8}-[0-9a-f]{4}-", re.IGNORECASE)
+_VERSION = re.compile(r"(?:gr[ae]y(?:[ _-]?scale)?|segmented)/", re.IGNORECASE)
 
 
-def with_originals(listing: Listing) -> Listing:
-    """Give the copies of an original one group, unless the source puts them in several splits."""
+def with_originals(listing: Listing, *, parts: bool = False) -> Listing:
+    """Give the copies of an original one group, unless the source puts them in several splits.
+
+    Top folders that are ``parts`` may hold the same photos again, as ``grayscale`` does.
+    """
     examples = [example for example, _ in listing.items]
     stems = [PurePosixPath(example.id).stem for example in examples]
     sets, shown = defaultdict(list), set()
@@ -32,7 +38,9 @@ def with_originals(listing: Listing) -> Listing:
         original = (found[1] or found[2]) if found else _ALTERED.sub("", stem)
         # Photos of different classes are often numbered alike.
         sets[example.label, original].append(at)
-        if original != stem:
+        if original != stem or (
+            parts and (_DISTINCTIVE.search(stem) or _VERSION.match(example.id))
+        ):
             shown.add((example.label, original))
     sizes = Counter(example.label for example in examples)
     # "cat_aug_1" to "cat_aug_500" are a whole class, and name no original.

@@ -82,7 +82,9 @@ def list_source(path: Path, reading: Reading = AS_FOUND) -> Listing:
             return list_tiny_imagenet(root)
         if reading.rules == 1:
             return list_class_folders(root)
-        return with_originals(list_folder(path.resolve(), reading))
+        return with_originals(
+            list_folder(path.resolve(), reading), parts=reading.labels == "subfolders"
+        )
     if not path.is_file() or is_image(path) or path.suffix.lower() in (".rar", ".7z"):
         cause = "is not a dataset that can be read" if path.exists() else "does not exist"
         raise FeatherbenchError(

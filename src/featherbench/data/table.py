@@ -1,10 +1,18 @@
 """Labels from one table or several, with the splits and groups that they give."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from featherbench.core.errors import FeatherbenchError, some, suggest
-from featherbench.data.columns import Columns, choose_columns, joined_labels, labels_of
+from featherbench.data.columns import (
+    Columns,
+    choose_columns,
+    joined_labels,
+    labels_of,
+    refuse_rival_paths,
+    splits_of,
+)
 from featherbench.data.listing import Listing, Reading, example_id, portable, unlabelled_note
 from featherbench.data.locate import Finder, as_typed
 from featherbench.data.names import UNLABELLED, plain, spellings, split_in, splits_among
@@ -38,6 +46,7 @@ def list_tables(sheets: list[Sheet], finder: Finder, reading: Reading, *, alone:
     notes, hows, implied = [], [], {}
     for sheet in sheets:
         columns = choose_columns(sheet.table, sheet.path, reading)
+        refuse_rival_paths(sheet.table, columns, finder, reading)
         named = "" if alone else sheet.split(finder)
         for image, example, where in _rows(sheet, columns, finder, reading):
             known, _, first = found.setdefault(example.id, (example, image, where))
@@ -67,6 +76,7 @@ def list_tables(sheets: list[Sheet], finder: Finder, reading: Reading, *, alone:
     if finder.searched:
         ids = (example_id(image, finder.root) for image in finder.images)
         notes = unlabelled_note([name for name in ids if name not in found]) + notes
+    notes += _drop_placeholders(examples)
     for key in ("label", "group"):
         sets = spellings(
             (getattr(e, key) for e in examples.values()), letters_differ=key == "label"
@@ -83,13 +93,40 @@ def list_tables(sheets: list[Sheet], finder: Finder, reading: Reading, *, alone:
     return Listing("table", items, notes=list(dict.fromkeys(notes)), how=how)
 
 
+def _drop_placeholders(examples: dict[Path, Example]) -> list[str]:
+    """Remove the images whose label only stands in for a withheld one, and say so."""
+    notes = []
+
+    def drop(images: list[Path], why: str) -> None:
+        ids = [examples.pop(image).id for image in images]
+        notes.extend(f"{why} {note}" for note in unlabelled_note(ids))
+
+    test = [image for image, e in examples.items() if e.split == "test"]
+    tested = {plain(examples[image].label) for image in test}
+    known = {plain(e.label) for e in examples.values() if e.split != "test"}
+    if len(tested) == 1 < len(known) and (len(test) > 3 or tested == {"-1"} - known):
+        label = examples[test[0]].label
+        drop(test, f'Every test image is marked "{label}", which is taken as a placeholder.')
+    labels = {plain(e.label) for e in examples.values()}
+    others = labels - {"-1"}
+    if "-1" not in labels or len(others) < 2:
+        return notes
+    if others == {"0", "1"} or not all(re.fullmatch(r"\d+|[^\W\d].*", each) for each in others):
+        notes.append('"-1" is taken as a class. If it means no label, delete those rows.')
+    else:
+        withheld = [image for image, e in examples.items() if plain(e.label) == "-1"]
+        drop(withheld, '"-1" is taken to mean no label. If it is a class, give it another name.')
+    return notes
+
+
 def _rows(
     sheet: Sheet, columns: Columns, finder: Finder, reading: Reading
 ) -> list[tuple[Path, Example, str]]:
     """Each labelled row's image and example, and where it stands."""
     table, blank, rows = sheet.table, [""] * len(sheet.table), []
     cells, labels = table.column(columns.path), labels_of(table, columns)
-    given, groups = (table.column(n) if n else blank for n in (columns.split, columns.group))
+    given = splits_of(table, columns.split) if columns.split else blank
+    groups = table.column(columns.group) if columns.group else blank
     splits, own = splits_among(set(given)), split_in(table.path.stem)[0]
     images = finder.find(table.path.parent, cells, [splits.get(each, own) for each in given])
     # An export lists images that nobody has labelled yet. In our own form, that is a slip.
@@ -129,8 +166,12 @@ def _rows(
         rows.append((image, example, where))
     if not finder.searched:
         sheet.notes.extend(unlabelled_note(unlabelled))
-    if joined := joined_labels({e.label for _, e, _ in rows}, columns.labels[0]):
+    classes = {e.label for _, e, _ in rows}
+    if joined := joined_labels(classes, columns.labels[0]):
         finding = f"{table.path.name} seems to give an image several labels: {some(joined, 3)}."
+        # Naming the column does not make one class of "cat|dog" beside "cat".
+        if any(classes & {p.strip() for p in re.split("[|;]", j)} - {j} for j in joined):
+            raise FeatherbenchError(f"{finding} {_ONE_LABEL}.")
         if "label" not in reading.columns and not columns.labels[1:]:
             raise FeatherbenchError(
                 f"{finding} {_ONE_LABEL}. If each of these is one class, say so with "

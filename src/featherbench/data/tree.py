@@ -12,7 +12,9 @@ from featherbench.data.listing import example_id, portable
 from featherbench.data.names import is_container, words
 
 _MASK = r"masks?|segmentations?|seg|gt|ground[ _-]?truths?|trimaps?"
-_MASK_FOLDER = re.compile(rf"(?:.* )?(?:{_MASK})(?: .*)?|labels?|annotations?")
+_MASK_FOLDER = re.compile(
+    rf"(?!(?:non?|not|with|without) )(?:.* )?(?:{_MASK})(?: .*)?|labels?|annotations?"
+)
 _MASK_ENDING = re.compile(rf"[ _.-](?:{_MASK})(?:[_-]?\d+)?$", re.IGNORECASE)
 
 

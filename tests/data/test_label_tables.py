@@ -291,3 +291,11 @@ def test_a_table_that_cannot_be_read_is_the_first_thing_said(root):
     write(root / "a.csv", "path;label", "images/{}.png;ромашка", "cp1251")
     with pytest.raises(FeatherbenchError, match=r"^a.csv is not read. It is not text in UTF-8"):
         read(root)
+
+
+@pytest.mark.parametrize("form", ["{:.0E}", "{:.18e}", "{:.6f}"])
+def test_one_hot_columns_may_be_written_as_floats(tmp_path, form):
+    rows = [f"{n}.png,{form.format(n % 2)},{form.format(1 - n % 2)}" for n in range(4)]
+    assert labels(read(numbered(tmp_path, "file,cat,dog", rows))) == dict(
+        zip("0123", ["dog", "cat"] * 2, strict=True)
+    )

@@ -151,7 +151,12 @@ def _split_flag(table: Table, titles: list[str], reading: Reading) -> str | None
 
 
 def _is_flag(cells: list[str]) -> bool:
-    return all(plain(cell) in _YES_OR_NO for cell in set(cells))
+    return all(_mark(cell) is not None for cell in set(cells))
+
+
+def _mark(cell: str) -> bool | None:
+    """Yes or no, also as a spreadsheet or NumPy writes it, such as ``1.000E+00``."""
+    return _YES_OR_NO.get(re.sub(r"(?<=^[01])(?:[.,]0*)?(?:e[+-]?0+)?$", "", plain(cell)))
 
 
 def splits_of(table: Table, title: str) -> list[str]:
@@ -160,7 +165,7 @@ def splits_of(table: Table, title: str) -> list[str]:
     if not (yes and _is_flag(cells)):
         return cells
     no = "test" if yes == "train" else "train"
-    splits = {cell: yes if _YES_OR_NO[plain(cell)] else no for cell in set(cells)}
+    splits = {cell: yes if _mark(cell) else no for cell in set(cells)}
     return [splits[cell] for cell in cells]
 
 
@@ -177,7 +182,7 @@ def _label_columns(table: Table, free: list[str], reading: Reading) -> tuple[lis
         for title in cells
         if not _BOOKKEEPING.fullmatch(column_key(title))
         if len(values[title]) <= max(2, 0.8 * len(table))
-        if not any(re.fullmatch(r"-?\d*\.\d+", value) for value in values[title])
+        if title in flags or not any(re.fullmatch(r"-?\d*\.\d+", v) for v in values[title])
     ]
     if flags[1:] and set(possible) <= set(flags) and not named:
         return flags, False
@@ -216,7 +221,7 @@ def labels_of(table: Table, columns: Columns) -> list[list[str]]:
     rows: list[list[str]] = [[] for _ in table.rows]
     for title in columns.labels:
         cells = table.column(title)
-        marks = {cell: _YES_OR_NO.get(plain(cell)) for cell in set(cells)}
+        marks = {cell: _mark(cell) for cell in set(cells)}
         for line, row, cell in zip(table.lines, rows, cells, strict=True):
             if marks[cell] is None:
                 raise FeatherbenchError(

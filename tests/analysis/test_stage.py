@@ -288,7 +288,7 @@ def test_focus_has_the_same_keys_for_any_model_even_the_reference(tmp_path):
         shutil.rmtree(layout.dataset(DATASET))
         focus(layout)
         found[model] = read_metrics(layout, "focus")
-        assert found[model]["model"] == model
+        assert found[model]["model_name"] == model
         assert found[model]["top1"] == pytest.approx(accuracy(layout, model), abs=1e-4)
         gap = accuracy(layout, model) - accuracy(layout, "resnet18")
         assert found[model]["diff"] == pytest.approx(gap, abs=1e-4)

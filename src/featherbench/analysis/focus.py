@@ -28,7 +28,8 @@ def focus(layout: Layout) -> dict[str, Any]:
     costs = gather([params.model], Profile.load(layout.profile("focus")), [], {})
     scores = by_dataset if len(by_dataset) > 1 else by_dataset[params.study.datasets[0]]
     metrics = {
-        "model": params.model,
+        # With a metric called "model", DVC would rename the column of that parameter.
+        "model_name": params.model,
         **scores,
         **resource_metrics([params.model], costs)[params.model],
     }

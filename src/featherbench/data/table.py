@@ -95,7 +95,7 @@ def list_tables(sheets: list[Sheet], finder: Finder, reading: Reading, *, alone:
 
 def _drop_placeholders(examples: dict[Path, Example]) -> list[str]:
     """Remove the images whose label only stands in for a withheld one, and say so."""
-    notes = []
+    notes: list[str] = []
 
     def drop(images: list[Path], why: str) -> None:
         ids = [examples.pop(image).id for image in images]

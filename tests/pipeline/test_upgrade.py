@@ -78,7 +78,9 @@ def test_its_bundle_predicts_as_it_did(old, cli):
     now = json.loads(cli("predict", "bundle", "images", "--json").stdout)
     then = json.loads((old / "bundle_predictions.json").read_text())
     assert len(then) == 60
-    assert now == [row | {"confidence": pytest.approx(row["confidence"], abs=1e-5)} for row in then]
+    for row in then:
+        row.update(confidence=pytest.approx(row["confidence"], abs=1e-5))
+    assert now == [row | {"unsure": False, "unfamiliar": False} for row in then]
 
 
 def test_upgrade_gives_todays_pipeline_and_does_nothing_the_second_time(old, cli):

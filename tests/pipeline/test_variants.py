@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.special import expit, logit
 
 from featherbench import Study
 from featherbench.analysis.stage import analyze
@@ -72,15 +73,18 @@ def test_predict_and_the_cards_script_repeat_the_study_on_the_original_files(
     exported = json.loads(cli("export", name, "--out", "bundle", "--json").stdout)
     assert exported["image_size"] == changes.get("variants", {name: changes})[name]["image_size"]
     # A release that knows only stretched squares must refuse these, and not misread them.
-    assert json.loads((tmp_path / "bundle/bundle.json").read_text())["format_version"] == 2
+    bundle = json.loads((tmp_path / "bundle/bundle.json").read_text())
+    assert bundle["format_version"] == 2
+    rule = bundle["rule"]
+    confidence = expit(rule["slope"] * logit(recorded.confidence) + rule["shift"])
 
     files = [f"images/{name}" for name in recorded.ids]
     rows = json.loads(cli("predict", "bundle", *files, "--json").stdout)
     assert [row["prediction"] for row in rows] == [run.classes[i] for i in recorded.predicted]
-    assert [row["confidence"] for row in rows] == pytest.approx(recorded.confidence, abs=1e-5)
+    assert [row["confidence"] for row in rows] == pytest.approx(confidence, abs=1e-5)
     script = re.search(r"```python(.*?)```", (tmp_path / "bundle/README.md").read_text(), re.S)[1]
     said = subprocess.check_output([sys.executable, "-c", script, "bundle", files[0]], text=True)
-    assert float(said.split()[1]) == pytest.approx(recorded.confidence[0], abs=1e-5)
+    assert float(said.split()[1]) == pytest.approx(confidence[0], abs=1e-5)
 
 
 def test_a_variant_has_its_own_recipe_and_weights_and_touches_no_other_run(tmp_path):

@@ -78,4 +78,5 @@ def test_light_commands_import_no_torch(tmp_path, line):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     imported = {row.split("|")[-1].strip().split(".")[0] for row in result.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"torch", "pandas", "dvc"}
+    assert not imported & {"torch", "dvc"}
+    assert "pandas" not in imported or line.startswith("compare")

@@ -78,6 +78,22 @@ def test_the_teacher_labels_further_photos_and_a_student_ships_no_more_than_a_pl
     assert study.checkpoint(PUPIL).read_bytes() != study.checkpoint(PLAIN).read_bytes()
 
 
+def test_evaluate_knows_a_students_unlabelled_photos_without_the_teacher(study, cli, monkeypatch):
+    monkeypatch.chdir(study.root)
+    for key in (PUPIL, PLAIN):
+        train_run(study, key)
+    shutil.copytree("more", "later/class_0")
+    shutil.rmtree("more")
+    shutil.rmtree(study.scratch)
+    known = []
+    for key in (PUPIL, PLAIN):
+        assert cli("export", key.model, "--out", "bundle").returncode == 0
+        known.append(
+            len(json.loads(cli("evaluate", "bundle", "later", "--json").stdout)["trained_on"])
+        )
+    assert known == [24, 0]
+
+
 def test_another_student_seed_or_label_embeds_nothing_and_a_new_photo_only_itself(study, passes):
     train_run(study, PUPIL)
     assert sum(passes) == 60 + 24

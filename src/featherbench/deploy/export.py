@@ -133,7 +133,11 @@ def _write_model(
         ],
         rule=rule,
         unfamiliar=unfamiliar,
-        fingerprints=Fingerprints.of(*(trained.pixels(trained.rows[s]) for s in ("train", "val"))),
+        fingerprints=Fingerprints.of(
+            trained.pixels(trained.rows["train"]),
+            trained.pixels(trained.rows["val"]),
+            trained.unlabelled,
+        ),
     )
 
 

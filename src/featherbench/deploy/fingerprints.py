@@ -1,6 +1,5 @@
-"""16 bytes for each photo that a model learnt from: enough to know a copy, and no picture."""
+"""Knowing the photos that a bundle's model learnt from."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -10,16 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from featherbench.data.copies import SIDE, signature
+from featherbench.data.copies import signature
+from featherbench.data.fingerprints import BYTES, fingerprint, fingerprints_of
 from featherbench.deploy.packing import pack, unpack
 
 Pixels = NDArray[np.uint8]
 Seen = Literal["train", "val"]
 
-_BYTES = 16
 _MOST_DIFFERENT_BITS = 10
-# In grey levels. The waves of a plainer picture are rounding noise.
-_LEAST_CONTRAST = 2
 
 
 class Fingerprints(BaseModel, frozen=True):
@@ -29,18 +26,22 @@ class Fingerprints(BaseModel, frozen=True):
     val: str
 
     @classmethod
-    def of(cls, train: Iterable[Pixels], val: Iterable[Pixels]) -> Self:
-        def packed(images: Iterable[Pixels]) -> str:
-            prints = np.array([_fingerprint(signature(each)) for each in images])
-            return pack(np.unique(prints, axis=0), np.uint8)
+    def of(
+        cls, train: Iterable[Pixels], val: Iterable[Pixels], unlabelled: Path | None = None
+    ) -> Self:
+        """``unlabelled`` is a student's file of the further photos' fingerprints."""
 
-        return cls(train=packed(train), val=packed(val))
+        def packed(*parts: NDArray[np.uint8]) -> str:
+            return pack(np.unique(np.concatenate(parts), axis=0), np.uint8)
+
+        further = [np.load(unlabelled)] if unlabelled else []
+        return cls(train=packed(fingerprints_of(train), *further), val=packed(fingerprints_of(val)))
 
     def find(self, images: Sequence[Pixels]) -> list[Seen | None]:
         """Which split, if any, held each image or a resized, recompressed or mirrored copy."""
         found: list[Seen | None] = []
         for thumbnail in map(signature, images):
-            views = np.array([_fingerprint(thumbnail), _fingerprint(thumbnail[:, ::-1])])
+            views = np.array([fingerprint(thumbnail), fingerprint(thumbnail[:, ::-1])])
             train, val = (_holds(text, views) for text in (self.train, self.val))
             found.append("train" if train else "val" if val else None)
         return found
@@ -61,20 +62,4 @@ def _holds(text: str, views: NDArray[np.uint8]) -> bool:
 
 @cache
 def _words(text: str) -> NDArray[np.uint64]:
-    return np.ascontiguousarray(unpack(text, np.uint64, _BYTES // 8).T, np.uint64)
-
-
-def _fingerprint(thumbnail: Pixels) -> NDArray[np.uint8]:
-    """The signs of its longest cosine waves in grey, or a plain picture's exact hash."""
-    grey = thumbnail.mean(axis=2)
-    if grey.std() < _LEAST_CONTRAST:
-        return np.frombuffer(hashlib.sha256(thumbnail.tobytes()).digest()[:_BYTES], np.uint8)
-    return np.packbits(_waves() @ grey.ravel() > 1e-6)
-
-
-@cache
-def _waves() -> NDArray[np.float64]:
-    steps = np.arange(SIDE)
-    cosines = np.cos(np.pi * np.outer(steps, steps + 0.5) / SIDE)
-    longest = np.argsort(np.add.outer(steps**2, steps**2), axis=None, kind="stable")
-    return np.asarray(np.kron(cosines, cosines)[longest[1 : 1 + 8 * _BYTES]], np.float64)
+    return np.ascontiguousarray(unpack(text, np.uint64, BYTES // 8).T, np.uint64)

@@ -20,7 +20,14 @@ from featherbench.data.store import Store, open_store
 from featherbench.deploy.preprocessing import Preprocessing, batch_size, normalize
 from featherbench.deploy.session import Floats
 from featherbench.runs.predictions import Predictions
-from featherbench.runs.records import RUN_FILE, HeldOut, Run, load_predictions, load_run
+from featherbench.runs.records import (
+    RUN_FILE,
+    UNLABELLED_FILE,
+    HeldOut,
+    Run,
+    load_predictions,
+    load_run,
+)
 from featherbench.runs.scores import Indices
 
 
@@ -31,6 +38,7 @@ class Trained:
     checkpoint: Path
     store: Store
     rows: dict[str, Indices]
+    unlabelled: Path | None = None
 
     @classmethod
     def open(cls, layout: Layout, key: RunKey, place: Place = "study") -> Self:
@@ -49,7 +57,8 @@ class Trained:
                 f'The dataset "{key.dataset}" or its split has changed since {key} was trained. '
                 "Run `dvc repro` first."
             )
-        return cls(layout, run, layout.checkpoint(key, place), store, rows)
+        further = next(folder.glob(UNLABELLED_FILE), None)
+        return cls(layout, run, layout.checkpoint(key, place), store, rows, further)
 
     @property
     def preprocessing(self) -> Preprocessing:

@@ -13,6 +13,7 @@ from featherbench.runs.predictions import Predictions
 from featherbench.runs.scores import Scores
 
 RUN_FILE = "run.json"
+UNLABELLED_FILE = "unlabelled.npy"
 CHECKPOINT_VERSION = 1
 HeldOut = Literal["val", "test"]
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors.torch import save
 from torch import Tensor, nn
@@ -22,6 +23,7 @@ from featherbench.runs.predictions import Predictions
 from featherbench.runs.records import (
     CHECKPOINT_VERSION,
     RUN_FILE,
+    UNLABELLED_FILE,
     Environment,
     Epoch,
     Run,
@@ -121,6 +123,8 @@ def train(
     with atomic_folder(run_folder) as partial:
         val.save(predictions_file(partial, "val"))
         test.save(predictions_file(partial, "test"))
+        if isinstance(trainer, Student) and files.unlabelled:
+            np.save(partial / UNLABELLED_FILE, trainer.unlabelled_fingerprints())
         run.save(partial / RUN_FILE)
     return run
 

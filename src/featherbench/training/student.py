@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 
 from featherbench.core.errors import note
+from featherbench.data.fingerprints import fingerprints_of
+from featherbench.data.images import resize
 from featherbench.data.resolution import fit_images
 from featherbench.data.store import Store
 from featherbench.models.heads import head_inputs, pooled_input
@@ -36,7 +39,7 @@ class Student(Trainer):
         self, job: Job, model: nn.Module, store: Store, lesson: Path, unlabelled: Path | None
     ) -> None:
         self.lesson, self.unlabelled = open_lesson(lesson), unlabelled
-        rows = np.array(self.lesson["row"])
+        rows, self._labelled = np.array(self.lesson["row"]), store.info.count
         # The rows of held-out images stay 0, so that none of their labels gets in here.
         labels = np.zeros(max(store.info.count, rows.max() + 1), np.int64)
         labels[rows] = self.lesson["target"].argmax(1)
@@ -47,8 +50,14 @@ class Student(Trainer):
     def _fitted(self, images: NDArray[np.uint8]) -> Images:
         if not self.unlabelled:
             return super()._fitted(images)
-        further = np.memmap(self.unlabelled, np.uint8, "r").reshape(-1, *images.shape[1:])
-        return Joined(fit_images(images, self.job.shape), fit_images(further, self.job.shape))
+        self._further = np.memmap(self.unlabelled, np.uint8, "r").reshape(-1, *images.shape[1:])
+        return Joined(fit_images(images, self.job.shape), fit_images(self._further, self.job.shape))
+
+    def unlabelled_fingerprints(self) -> NDArray[np.uint8]:
+        """Of the further photos that it learns from, so that `evaluate` can tell them."""
+        rows = self.rows[self.rows >= self._labelled] - self._labelled
+        images = (Image.fromarray(self._further[row]) for row in rows)
+        return fingerprints_of(resize(image, self.job.shape) for image in images)
 
     def _more_groups(self) -> list[dict[str, Any]]:
         found = head_inputs(self.heads or self._find_heads(), lambda: self.logits(self.rows[:2]))

@@ -65,6 +65,8 @@ def test_a_bundles_own_requirement_gates_a_release(cli, evaluate, photos, tmp_pa
     done = cli("evaluate", "b", photos)
     assert done.returncode == 1
     assert 'Recall of "class_0" of 60% or more is missed' in done.stdout
+    both = evaluate("b", photos, "--recall", "class_0=10", code=1)["requirements"]
+    assert [(each["percent"], each["met"]) for each in both] == [(60, False), (10, True)]
 
     shutil.rmtree(photos / "class_0")
     found = evaluate("b", photos, code=1)
@@ -104,6 +106,15 @@ def test_a_resized_copy_of_a_training_photo_is_named(evaluate, small_study, smal
     )
     assert "was trained on 1 of these 32" in found["warnings"][0]
     assert "On the other 30" in found["warnings"][1]
+
+
+def test_photos_that_it_has_seen_pass_no_requirement(evaluate, small_study, small_bundle, photos):
+    for file in list((photos / "class_2").iterdir()):
+        file.unlink()
+    shutil.copy(small_study.root / "images/class_2/000.png", photos / "class_2")
+    found = evaluate(small_bundle, photos, "--recall", "class_2=50", code=1)
+    assert (found["recall"]["class_2"], found["requirements"][0]["n"]) == (100, 0)
+    assert "new photos alone, and 25 are new" in found["warnings"][0]
 
 
 def test_a_tables_groups_widen_the_intervals_and_an_archive_is_read(evaluate, small_bundle, photos):

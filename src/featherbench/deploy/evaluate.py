@@ -115,8 +115,10 @@ class _Scored:
         correct, rows = self.correct, {name: column == name for name in classes}
         return {name: Share.of(correct[own], self.units[own]) for name, own in rows.items()}
 
-    def outcomes(self, require: RequireConfig, rows: NDArray[np.bool_] | slice) -> list[Outcome]:
-        columns = self.labels[rows], self.predicted[rows], self.unsure[rows], self.units[rows]
+    def outcomes(self, require: RequireConfig) -> list[Outcome]:
+        """On the photos that are new to the bundle, since the others would pass any gate."""
+        new = self.seen == ""
+        columns = self.labels[new], self.predicted[new], self.unsure[new], self.units[new]
         return outcomes_of(require, *columns)
 
 
@@ -130,8 +132,8 @@ def evaluate(
     """``flags`` adds to the bundle's own requirements. It moves none of the bundle's thresholds."""
     models = [_Model.open(each) for each in (folder, against) if each is not None]
     bundle = models[0].bundle
-    require = bundle.rule.require if bundle.rule else RequireConfig()
-    require = require.merged((flags or RequireConfig()).checked(bundle.classes))
+    required = [bundle.rule.require] if bundle.rule else []
+    required += [flags.checked(bundle.classes)] if flags else []
     with open_source(photos, reading=reading) as listing:
         names = sorted({example.label for example, _ in listing.items})
         warnings = [*listing.notes, *(w for m in models for w in _class_warnings(m, photos, names))]
@@ -144,8 +146,9 @@ def evaluate(
     actual, given = (np.array([index[n] for n in each]) for each in (ours.labels, ours.predicted))
     flagged = 100 * float(np.mean([each.answer.unfamiliar for each in found[0]]))
     warnings += _photo_warnings(examples, found[0], bundle.classes)
+    outcomes = list(dict.fromkeys(each for own in required for each in ours.outcomes(own)))
     for scored in (ours, *theirs):
-        warnings += _seen_warnings(scored, examples, require if scored is ours else RequireConfig())
+        warnings += _seen_warnings(scored, examples, gated=scored is ours and bool(outcomes))
     if lacks := models[0].predictor.shipped.lacks:
         warnings.append(lacks)
     can_flag = bundle.unfamiliar is not None and not bundle.unfamiliar.reason
@@ -158,7 +161,7 @@ def evaluate(
         unsure=100 * float(ours.unsure.mean()) if bundle.rule else None,
         when_sure=ours.share(~ours.unsure),
         unfamiliar=flagged if can_flag else None,
-        requirements=ours.outcomes(require, slice(None)),
+        requirements=outcomes,
         against=_against(ours, theirs[0], classes) if theirs else None,
         trained_on=_ids(examples, ours.seen == "train") if models[0].fingerprints else None,
         validated_on=_ids(examples, ours.seen == "val") if models[0].fingerprints else None,
@@ -233,7 +236,7 @@ def _photo_warnings(
     return warnings
 
 
-def _seen_warnings(scored: _Scored, examples: list[Example], require: RequireConfig) -> list[str]:
+def _seen_warnings(scored: _Scored, examples: list[Example], gated: bool) -> list[str]:
     folder, new = scored.model.folder, scored.seen == ""
     if scored.model.fingerprints is None:
         return [
@@ -248,6 +251,6 @@ def _seen_warnings(scored: _Scored, examples: list[Example], require: RequireCon
     ]
     if warnings and new.any():
         warnings[-1] += f" On the other {new.sum():,}, its top-1 is {scored.share(new).value:.1f}%."
-        missed = [each for each in scored.outcomes(require, new) if not each.met]
-        warnings += [f"On the new photos alone: {each.text}" for each in missed]
+    if warnings and gated:
+        warnings[-1] += f" Requirements are checked on new photos alone, and {new.sum():,} are new."
     return warnings

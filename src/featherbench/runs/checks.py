@@ -39,7 +39,8 @@ class Outcome(Required, Share, frozen=True):
         subject = f"{self.name[0].upper()}{self.name[1:]} of {self.percent:g}% or more"
         if self.value is None or self.ci_high is None:
             why = {"recall": "is of that class", "precision": "was given that class"}
-            return f"{subject} is not measured: no image {why.get(self.kind, 'got a sure answer')}."
+            lack = why.get(self.kind, "got a sure answer")
+            return f"{subject} is not measured: no unseen image {lack}."
         chance = not self.met and self.ci_high >= self.percent
         return (
             f"{subject} is {'met' if self.met else 'missed'}: {self.value:.1f}% ({self.hits:,} of "

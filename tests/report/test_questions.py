@@ -75,6 +75,16 @@ def test_a_lead_is_clear_only_without_ties(nine, ties, words):
     assert words in scratch
 
 
+def test_equal_scores_share_the_first_place(nine):
+    assert "jointly" not in accuracy.pretrained_models(nine).verdict[0]
+    same = [
+        row.model_copy(update={"test": nine.results.scores[0].test}) for row in nine.results.scores
+    ]
+    answer = accuracy.pretrained_models(changed(nine, scores=same))
+    assert "(jointly)" in answer.verdict[0]
+    assert "The first place is shared with" in answer.details[0]
+
+
 def test_pretraining_is_given_in_points_and_time(nine):
     own = {row.schedule: row for row in nine.results.scores if row.model == "resnet18"}
     gain = own["pretrained"].test.top1.mean - own["scratch"].test.top1.mean

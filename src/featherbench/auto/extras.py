@@ -101,7 +101,7 @@ class Extras:
                 table.booked += cost
                 students.append(name)
             add_students(params, self.search.schedule, students)
-        further = f", with {used:,} of {load.unlabelled:,} unlabelled photos" * bool(used)
+        further = f", and reads {used:,} of {load.unlabelled:,} unlabelled photos" * bool(used)
         return f"The teacher {teacher} ({versus}) teaches {some(students)}{further}."
 
     def fold(self) -> None:

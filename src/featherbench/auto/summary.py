@@ -38,6 +38,8 @@ def summary(found: dict[str, Any], settings: Settings) -> list[str]:
     shape = InputShape.of(found["image_size"], settings.image_fit)
     own = f"; {SCORES[found['score']]} {found['test_score']:.1f}" * (found["score"] != "top1")
     taught = f", taught by {settings.teacher.model or DEFAULT_TEACHER}" * found["taught"]
+    if teacher := found["teacher"]:
+        own += f"; the teacher, too large to ship, has {teacher['test_score']:.1f}"
     first = "read the warnings above, then " if found["warnings"] else ""
     return [
         f"Model:  {settings.network_of(found['model'])} at {shape}, in "

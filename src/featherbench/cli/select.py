@@ -83,7 +83,7 @@ def _print(found: Json) -> None:
         print("All else that fits is worse." if others else "Nothing else fits.")
     if any(other["behind"] for other in others):
         print(_advice(found))
-    print(f"\n{found['command']}")
+    print(f"\nTo export the choice:\n{found['command']}")
 
 
 def _has_thresholds(found: Json) -> bool:

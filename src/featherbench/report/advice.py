@@ -96,11 +96,13 @@ def _basis(selection: Selection) -> str:
     fitting, budget = len(selection.candidates), quoted(str(selection.budget))
     if not fitting:
         return f"The budget is {budget}."
+    several = len({each.runtime for each in selection.candidates}) > 1
+    best = f"The best of {fitting}{' pairs of model and runtime' * several}"
     if selection.budget is None:
-        return f"The best of {fitting}, with no budget." if fitting > 1 else "The only candidate."
+        return f"{best}, with no budget." if fitting > 1 else "The only candidate."
     if fitting == 1:
         return f"The only one that fits the budget {budget}."
-    return f"The best of {fitting} that fit the budget {budget}."
+    return f"{best} that fit the budget {budget}."
 
 
 def _all_clear(decision: Decision) -> str:
@@ -133,11 +135,11 @@ def _record(findings: Findings, decision: Decision) -> Iterator[str]:
     else:
         for each in met:
             text = (
-                f"It meets the required {requirement_name(each)}, {each.percent:g}%, with "
-                f"{percent(each.value or 0, 1)}."
+                f"In the test it meets the required {requirement_name(each)}, {each.percent:g}%: "
+                f"{each.hits:,} of {each.n:,} ({percent(each.value or 0, 1)})."
             )
             if each.kind == "recall" and (price := outcome.precisions.get(str(each.label))):
-                text += f" When it says so, it is right {percent(price.percent)} of the time."
+                text += f" Answers of that class are {percent(price.percent)} right."
             yield text
     if outcome.rule.unsure_below is not None:
         yield (
@@ -205,6 +207,9 @@ def _uncertain(findings: Findings, decision: Decision) -> Iterator[str]:
     if few:
         who = quoted(few[0]) + " has" if len(few) == 1 else f"{len(few)} classes have"
         yield f"{who} under {_FEW_IMAGES} test images, too few to judge by."
+    for teacher in findings.results.teachers:
+        if teacher.dataset == dataset.name and teacher.suspects:
+            yield f"The teacher doubts {counted(len(teacher.suspects), 'label')}, pictured below."
     if findings.several_seeds:
         scores = decision.pick.test.by_seed
         yield (

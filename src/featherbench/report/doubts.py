@@ -90,6 +90,11 @@ def _requirements(decision: Decision) -> Iterator[Doubt]:
     # An older run gets its thresholds only from `export`, so a miss here is not the bundle's.
     outcome, final = decision.outcome, decision.pick.adjustable
     why = "Add photos, or change what is under require in params.yaml. Then:"
+    if (
+        any(each.status == "too_few" for each in outcome.rule.promises)
+        and not decision.dataset.folds
+    ):
+        why = "Add photos, or validate on more of them with split.folds: 5 and five seeds. Then:"
     remedy = Step(why, "dvc repro") if final else None
     for tested in outcome.check.outcomes:
         if tested.met is None:

@@ -69,7 +69,7 @@ class RequireConfig(Section):
                 raise FeatherbenchError(
                     f'A {kind} is required of "{label}", which is not a class.'
                     f"{suggest(label, classes)} The classes are {some(classes, 12)}. Correct "
-                    f"--{kind}, or require.{kind} in params.yaml, where 007 or true needs quotes."
+                    f"--{kind}, or a study's require.{kind}, where 007 or true needs quotes."
                 )
         return self.within(classes)
 

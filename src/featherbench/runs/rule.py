@@ -57,7 +57,7 @@ class Promise(Required, frozen=True):
         subject = f"{self.name[0].upper()}{self.name[1:]} of {self.percent:g}% or more"
         if self.shown:
             return f"{subject} is shown, at {self.confidence:g}% confidence."
-        return f"{subject} is not shown: {self._reason}"
+        return f"{subject} is not shown to hold: {self._reason}"
 
     @property
     def _reason(self) -> str:

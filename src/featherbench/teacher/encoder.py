@@ -1,6 +1,7 @@
 """Running the teacher's network: pixels in, features out."""
 
 import inspect
+import logging
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -72,6 +73,8 @@ def _from_transformers(teacher: Teacher, layout: Layout) -> Network:
     file_of(teacher.model, ("config.json",), layout)
     # Neither a repository's own code nor the hub's kernels may be fetched and run.
     os.environ["USE_HUB_KERNELS"] = "0"
+    # transformers imports torchao if that is installed, which logs deprecations of its own.
+    logging.getLogger("torch.utils._pytree").setLevel(logging.ERROR)
     import transformers
 
     transformers.logging.set_verbosity_error()

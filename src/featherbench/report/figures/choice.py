@@ -74,7 +74,7 @@ def _against(
     also = tuple(each.limits[name] for each in near)
     panel = Panel(dots, f"{about.heading}, log scale", log=True, frontier=True, also_x=also)
     ringed = "the choice" if decision.selection.choice else "the nearest miss"
-    key = f"Ringed: {ringed}. Filled: nothing is both cheaper and better."
+    key = f"Ringed: {ringed}. On the line: nothing is both cheaper and better."
     key += " Shaded: over the budget." * (decision.selection in near)
     key += " Crosses: a requirement is not shown." * any(dot.marker == "x" for dot in dots)
     title = f"{about.label} and score"

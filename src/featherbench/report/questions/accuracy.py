@@ -1,5 +1,6 @@
 """Answers about scores: release year, the models, the schedules and the two MobileNets."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
@@ -100,7 +101,8 @@ def pretrained_models(findings: Findings) -> Conclusion | None:
 def _highest(findings: Findings, leaders: list[Leader]) -> str:
     datasets: dict[str, list[str]] = {}
     for leader in leaders:
-        datasets.setdefault(leader.model, []).append(leader.dataset)
+        shared = " (jointly)" * bool(_level_with(findings, leader))
+        datasets.setdefault(leader.model + shared, []).append(leader.dataset)
     highest = ", and ".join(f"{model} on {listing(names)}" for model, names in datasets.items())
     clear = [leader.dataset for leader in leaders if not leader.ties + leader.untested]
     model = "model" if findings.several_seeds else "trained model"
@@ -110,6 +112,14 @@ def _highest(findings: Findings, leaders: list[Leader]) -> str:
         else f"No {model} is shown to be better than all the others."
     )
     return f"{capital(leaders[0].schedule)}: first in {findings.score_name} is {highest}. {sure}"
+
+
+def _level_with(findings: Findings, leader: Leader) -> list[str]:
+    """The other models that have exactly the leader's score."""
+    rows = findings.ranked[Group(leader.dataset, leader.schedule)]
+    means = {row.model: row.test.of(findings.results.score).mean for row in rows}
+    top = means.pop(leader.model)
+    return [model for model, mean in means.items() if math.isclose(mean, top)]
 
 
 def _standing(findings: Findings, group: Group, leader: Leader) -> str:
@@ -125,6 +135,8 @@ def _standing(findings: Findings, group: Group, leader: Leader) -> str:
         return f"{group}: {first.model}, the only model, scores {scores}."
     last = f"{rows[-1].model}, at {spread(rows[-1].test.of(findings.results.score))}%"
     text = f"{group}: {first.model} is first of {len(rows)} models, with {scores}. Last is {last}."
+    if level := _level_with(findings, leader):
+        text += f" The first place is shared with {listing(level, 8)}."
     it = "the leader" if findings.several_seeds else "the leader, as trained here,"
     if leader.beats:
         text += f" In an adjusted test, {it} is better than {listing(leader.beats, 8)}."

@@ -26,7 +26,10 @@ def scores_table(findings: Findings) -> Table:
         for group, ranked in findings.ranked.items()
         for row in ranked
     ]
-    caption = f"In eager PyTorch. On the test set, but for the last column. {findings.spread_note}"
+    caption = (
+        "In eager PyTorch, with no thresholds. On the test set, but for the last column. "
+        f"{findings.spread_note}"
+    )
     return Table("scores", "Scores", caption, rows)
 
 

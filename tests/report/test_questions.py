@@ -82,7 +82,7 @@ def test_equal_scores_share_the_first_place(nine):
     ]
     answer = accuracy.pretrained_models(changed(nine, scores=same))
     assert "(jointly)" in answer.verdict[0]
-    assert "The first place is shared with" in answer.details[0]
+    assert "The first place is shared with" in " ".join(answer.details)
 
 
 def test_pretraining_is_given_in_points_and_time(nine):

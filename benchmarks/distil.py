@@ -38,7 +38,7 @@ from featherbench.teacher.tutor import Tutor
 from featherbench.training.config import Duration
 from featherbench.training.job import Job, files_of, read_jobs
 from featherbench.training.loop import train
-from featherbench.training.student import as_student
+from featherbench.training.student import as_student, epoch_images
 
 FLIPPED = 0.05
 
@@ -110,7 +110,8 @@ def measure(layout: Layout, folder: Path, labels: int, seeds: list[int]) -> dict
 
     tutor = set_up(layout, with_few_labels(layout, folder, labels), seeds)
     (job,) = read_jobs(layout, [RunKey("resnet18", "photos", "pretrained", seeds[0])])
-    epochs = round(job.duration.epochs * (1 + len(tutor.kept) / labels))
+    shown = epoch_images(labels + len(tutor.kept), job.duration.epochs, job.recipe.batch_size)
+    epochs = round(job.duration.epochs * shown / labels)
     longer = Duration(epochs=epochs, patience=epochs)
     freer = as_student(job).recipe
     found |= {

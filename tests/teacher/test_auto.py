@@ -41,7 +41,7 @@ def test_with_ample_time_every_finalist_is_taught_and_folds_are_used(tmp_path):
 
 
 def test_with_little_time_the_leader_alone_gets_some_of_the_photos(tmp_path):
-    _, settings = decide(tmp_path, 2 * 63 + 100)
+    _, settings = decide(tmp_path, 2 * 63 + 230)
     assert settings.study.scratch == ["first", "first_taught", "second"]
     assert 0 < settings.teacher.most_unlabelled < 24
     assert settings.split.folds is None

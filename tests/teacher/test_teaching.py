@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 import tracemalloc
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -26,7 +27,9 @@ from featherbench.teacher.identity import TeacherInput
 from featherbench.teacher.lesson import open_lesson
 from featherbench.teacher.stage import examine
 from featherbench.teacher.tutor import Tutor
+from featherbench.training.loop import starting_model
 from featherbench.training.stage import train_run
+from featherbench.training.student import Student
 from tests.data.deep import deepen
 from tests.images import write_class_folders
 from tests.teacher.studies import TAUGHT, furnished, write_more
@@ -177,6 +180,19 @@ def test_a_stopped_student_goes_on_to_the_same_bits(tmp_path, schedule):
         cut.train(stop_after=1)
     cut.train()
     assert (len(cut.lines), cut.results()) == (3, whole.results())
+
+
+@pytest.mark.parametrize(("epochs", "steps"), [(2, 33), (25, 20), (100, 11)])
+def test_a_student_repeats_few_images_up_to_three_times_to_take_500_steps(tmp_path, epochs, steps):
+    changes = {"recipe.batch_size": 6, "schedules.scratch": {"epochs": epochs, "patience": 2}}
+    bench = Bench(furnished(tmp_path), TAUGHT | changes)
+    model, store = starting_model(bench.job, 3, None), open_store(bench.files.dataset)
+    student = Student(bench.job, model, store, bench.files.lesson, bench.files.unlabelled)
+    shown = [image.numpy().tobytes() for images, _, _ in student.batches(1) for image in images]
+    times = Counter(shown).values()
+    assert (len(shown), len(times)) == (6 * steps, 42 + 24)
+    assert max(times) - min(times) <= 1
+    student.refresh_batch_norm()
 
 
 def test_only_the_inputs_of_taught_models_follow_the_teacher_and_the_photos(study):

@@ -1,5 +1,6 @@
 """Spending the time that the finalists leave: on a teacher, and then on folds."""
 
+from bisect import bisect
 from dataclasses import dataclass, field
 
 from featherbench.auto.schedule import Timetable
@@ -18,6 +19,7 @@ from featherbench.runs.records import RUN_FILE
 from featherbench.runs.search import Search
 from featherbench.teacher.config import DEFAULT_TEACHER
 from featherbench.teacher.tutor import Tutor
+from featherbench.training.student import epoch_images
 
 FOLDS = 5
 # With more validation images than this, one split ranks models well enough.
@@ -75,8 +77,8 @@ class Extras:
             return f"The teacher {teacher} teaches {some(taught)}, as params.yaml says."
 
         tutor = Tutor(self.layout, self.search.dataset, teaching, self.settings.compute.device)
-        load, table, leader = tutor.workload(), self.timetable, self.search.finalists[0]
-        spare = table.spare - table.teachers_start - table.cost(self.runs_seconds[leader.name])
+        load, table = tutor.workload(), self.timetable
+        spare = table.spare - table.teachers_start - self._students_cost(names[0], 0)
         if load.labelled_seconds > _MOST_FOR_LABELLED * spare:
             return "No teacher is used: the time does not allow one. A longer --time would."
         table.booked += table.teachers_start
@@ -92,11 +94,10 @@ class Extras:
             if used < load.unlabelled:
                 params["teacher"]["most_unlabelled"] = used
             table.booked += load.unlabelled_seconds * used / max(1, load.unlabelled)
-            longer = _SLOWER * (1 + used / len(self.split["train"]))
             students: list[str] = []
             # Without further photos teaching gives little, and folds are the better use of time.
             for name in names if used else names[:1]:
-                if (cost := table.cost(self.runs_seconds[name], longer)) > table.spare and students:
+                if (cost := self._students_cost(name, used)) > table.spare and students:
                     break
                 table.booked += cost
                 students.append(name)
@@ -134,9 +135,17 @@ class Extras:
         """How many further photos the teacher and the first student have time for."""
         if not count:
             return 0
-        table, run = self.timetable, next(iter(self.runs_seconds.values()))
-        each = embedding_seconds / count + table.repeats * _SLOWER * run / len(self.split["train"])
-        return max(1, min(count, int((table.spare - table.cost(run, _SLOWER)) / each)))
+
+        def cost(used: int) -> float:
+            first = self.search.finalists[0].name
+            return embedding_seconds * used / count + self._students_cost(first, used)
+
+        return max(1, bisect(range(1, count + 1), self.timetable.spare, key=cost))
+
+    def _students_cost(self, name: str, unlabelled: int) -> float:
+        own, batch_size = len(self.split["train"]), self.settings.recipe_of(name).batch_size
+        shown = epoch_images(own + unlabelled, self.search.epochs, batch_size)
+        return self.timetable.cost(self.runs_seconds[name], _SLOWER * shown / own)
 
     def _is_trained(self, name: str) -> bool:
         keys = self.settings.study.runs_of([name], self.search.schedule)

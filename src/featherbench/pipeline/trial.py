@@ -13,7 +13,7 @@ from featherbench.data.split_file import load_split
 from featherbench.data.store import open_store
 from featherbench.training.job import Job, JobFiles
 from featherbench.training.loop import starting_model
-from featherbench.training.student import as_student
+from featherbench.training.student import as_student, epoch_images
 from featherbench.training.trainer import REFRESH_BATCHES, Trainer
 
 _TRIAL_SECONDS = 1.0
@@ -56,8 +56,11 @@ def run_trial(job: Job, files: JobFiles, unlabelled: int = 0) -> Trial:
     image = torch.zeros(1, *job.shape.chw)
     with torch.no_grad():
         single_image_seconds = _typical_seconds(lambda: model(image))
+    shown = len(split["train"]) + unlabelled
+    if job.model.teaching:
+        shown = epoch_images(shown, job.duration.epochs, trainer.batch_size)
     return Trial(
-        epoch_seconds=(trainer.steps_per_epoch + unlabelled // trainer.batch_size) * step_seconds
+        epoch_seconds=shown // trainer.batch_size * step_seconds
         + inferred * image_seconds
         + save_seconds,
         once_seconds=setup_seconds + (len(split["val"]) + len(split["test"])) * image_seconds,

@@ -25,11 +25,18 @@ from featherbench.training.trainer import Rows, Trainer
 _FEATURES_WEIGHT = 3.0
 _BRIDGE_SHARE = 0.1
 _BRIDGE_IMAGES = 512
+_LEAST_STEPS = 500
+_MOST_PASSES = 3
 
 
 def as_student(job: Job) -> Job:
     """With a teacher there is more to learn from, so half as much of the network is frozen."""
     return job.model_copy(update={"recipe": job.recipe.changed({"frozen": job.recipe.frozen / 2})})
+
+
+def epoch_images(count: int, epochs: int, batch_size: int) -> int:
+    """How many a student is shown in an epoch. Few are repeated, as it needs more steps."""
+    return min(max(count, _LEAST_STEPS * batch_size // epochs), _MOST_PASSES * count)
 
 
 class Student(Trainer):
@@ -46,6 +53,9 @@ class Student(Trainer):
         self.bridge: nn.Linear | None = None
         self.given: list[Tensor] = []
         super().__init__(as_student(job), model, store.images, labels, rows)
+
+    def _epoch_images(self) -> int:
+        return epoch_images(len(self.rows), self.job.duration.epochs, self.batch_size)
 
     def _fitted(self, images: NDArray[np.uint8]) -> Images:
         if not self.unlabelled:

@@ -1,5 +1,6 @@
 """A model with its optimizer and data: one step, one epoch, one evaluation."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import Any
@@ -44,7 +45,7 @@ class Trainer:
         recipe = self.recipe = job.recipe
         # Dropping the partial batch must leave a tiny dataset something to train on.
         self.batch_size = min(recipe.batch_size, len(rows))
-        self.steps_per_epoch = len(rows) // self.batch_size
+        self.steps_per_epoch = self._epoch_images() // self.batch_size
         backend = self.backend = place(model, choose_backend(job.compute), job.shape)
         device = backend.device
         on_cpu = device.type == "cpu"
@@ -99,6 +100,9 @@ class Trainer:
     def setting(self) -> str:
         return f"{self.backend.device.type} in {self.backend.precision}"
 
+    def _epoch_images(self) -> int:
+        return len(self.rows)
+
     def _fitted(self, images: NDArray[np.uint8]) -> Images:
         return fit_images(images, self.job.shape)
 
@@ -141,7 +145,8 @@ class Trainer:
         """An epoch's images, targets and augmentation draws, which follow from seed and epoch."""
         rng = np.random.default_rng([self.job.key.seed, epoch])
         torch.manual_seed(int(rng.integers(2**63)))
-        order = rng.permutation(self.rows)
+        passes = math.ceil(self._epoch_images() / len(self.rows))
+        order = np.concatenate([rng.permutation(self.rows) for _ in range(passes)])
         _, height, width, _ = self.feed.images.shape
         augment = self.recipe.augment
         if self.job.shape.height != self.job.shape.width:
@@ -223,7 +228,7 @@ class Trainer:
         for norm in norms:
             norm.reset_running_stats()
             norm.train().momentum = None
-        batches = min(batches, self.steps_per_epoch)
+        batches = min(batches, len(self.rows) // self.batch_size)
         sample = np.random.default_rng(self.job.key.seed).permutation(self.rows)
         for rows in sample[: batches * self.batch_size].reshape(batches, -1):
             self._infer(rows)

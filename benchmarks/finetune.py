@@ -45,6 +45,7 @@ from featherbench.training.allocator import tune_allocator
 from featherbench.training.config import Duration, Recipe
 from featherbench.training.job import Job, JobFiles
 from featherbench.training.loop import train
+from featherbench.training.trainer import load_shortcuts
 
 CUSTOM = Settings.parse(YAML(typ="safe", pure=True).load(preset_text("custom")))
 PREVIOUS = {
@@ -158,7 +159,8 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
     options = parser.parse_args()
-    # No way's seconds include an import.
+    # No way's seconds include an import, or the compiling that follows an install.
+    load_shortcuts()
     import_module("torch._dynamo")
     if "fastai" in options.ways:
         import_module("fastai.vision.all")

@@ -11,10 +11,11 @@ import torch
 
 from featherbench.data.split_file import load_split
 from featherbench.data.store import open_store
+from featherbench.models.devices import choose_device
 from featherbench.training.job import Job, JobFiles
 from featherbench.training.loop import starting_model
-from featherbench.training.student import as_student, epoch_images
-from featherbench.training.trainer import REFRESH_BATCHES, Trainer
+from featherbench.training.student import epoch_images
+from featherbench.training.trainer import REFRESH_BATCHES, Trainer, load_shortcuts
 
 _TRIAL_SECONDS = 1.0
 _MOST_REPEATS = 15
@@ -32,7 +33,9 @@ class Trial:
 
 def run_trial(job: Job, files: JobFiles, unlabelled: int = 0) -> Trial:
     """Time the real trainer on the real data. A student's steps are timed without its lesson."""
-    started, job = time.perf_counter(), as_student(job) if job.model.teaching else job
+    if job.recipe.shortcuts and choose_device(job.compute.device).type == "cpu":
+        load_shortcuts()  # They compile once, and not for each run.
+    started = time.perf_counter()
     store = open_store(files.dataset)
     split = load_split(files.split, store, job.key.seed)
     model = starting_model(job, len(store.info.classes), files.weights)

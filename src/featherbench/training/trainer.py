@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -27,12 +27,19 @@ from featherbench.training.graph import GraphedStep
 from featherbench.training.job import Job
 from featherbench.training.probe import fit_head, sample
 from featherbench.training.rates import parameter_groups, scheduled_rate
-from featherbench.training.shortcuts import Shortcuts
 from featherbench.training.strided import subsample_first
 
 Rows = NDArray[np.int64]
 
 REFRESH_BATCHES = 16
+
+
+def load_shortcuts() -> AbstractContextManager[Any]:
+    """Numba is slow to import, and only these need it."""
+    from featherbench.training.shortcuts import Shortcuts, compile_kernels
+
+    compile_kernels()
+    return Shortcuts()
 
 
 class Trainer:
@@ -69,7 +76,7 @@ class Trainer:
             subsample_first(model)
         centre_taps = on_cpu and use_centre_taps(model)
         shortcuts = recipe.shortcuts and on_cpu and backend.precision == "fp32"
-        self.shortcuts = Shortcuts() if shortcuts else nullcontext()
+        self.shortcuts = load_shortcuts() if shortcuts else nullcontext()
         groups = parameter_groups(model, head if self.fine_tunes else None)
         groups += self._more_groups()
         self.trained = [parameter for group in groups for parameter in group["params"]]

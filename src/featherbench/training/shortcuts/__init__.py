@@ -4,29 +4,82 @@ They take the place of torch's functions and not of layers, so they reach any ar
 """
 
 from collections.abc import Callable
-from typing import Any
+from functools import cache, partial
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from featherbench.training.shortcuts import depthwise, small_maps, winograd
-from featherbench.training.shortcuts.silu import SlopedSilu
+from featherbench.training.shortcuts import small_maps, winograd
+from featherbench.training.shortcuts.depthwise import Depthwise
+from featherbench.training.shortcuts.kernels import new_maps, use_torchs_threads
+from featherbench.training.shortcuts.norm import (
+    Activated,
+    Norm,
+    Normalized,
+    activation_of,
+    normalized,
+)
 
 
 class Shortcuts(TorchFunctionMode):
     """Run a model's forward pass under this. Its backward pass then follows suit."""
 
+    # The latest batch norm's result, how often it had then been written to, and its inputs.
+    latest: tuple[Tensor, int, Normalized] | None = None
+
+    def __enter__(self) -> Self:
+        use_torchs_threads()
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self.latest = None
+        super().__exit__(*error)
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        shortcut, kwargs = _SHORTCUTS.get(func), kwargs or {}
-        if shortcut and args and _is_usual(args[0]):
-            result = shortcut(*args, **kwargs)
-            if result is not None:
-                return result
-        return func(*args, **kwargs)
+        kwargs, result = kwargs or {}, None
+        if func is functional.conv2d and args and _is_usual(args[0]):
+            result = _convolve(*args, **kwargs)
+        elif func is functional.adaptive_avg_pool2d and _is_usual(args[0]):
+            result = _pool(*args, **kwargs)
+        elif func is functional.batch_norm and _is_usual(args[0]):
+            result = self._normalize(normalized(*args, **kwargs))
+        elif args and (kind := activation_of(func, kwargs)):
+            result = self._activate(args[0], partial(func, *args, **kwargs), kind)
+        return func(*args, **kwargs) if result is None else result
+
+    def _normalize(self, norm: Normalized | None) -> Tensor | None:
+        if norm is None:
+            return None
+        result: Tensor = Norm.apply(*norm)
+        self.latest = result, result._version, norm
+        return result
+
+    def _activate(self, features: Tensor, call: partial[Tensor], kind: int) -> Tensor | None:
+        if not self.latest:
+            return None
+        result, version, norm = self.latest
+        if features is not result or features._version != version:
+            return None
+        activated: Tensor = Activated.apply(features, call, kind, *norm)
+        return activated
+
+
+@cache
+@torch.enable_grad()
+def compile_kernels() -> None:
+    """Run each loop once, so that no epoch includes compiling or loading it."""
+    maps, weight = new_maps(2, 2, 3, 3).zero_().requires_grad_(), torch.ones(2, 2, 3, 3)
+    with Shortcuts():
+        maps = functional.batch_norm(maps, *torch.ones(4, 2), training=True)
+        maps = Depthwise.apply(functional.silu(maps, inplace=True), weight[:, :1], 1, 1)
+        if winograd.PAYS_HERE:
+            maps = winograd.Winograd.apply(maps, weight)
+    maps.sum().backward()
 
 
 def _is_usual(features: Tensor) -> bool:
@@ -47,28 +100,30 @@ def _convolve(
     groups: int = 1,
 ) -> Tensor | None:
     side = weight.shape[-1]
-    step = next((step for step in (1, 2) if stride in (step, (step, step))), None)
-    centred = weight.shape[2] == side and side % 2 and padding in (side // 2, (side // 2,) * 2)
-    learns = weight.requires_grad and torch.is_grad_enabled()
-    if not (step and centred and learns and dilation in (1, (1, 1))):
-        return None
-    if groups == 1 and small_maps.suits(features, weight, step):
-        result = small_maps.convolve(features, weight, step)
-    elif groups == step == 1 and winograd.suits(features, weight):
-        result = winograd.Winograd.apply(features, weight)
-    elif (
-        step == 1
-        and groups == len(weight) == features.shape[1]
-        and depthwise.suits(features, weight)
+    step, margin = _same_both_ways(stride), _same_both_ways(padding)
+    if (
+        not step
+        or margin is None
+        or not 1 < side == weight.shape[2]
+        or _same_both_ways(dilation) != 1
     ):
-        result = depthwise.WideDepthwise.apply(features, weight)
+        return None
+    centred, learns = side == 2 * margin + 1, weight.requires_grad and torch.is_grad_enabled()
+    if groups == step == 1 and centred and winograd.suits(features, weight):
+        result = winograd.Winograd.apply(features, weight)
+    elif groups == 1 and centred and learns and small_maps.suits(features, weight, step):
+        result = small_maps.convolve(features, weight, step)
+    elif groups == len(weight) == features.shape[1] and learns:
+        result = Depthwise.apply(features, weight, step, margin)
     else:
         return None
     return result if bias is None else result + bias[:, None, None]
 
 
-def _silu(features: Tensor, inplace: bool = False) -> Tensor | None:
-    return SlopedSilu.apply(features, inplace) if features.requires_grad else None
+def _same_both_ways(setting: Any) -> int | None:
+    sides = set(setting) if isinstance(setting, tuple | list) else {setting}
+    side = sides.pop()
+    return side if isinstance(side, int) and not sides else None
 
 
 def _pool(features: Tensor, output_size: Any) -> Tensor | None:
@@ -77,10 +132,3 @@ def _pool(features: Tensor, output_size: Any) -> Tensor | None:
         return None
     mean = features.sum((2, 3)) / (features.shape[2] * features.shape[3])
     return mean[:, None, None].permute(0, 3, 1, 2)
-
-
-_SHORTCUTS: dict[Callable[..., Any], Callable[..., Tensor | None]] = {
-    functional.conv2d: _convolve,
-    functional.silu: _silu,
-    functional.adaptive_avg_pool2d: _pool,
-}

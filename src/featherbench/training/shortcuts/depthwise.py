@@ -1,66 +1,59 @@
-"""Depthwise kernels whose gradient falls to oneDNN's slow path: wider than 3, or than the map."""
+"""Depthwise convolutions, where oneDNN's gradient of the weights is slow."""
 
-from itertools import product
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d, pad
-from torch.nn.grad import conv2d_weight
+from torch.nn.functional import conv2d
 
-_STRIP = 3
+from featherbench.training.shortcuts.kernels import Floats, in_parallel, kernel, pixels
 
-
-def suits(features: Tensor, weight: Tensor) -> bool:
-    return weight.shape[-1] > min(_STRIP, *features.shape[2:])
+_AT_ONCE = 7
 
 
-class WideDepthwise(torch.autograd.Function):
-    """At stride 1, with the padding that keeps the map's size."""
-
+class Depthwise(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, features: Tensor, weight: Tensor) -> Tensor:
+    def forward(ctx: Any, features: Tensor, weight: Tensor, stride: int, padding: int) -> Tensor:
         ctx.save_for_backward(features, weight)
-        return conv2d(features, weight, None, 1, weight.shape[-1] // 2, 1, len(weight))
+        ctx.stride, ctx.padding = stride, padding
+        return conv2d(features, weight, None, stride, padding, 1, len(weight))
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        features, weight = ctx.saved_tensors
-        side = weight.shape[-1]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, None, None]:
+        (features, weight), stride, padding = ctx.saved_tensors, ctx.stride, ctx.padding
         gradient = gradient.contiguous(memory_format=torch.channels_last)
-        to_weight = _by_taps if side > min(features.shape[2:]) else _by_strips
-        to_features = conv2d(gradient, weight.flip(2, 3), None, 1, side // 2, 1, len(weight))
-        return to_features, to_weight(features, gradient, side)
-
-
-def _by_strips(features: Tensor, gradient: Tensor, side: int) -> Tensor:
-    _, channels, _, width = features.shape
-    padded, strips = pad(features, (side // 2, side // 2)), []
-    for start in range(0, side, _STRIP):
-        shape = (channels, 1, side, min(_STRIP, side - start))
-        met = padded.narrow(3, start, width + shape[3] - 1)
-        met = met.contiguous(memory_format=torch.channels_last)
-        strips.append(conv2d_weight(met, shape, gradient, 1, (side // 2, 0), 1, channels))
-    return torch.cat(strips, 3)
-
-
-def _by_taps(features: Tensor, gradient: Tensor, side: int) -> Tensor:
-    """Only the taps that meet a pixel, each over only the pixels that it meets."""
-
-    def overlaps(length: int) -> list[tuple[int, slice, slice]]:
-        reach = min(side // 2, length - 1)
-        return [
-            (
-                shift + side // 2,
-                slice(max(shift, 0), length + shift),
-                slice(max(-shift, 0), length - shift),
+        side, to_features = weight.shape[-1], None
+        taps = _taps(pixels(features), pixels(gradient), side, stride, padding)
+        if ctx.needs_input_grad[0]:
+            settings = ([stride] * 2, [padding] * 2, [1, 1], False, [0, 0], len(weight))
+            to_features, _, _ = torch.ops.aten.convolution_backward(
+                gradient, features, weight, None, *settings, [True, False, False]
             )
-            for shift in range(-reach, reach + 1)
-        ]
+        return to_features, torch.from_numpy(taps).sum(0).permute(2, 0, 1)[:, None], None, None
 
-    taps = features.new_zeros(side, side, features.shape[1])
-    down, across = map(overlaps, features.shape[2:])
-    for (row, *rows), (column, *columns) in product(down, across):
-        met = features[:, :, rows[0], columns[0]] * gradient[:, :, rows[1], columns[1]]
-        taps[row, column] = met.sum((0, 2, 3))
-    return taps.permute(2, 0, 1)[:, None]
+
+@kernel
+def _taps(features: Floats, given: Floats, side: int, stride: int, padding: int) -> Floats:
+    """Each image's gradient, as ``[images, side, side, channels]``."""
+    count, down, across, channels = given.shape
+    _, height, width, _ = features.shape
+    taps = np.empty((count, side, side, channels), np.float32)
+    for image in in_parallel(count):
+        own = np.zeros((side, side, channels), np.float32)
+        for y in range(down):
+            for i in range(max(0, padding - stride * y), min(side, height + padding - stride * y)):
+                row = stride * y + i - padding
+                for start in range(0, across, _AT_ONCE):
+                    for j in range(side):
+                        for c in range(channels):
+                            total = own[i, j, c]
+                            for step in range(_AT_ONCE):
+                                x = min(start + step, across - 1)
+                                column = stride * x + j - padding
+                                met = (x == start + step) & (column >= 0) & (column < width)
+                                value = features[image, row, min(max(column, 0), width - 1), c]
+                                total += np.float32(met) * value * given[image, y, x, c]
+                            own[i, j, c] = total
+        taps[image] = own
+    return taps

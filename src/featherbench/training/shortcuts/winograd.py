@@ -8,17 +8,26 @@ result is transformed back to 4 x 4 outputs. The backward pass takes the same st
 from math import ceil
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+
+from featherbench.training.shortcuts.kernels import (
+    Floats,
+    Unrolled,
+    in_parallel,
+    kernel,
+    new_maps,
+    pixels,
+    unrolled,
+)
 
 
-def _along_both_axes(rows: list[list[float]], divisor: int = 1) -> Tensor:
-    matrix = torch.tensor(rows, dtype=torch.float64) / divisor
-    return torch.kron(matrix, matrix).float()
+def _matrix(rows: list[list[int]], divisor: int = 1) -> Floats:
+    return np.divide(rows, divisor).astype(np.float32)
 
 
-_TILE = _along_both_axes(
+_TILE = _matrix(
     [
         [4, 0, -5, 0, 1, 0],
         [0, -4, -4, 1, 1, 0],
@@ -28,17 +37,15 @@ _TILE = _along_both_axes(
         [0, 4, 0, -5, 0, 1],
     ]
 )
-_KERNEL = _along_both_axes(
-    [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]], divisor=24
-)
-_OUTPUT = _along_both_axes(
-    [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
+_KERNEL = _matrix([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]], 24)
+_OUTPUT = _matrix(
+    [[1, 0, 0, 0], [1, 1, 1, 1], [1, -1, 1, -1], [1, 2, 4, 8], [1, -2, 4, -8], [0, 0, 0, 1]]
 )
 # The gain was measured with AVX2. Wider vectors speed up the plain way more than this one.
-_PAYS_HERE = torch.backends.cpu.get_cpu_capability() == "AVX2"
+PAYS_HERE = torch.backends.cpu.get_cpu_capability() == "AVX2"
 _LEAST_CHANNELS = 64
-_LEAST_TILES = 128
-_LEAST_USED = 0.75
+_LEAST_TILES = 64
+_LEAST_USED = 0.5
 
 
 def suits(features: Tensor, weight: Tensor) -> bool:
@@ -46,7 +53,7 @@ def suits(features: Tensor, weight: Tensor) -> bool:
     count, _, height, width = features.shape
     tiles = ceil(height / 4) * ceil(width / 4)
     return (
-        _PAYS_HERE
+        PAYS_HERE
         and weight.shape[-1] == 3
         and min(weight.shape[:2]) >= _LEAST_CHANNELS
         and count * tiles >= _LEAST_TILES
@@ -59,53 +66,85 @@ class Winograd(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, features: Tensor, weight: Tensor) -> Tensor:
-        count, channels, height, width = features.shape
-        down, across = ceil(height / 4), ceil(width / 4)
-        padded = pad(features, (1, 4 * across + 1 - width, 1, 4 * down + 1 - height))
-        windows = padded.permute(0, 2, 3, 1).unfold(1, 6, 4).unfold(2, 6, 4)
-        tiles = (_TILE @ windows.permute(4, 5, 0, 1, 2, 3).reshape(36, -1)).view(36, -1, channels)
-        kernels = (_KERNEL @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(36, -1, channels)
+        tiles, kernels = _to_tiles(features, _TILE), _to_tiles(weight, _KERNEL)
         ctx.save_for_backward(tiles, kernels)
-
-        blocks = (_OUTPUT @ (tiles @ kernels.mT).view(36, -1)).view(4, 4, count, down, across, -1)
-        result = _maps(count, len(weight), 4 * down, 4 * across)
-        _blocks_of(result).copy_(blocks)
-        exact = result.shape[2:] == (height, width)
-        return (
-            result
-            if exact
-            else result[..., :height, :width].clone(memory_format=torch.channels_last)
-        )
+        ctx.shapes = features.shape, weight.shape
+        count, _, height, width = features.shape
+        return _to_maps(tiles @ kernels.mT, _OUTPUT, (count, len(weight), height, width))
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
         tiles, kernels = ctx.saved_tensors
-        count, outputs, height, width = gradient.shape
-        down, across, channels = ceil(height / 4), ceil(width / 4), tiles.shape[-1]
-        if height % 4 or width % 4:
-            gradient = pad(gradient, (0, 4 * across - width, 0, 4 * down - height))
-        mixed = (_OUTPUT.T @ _blocks_of(gradient).reshape(16, -1)).view(36, -1, outputs)
-        taps = _KERNEL.T @ (mixed.mT @ tiles).view(36, -1)
-        to_weight = taps.view(3, 3, outputs, channels).permute(2, 3, 0, 1)
-        if not ctx.needs_input_grad[0]:
-            return None, to_weight
-
-        windows = (_TILE.T @ (mixed @ kernels).view(36, -1)).view(6, 6, count, down, across, -1)
-        # Neighbouring tiles overlap by two, so their four parts are added in turn.
-        padded = _maps(count, channels, 4 * down + 4, 4 * across + 4).zero_()
-        blocks = _blocks_of(padded)
-        blocks[:, :, :, :-1, :-1] = windows[:4, :4]
-        blocks[:2, :, :, 1:, :-1] += windows[4:, :4]
-        blocks[:, :2, :, :-1, 1:] += windows[:4, 4:]
-        blocks[:2, :2, :, 1:, 1:] += windows[4:, 4:]
-        inner = padded[..., 1 : height + 1, 1 : width + 1]
-        return inner.contiguous(memory_format=torch.channels_last), to_weight
+        mixed, wanted = _to_tiles(gradient, _OUTPUT), ctx.needs_input_grad
+        return (
+            _to_maps(mixed @ kernels, _TILE, ctx.shapes[0]) if wanted[0] else None,
+            _to_maps(mixed.mT @ tiles, _KERNEL, ctx.shapes[1]) if wanted[1] else None,
+        )
 
 
-def _maps(*shape: int) -> Tensor:
-    return torch.empty(shape, memory_format=torch.channels_last)
+def _to_tiles(maps: Tensor, matrix: Floats) -> Tensor:
+    """As ``[36, tiles, channels]``. A weight is read as maps of one tile each."""
+    count, channels, height, width = maps.shape
+    tiles = torch.empty(6, 6, count, ceil(height / 4), ceil(width / 4), channels)
+    _spread(pixels(maps), matrix, unrolled(matrix.shape[1]), tiles.numpy())
+    return tiles.view(36, -1, channels)
 
 
-def _blocks_of(maps: Tensor) -> Tensor:
-    """A view as ``[4, 4, images, blocks down, blocks across, channels]``."""
-    return maps.unflatten(3, (-1, 4)).unflatten(2, (-1, 4)).permute(3, 5, 0, 2, 4, 1)
+def _to_maps(tiles: Tensor, matrix: Floats, shape: tuple[int, ...]) -> Tensor:
+    """The transpose of ``_to_tiles``."""
+    maps, (count, channels, height, _) = new_maps(*shape), shape
+    _collect(tiles.view(6, 6, count, ceil(height / 4), -1, channels).numpy(), matrix, pixels(maps))
+    return maps
+
+
+@kernel
+def _spread(maps: Floats, matrix: Floats, side: Unrolled, tiles: Floats) -> None:
+    _, _, count, down, across, channels = tiles.shape
+    _, height, width, _ = maps.shape
+    for image in in_parallel(count):
+        margin = len(side) // 6
+        strip = np.zeros((4 * across + 2, channels), np.float32)
+        for y in range(down):
+            for a in range(6):
+                for x in range(width):
+                    for c in range(channels):
+                        total = np.float32(0)
+                        for i in range(len(side)):
+                            row = 4 * y + i - margin
+                            share = matrix[a, i] if 0 <= row < height else np.float32(0)
+                            total += share * maps[image, min(max(row, 0), height - 1), x, c]
+                        strip[x + margin, c] = total
+                for b in range(6):
+                    for x in range(across):
+                        for c in range(channels):
+                            total = np.float32(0)
+                            for j in range(len(side)):
+                                total += matrix[b, j] * strip[4 * x + j, c]
+                            tiles[a, b, image, y, x, c] = total
+
+
+@kernel
+def _collect(tiles: Floats, matrix: Floats, maps: Floats) -> None:
+    _, _, count, down, across, channels = tiles.shape
+    _, height, width, _ = maps.shape
+    for image in in_parallel(count):
+        side = matrix.shape[1]
+        margin = side // 6
+        strip = np.empty((6, channels), np.float32)
+        maps[image].fill(0)
+        for y in range(down):
+            for i in range(max(0, margin - 4 * y), min(side, height + margin - 4 * y)):
+                row = 4 * y + i - margin
+                for x in range(across):
+                    for b in range(6):
+                        for c in range(channels):
+                            total = np.float32(0)
+                            for a in range(6):
+                                total += matrix[a, i] * tiles[a, b, image, y, x, c]
+                            strip[b, c] = total
+                    for j in range(max(0, margin - 4 * x), min(side, width + margin - 4 * x)):
+                        for c in range(channels):
+                            total = maps[image, row, 4 * x + j - margin, c]
+                            for b in range(6):
+                                total += matrix[b, j] * strip[b, c]
+                            maps[image, row, 4 * x + j - margin, c] = total

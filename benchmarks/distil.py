@@ -5,7 +5,7 @@
 
 With few labels, the other training images are unlabelled. The student is set against the best, by
 test score, of three untaught recipes: the preset's, the same for as many steps as the student,
-and that with the student's frozen share. Then both get every label, and no further photos.
+and that with 65% of the network frozen. Then both get every label, and no further photos.
 """
 
 import argparse
@@ -38,7 +38,7 @@ from featherbench.teacher.tutor import Tutor
 from featherbench.training.config import Duration
 from featherbench.training.job import Job, files_of, read_jobs
 from featherbench.training.loop import train
-from featherbench.training.student import as_student, epoch_images
+from featherbench.training.student import epoch_images
 
 FLIPPED = 0.05
 
@@ -113,14 +113,14 @@ def measure(layout: Layout, folder: Path, labels: int, seeds: list[int]) -> dict
     shown = epoch_images(labels + len(tutor.kept), job.duration.epochs, job.recipe.batch_size)
     epochs = round(job.duration.epochs * shown / labels)
     longer = Duration(epochs=epochs, patience=epochs)
-    freer = as_student(job).recipe
+    stiffer = job.recipe.changed({"frozen": 0.65})
     found |= {
         "teacher": [tutor.predictions(seeds[0], "test").scores.top1],
         "taught": scores(layout, "taught", seeds),
         "untaught": scores(layout, "resnet18", seeds),
         "untaught, as long": scores(layout, "resnet18", seeds, duration=longer),
-        "untaught, as long and as free": scores(
-            layout, "resnet18", seeds, duration=longer, recipe=freer
+        "untaught, as long and more frozen": scores(
+            layout, "resnet18", seeds, duration=longer, recipe=stiffer
         ),
     }
     set_up(layout, {"path": str(folder)}, seeds)

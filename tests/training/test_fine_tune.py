@@ -193,3 +193,11 @@ def test_a_model_with_no_linear_head_is_trained_with_a_note(tuned, capsys):
     trainer.probe()
     assert "no linear head to probe" in capsys.readouterr().err
     assert next(trainer.steps(1)).isfinite()
+
+
+def test_batch_norm_and_the_head_have_rates_of_their_own():
+    model = nn.Sequential(nn.Linear(4, 4, bias=False), nn.BatchNorm1d(4), nn.Linear(4, 2))
+    nn.init.constant_(model[0].weight, 0.07)
+    groups = parameter_groups(model, list(model[2].parameters()))
+    shares = {parameter: group["share"] for group in groups for parameter in group["params"]}
+    assert [shares[each] for each in model.parameters()] == pytest.approx([0.5, 5, 5, 0.15, 0.15])

@@ -70,12 +70,12 @@ recipe:                    # the same for every run
   normalization: checkpoint    # the pretrained checkpoint's own mean and deviation, or imagenet
   warmup: 0.3              # the share of steps over which lr rises, and it then moves each step; or null
   fine_tune: true          # pretrained runs: probe the head, fix batch norm, and scale lr to the weights
-  frozen: 0.65             # pretrained runs: the share of the network, from its input, that does not train
+  frozen: 0.3              # pretrained runs: the share of the network, from its input, that does not train
   squeezenet_bias: 10      # where SqueezeNet's new head starts, which keeps its ReLU open
   shortcuts: true          # quicker CPU arithmetic, which rounds differently
   distil: false            # true learns from the teacher too, and from unlabelled photos
   augment:                 # drawn anew for each image in each epoch
-    crop_scale: [0.6, 1.0] # the crop's share of the image's area
+    crop_scale: [0.75, 1.0]   # the crop's share of the image's area
     crop_ratio: [0.9, 1.1] # the crop's width over its height
     flip: 0.5              # the chance of a horizontal flip; 0 turns it off
     brightness: 0.15       # colour jitter; 0 turns this part off
@@ -84,7 +84,7 @@ recipe:                    # the same for every run
     hue: 0.05              # likewise, as a share of the colour circle
 
 schedules:                 # the most epochs, and how many without a better score end a run
-  pretrained: {epochs: 5, patience: 5}       # for study.pretrained
+  pretrained: {epochs: 4, patience: 4}       # for study.pretrained
   scratch: {epochs: 30, patience: 10}        # for study.scratch
   scratch_long: {epochs: 100, patience: 15}  # for study.scratch_long
 

@@ -13,6 +13,8 @@ from featherbench.training.freeze import batch_norms
 USUAL_WEIGHT = 0.14
 # A probed head is near its place already.
 HEAD_SHARE = 0.3
+# Batch norm's scales and shifts are about ten times as large as the weights.
+NORM_SHARE = 10
 # A transformer lost what it had learned at the rate that suits networks with batch norm.
 SHARE_WITHOUT_BATCH_NORM = 0.3
 
@@ -45,5 +47,10 @@ def parameter_groups(model: nn.Module, head: list[Tensor] | None) -> list[dict[s
     sizes = [p.detach().square().mean().sqrt().item() for p in body if p.ndim > 1]
     share = median([size for size in sizes if size] or [USUAL_WEIGHT]) / USUAL_WEIGHT
     share *= 1 if batch_norms(model) else SHARE_WITHOUT_BATCH_NORM
-    groups = [(body, share), ([p for p in training if p in new], HEAD_SHARE * share)]
+    of_norms = {parameter for norm in batch_norms(model) for parameter in norm.parameters()}
+    groups = [
+        ([p for p in body if p not in of_norms], share),
+        ([p for p in body if p in of_norms], NORM_SHARE * share),
+        ([p for p in training if p in new], HEAD_SHARE * share),
+    ]
     return [{"params": own, "share": own_share} for own, own_share in groups if own]

@@ -29,11 +29,6 @@ _LEAST_STEPS = 500
 _MOST_PASSES = 3
 
 
-def as_student(job: Job) -> Job:
-    """With a teacher there is more to learn from, so half as much of the network is frozen."""
-    return job.model_copy(update={"recipe": job.recipe.changed({"frozen": job.recipe.frozen / 2})})
-
-
 def epoch_images(count: int, epochs: int, batch_size: int) -> int:
     """How many a student is shown in an epoch. Few are repeated, as it needs more steps."""
     return min(max(count, _LEAST_STEPS * batch_size // epochs), _MOST_PASSES * count)
@@ -52,7 +47,7 @@ class Student(Trainer):
         labels[rows] = self.lesson["target"].argmax(1)
         self.bridge: nn.Linear | None = None
         self.given: list[Tensor] = []
-        super().__init__(as_student(job), model, store.images, labels, rows)
+        super().__init__(job, model, store.images, labels, rows)
 
     def _epoch_images(self) -> int:
         return epoch_images(len(self.rows), self.job.duration.epochs, self.batch_size)

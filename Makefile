@@ -17,6 +17,8 @@ install: $(INSTALLED) ## Install the package with every extra into VENV
 	@# A VENV that is shared between clones must run this clone's code.
 	@$(BIN)/python -c 'import featherbench as f, os, sys; sys.exit(not os.path.samefile(f.__path__[0], "src/featherbench"))' \
 		2>/dev/null || $(BIN)/pip install --quiet --no-deps --editable .
+	@# Compiling now keeps it out of the tests that give a search a time limit.
+	@$(BIN)/python -c 'from featherbench.training.trainer import load_shortcuts; load_shortcuts()'
 
 $(INSTALLED): requirements.txt pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

@@ -110,7 +110,7 @@ def steps_of(node):
 def test_outputs_gradients_and_statistics_are_torchs_in_float64(
     monkeypatch, layer, shape, shortcuts
 ):
-    monkeypatch.setattr(winograd, "PAYS_HERE", True)
+    monkeypatch.setattr(winograd, "LIMITS_HERE", (64, 64, 0.5))
     torch.manual_seed(0)
     layer, features = layer(), maps(*shape)
     exact, quick = (results(layer, features, dtype) for dtype in (torch.float64, torch.float32))
@@ -124,7 +124,7 @@ def test_outputs_gradients_and_statistics_are_torchs_in_float64(
 
 @pytest.mark.parametrize("name", ["resnet18", "efficientnet_b0", "tf_mobilenetv3_small_100"])
 def test_a_whole_networks_gradient_is_torchs(monkeypatch, name):
-    monkeypatch.setattr(winograd, "PAYS_HERE", True)
+    monkeypatch.setattr(winograd, "LIMITS_HERE", (64, 64, 0.5))
     torch.manual_seed(0)
     model, images = timm.create_model(name, num_classes=3), maps(8, 3, 64, 64)
     model.to(memory_format=torch.channels_last)
@@ -160,7 +160,7 @@ def test_silu_is_scipys_from_end_to_end_and_keeps_what_is_not_a_number():
     ],
 )
 def test_what_torch_refuses_is_refused(monkeypatch, layer, shape):
-    monkeypatch.setattr(winograd, "PAYS_HERE", True)
+    monkeypatch.setattr(winograd, "LIMITS_HERE", (64, 64, 0.5))
     with pytest.raises((RuntimeError, ValueError)), Shortcuts():
         layer()(maps(*shape))
 

@@ -75,9 +75,10 @@ def compile_kernels() -> None:
     """Run each loop once, so that no epoch includes compiling or loading it."""
     maps, weight = new_maps(2, 2, 3, 3).zero_().requires_grad_(), torch.ones(2, 2, 3, 3)
     with Shortcuts():
-        maps = functional.batch_norm(maps, *torch.ones(4, 2), training=True)
+        mean, variance, scale, shift = torch.ones(4, 2)
+        maps = functional.batch_norm(maps, mean, variance, scale, shift, training=True)
         maps = Depthwise.apply(functional.silu(maps, inplace=True), weight[:, :1], 1, 1)
-        if winograd.PAYS_HERE:
+        if winograd.LIMITS_HERE:
             maps = winograd.Winograd.apply(maps, weight)
     maps.sum().backward()
 

@@ -41,23 +41,24 @@ _KERNEL = _matrix([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], 
 _OUTPUT = _matrix(
     [[1, 0, 0, 0], [1, 1, 1, 1], [1, -1, 1, -1], [1, 2, 4, 8], [1, -2, 4, -8], [0, 0, 0, 1]]
 )
-# The gain was measured with AVX2. Wider vectors speed up the plain way more than this one.
-PAYS_HERE = torch.backends.cpu.get_cpu_capability() == "AVX2"
-_LEAST_CHANNELS = 64
-_LEAST_TILES = 64
-_LEAST_USED = 0.5
+# By the processor's widest vectors: the fewest channels and tiles, and the least share of the tiles
+# that a map fills. AVX-512 can double the plain way's speed, so it gets only the shapes where this
+# is more than twice as fast with AVX2.
+_LIMITS = {"AVX2": (64, 64, 0.5), "AVX512": (128, 128, 0.75)}
+LIMITS_HERE = _LIMITS.get(torch.backends.cpu.get_cpu_capability())
 
 
 def suits(features: Tensor, weight: Tensor) -> bool:
     """Whether the products outweigh the transforms, and the tiles are mostly filled."""
+    if not LIMITS_HERE or weight.shape[-1] != 3:
+        return False
+    least_channels, least_tiles, least_used = LIMITS_HERE
     count, _, height, width = features.shape
     tiles = ceil(height / 4) * ceil(width / 4)
     return (
-        PAYS_HERE
-        and weight.shape[-1] == 3
-        and min(weight.shape[:2]) >= _LEAST_CHANNELS
-        and count * tiles >= _LEAST_TILES
-        and height * width >= _LEAST_USED * 16 * tiles
+        min(weight.shape[:2]) >= least_channels
+        and count * tiles >= least_tiles
+        and height * width >= least_used * 16 * tiles
     )
 
 

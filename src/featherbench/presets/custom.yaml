@@ -56,7 +56,7 @@ teacher:                   # a large frozen model that teaches recipes with dist
   most_unlabelled: null    # how many of a dataset's unlabelled photos to use; null for all
 
 recipe:                    # the same for every run
-  lr: 0.001                # AdamW's highest learning rate
+  lr: 0.001                # AdamW's highest learning rate, before fine_tune scales it
   min_lr: 0.00001          # where the cosine schedule ends
   weight_decay: 0.0001     # AdamW's decoupled weight decay
   betas: [0.9, 0.999]      # AdamW's decay rates

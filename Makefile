@@ -7,6 +7,8 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.featherbench-installed
 # One test process for each core, each with one thread.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+# Compiling first keeps it out of the tests that give a search a time limit.
+COMPILE := $(BIN)/python -c 'from featherbench.training.trainer import load_shortcuts; load_shortcuts()'
 
 .PHONY: study install lint test test-slow test-gpu help
 
@@ -17,8 +19,6 @@ install: $(INSTALLED) ## Install the package with every extra into VENV
 	@# A VENV that is shared between clones must run this clone's code.
 	@$(BIN)/python -c 'import featherbench as f, os, sys; sys.exit(not os.path.samefile(f.__path__[0], "src/featherbench"))' \
 		2>/dev/null || $(BIN)/pip install --quiet --no-deps --editable .
-	@# Compiling now keeps it out of the tests that give a search a time limit.
-	@$(BIN)/python -c 'from featherbench.training.trainer import load_shortcuts; load_shortcuts()'
 
 $(INSTALLED): requirements.txt pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -32,9 +32,11 @@ lint: install ## Run ruff, mypy and the import layers
 	$(BIN)/lint-imports
 
 test: lint ## Run the checks and the quick tests
+	@$(COMPILE)
 	$(PYTEST)
 
 test-slow: install ## Run the long tests
+	@$(COMPILE)
 	$(PYTEST) -m slow
 
 test-gpu: install ## On a CUDA machine: its tests, costs and training speed (DATA=folder with train/)

@@ -11,11 +11,10 @@ import torch
 
 from featherbench.data.split_file import load_split
 from featherbench.data.store import open_store
-from featherbench.models.devices import choose_device
 from featherbench.training.job import Job, JobFiles
 from featherbench.training.loop import starting_model
 from featherbench.training.student import epoch_images
-from featherbench.training.trainer import REFRESH_BATCHES, Trainer, load_shortcuts
+from featherbench.training.trainer import REFRESH_BATCHES, Trainer
 
 _TRIAL_SECONDS = 1.0
 _MOST_REPEATS = 15
@@ -33,8 +32,6 @@ class Trial:
 
 def run_trial(job: Job, files: JobFiles, unlabelled: int = 0) -> Trial:
     """Time the real trainer on the real data. A student's steps are timed without its lesson."""
-    if job.recipe.shortcuts and choose_device(job.compute.device).type == "cpu":
-        load_shortcuts()  # They compile once, and not for each run.
     started = time.perf_counter()
     store = open_store(files.dataset)
     split = load_split(files.split, store, job.key.seed)
@@ -43,7 +40,7 @@ def run_trial(job: Job, files: JobFiles, unlabelled: int = 0) -> Trial:
     trainer.probe()
     steps = chain.from_iterable(map(trainer.steps, count(1)))
     next(steps).item()
-    setup_seconds = time.perf_counter() - started
+    setup_seconds = time.perf_counter() - started - trainer.compile_seconds
 
     step_seconds = _typical_seconds(lambda: next(steps).item(), least=6)
     batch = split["train"][: job.recipe.eval_batch_size]

@@ -1,6 +1,7 @@
 """A model with its optimizer and data: one step, one epoch, one evaluation."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -76,7 +77,10 @@ class Trainer:
             subsample_first(model)
         centre_taps = on_cpu and use_centre_taps(model)
         shortcuts = recipe.shortcuts and on_cpu and backend.precision == "fp32"
+        started = time.perf_counter()
         self.shortcuts = load_shortcuts() if shortcuts else nullcontext()
+        # Only the first run after an install compiles, so an estimate leaves this out.
+        self.compile_seconds = time.perf_counter() - started
         groups = parameter_groups(model, head if self.fine_tunes else None)
         groups += self._more_groups()
         self.trained = [parameter for group in groups for parameter in group["params"]]

@@ -128,8 +128,9 @@ def test_a_whole_networks_gradient_is_torchs(monkeypatch, name):
     torch.manual_seed(0)
     model, images = timm.create_model(name, num_classes=3), maps(8, 3, 64, 64)
     model.to(memory_format=torch.channels_last)
+    gradients = slice(2, 2 + len(list(model.parameters())))
     exact, quick = (
-        torch.cat([each.flatten() for each in results(model, images, dtype)[2:]][:100])
+        torch.cat([each.flatten() for each in results(model, images, dtype)[gradients]])
         for dtype in (torch.float64, torch.float32)
     )
     # A value that rounds to the other side of a ReLU's kink moves the gradient this much.

@@ -75,7 +75,7 @@ recipe:                    # the same for every run
   shortcuts: true          # quicker CPU arithmetic, which rounds differently
   distil: false            # true learns from the teacher too, and from unlabelled photos
   augment:                 # drawn anew for each image in each epoch
-    crop_scale: [0.75, 1.0]   # the crop's share of the image's area
+    crop_scale: [0.75, 1.0] # the crop's share of the image's area
     crop_ratio: [0.9, 1.1] # the crop's width over its height
     flip: 0.5              # the chance of a horizontal flip; 0 turns it off
     brightness: 0.15       # colour jitter; 0 turns this part off

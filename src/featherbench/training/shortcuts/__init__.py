@@ -112,7 +112,7 @@ def _convolve(
     centred, learns = side == 2 * margin + 1, weight.requires_grad and torch.is_grad_enabled()
     if groups == step == 1 and centred and winograd.suits(features, weight):
         result = winograd.Winograd.apply(features, weight)
-    elif groups == 1 and centred and learns and small_maps.suits(features, weight, step):
+    elif groups == 1 and centred and learns and small_maps.suits(features, step):
         result = small_maps.convolve(features, weight, step)
     elif groups == len(weight) == features.shape[1] and learns:
         result = Depthwise.apply(features, weight, step, margin)

@@ -6,10 +6,8 @@ from torch.nn.functional import linear, pad
 _MOST_PIXELS = 9
 
 
-def suits(features: Tensor, weight: Tensor, stride: int) -> bool:
-    return (
-        weight.shape[-1] > 1 and features.shape[2] * features.shape[3] <= _MOST_PIXELS * stride**2
-    )
+def suits(features: Tensor, stride: int) -> bool:
+    return features.shape[2] * features.shape[3] <= _MOST_PIXELS * stride**2
 
 
 def convolve(features: Tensor, weight: Tensor, stride: int) -> Tensor:

@@ -15,6 +15,7 @@ from torch import Tensor
 from featherbench.training.shortcuts.kernels import (
     Floats,
     Unrolled,
+    compiled,
     in_parallel,
     kernel,
     new_maps,
@@ -98,12 +99,18 @@ def _to_maps(tiles: Tensor, matrix: Floats, shape: tuple[int, ...]) -> Tensor:
     return maps
 
 
+@compiled
+def _margin(side: int) -> int:
+    """An input's 6 x 6 tiles reach into the padding. Those of outputs and kernels do not."""
+    return 1 if side == 6 else 0
+
+
 @kernel
 def _spread(maps: Floats, matrix: Floats, side: Unrolled, tiles: Floats) -> None:
     _, _, count, down, across, channels = tiles.shape
     _, height, width, _ = maps.shape
     for image in in_parallel(count):
-        margin = len(side) // 6
+        margin = _margin(len(side))
         strip = np.zeros((4 * across + 2, channels), np.float32)
         for y in range(down):
             for a in range(6):
@@ -130,7 +137,7 @@ def _collect(tiles: Floats, matrix: Floats, maps: Floats) -> None:
     _, height, width, _ = maps.shape
     for image in in_parallel(count):
         side = matrix.shape[1]
-        margin = side // 6
+        margin = _margin(side)
         strip = np.empty((6, channels), np.float32)
         maps[image].fill(0)
         for y in range(down):

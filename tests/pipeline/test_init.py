@@ -91,7 +91,9 @@ def test_an_installed_package_runs_a_study(tmp_path, pytestconfig, request, how,
         "profile.passes": 5,
     }
     set_params(root, changes)
-    assert "1 to train" in run(root, scripts / "featherbench", "plan", **path).stdout
+    plan = run(root, scripts / "featherbench", "plan", **path).stdout
+    assert "1 to train" in plan
+    assert "Early stopping" not in plan
     run(root, scripts / "python", "-m", "dvc", "repro", **path)
     (scores,) = json.loads((root / "metrics" / "study.json").read_text()).values()
     assert scores["pretrained"]["resnet18"]["top1"] > 50

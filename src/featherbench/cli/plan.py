@@ -54,7 +54,8 @@ def command(as_json: AsJson = False) -> None:
         f"`dvc repro` should take about {_duration(plan.seconds)}, with profiling and the report, "
         f"and {plan.disk_mib:,.0f} MiB of the {plan.free_mib:,.0f} MiB free."
     )
-    print(*plan.caveats, sep="\n")
+    for caveat in plan.caveats:
+        print(caveat)
 
 
 def _duration(seconds: float) -> str:

@@ -78,7 +78,11 @@ def make_plan(layout: Layout) -> Plan:
     seconds = teacher_seconds + sum(run.seconds for run in runs)
     seconds += _other_stages_seconds(settings, ahead, trials, startup_seconds)
 
-    caveats = ["Early stopping can make it shorter."]
+    caveats = []
+    durations = [getattr(settings.schedules, run.key.schedule) for run in runs]
+    # The first epoch is always the best so far, and stopping after the last saves nothing.
+    if any(duration.patience + 1 < duration.epochs for duration in durations):
+        caveats.append("Early stopping can make it shorter.")
     if settings.runtimes != ["torch"]:
         caveats.append(
             "The time to export, check and time the models in `runtimes` is not estimated."

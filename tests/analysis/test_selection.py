@@ -161,6 +161,17 @@ def test_a_cost_equal_to_its_limit_fits_and_one_above_is_the_nearest_miss(run, p
     assert "Nothing fits" in run("--max", f"params={least - 1}").stdout
 
 
+def test_of_misses_that_cost_the_same_the_best_is_the_nearest(deployed, monkeypatch):
+    contest, costs = deployed
+    cost = costs.of(Point(model=next(iter(contest.eager)), runtime="onnx"), "file_mib")
+    monkeypatch.setattr(Costs, "of", lambda *_: cost)
+    rules = replace(RULES, runtimes=["onnx"])
+    nearest = choose(contest, costs, {"file_mib": cost.value / 2}, rules).nearest
+    fitting = choose(contest, costs, {"file_mib": cost.value}, rules).candidates
+    best = sorted((each.val.mean for each in fitting), reverse=True)[:3]
+    assert [each.val.mean for each in nearest] == best
+
+
 @pytest.mark.parametrize("name", ["gpu_ms", "cpu_8t_ms", "pi.gpu_ms"])
 def test_a_cost_that_was_not_measured_never_passes(run, name):
     done = run("--max", f"{name}=1e9", "--json")

@@ -204,6 +204,7 @@ def test_a_teacher_is_set_beside_the_choice_with_its_gains_and_doubts(tmp_path):
     own = {row.model: row.test.top1.mean for row in results.scores}
     gain = own["pupil"] - own["squeezenet"]
     assert f"pupil is {gain:+.2f} points from the untaught squeezenet, with a 95% interval" in page
+    assert "A variant of squeezenet, taught" in page
     assert f'alt="{teacher.suspects[0].id}"' in page.partition('<section id="suspects">')[2]
     (row,) = read_csv(layout.plots / "tables" / "teaching_gains.csv")
     assert float(row["A − B (points)"]) == pytest.approx(gain)

@@ -1,6 +1,8 @@
 import pytest
 
 from featherbench.core.errors import FeatherbenchError
+from tests.teacher.studies import TAUGHT, furnished
+from tests.training.conftest import Bench
 
 pytestmark = pytest.mark.cuda
 
@@ -33,6 +35,11 @@ def test_a_resumed_run_matches(bench, path):
         broken.train(stop_after=1)
     broken.train()
     assert broken.results() == steady.results()
+
+
+@both_paths
+def test_a_student_learns(tmp_path, path):
+    assert Bench(furnished(tmp_path), TAUGHT | path).train().test.top1 > 80
 
 
 def test_graph_replay_matches_eager_steps(bench):

@@ -55,7 +55,7 @@ def cautions(label: str, entrant: Entrant, guess: Guessing, score: Score) -> Ite
             f"{label} {'is not shown to' if own > guess.val else 'does not'} beat guessing the "
             f"largest class: it has validation {score} {own:.2f}, and always answering "
             f'"{guess.name}" has {guess.val:.2f}.'
-        )
+        ) + f" On {len(entrant.val.split.labels):,} images that could be luck." * (own > guess.val)
     worst: dict[str, WeakClass] = {}
     for weak in weak_classes(entrant):
         worst.setdefault(weak.name, weak)

@@ -41,10 +41,14 @@ def dataset_row(layout: Layout, name: str, seeds: list[int]) -> DatasetRow:
 def model_row(run: Run, profile: Profile) -> ModelRow:
     entry = CATALOGUE.get(run.model)
     title = entry.title if entry else run.model
+    if run.variant_of:
+        title = f"A variant of {run.variant_of}"
+    if run.teacher:
+        title += ", taught"
     own = [row for row in profile.measurements if row.model == run.model]
     return ModelRow(
         model=run.model,
-        title=f"A variant of {run.variant_of}" if run.variant_of else title,
+        title=title,
         image_size=run.image_size,
         year=entry.year if entry else None,
         library=run.library,

@@ -73,7 +73,7 @@ def choose(
         chosen_on=rules.chosen_on,
         margin=rules.margin,
         cheapest_by=list(scale),
-        nearest=[] if fitting else sorted(measured, key=lambda c: _expense(c, scale))[:NEAREST],
+        nearest=[] if fitting else _nearest(measured, scale, rules),
         unmeasured=unmeasured,
         warnings=[
             text
@@ -163,6 +163,15 @@ def _ranked(fitting: list[Candidate], scale: Mapping[str, float], rules: Rules) 
     top = max(map(score, fitting))
     choice = _least([each for each in fitting if score(each) == top], scale)
     return sorted(fitting, key=lambda c: (c is not choice, -score(c), _expense(c, scale)))
+
+
+def _nearest(misses: list[Candidate], scale: Mapping[str, float], rules: Rules) -> list[Candidate]:
+    """The least over first. Of those that are as good as equally over, the best leads."""
+    if not (misses := sorted(misses, key=lambda each: _expense(each, scale))):
+        return []
+    bound = _expense(misses[0], scale)[0] * (1 + SAME_COST)
+    near = [each for each in misses if _expense(each, scale)[0] <= bound]
+    return [*_ranked(near, scale, rules), *misses[len(near) :]][:NEAREST]
 
 
 def _compared(

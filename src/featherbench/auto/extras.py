@@ -26,7 +26,7 @@ FOLDS = 5
 _FEW_IMAGES = 300
 # Any more of the spare time could leave none for teaching.
 _MOST_FOR_LABELLED = 0.6
-# A student's step against its twin's, which freezes more.
+# A margin for a student's step against its twin's, which has no features to match.
 _SLOWER = 1.3
 
 

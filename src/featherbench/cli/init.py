@@ -48,7 +48,8 @@ def command(
     from featherbench.pipeline.scaffold import create_study
 
     committed = create_study(folder, preset, data, unlabelled, Reading.from_flags(labels, columns))
-    print(f"Made a study in {folder}. Its settings are in params.yaml. Next:\n")
+    twins = " Each model has a taught twin there, which trains for longer." * bool(unlabelled)
+    print(f"Made a study in {folder}. Its settings are in params.yaml.{twins} Next:\n")
     print(f"  cd {shlex.quote(str(folder))}")
     if not committed:
         print('  git commit -m "Start a study"   # set git\'s user.name and user.email first')

@@ -33,8 +33,9 @@ def examine(layout: Layout, dataset: str) -> TeacherResult:
     for text in result.notes:
         note(f"{dataset}: {text}")
     note(
-        f"{dataset}: the teacher embedded {tutor.features.embedded:,} new images, labelled "
-        f"{result.unlabelled:,} further photos, and doubts {len(result.suspects):,} labels."
+        f"{dataset}: the teacher is done. Images that were not in its cache: "
+        f"{tutor.features.embedded:,}; further photos labelled: {result.unlabelled:,}; "
+        f"labels that it doubts: {len(result.suspects):,}."
     )
     return result
 

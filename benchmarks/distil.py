@@ -4,8 +4,9 @@
     python benchmarks/distil.py cifar10_subset --labels 200
 
 With few labels, the other training images are unlabelled. The student is set against the best, by
-test score, of three untaught recipes: the preset's, the same for as many steps as the student,
-and that with 65% of the network frozen. Then both get every label, and no further photos.
+test score, of four untaught recipes: the preset's, the same for as many steps as the student,
+that with 65% of the network frozen, and that with crops down to 60% of the area too. Then both
+get every label, and no further photos.
 """
 
 import argparse
@@ -114,6 +115,7 @@ def measure(layout: Layout, folder: Path, labels: int, seeds: list[int]) -> dict
     epochs = round(job.duration.epochs * shown / labels)
     longer = Duration(epochs=epochs, patience=epochs)
     stiffer = job.recipe.changed({"frozen": 0.65})
+    closer = stiffer.changed({"augment": {"crop_scale": (0.6, 1.0)}})
     found |= {
         "teacher": [tutor.predictions(seeds[0], "test").scores.top1],
         "taught": scores(layout, "taught", seeds),
@@ -121,6 +123,9 @@ def measure(layout: Layout, folder: Path, labels: int, seeds: list[int]) -> dict
         "untaught, as long": scores(layout, "resnet18", seeds, duration=longer),
         "untaught, as long and more frozen": scores(
             layout, "resnet18", seeds, duration=longer, recipe=stiffer
+        ),
+        "untaught, as long, more frozen and more cropped": scores(
+            layout, "resnet18", seeds, duration=longer, recipe=closer
         ),
     }
     set_up(layout, {"path": str(folder)}, seeds)

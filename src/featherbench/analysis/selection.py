@@ -169,8 +169,7 @@ def _nearest(misses: list[Candidate], scale: Mapping[str, float], rules: Rules) 
     """The least over first. Of those that are as good as equally over, the best leads."""
     if not (misses := sorted(misses, key=lambda each: _expense(each, scale))):
         return []
-    bound = _expense(misses[0], scale)[0] * (1 + SAME_COST)
-    near = [each for each in misses if _expense(each, scale)[0] <= bound]
+    near = _near_the_least(misses, scale)
     return [*_ranked(near, scale, rules), *misses[len(near) :]][:NEAREST]
 
 
@@ -247,10 +246,15 @@ def _expense(candidate: Candidate, scale: Mapping[str, float]) -> list[float]:
     return sorted((math.inf if c is None else c / limit for c, limit in shares), reverse=True)
 
 
+def _near_the_least(candidates: list[Candidate], scale: Mapping[str, float]) -> list[Candidate]:
+    """Those whose largest share is as good as equal to the lowest, in the order given."""
+    bound = min(_expense(each, scale)[0] for each in candidates) * (1 + SAME_COST)
+    return [each for each in candidates if _expense(each, scale)[0] <= bound]
+
+
 def _least(candidates: list[Candidate], scale: Mapping[str, float]) -> Candidate:
     """Where the largest shares are as good as equal, the other limits decide."""
-    bound = min(_expense(each, scale)[0] for each in candidates) * (1 + SAME_COST)
-    near = (each for each in candidates if _expense(each, scale)[0] <= bound)
+    near = _near_the_least(candidates, scale)
     return min(near, key=lambda each: (_expense(each, scale)[1:], _expense(each, scale)))
 
 

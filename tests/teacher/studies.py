@@ -16,14 +16,37 @@ TAUGHT = {
     "datasets": {"toy": {"path": "images", "unlabelled": "more"}},
 }
 COLOURS = [(204, 61, 61), (61, 204, 61), (61, 61, 204)]
+STAGED = """
+from torch import nn
+
+
+def net(num_classes):
+    stages = [
+        nn.Sequential(nn.Conv2d(size, 2 * size, 3, 2, 1), nn.BatchNorm2d(2 * size), nn.ReLU())
+        for size in (3, 6, 12)
+    ]
+    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(0.1), nn.Linear(24, num_classes)]
+    return nn.Sequential(*stages, *head)
+"""
+
+
+def write_weights(file, source, name):
+    nets = {}
+    exec(source, nets)
+    torch.manual_seed(0)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    save_file(nets[name](3).state_dict(), file)
 
 
 def write_teacher(root):
-    nets = {}
-    exec(NETS, nets)
-    torch.manual_seed(0)
-    root.mkdir(parents=True, exist_ok=True)
-    save_file(nets["wide"](3).state_dict(), root / "teacher.safetensors")
+    write_weights(root / "teacher.safetensors", NETS, "wide")
+
+
+def with_staged_net(root):
+    """A student with feature maps of three sizes, and so with more than one bridge."""
+    (root / "staged.py").write_text(STAGED)
+    write_weights(root / "staged.safetensors", STAGED, "net")
+    return root
 
 
 def write_more(folder, count=24):

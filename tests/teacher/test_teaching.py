@@ -32,7 +32,7 @@ from featherbench.training.stage import train_run
 from featherbench.training.student import Student
 from tests.data.deep import deepen
 from tests.images import write_class_folders
-from tests.teacher.studies import TAUGHT, furnished, write_more
+from tests.teacher.studies import TAUGHT, furnished, with_staged_net, write_more
 from tests.tiny import commit, prepared_study, ran, repro, run, set_params, tiny_study, trained
 from tests.training.conftest import Bench
 
@@ -172,9 +172,11 @@ def test_an_archive_and_a_limit_choose_the_photos(study):
 @pytest.mark.parametrize("schedule", ["scratch", "pretrained"])
 def test_a_stopped_student_goes_on_to_the_same_bits(tmp_path, schedule):
     changes = TAUGHT | {"study.scratch": [], f"study.{schedule}": ["pupil"]}
-    changes |= {"variants.pupil.model": "tiny_nets:wide", "schedules.pretrained.epochs": 3}
+    changes |= {"variants.pupil.model": "staged:net", "schedules.pretrained.epochs": 3}
+    changes |= {"weights": TAUGHT["weights"] | {"staged:net": "staged.safetensors"}}
     changes |= {"recipe.fine_tune": True, "recipe.frozen": 0.5, "recipe.class_weights": True}
-    whole, cut = (Bench(furnished(tmp_path / name), changes) for name in ("whole", "cut"))
+    roots = (with_staged_net(furnished(tmp_path / name)) for name in ("whole", "cut"))
+    whole, cut = (Bench(root, changes) for root in roots)
     whole.train()
     with pytest.raises(KeyboardInterrupt):
         cut.train(stop_after=1)

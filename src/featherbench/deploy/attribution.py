@@ -5,10 +5,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from featherbench.deploy.feature_maps import FeatureMap, feature_maps, watching
 from featherbench.deploy.records import HeatMap
 from featherbench.deploy.trained import Trained
 from featherbench.models.build import load_trained
+from featherbench.models.feature_maps import FeatureMap, feature_maps, watching
 from featherbench.runs.predictions import Predictions
 
 _MISTAKES = 24

@@ -9,7 +9,7 @@ from functools import partial
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
 
-from featherbench.deploy.feature_maps import FeatureMap, feature_maps, watching
+from featherbench.models.feature_maps import FeatureMap, feature_maps, watching
 
 # A map with a cell for about 16 x 16 pixels, or coarser.
 _MIDDLE_PIXELS = 128

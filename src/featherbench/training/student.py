@@ -8,21 +8,19 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
-from torch.nn.functional import cosine_similarity
 
 from featherbench.core.errors import note
 from featherbench.data.fingerprints import fingerprints_of
 from featherbench.data.images import resize
 from featherbench.data.resolution import fit_images
 from featherbench.data.store import Store
-from featherbench.models.heads import head_inputs, pooled_input
+from featherbench.models.heads import head_inputs
 from featherbench.teacher.lesson import open_lesson
+from featherbench.training.bridges import Bridges
 from featherbench.training.feed import Images, Joined
 from featherbench.training.job import Job
 from featherbench.training.trainer import Rows, Trainer
 
-# The weight of matching the teacher's features, beside that of matching its probabilities.
-_FEATURES_WEIGHT = 3.0
 _BRIDGE_SHARE = 0.1
 _BRIDGE_IMAGES = 512
 _LEAST_STEPS = 500
@@ -35,7 +33,7 @@ def epoch_images(count: int, epochs: int, batch_size: int) -> int:
 
 
 class Student(Trainer):
-    """The ``bridge`` maps what the head is given to the teacher's features. It is not shipped."""
+    """It learns the teacher's probabilities, and through ``bridges`` its features."""
 
     def __init__(
         self, job: Job, model: nn.Module, store: Store, lesson: Path, unlabelled: Path | None
@@ -45,8 +43,7 @@ class Student(Trainer):
         # The rows of held-out images stay 0, so that none of their labels gets in here.
         labels = np.zeros(max(store.info.count, rows.max() + 1), np.int64)
         labels[rows] = self.lesson["target"].argmax(1)
-        self.bridge: nn.Linear | None = None
-        self.given: list[Tensor] = []
+        self.bridges: Bridges | None = None
         super().__init__(job, model, store.images, labels, rows)
 
     def _epoch_images(self) -> int:
@@ -69,29 +66,19 @@ class Student(Trainer):
         if not (usable := [head for head, given in found.items() if len(given) == 2]):
             note(f"note: {self.job.key.model} has no linear head, so it learns probabilities only.")
             return []
-        self.head = usable[0]
-        self.head.register_forward_pre_hook(self._keep)
-        bridge = nn.Linear(found[self.head].shape[1], self.lesson["features"].shape[1])
-        self.bridge = bridge.to(self.backend.device)
-        return [{"params": list(bridge.parameters()), "share": _BRIDGE_SHARE}]
+        example, width = self._inputs(self.rows[:2]), self.lesson["features"].shape[1]
+        self.bridges = Bridges(self.model, usable[0], example, width).to(self.backend.device)
+        return [{"params": list(self.bridges.parameters()), "share": _BRIDGE_SHARE}]
 
     def probe(self) -> None:
-        """The bridge starts as a ridge regression, so that it does not pull features at random."""
         super().probe()
-        if not self.bridge:
+        if not self.bridges:
             return
         drawn = np.random.default_rng(self.job.key.seed).permutation(len(self.rows))
         drawn = np.sort(drawn[:_BRIDGE_IMAGES])
-        (given,) = head_inputs([self.head], lambda: self.logits(self.rows[drawn])).values()
-        wanted = torch.from_numpy(self.lesson["features"][drawn].astype(np.float32))
-        centre = given.mean(0)
-        away = given - centre
-        ridge = (away.square().sum(1).mean() + 1e-6) * torch.eye(len(away))
-        weight = torch.linalg.solve(away @ away.T + ridge, wanted).T @ away
-        self.bridge.load_state_dict({"weight": weight, "bias": -weight @ centre})
-
-    def _keep(self, head: Any, inputs: tuple[Tensor, ...]) -> None:
-        self.given = [pooled_input(head, inputs[0])]
+        rows, features = self.rows[drawn], self.lesson["features"][drawn].astype(np.float32)
+        size = self.recipe.eval_batch_size
+        self.bridges.fit(lambda part: self.logits(rows[part]), torch.from_numpy(features), size)
 
     def _class_weights(self) -> NDArray[np.float32]:
         weights = super()._class_weights()
@@ -104,10 +91,7 @@ class Student(Trainer):
     def _loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
         classes = self.lesson["target"].shape[1]
         loss = super()._loss(inputs, targets[:, :classes])
-        if not self.bridge:
-            return loss
-        alike = cosine_similarity(self.bridge(self.given.pop().float()), targets[:, classes:])
-        return loss + _FEATURES_WEIGHT * (1 - alike).mean()
+        return loss + self.bridges.loss(targets[:, classes:]) if self.bridges else loss
 
     def _stateful(self) -> dict[str, Any]:
-        return super()._stateful() | ({"bridge": self.bridge} if self.bridge else {})
+        return super()._stateful() | ({"bridges": self.bridges} if self.bridges else {})

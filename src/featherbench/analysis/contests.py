@@ -42,6 +42,11 @@ class Entrant:
         return max(range(len(self.runs)), key=lambda run: getattr(self.runs[run].val, score))
 
     @property
+    def val_loss(self) -> float:
+        """Of the kept checkpoints, in eager PyTorch."""
+        return summarize(run.history[run.best_epoch - 1].val_loss for run in self.runs).mean
+
+    @property
     def row(self) -> ScoreRow:
         return ScoreRow(
             **self.point.model_dump(),

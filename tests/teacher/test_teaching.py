@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 from safetensors.numpy import load_file
+from scipy.special import log_softmax
 
 from featherbench.core import versions
 from featherbench.core.errors import FeatherbenchError
@@ -195,6 +196,20 @@ def test_a_student_repeats_few_images_up_to_three_times_to_take_500_steps(tmp_pa
     assert (len(shown), len(times)) == (6 * steps, 42 + 24)
     assert max(times) - min(times) <= 1
     student.refresh_batch_norm()
+
+
+def test_a_students_loss_is_a_cross_entropy_though_every_bridge_trains(tmp_path):
+    changes = {"variants.pupil.model": "staged:net", "recipe.label_smoothing": 0.0}
+    bench = Bench(with_staged_net(furnished(tmp_path)), TAUGHT | changes)
+    model, store = starting_model(bench.job, 3, None), open_store(bench.files.dataset)
+    student = Student(bench.job, model, store, bench.files.lesson, bench.files.unlabelled)
+    outputs = []
+    model.register_forward_hook(lambda _, __, output: outputs.append(output.detach().numpy()))
+    images, targets, draws = next(student.batches(1))
+    loss = student.step(images, targets, draws).item()
+    expected = -(targets[:, :3].numpy() * log_softmax(outputs[0], axis=1)).sum(1).mean()
+    assert loss == pytest.approx(expected, rel=1e-4)
+    assert [bool(layer.weight.grad.any()) for layer in student.bridges.layers] == [True] * 3
 
 
 def test_only_the_inputs_of_taught_models_follow_the_teacher_and_the_photos(study):

@@ -91,7 +91,11 @@ class Student(Trainer):
     def _loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
         classes = self.lesson["target"].shape[1]
         loss = super()._loss(inputs, targets[:, :classes])
-        return loss + self.bridges.loss(targets[:, classes:]) if self.bridges else loss
+        if not self.bridges:
+            return loss
+        # This adds its gradient but not its value, so the loss compares with the validation loss.
+        apart = self.bridges.loss(targets[:, classes:])
+        return loss + (apart - apart.detach())
 
     def _stateful(self) -> dict[str, Any]:
         return super()._stateful() | ({"bridges": self.bridges} if self.bridges else {})

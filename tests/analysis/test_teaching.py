@@ -31,7 +31,7 @@ def test_select_gives_the_teachers_score_and_never_chooses_it(tmp_path, cli, mon
     }
     assert [each["model"] for each in found["candidates"]] == ["squeezenet"]
     cost = found["teacher"]["test_score"] - found["test_score"]
-    assert f"costs {cost:.2f} points" in cli("select").stdout
+    assert f"{cost:.2f} points above the choice" in cli("select").stdout
 
 
 def test_a_weak_teacher_is_doubted_and_a_stale_one_is_only_left_out(tmp_path):

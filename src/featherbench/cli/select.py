@@ -96,7 +96,7 @@ def _ceiling(teacher: Json, found: Json) -> str:
     if _has_thresholds(found):
         text += ", with no thresholds"
     elif (cost := teacher["test_score"] - found["test_score"]) > 0:
-        text += f", so shipping a small model costs {cost:.2f} points"
+        text += f", which is {cost:.2f} points above the choice"
     return "\n".join(filter(None, [text, teacher["doubt"]]))
 
 

@@ -181,7 +181,11 @@ def card_text(bundle: Bundle) -> str:
         ("Architecture", f"{source.architecture} ({source.library})"),
         ("Starting weights", source.weights.source if source.weights else "random"),
         *([("Their licence", _licence(source.weights.source))] if source.weights else []),
-        *([("Taught by", f"{source.teacher}; not needed to run it")] if source.teacher else []),
+        *(
+            [("Taught by", f"{source.teacher}; not needed to run it, but check its licence")]
+            if source.teacher
+            else []
+        ),
         ("Branches fused", "yes" if source.fused else "no"),
         ("Checkpoint SHA-256", source.checkpoint_sha256),
         ("Exported with", ", ".join(f"{name} {each}" for name, each in source.versions.items())),

@@ -33,7 +33,7 @@ def examine(layout: Layout, dataset: str) -> TeacherResult:
     for text in result.notes:
         note(f"{dataset}: {text}")
     note(
-        f"{dataset}: the teacher is done. Images that were not in its cache: "
+        f"{dataset}: the teacher is done. Images embedded now, the rest being cached: "
         f"{tutor.features.embedded:,}; further photos labelled: {result.unlabelled:,}; "
         f"labels that it doubts: {len(result.suspects):,}."
     )

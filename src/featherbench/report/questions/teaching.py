@@ -22,6 +22,10 @@ def gains(findings: Findings) -> Conclusion:
         verdicts += filter(None, [text, row.doubt])
         details += row.notes
     verdicts += [_gain(findings, row) for row in results.teaching_gains]
+    if results.teaching_gains:
+        details.append(
+            "A student usually takes more steps than its twin, and those are part of its gain."
+        )
     if results.teaching_gains and not findings.several_seeds:
         details.append("With one seed, each figure is about two trained models.")
     return Conclusion("What did the teacher give?", "teaching", verdicts, details)

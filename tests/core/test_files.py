@@ -91,6 +91,19 @@ def test_a_terminal_spells_out_what_it_cannot_print(monkeypatch):
     assert rb"ros\xe9" in shown.getvalue()
 
 
+@pytest.mark.parametrize("lines", [1, 100_000])
+def test_a_reader_that_stops_early_gets_no_error(lines):
+    code = (
+        "from featherbench.core.errors import exit_on_error\n"
+        f"with exit_on_error(): print('row\\n' * {lines})"
+    )
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([sys.executable, "-c", code], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
 def test_a_write_without_room_is_no_traceback_however_it_is_wrapped(capsys):
     error = RuntimeError("the writer failed")
     with pytest.raises(RuntimeError), exit_on_error():

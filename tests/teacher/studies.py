@@ -38,10 +38,6 @@ def write_weights(file, source, name):
     save_file(nets[name](3).state_dict(), file)
 
 
-def write_teacher(root):
-    write_weights(root / "teacher.safetensors", NETS, "wide")
-
-
 def with_staged_net(root):
     """A student with feature maps of three sizes, and so with more than one bridge."""
     (root / "staged.py").write_text(STAGED)
@@ -59,6 +55,6 @@ def write_more(folder, count=24):
 
 
 def furnished(root, count=24):
-    write_teacher(root)
+    write_weights(root / "teacher.safetensors", NETS, "wide")
     write_more(root / "more", count)
     return root

@@ -299,6 +299,9 @@ def test_a_taught_study_through_dvc_plan_and_distribute(tmp_path, monkeypatch):
     choice = json.loads(run(root, "sh", "-c", "featherbench select --json 2>/dev/null").stdout)
     assert (choice["teacher"]["model"], choice["current"]) == ("tiny_nets:wide", True)
 
+    set_params(root, {"variants.pupil.recipe.lr": 0.002})
+    assert (len((plan := make_plan(layout)).runs), plan.teacher_seconds) == (1, 0)
+
     write_more(root / "more", 30)
     assert "teacher" in run(root, "featherbench", "select").stdout.partition("predate")[2]
     assert trained(run(root, "featherbench", "distribute").stdout) == [str(PUPIL)]

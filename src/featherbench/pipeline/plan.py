@@ -18,7 +18,9 @@ from featherbench.pipeline.stages import Outlook, outlook, prepare_for_training
 from featherbench.pipeline.trial import Trial, run_trial
 from featherbench.teacher.identity import TeacherInput
 from featherbench.teacher.tutor import Tutor, Workload
-from featherbench.training.job import files_of, read_jobs
+from featherbench.training.job import Job, files_of, read_jobs
+from featherbench.training.resume import load_state
+from featherbench.training.slots import saved_slots
 
 # The stages that mostly import, count and draw, in units of one training stage's start-up. That
 # start-up is measured, so these follow the machine's speed.
@@ -61,15 +63,19 @@ def make_plan(layout: Layout) -> Plan:
         return Plan(ahead.done, [], 0, 0, free_mib, [])
 
     startup_seconds = _startup_seconds()
-    teacher_seconds = sum(_TEACHERS_START * startup_seconds + w.seconds for w in loads.values())
-    trials = _trials(layout, ahead.outstanding, loads)
+    starts = sum(f"teacher@{name}" in ahead.stale_stages for name in loads)
+    teacher_seconds = starts * _TEACHERS_START * startup_seconds
+    teacher_seconds += sum(load.seconds for load in loads.values())
+    jobs = read_jobs(layout, ahead.outstanding)
+    trials = _trials(layout, jobs, loads)
     runs = []
-    for key in ahead.outstanding:
+    for job in jobs:
+        key, epochs = job.key, job.duration.epochs
         trial = trials[key.model, key.dataset]
-        epochs = getattr(settings.schedules, key.schedule).epochs
+        left = epochs - _finished_epochs(layout, job, trial)
         # DVC keeps a second copy of each output in its cache, and the focus has a third.
         copies = 2 + (key in settings.focus_runs and key in settings.study.runs)
-        seconds = startup_seconds + trial.once_seconds + epochs * trial.epoch_seconds
+        seconds = startup_seconds + trial.once_seconds + left * trial.epoch_seconds
         runs.append(PlannedRun(key, epochs, seconds, copies * trial.weights_mib))
     # Saved state is the weights, the best weights and two moments, twice while it is replaced.
     state_mib = 8 * max((trial.weights_mib for trial in trials.values()), default=0)
@@ -79,9 +85,8 @@ def make_plan(layout: Layout) -> Plan:
     seconds += _other_stages_seconds(settings, ahead, trials, startup_seconds)
 
     caveats = []
-    durations = [getattr(settings.schedules, run.key.schedule) for run in runs]
     # The first epoch is always the best so far, and stopping after the last saves nothing.
-    if any(duration.patience + 1 < duration.epochs for duration in durations):
+    if any(job.duration.patience + 1 < job.duration.epochs for job in jobs):
         caveats.append("Early stopping can make it shorter.")
     if settings.runtimes != ["torch"]:
         caveats.append(
@@ -112,18 +117,25 @@ def _startup_seconds() -> float:
 
 
 def _trials(
-    layout: Layout, keys: list[RunKey], loads: dict[str, Workload]
+    layout: Layout, jobs: list[Job], loads: dict[str, Workload]
 ) -> dict[tuple[str, str], Trial]:
     """One trial for each model and dataset: the schedule and seed do not change a step's cost."""
-    distinct = list({(key.model, key.dataset): key for key in keys}.values())
+    distinct = {(job.key.model, job.key.dataset): job for job in jobs}.values()
     trials = {}
     with progress("Timing a few steps of each model", len(distinct)) as advance:
-        for job in read_jobs(layout, distinct):
+        for job in distinct:
             files = files_of(job, layout, with_lesson=False)
             unlabelled = loads[job.key.dataset].unlabelled if job.model.teaching else 0
             trials[job.key.model, job.key.dataset] = run_trial(job, files, unlabelled)
             advance(1)
     return trials
+
+
+def _finished_epochs(layout: Layout, job: Job, trial: Trial) -> int:
+    """Those that an interrupted run will go on from."""
+    slots = saved_slots(layout.scratch, job)
+    state = load_state(slots[0], trial.setting) if slots else None
+    return len(state.history) if state else 0
 
 
 def _other_stages_seconds(

@@ -24,6 +24,7 @@ _MOST_REPEATS = 15
 class Trial:
     """``once_seconds`` is what a run spends outside its epochs, imports aside."""
 
+    setting: str
     epoch_seconds: float
     once_seconds: float
     single_image_seconds: float
@@ -60,6 +61,7 @@ def run_trial(job: Job, files: JobFiles, unlabelled: int = 0) -> Trial:
     if job.model.teaching:
         shown = epoch_images(shown, job.duration.epochs, trainer.batch_size)
     return Trial(
+        setting=trainer.setting,
         epoch_seconds=shown // trainer.batch_size * step_seconds
         + inferred * image_seconds
         + save_seconds,

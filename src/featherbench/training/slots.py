@@ -29,9 +29,8 @@ def claim_slot(scratch: Path, job: Job) -> Iterator[Path]:
     # Held while slots are made or removed, so that no lock file vanishes under another process.
     guard = FileLock(scratch / "unfinished.lock")
     with guard:
-        saved = [path.parent for path in home.glob(f"{stem}-*/{STATE_FILE}")]
-        saved.sort(key=lambda slot: (slot / STATE_FILE).stat().st_mtime, reverse=True)
-        for slot in chain(saved, (home / f"{stem}-{number}" for number in count())):
+        fresh = (home / f"{stem}-{number}" for number in count())
+        for slot in chain(saved_slots(scratch, job), fresh):
             if lock := _try_lock(slot):
                 break
     assert lock is not None
@@ -42,6 +41,12 @@ def claim_slot(scratch: Path, job: Job) -> Iterator[Path]:
     finally:
         lock.release()
     _discard_slots(scratch, job)
+
+
+def saved_slots(scratch: Path, job: Job) -> list[Path]:
+    """The folders that hold a state of this job, the latest first."""
+    files = (scratch / "unfinished").glob(f"{job.fingerprint[:24]}-*/{STATE_FILE}")
+    return [file.parent for file in sorted(files, key=lambda file: -file.stat().st_mtime)]
 
 
 def _discard_slots(scratch: Path, job: Job) -> None:

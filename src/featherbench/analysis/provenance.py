@@ -39,7 +39,7 @@ def dataset_row(layout: Layout, name: str, seeds: list[int]) -> DatasetRow:
 
 
 def model_row(run: Run, profile: Profile) -> ModelRow:
-    entry = CATALOGUE.get(run.model)
+    entry = CATALOGUE.get(run.network)
     title = entry.title if entry else run.model
     if run.variant_of:
         title = f"A variant of {run.variant_of}"

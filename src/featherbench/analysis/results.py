@@ -89,7 +89,7 @@ class DatasetRow(Row):
 
 
 class ModelRow(Row):
-    """``year`` is known for the catalogue's models only. ``uncounted`` is left out of GMACs."""
+    """``year`` is known for the catalogue's networks. ``uncounted`` is left out of GMACs."""
 
     model: str
     title: str

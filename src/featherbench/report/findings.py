@@ -19,6 +19,7 @@ from featherbench.analysis.results import (
 from featherbench.core.runtimes import EAGER
 from featherbench.core.shape import InputShape
 from featherbench.core.study import SCHEDULES, Schedule
+from featherbench.models.catalogue import CATALOGUE
 from featherbench.profiling.resources import resource
 from featherbench.report.wording import SCORES, listing
 
@@ -83,7 +84,9 @@ class Findings:
 
     @cached_property
     def years(self) -> dict[str, int]:
-        return {row.model: row.year for row in self.results.models if row.year}
+        """Without variants, whose sizes and recipes would pass for the effect of a year."""
+        published = (row for row in self.results.models if row.model in CATALOGUE)
+        return {row.model: row.year for row in published if row.year}
 
     @cached_property
     def inputs(self) -> dict[str, str]:

@@ -113,19 +113,14 @@ def simulate(setting: Setting, rng: np.random.Generator) -> Contest:
     if split.runs is not None:
         predicted = np.take_along_axis(predicted, split.runs[None], axis=1)
 
-    # Each model is a network of its own, so its loss has no part in a verdict. Nor has the seed.
+    # Which seed would ship has no part in a verdict, and a loss only parts models of equal cost.
     unused = Scores(top1=0, top5=None, macro_f1=0, balanced_accuracy=0)
-    history = [Epoch.model_construct(val_loss=0)]
-    run = Run.model_construct(
-        schedule="scratch", seed=0, val=unused, image_size=32, best_epoch=1, history=history
-    )
+    epochs = {"best_epoch": 1, "history": [Epoch.model_construct(val_loss=0)]}
+    runs = [Run.model_construct(schedule="scratch", seed=0, val=unused, **epochs)]
     answers = (
         Answers(split, each, np.ones(each.shape), 1 + (each != labels)) for each in predicted
     )
-    entrants = [
-        Entrant(Point(model=f"m{i}"), [run.model_copy(update={"model": f"m{i}"})], own, own)
-        for i, own in enumerate(answers)
-    ]
+    entrants = [Entrant(Point(model=f"m{i}"), runs, own, own) for i, own in enumerate(answers)]
     return Contest("made_up", "scratch", entrants, [])
 
 

@@ -37,7 +37,8 @@ def deployed(tmp_path_factory):
     layout = write_study(tmp_path_factory.mktemp("deployed"), models=5, runtimes=RUNTIMES)
     params, exported = StudyParams.load(layout.root), load_exported(layout, RUNTIMES)
     contest = load_contest(layout, params, "fashion_sample", "scratch", exported)
-    return contest, gather(params.study.models, Profile.load(layout.profile()), exported, {})
+    profile = Profile.load(layout.profile())
+    return contest, gather(params.study.models, params.network_of, profile, exported, {})
 
 
 @pytest.fixture
@@ -309,30 +310,3 @@ def test_twice_the_speed_outweighs_a_file_that_is_hardly_larger(deployed, mib, r
     budget, costs = {"file_mib": 12, "cpu_1t_ms": 3}, with_costs(Costs([]), values)
     found = choose(replace(contest, entrants=equals), costs, budget, RULES)
     assert found.choice.runtime == found.cheapest.runtime == runtime
-
-
-@pytest.mark.parametrize("quicker", ["squeezenet", "pupil"])
-@pytest.mark.parametrize("surer", ["squeezenet", "pupil"])
-def test_timing_noise_never_decides_between_variants_of_one_network(tmp_path, quicker, surer):
-    layout = write_study(
-        tmp_path, models=["squeezenet", "pupil"], teacher=0.95, taught={"pupil": "squeezenet"}
-    )
-    contest = load_contest(layout, StudyParams.load(tmp_path), "fashion_sample", "scratch", [])
-
-    def level(entrant):
-        (run,) = entrant.runs
-        loss = {"val_loss": 0.5 if run.model == surer else 0.6}
-        history = [epoch.model_copy(update=loss) for epoch in run.history]
-        runs = [run.model_copy(update={"history": history})]
-        return replace(entrant, runs=runs, val=contest.entrants[0].val)
-
-    costs = Costs(
-        [
-            Cost(model=model, resource="cpu_1t_ms", value=1.0 if model == quicker else 1.2)
-            for model in ("squeezenet", "pupil")
-        ]
-    )
-    tied = replace(contest, entrants=list(map(level, contest.entrants)))
-    found = choose(tied, costs, {"cpu_1t_ms": 2}, RULES)
-    assert [each.model for each in (found.choice, found.cheapest, found.recommended)] == [surer] * 3
-    assert len(found.ties) == 1

@@ -11,9 +11,12 @@ from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.deploy import cache
 from featherbench.deploy.config import DeployParams
+from featherbench.deploy.costs import blank_row
 from featherbench.deploy.records import load_runtime, runtime_run_folder
 from featherbench.deploy.stage import study_runtime
+from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.records import wide
+from featherbench.profiling.timing import with_timing
 from featherbench.runs.records import load_predictions, load_run
 from tests.deploy.studies import SMALL, network, write_study
 
@@ -118,6 +121,26 @@ def test_work_is_done_again_only_for_a_new_model_a_new_checkpoint_or_another_spe
         weights | {"head.bias": weights["head.bias"] + 1}, layout.checkpoint(after.runs[0].key)
     )
     assert work(SMALL, FRAGILE) == ([SMALL], [SMALL])
+
+
+def test_variants_whose_steady_timings_disagree_are_timed_again(study, monkeypatch, tmp_path):
+    timed, config = [], ProfileConfig()
+    machine = load_runtime(study, "onnx").profile.machine
+    run = load_run(study.run(load_runtime(study, "onnx").runs[0].key))
+    row = blank_row(run, "onnx", machine).model_copy(update={"resource": "cpu_1t_ms"})
+    folders = {tmp_path / name: row.model_copy(update={"model": name}) for name in "abc"}
+    ms, networks = {"a": 1.0, "b": 1.3, "c": 2.0}, {"a": "one", "b": "one", "c": "other"}
+
+    def steady(wanted, *_):
+        timed.append([row.model for row in wanted.values()])
+        return {at: [with_timing(row, [[ms[row.model]]] * 3)] for at, row in wanted.items()}
+
+    monkeypatch.setattr(cache, "latency_rows", steady)
+    monkeypatch.setattr(cache, "yardstick_ms", lambda: 1.0)
+    for _ in range(3):
+        cache.RuntimeCache(study, "onnx", machine).timed(folders, config, networks.get)
+        ms["b"] = 1.02
+    assert timed == [["a", "b", "c"], ["a", "b"], []]
 
 
 def test_an_int8_form_that_does_not_exist_is_refused_with_the_cause():

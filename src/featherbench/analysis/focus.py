@@ -25,7 +25,7 @@ def focus(layout: Layout) -> dict[str, Any]:
         by_dataset[name] = _scores(contest, params, replicates) | of_test_set(
             identity(layout, name)
         )
-    costs = gather([params.model], Profile.load(layout.profile("focus")), [], {})
+    costs = gather([params.model], params.network_of, Profile.load(layout.profile("focus")), [], {})
     scores = by_dataset if len(by_dataset) > 1 else by_dataset[params.study.datasets[0]]
     metrics = {
         # With a metric called "model", DVC would rename the column of that parameter.

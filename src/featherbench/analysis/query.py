@@ -55,7 +55,8 @@ def select(
     _check_targets(limits, ProfileParams.load(layout.root).targets, targets)
 
     exported = load_exported(layout, runtimes)
-    costs = gather(params.study.models, Profile.load(layout.profile()), exported, targets)
+    profile = Profile.load(layout.profile())
+    costs = gather(params.study.models, params.network_of, profile, exported, targets)
     rules = Rules(params.score, "val", runtimes, replicates, float(margin))
     contests = [load_contest(layout, params, dataset, each, exported) for each in (under, *others)]
     teacher, unread = teacher_row(layout, contests, params.score)

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from featherbench.analysis import fitness
@@ -60,7 +60,8 @@ def choose(
     unmeasured = [p for p in points if any(costs.of(p, name).value is None for name in limits)]
     measured = [
         _candidate(entrant, costs, limits, list(scale), rules)
-        for entrant in entrants.values()
+        # This order settles a tie in both score and cost, as between variants of one network.
+        for entrant in sorted(entrants.values(), key=lambda each: each.val_loss)
         if entrant.point not in unmeasured
     ]
     fitting = [candidate for candidate in measured if not candidate.over]
@@ -102,22 +103,12 @@ def choose(
     def entrant_of(candidate: Candidate) -> Entrant:
         return entrants[candidate.label, str(candidate.schedule)]
 
-    def best_variants(candidates: list[Candidate]) -> list[Candidate]:
-        """The best of each network, input and runtime. Only timing noise sets their costs apart."""
-        best: dict[object, Candidate] = {}
-        for each in sorted(candidates, key=lambda c: (-_score(c, rules), entrant_of(c).val_loss)):
-            run = entrant_of(each).runs[0]
-            best.setdefault((run.network, run.shape.size, each.runtime), each)
-        return [each for each in candidates if any(each is kept for kept in best.values())]
-
     least = min(map(shortfall, fitting))
-    meeting = [each for each in fitting if shortfall(each) == least]
-    choice = _ranked(best_variants(meeting), scale, rules)[0]
-    others = [each for each in _ranked(meeting, scale, rules) if each is not choice]
+    choice, *others = _ranked([c for c in fitting if shortfall(c) == least], scale, rules)
     if unmet := [c for c in fitting if shortfall(c) != least]:
         found = found.model_copy(update={"unmet": _ranked(unmet, scale, rules)})
     others = _compared(choice, others, list(map(entrant_of, [choice, *others])), contests, rules)
-    found = _with_verdicts(found, choice, others, scale, best_variants)
+    found = _with_verdicts(found, choice, others, scale)
     guesses = [fitness.guessing(entrant_of(each), rules.score) for each in found.offered]
     cautions = dict.fromkeys(
         text
@@ -166,13 +157,13 @@ def _candidate(
 
 def _ranked(fitting: list[Candidate], scale: Mapping[str, float], rules: Rules) -> list[Candidate]:
     """By score, and the cheaper first among equals."""
-    top = max(_score(each, rules) for each in fitting)
-    choice = _least([each for each in fitting if _score(each, rules) == top], scale)
-    return sorted(fitting, key=lambda c: (c is not choice, -_score(c, rules), _expense(c, scale)))
 
+    def score(candidate: Candidate) -> float:
+        return float(getattr(candidate, rules.chosen_on).mean)
 
-def _score(candidate: Candidate, rules: Rules) -> float:
-    return float(getattr(candidate, rules.chosen_on).mean)
+    top = max(map(score, fitting))
+    choice = _least([each for each in fitting if score(each) == top], scale)
+    return sorted(fitting, key=lambda c: (c is not choice, -score(c), _expense(c, scale)))
 
 
 def _nearest(misses: list[Candidate], scale: Mapping[str, float], rules: Rules) -> list[Candidate]:
@@ -205,11 +196,7 @@ def _compared(
 
 
 def _with_verdicts(
-    found: Selection,
-    choice: Candidate,
-    others: list[Candidate],
-    scale: Mapping[str, float],
-    best_variants: Callable[[list[Candidate]], list[Candidate]],
+    found: Selection, choice: Candidate, others: list[Candidate], scale: Mapping[str, float]
 ) -> Selection:
     def within_margin(other: Candidate) -> bool:
         most = other.behind.ci_high if other.behind else None
@@ -223,10 +210,8 @@ def _with_verdicts(
         [other for other in others if other.behind and other.behind.verdict == verdict]
         for verdict in ("tie", "worse", "untested")
     )
-    recommended = _least(
-        best_variants([choice, *filter(saves, filter(within_margin, others))]), scale
-    )
-    cheapest = _least(best_variants([choice, *ties]), scale)
+    recommended = _least([choice, *filter(saves, filter(within_margin, others))], scale)
+    cheapest = _least([choice, *ties], scale)
     found = found.model_copy(
         update={
             "choice": choice,

@@ -28,7 +28,7 @@ def analyze(layout: Layout) -> Results:
     runtimes: list[str] = list(DeployParams.load(layout.root).runtimes)
     exported = load_exported(layout, runtimes)
     profile, targets = Profile.load(layout.profile()), load_targets(layout)
-    costs = gather(study.models, profile, exported, targets)
+    costs = gather(study.models, params.network_of, profile, exported, targets)
     contests = [
         load_contest(layout, params, dataset, schedule, exported)
         for dataset in study.datasets

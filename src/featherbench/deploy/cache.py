@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,6 +21,7 @@ from featherbench.deploy.runtimes import session_of, versions_of
 from featherbench.deploy.trained import Trained
 from featherbench.deploy.yardstick import yardstick_ms
 from featherbench.profiling.config import ProfileConfig
+from featherbench.profiling.pooling import pooled
 from featherbench.profiling.records import Machine, Measurement
 from featherbench.runs.records import RUN_FILE, load_predictions, predictions_file
 
@@ -74,7 +75,10 @@ class RuntimeCache:
         return found, folder
 
     def timed(
-        self, folders: Mapping[Path, Measurement], config: ProfileConfig
+        self,
+        folders: Mapping[Path, Measurement],
+        config: ProfileConfig,
+        network_of: Callable[[str], str],
     ) -> tuple[dict[Path, list[Measurement]], float]:
         """Each folder's latencies, and the yardstick that they are comparable with.
 
@@ -86,11 +90,12 @@ class RuntimeCache:
         earlier = {folder: Timing.load(file) for folder, file in files.items() if file.exists()}
         earlier = {folder: each for folder, each in earlier.items() if each.protocol == config}
         nothing_new = len(earlier) == len(folders)
+        reported = pooled((row for each in earlier.values() for row in each.rows), network_of)
+        noisy = {row.model for row in reported if row.noisy and nothing_new}
         rows = {
             folder: each.rows
             for folder, each in earlier.items()
-            if not drifted(each.yardstick_ms, now_ms)
-            and not (nothing_new and any(row.noisy for row in each.rows))
+            if not drifted(each.yardstick_ms, now_ms) and folders[folder].model not in noisy
         }
         if again := some(folders[folder].model for folder in earlier if folder not in rows):
             note(f"Timing {again} again, since the machine was noisy or of another speed then.")

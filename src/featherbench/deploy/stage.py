@@ -61,7 +61,7 @@ def _study(layout: Layout, runtime: Runtime) -> RuntimeResults:
                 rows += static_rows(row, folder, conversion.counts)
         if first:
             rows += unmeasured(row, f"cannot be exported. {failure}", config)
-    latencies, yardstick_ms = cache.timed(to_time, config)
+    latencies, yardstick_ms = cache.timed(to_time, config, params.network_of)
     cache.prune()
     return RuntimeResults(
         runtime=runtime,

@@ -50,7 +50,11 @@ def timing_fields(rounds_ms: Sequence[Sequence[float]]) -> dict[str, Any]:
     """A row's median, p95, rounds, spread and noisy flag, from ``[round][pass]`` times."""
     passes_ms = np.concatenate(rounds_ms)
     median, p95 = (float(x) for x in np.percentile(passes_ms, [50, 95]))
-    medians = [float(np.median(times)) for times in rounds_ms]
+    return latency_fields(median, p95, [float(np.median(times)) for times in rounds_ms])
+
+
+def latency_fields(median: float, p95: float, medians: Sequence[float]) -> dict[str, Any]:
+    """The same fields, where ``medians`` holds each round's."""
     spread = (max(medians) - min(medians)) / median if len(medians) > 1 else None
     return {
         "value": round(median, 6),

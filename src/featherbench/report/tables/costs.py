@@ -65,7 +65,8 @@ def latency_table(findings: Findings) -> Table:
             )
     caption = (
         "Batch 1, and torch is eager PyTorch. A latency leaves out preprocessing. The spread is "
-        f"the range of the rounds' medians, as a share of the median. {_reasons(findings, names)}"
+        "the range of the rounds' medians, as a share of the median. Variants of one network at "
+        f"one input size share their timings. {_reasons(findings, names)}"
     )
     return Table("latency", "Latency", caption, rows)
 

@@ -29,4 +29,6 @@ def test_only_the_epochs_that_an_interrupted_run_has_left_count(
     assert plan.make_plan(layout).seconds == 50
     with pytest.raises(KeyboardInterrupt), claim_slot(layout.scratch, job) as slot:
         train(job, files_of(job, layout), slot, tmp_path / "run", tmp_path / "best", say)
-    assert plan.make_plan(layout).seconds == 10 * left
+    resumed = plan.make_plan(layout)
+    assert resumed.seconds == 10 * left
+    assert any(f"has {left} of 5 epochs left" in text for text in resumed.caveats) == (left < 5)

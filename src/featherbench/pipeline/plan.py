@@ -68,11 +68,13 @@ def make_plan(layout: Layout) -> Plan:
     teacher_seconds += sum(load.seconds for load in loads.values())
     jobs = read_jobs(layout, ahead.outstanding)
     trials = _trials(layout, jobs, loads)
-    runs = []
+    runs, caveats = [], []
     for job in jobs:
         key, epochs = job.key, job.duration.epochs
         trial = trials[key.model, key.dataset]
         left = epochs - _finished_epochs(layout, job, trial)
+        if left < epochs:
+            caveats.append(f"{key} was interrupted, and has {left} of {epochs} epochs left.")
         # DVC keeps a second copy of each output in its cache, and the focus has a third.
         copies = 2 + (key in settings.focus_runs and key in settings.study.runs)
         seconds = startup_seconds + trial.once_seconds + left * trial.epoch_seconds
@@ -84,7 +86,6 @@ def make_plan(layout: Layout) -> Plan:
     seconds = teacher_seconds + sum(run.seconds for run in runs)
     seconds += _other_stages_seconds(settings, ahead, trials, startup_seconds)
 
-    caveats = []
     # The first epoch is always the best so far, and stopping after the last saves nothing.
     if any(job.duration.patience + 1 < job.duration.epochs for job in jobs):
         caveats.append("Early stopping can make it shorter.")

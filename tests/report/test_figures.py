@@ -89,7 +89,7 @@ def test_the_choice_is_ringed_as_the_highest_point_left_of_the_budget(tmp_path):
     assert [line.get_xdata()[0] for line in ax.lines if line.get_linestyle() == "--"] == [6]
     points = [tuple(line.get_xydata()[0]) for line in ax.lines if line.get_marker() == "o"]
     best = max((point for point in points if point[0] <= 6), key=lambda point: point[1])
-    assert tuple(ax.collections[0].get_offsets()[0]) == best
+    assert tuple(ax.collections[0].get_offsets()[0]) == best == points[-1]
     assert any(x > 6 and y > best[1] for x, y in points)
 
 

@@ -47,14 +47,17 @@ def _against(
     points = [(row, x) for row in everyone.values() if (x := findings.cost_of(row, name).value)]
     if not points:
         return None
+
+    def is_pick(row: Candidate) -> bool:
+        return (row.label, row.schedule) == (pick.label, pick.schedule)
+
+    # The pick is drawn last, so that a twin at the same place does not hide it.
+    points.sort(key=lambda point: is_pick(point[0]))
     costs = [cost for _, cost in points]
     efficient = on_frontier([row.val.mean for row, _ in points], costs)
     schedules, runtimes = (
         dict.fromkeys(getattr(row, key) for row, _ in points) for key in ("schedule", "runtime")
     )
-
-    def is_pick(row: Candidate) -> bool:
-        return (row.label, row.schedule) == (pick.label, pick.schedule)
 
     def label(row: Candidate, filled: bool) -> str:
         if not (filled or is_pick(row) or len(points) <= _MOST_LABELS):

@@ -85,4 +85,5 @@ def year_chart(findings: Findings, colours: dict[str, str]) -> Chart:
         ax.set_xticks(sorted({int(dot.x) for dot in panel.dots}))
         trend = f" (ρ {rho(found[group])})" if group in found else ""
         ax.set_title(wrapped(f"{group}{trend}", ax.bbox.width * 72 / figure.dpi, 10))
-    return Chart("release_year", title, "ρ is Spearman's rank correlation.", figure)
+    caption = "ρ is Spearman's rank correlation. Variants are left out."
+    return Chart("release_year", title, caption, figure)

@@ -24,7 +24,9 @@ def gains(findings: Findings) -> Conclusion:
     verdicts += [_gain(findings, row) for row in results.teaching_gains]
     if results.teaching_gains:
         details.append(
-            "A student usually takes more steps than its twin, and those are part of its gain."
+            "A student usually takes more steps than its twin, and those are part of its gain. "
+            "These verdicts are adjusted for the taught pairs alone, so the stricter test of all "
+            "pairs of models can call a clear gain a tie."
         )
     if results.teaching_gains and not findings.several_seeds:
         details.append("With one seed, each figure is about two trained models.")

@@ -66,7 +66,8 @@ def years_table(findings: Findings) -> Table:
         if row.model in findings.years
     ]
     absent = "none of the models compared has a known release year"
-    return Table("release_year", "Scores by release year", findings.spread_note, rows, absent)
+    caption = f"{findings.spread_note} Variants are left out."
+    return Table("release_year", "Scores by release year", caption, rows, absent)
 
 
 def runtimes_table(findings: Findings) -> Table:

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -92,7 +93,7 @@ class Study:
         ``recall`` and ``precision`` are as for ``select``, and the bundle keeps to them.
         """
         from featherbench.analysis.requirements import asked_for, required_of
-        from featherbench.analysis.shipping import run_cautions, what_to_ship
+        from featherbench.analysis.shipping import what_to_ship
         from featherbench.deploy.bundle import as_json
         from featherbench.deploy.destination import check_replaceable
         from featherbench.deploy.runtimes import check_installed
@@ -117,12 +118,10 @@ class Study:
 
             from featherbench.deploy.export import export_bundle
 
+            cautions = partial(order.cautions_of, trained)
             bundle = export_bundle(
-                trained, folder, config, order.runtime, outdated, order.budget, require
+                trained, folder, config, order.runtime, outdated, order.budget, require, cautions
             )
-            cautions = order.warnings
-            if cautions is None:
-                cautions = run_cautions(self._layout, trained, bundle.rule)
         written = {"bundle": str(out), "top1_study": trained.run.test.top1, **as_json(bundle)}
-        fresh = [text for text in cautions if not text.endswith(tuple(bundle.warnings))]
+        fresh = [text for text in order.warnings if not text.endswith(tuple(bundle.warnings))]
         return written | {"warnings": [*fresh, *bundle.warnings]}

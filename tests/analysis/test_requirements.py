@@ -10,7 +10,7 @@ import pytest
 from featherbench import FeatherbenchError, Study
 from featherbench.analysis.query import select
 from featherbench.analysis.requirements import shortfall
-from featherbench.analysis.shipping import run_cautions, what_to_ship
+from featherbench.analysis.shipping import what_to_ship
 from featherbench.analysis.stage import analyze
 from featherbench.core.study import RunKey
 from featherbench.deploy.records import runtime_run_folder
@@ -75,9 +75,10 @@ def test_export_warns_of_a_class_that_is_missed_until_a_threshold_finds_it(rival
     trained = choose_run(rivals, MODELS[0], None, None, None)
     for recall in ({}, {GLASS: 90}):
         asked = RequireConfig(recall=recall)
-        chosen = what_to_ship(rivals, None, None, None, None, False, {}, asked).warnings
-        named = run_cautions(rivals, trained, select(rivals, {}, asked=asked).choice.rule)
-        for warnings in (chosen, named):
+        rule = select(rivals, {}, asked=asked).choice.rule
+        for model in (None, MODELS[0]):
+            order = what_to_ship(rivals, model, None, None, None, False, {}, asked)
+            warnings = order.cautions_of(trained, rule)
             assert any(f'misses most of "{GLASS}"' in text for text in warnings) == (not recall)
 
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from featherbench.cli.output import print_table
-from featherbench.core.errors import FeatherbenchError, exit_on_error, note
+from featherbench.core.errors import FeatherbenchError, apart_from, exit_on_error, note
 from featherbench.core.files import atomic_file, atomic_folder, csv_lines
 from featherbench.core.records import Record
 
@@ -91,17 +91,28 @@ def test_a_terminal_spells_out_what_it_cannot_print(monkeypatch):
     assert rb"ros\xe9" in shown.getvalue()
 
 
-@pytest.mark.parametrize("lines", [1, 100_000])
-def test_a_reader_that_stops_early_gets_no_error(lines):
-    code = (
-        "from featherbench.core.errors import exit_on_error\n"
-        f"with exit_on_error(): print('row\\n' * {lines})"
-    )
+@pytest.mark.parametrize("rows", [1, 2000])
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_reader_that_stops_early_gets_no_error(tmp_path, rows, flags):
+    table = tmp_path / "models.csv"
+    table.write_text("model,top1,ms\n" + "".join(f"m{n},{n / 20},{n + 1}\n" for n in range(rows)))
+    command = ["pareto", table, "--score", "top1", "--cost", "ms", *flags]
+    main = "from featherbench.cli.app import main; main()"
     reader, writer = os.pipe()
     os.close(reader)
-    done = subprocess.run([sys.executable, "-c", code], stdout=writer, stderr=subprocess.PIPE)
+    done = subprocess.run(
+        [sys.executable, "-c", main, *command], stdout=writer, stderr=subprocess.PIPE
+    )
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "text"),
+    [(1, 1.23456, "1.235"), (1, 1.00004, "1.00004"), (0.60031, 0.60032, "0.60032"), (2, 2, "2")],
+)
+def test_a_near_miss_never_prints_as_within_its_limit(limit, value, text):
+    assert apart_from(limit, value) == text
 
 
 def test_a_write_without_room_is_no_traceback_however_it_is_wrapped(capsys):

@@ -155,6 +155,14 @@ def test_parity_that_holds_only_because_logits_are_constant_is_flagged(cli, stud
     assert "nearly the same logits" in cli("export", network("Constant"), "--out", "b").stderr
 
 
+def test_the_card_warns_of_a_model_that_only_guesses(cli, study_of):
+    study = study_of(network("Constant"))
+    said = cli("export", network("Constant"), "--out", "b").stderr
+    card = (study.root / "b/README.md").read_text(encoding="utf-8")
+    for words in ("beat guessing", "misses most of"):
+        assert said.count(words) == card.count(words) == 1
+
+
 @pytest.mark.parametrize(
     "names",
     [

@@ -1,6 +1,6 @@
 """What ``export`` is to write: the model that it is given, or the choice under its limits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -9,7 +9,7 @@ from featherbench.analysis.answers import held_out, joined
 from featherbench.analysis.contests import Entrant
 from featherbench.analysis.query import select
 from featherbench.analysis.results import Point
-from featherbench.core.errors import FeatherbenchError, note
+from featherbench.core.errors import FeatherbenchError, apart_from, note
 from featherbench.core.layout import Layout
 from featherbench.core.runtimes import EAGER, INT8, RUNTIME_LABELS, Exported
 from featherbench.core.study import StudyParams
@@ -24,14 +24,21 @@ from featherbench.runs.rule import Rule
 
 @dataclass(frozen=True)
 class Shipment:
-    """``warnings`` are the selection's, and ``None`` where none was made."""
+    """``cautions`` are about the model, and ``None`` where no selection was made.
+
+    They go on its card. ``warnings`` are about the selection, and do not.
+    """
 
     model: str
     dataset: str | None
     schedule: str | None
     runtime: Exported
     budget: Budget | None = None
-    warnings: list[str] | None = None
+    cautions: list[str] | None = None
+    warnings: Sequence[str] = ()
+
+    def cautions_of(self, trained: Trained, rule: Rule | None) -> list[str]:
+        return _run_cautions(trained, rule) if self.cautions is None else self.cautions
 
 
 def what_to_ship(
@@ -60,7 +67,8 @@ def what_to_ship(
         for warning in found.warnings:
             note(f"warning: {warning}")
         misses = "".join(
-            f" The nearest miss, {miss.label}, has {name} at {ratio:.3g} times its limit."
+            f" The nearest miss, {miss.label}, has {name} at {apart_from(1, ratio)} times "
+            "its limit."
             for miss in found.nearest[:1]
             for name, ratio in miss.over.items()
         )
@@ -73,13 +81,13 @@ def what_to_ship(
     shipped = cast(Exported, choice.runtime) if stays else asked
     budget = Budget(found.limits, choice.runtime)
     # The bundle gives its own account of the requirements.
-    warnings = [*found.cautions, *found.warnings]
-    return Shipment(choice.model, found.dataset, choice.schedule, shipped, budget, warnings)
+    said = found.cautions, found.warnings
+    return Shipment(choice.model, found.dataset, choice.schedule, shipped, budget, *said)
 
 
-def run_cautions(layout: Layout, trained: Trained, rule: Rule | None) -> list[str]:
+def _run_cautions(trained: Trained, rule: Rule | None) -> list[str]:
     """What ``select`` would warn of, for a run that was exported by name and without it."""
-    run, answers = trained.run, []
+    layout, run, answers = trained.layout, trained.run, []
     in_study = trained.checkpoint == layout.checkpoint(run.key)
     folder = layout.run(run.key, "study" if in_study else "focus")
     examples = read_examples(layout.split(run.dataset))

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from featherbench import __version__
-from featherbench.core.errors import exit_on_error
+from featherbench.core.errors import exit_on_closed_pipe, exit_on_error
 
 COMMANDS = {
     "From photos to a bundle": ("auto",),
@@ -27,7 +27,9 @@ COMMANDS = {
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for panel, names in COMMANDS.items():
     for name in names:
-        app.command(name, rich_help_panel=panel)(import_module(f"featherbench.cli.{name}").command)
+        # Typer would exit with 1 on a closed pipe, which `evaluate` uses for a missed requirement.
+        command = exit_on_closed_pipe()(import_module(f"featherbench.cli.{name}").command)
+        app.command(name, rich_help_panel=panel)(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -17,6 +17,12 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing el
 _UNLIMITED_WIDTH = 10_000
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich's own exits with 1."""
+        raise BrokenPipeError
+
+
 def print_json(content: object) -> None:
     print(json.dumps(content, indent=2, allow_nan=False))
 
@@ -28,7 +34,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         table.add_column(Text(printable(name)))
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
-    Console(width=_UNLIMITED_WIDTH).print(table)
+    _Console(width=_UNLIMITED_WIDTH).print(table)
 
 
 def cost_text(value: float | None) -> str:

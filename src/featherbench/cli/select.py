@@ -6,7 +6,7 @@ import typer
 
 from featherbench.cli.limits import Maxima, Precisions, Recalls, limits_of, require_of
 from featherbench.cli.output import AsJson, cost_text, print_json, print_table
-from featherbench.core.errors import note, printable
+from featherbench.core.errors import apart_from, note, printable
 from featherbench.core.shape import InputShape
 from featherbench.study import Study
 
@@ -142,5 +142,6 @@ def _gap(gap: Json | None) -> list[str]:
 
 def _excess(candidate: Json) -> str:
     return ", ".join(
-        f"{name} at {ratio:.4g} times its limit" for name, ratio in candidate["over"].items()
+        f"{name} at {apart_from(1, ratio)} times its limit"
+        for name, ratio in candidate["over"].items()
     )

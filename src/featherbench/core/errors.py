@@ -28,6 +28,12 @@ def some(items: Iterable[object], most: int = 5) -> str:
     return ", ".join(quoted[:most]) + rest
 
 
+def apart_from(limit: float, value: float) -> str:
+    """The value to four digits, or to as many more as show on which side of the limit it lies."""
+    texts = (f"{value:.{digits}g}" for digits in range(4, 18))
+    return next((text for text in texts if (float(text) - limit) * (value - limit) > 0), str(value))
+
+
 def printable(text: str) -> str:
     """Spell out control characters, so that a user's text cannot steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda m: ascii(m[0])[1:-1], text)
@@ -48,18 +54,28 @@ def naming(where: str) -> Iterator[None]:
 
 
 @contextmanager
+def exit_on_closed_pipe() -> Iterator[None]:
+    """End quietly, as SIGPIPE would, when a reader such as `head` has had enough."""
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise SystemExit(141) from None
+
+
+@contextmanager
 def exit_on_error() -> Iterator[None]:
     """End a command or stage without a traceback when the cause lies outside our code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # What the terminal cannot print is spelled out, as on standard error.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        yield
-        sys.stdout.flush()
-    except BrokenPipeError:
-        # A reader such as `head` has had enough. Python flushes once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise SystemExit(141) from None
+        with exit_on_closed_pipe():
+            yield
     except KeyboardInterrupt:
         note("interrupted")
         raise SystemExit(130) from None

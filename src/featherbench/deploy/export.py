@@ -1,6 +1,6 @@
 """A finished run as a bundle: converted, checked, measured, and only then put in place."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -46,10 +46,12 @@ def export_bundle(
     outdated: Sequence[str] = (),
     budget: Budget | None = None,
     require: RequireConfig | None = None,
+    cautions: Callable[[Rule | None], Sequence[str]] = lambda rule: (),
 ) -> Bundle:
     """Write the bundle at ``out``. After any failure, what was at ``out`` is as it was.
 
-    ``outdated`` holds the reasons, if any, why the study's results are not current.
+    ``outdated`` holds the reasons, if any, why the study's results are not current. ``cautions``
+    says what is wrong with the model's answers under the bundle's rule.
     """
     require = require or RequireConfig()
     with replacing(out, "bundle") as partial, TemporaryDirectory() as scratch:
@@ -63,6 +65,7 @@ def export_bundle(
         over = budget.check(runtime, bundle.costs) if budget else []
         leak = leak_warning(trained.layout, trained.run.dataset)
         warnings = [*outdated, *over, *bundle.warnings, *filter(None, [leak])]
+        warnings[:0] = [t for t in cautions(bundle.rule) if not t.endswith(tuple(warnings))]
         bundle = bundle.model_copy(update={"current": not outdated, "warnings": warnings})
         bundle.save(partial / BUNDLE_FILE)
         write_text(partial / CARD_FILE, card_text(bundle))

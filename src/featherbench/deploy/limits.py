@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from featherbench.core.errors import FeatherbenchError
+from featherbench.core.errors import FeatherbenchError, apart_from
 from featherbench.core.runtimes import RUNTIME_LABELS
 from featherbench.profiling.records import Measurement, costs_in
 
@@ -29,7 +29,8 @@ class Budget:
                     f"not measured in {label}."
                 )
             elif cost is not None and cost > limit:
-                over = f"In {label}, {name} measures {cost:.4g}, over the limit of {limit:g}"
+                shown = apart_from(limit, cost)
+                over = f"In {label}, {name} measures {shown}, over the limit of {limit:.10g}"
                 if not same:
                     raise FeatherbenchError(f"{over}, so nothing was written. {remedy}")
                 warnings.append(f"{over}, though the study measured it as within.")

@@ -64,8 +64,8 @@ def export_bundle(
             ) from None
         over = budget.check(runtime, bundle.costs) if budget else []
         leak = leak_warning(trained.layout, trained.run.dataset)
-        warnings = [*outdated, *over, *bundle.warnings, *filter(None, [leak])]
-        warnings[:0] = [t for t in cautions(bundle.rule) if not t.endswith(tuple(warnings))]
+        flaws = cautions(bundle.rule)
+        warnings = [*flaws, *outdated, *over, *bundle.warnings, *filter(None, [leak])]
         bundle = bundle.model_copy(update={"current": not outdated, "warnings": warnings})
         bundle.save(partial / BUNDLE_FILE)
         write_text(partial / CARD_FILE, card_text(bundle))

@@ -23,9 +23,8 @@ def claim_slot(scratch: Path, job: Job) -> Iterator[Path]:
     A folder that a dead process left for the same job is taken before a new one. The system
     releases a lock when its process dies, however that happens.
     """
-    home = scratch / "unfinished"
+    home, stem = _place(scratch, job)
     home.mkdir(parents=True, exist_ok=True)
-    stem = job.fingerprint[:24]
     # Held while slots are made or removed, so that no lock file vanishes under another process.
     guard = FileLock(scratch / "unfinished.lock")
     with guard:
@@ -45,13 +44,20 @@ def claim_slot(scratch: Path, job: Job) -> Iterator[Path]:
 
 def saved_slots(scratch: Path, job: Job) -> list[Path]:
     """The folders that hold a state of this job, the latest first."""
-    files = (scratch / "unfinished").glob(f"{job.fingerprint[:24]}-*/{STATE_FILE}")
+    home, stem = _place(scratch, job)
+    files = home.glob(f"{stem}-*/{STATE_FILE}")
     return [file.parent for file in sorted(files, key=lambda file: -file.stat().st_mtime)]
+
+
+def _place(scratch: Path, job: Job) -> tuple[Path, str]:
+    """The folder of all slots, and how the names of this job's begin."""
+    return scratch / "unfinished", job.fingerprint[:24]
 
 
 def _discard_slots(scratch: Path, job: Job) -> None:
     """Remove a finished job's state, but for any that a live process holds."""
-    if slots := list((scratch / "unfinished").glob(f"{job.fingerprint[:24]}-*")):
+    home, stem = _place(scratch, job)
+    if slots := list(home.glob(f"{stem}-*")):
         with FileLock(scratch / "unfinished.lock"):
             for slot in slots:
                 if lock := _try_lock(slot):

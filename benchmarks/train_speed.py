@@ -123,7 +123,7 @@ def our_contender(
         next(steps)
 
     def bare() -> None:
-        trainer.model.zero_grad(set_to_none=not trainer.backend.cuda_graph)
+        trainer.model.zero_grad(set_to_none=not trainer.backend.is_cuda)
         with trainer.backend.autocast(), trainer.shortcuts:
             logits = trainer.model(inputs)
         logits.float().square().mean().backward()
@@ -169,7 +169,9 @@ def serve(
     pipe.send(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit)
 
 
-def race(model: str, folder: Path, study: Path, rounds: int, seconds: float) -> Report:
+def race(
+    model: str, rivals: list[str], folder: Path, study: Path, rounds: int, seconds: float
+) -> Report:
     context = multiprocessing.get_context("spawn")
     pipes, reports, processes, peaks = {}, {}, {}, {}
 
@@ -193,7 +195,8 @@ def race(model: str, folder: Path, study: Path, rounds: int, seconds: float) -> 
 
     enter(OURS)
     timed, speeds, speedups = [], {}, {}
-    for heat in HEATS:
+    heats = ([name for name in heat if name in rivals] for heat in HEATS)
+    for heat in filter(None, heats):
         for name in heat:
             enter(name)
         turns = [{name: ask(name, True) for name in (*heat, OURS)} for _ in range(rounds)]
@@ -204,7 +207,6 @@ def race(model: str, folder: Path, study: Path, rounds: int, seconds: float) -> 
             leave(name)
     leave(OURS)
     return speeds | {
-        "speedup": speedups["baseline"],
         "speedups": speedups,
         "bare": reports["featherbench"]["bare"],
         "augment_share": speeds["featherbench"] / reports["featherbench"]["augment"],
@@ -215,16 +217,20 @@ def race(model: str, folder: Path, study: Path, rounds: int, seconds: float) -> 
     }
 
 
+def ratios(speedups: dict[str, float]) -> str:
+    return ", ".join(f"{ratio:.2f}x {name}" for name, ratio in speedups.items())
+
+
 def describe(model: str, row: Report) -> str:
     lines = [
-        f"{model}: {row['speedups']['timm_tuned']:.2f}x timm_tuned; "
+        f"{model}: {ratios(row['speedups'])}; "
         f"bare forward and backward {row['bare']:.1f} images/s; "
         f"augmentation {row['augment_share']:.1%} of a step"
     ]
     lines += [
         f"  {name:<15}{row[name]:7.1f} images/s  start-up {row['startup_s'][name]:4.0f} s  "
         f"peak {row['peak_mib'][name]:5.0f} MiB  {row['settings'][name]}"
-        for name in [*RIVALS, OURS]
+        for name in [*row["speedups"], OURS]
     ]
     return "\n".join(lines)
 
@@ -241,6 +247,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--rivals", nargs="+", default=RIVALS, choices=RIVALS)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=3, help="the least length of a round")
     parser.add_argument("--compute", type=json.loads, default={}, help="JSON for that section")
@@ -259,19 +266,18 @@ def main() -> None:
             raise SystemExit(2)
         for model in options.models:
             results[model] = race(
-                model, options.folder, Path(name), options.rounds, options.seconds
+                model, options.rivals, options.folder, Path(name), options.rounds, options.seconds
             )
             print(describe(model, results[model]), file=sys.stderr if options.json else sys.stdout)
-    speedup = geometric_mean(row["speedup"] for row in results.values())
     over = {
-        name: geometric_mean(row["speedups"][name] for row in results.values()) for name in RIVALS
+        name: geometric_mean(row["speedups"][name] for row in results.values())
+        for name in options.rivals
     }
     if options.json:
-        summary = {"geomean_speedup": speedup, "geomean_speedups": over}
-        print(json.dumps({"models": results, **summary}, indent=2))
+        print(json.dumps({"models": results, "geomean_speedups": over}, indent=2))
     else:
-        print("Geometric means:", ", ".join(f"{ratio:.2f}x {name}" for name, ratio in over.items()))
-        print("The targets on a CPU are 2x baseline and 1.45x timm_tuned.")
+        print("Geometric means:", ratios(over))
+        print("The targets on a CPU are 2x baseline and 1.45x timm_tuned, and on a GPU 3x.")
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ class Feed:
     def __init__(self, images: Images, backend: Backend) -> None:
         self.images, self.device = images, backend.device
         self.resident: Tensor | None = None
-        if backend.resident_data:
+        if backend.is_cuda:
             free_bytes, _ = torch.cuda.mem_get_info()
             if images.nbytes <= _MOST_OF_FREE_MEMORY * free_bytes:
                 self.resident = upload(images, self.device)

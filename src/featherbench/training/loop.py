@@ -81,7 +81,6 @@ def train(
         if files.lesson
         else Trainer(job, model, store.images, store.labels, split["train"])
     )
-    environment = _environment(trainer)
     try:
         history, best = _fit(trainer, store, split["val"], state_folder, say)
         load_weights(model, best)
@@ -93,8 +92,9 @@ def train(
         ):
             raise
         raise FeatherbenchError(
-            f"{job.key} ran out of memory on {environment.device}. Free some and run `dvc repro` "
-            "to go on from the last finished epoch, or lower recipe.batch_size or image_size."
+            f"{job.key} ran out of memory on {trainer.backend.device}. Free some and run "
+            "`dvc repro` to go on from the last finished epoch, or lower recipe.batch_size or "
+            "image_size."
         ) from None
 
     run = Run(
@@ -115,7 +115,7 @@ def train(
         val=val.scores,
         test=test.scores,
         history=history,
-        environment=environment,
+        environment=_environment(trainer),
         fingerprint=job.fingerprint,
     )
     with atomic_file(checkpoint) as partial:

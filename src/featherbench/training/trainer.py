@@ -91,21 +91,26 @@ class Trainer:
             eps=recipe.eps,
             weight_decay=recipe.weight_decay,
             fused=not backend.is_mps,
-            capturable=backend.cuda_graph,
+            capturable=backend.is_cuda,
         )
         # A graph replays with the address of a rate, so there it must stay one tensor.
-        self.graphed_lr = torch.zeros(len(groups), device=device) if backend.cuda_graph else None
+        self.graphed_lr = torch.zeros(len(groups), device=device) if backend.is_cuda else None
         self.scaler = torch.amp.GradScaler("cuda", enabled=backend.precision == "fp16")
-        self.step = GraphedStep(self._step) if backend.cuda_graph else self._step
+        self.step = GraphedStep(self._step) if backend.is_cuda else self._step
         used = {
             "channels_last": backend.channels_last,
             "fused_adamw": not backend.is_mps,
             "centre_taps": centre_taps,
             "shortcuts": shortcuts,
             "resident_data": self.feed.resident is not None,
-            "cuda_graph": backend.cuda_graph,
         }
-        self.fast_paths = [name for name, on in used.items() if on] + tuned
+        self._fast_paths = [name for name, on in used.items() if on] + tuned
+
+    @property
+    def fast_paths(self) -> list[str]:
+        """The speed-ups in use. A graph counts once it has been captured."""
+        graphed = isinstance(self.step, GraphedStep) and self.step.graph is not None
+        return [*self._fast_paths, "cuda_graph"] if graphed else self._fast_paths
 
     @property
     def setting(self) -> str:
@@ -194,8 +199,9 @@ class Trainer:
 
     def _step(self, images: Tensor, targets: Tensor, draws: Tensor) -> Tensor:
         self.optimizer.zero_grad()
-        loss = self._loss(self.transform.train(images, draws), targets)
-        self.scaler.scale(loss).backward()
+        with without_tf32():
+            loss = self._loss(self.transform.train(images, draws), targets)
+            self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.optimizer)
         nn.utils.clip_grad_norm_(
             self.trained, self.recipe.clip_norm, foreach=not self.backend.is_mps

@@ -7,8 +7,6 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.featherbench-installed
 # One test process for each core, each with one thread.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
-# Compiling first keeps it out of the tests that give a search a time limit.
-COMPILE := $(BIN)/python -c 'from featherbench.training.trainer import load_shortcuts; load_shortcuts()'
 
 .PHONY: study install lint test test-slow test-gpu help
 
@@ -32,11 +30,9 @@ lint: install ## Run ruff, mypy and the import layers
 	$(BIN)/lint-imports
 
 test: lint ## Run the checks and the quick tests
-	@$(COMPILE)
 	$(PYTEST)
 
 test-slow: install ## Run the long tests
-	@$(COMPILE)
 	$(PYTEST) -m slow
 
 test-gpu: install ## On a CUDA machine: its tests, costs and training speed (DATA=folder with train/)

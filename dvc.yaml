@@ -4,7 +4,7 @@
 stages:
   resolve:
     desc: Check params.yaml, and fingerprint the code, datasets, weights and machine
-    cmd: python -m featherbench.pipeline.resolve
+    cmd: featherbench stage resolve
     always_changed: true
     outs: [data/inputs]
 
@@ -12,7 +12,7 @@ stages:
     foreach: ${study.datasets}
     do:
       desc: Decode a dataset into one array
-      cmd: python -m featherbench.data.prepare ${item}
+      cmd: featherbench stage prepare ${item}
       deps:
         - data/inputs/code/core.json
         - data/inputs/code/tables.json
@@ -26,7 +26,7 @@ stages:
     foreach: ${study.datasets}
     do:
       desc: Assign each example to training, validation or test
-      cmd: python -m featherbench.data.split ${item}
+      cmd: featherbench stage split ${item}
       deps:
         - data/inputs/code/core.json
         - data/inputs/code/data.json
@@ -41,7 +41,7 @@ stages:
     foreach: ${study.datasets}
     do:
       desc: Score the teacher, if the study has one, and find the labels that it doubts
-      cmd: python -m featherbench.teacher.stage ${item}
+      cmd: featherbench stage teacher ${item}
       deps:
         - data/inputs/teacher.json
         - data/datasets/${item}
@@ -58,7 +58,7 @@ stages:
       schedule: [pretrained]
       seed: ${study.seeds}
     wdir: data/study
-    cmd: python -m featherbench.training.stage ${item.model} ${item.dataset} ${item.schedule} ${item.seed}
+    cmd: featherbench stage train ${item.model} ${item.dataset} ${item.schedule} ${item.seed}
     deps:
       - ../inputs/code/core.json
       - ../inputs/code/data.json
@@ -107,45 +107,45 @@ stages:
 
   profile:
     desc: Measure the costs of the study's models on this machine
-    cmd: python -m featherbench.profiling.stage study
+    cmd: featherbench stage profile study
     deps:
       - data/inputs/code/profiling.json
       - data/inputs/machine.json
       - data/inputs/profiled/study.json
       - data/datasets
-    params: [image_size, profile, study.datasets]
+    params: [image_size, profile, runtimes, study.datasets]
     outs: [data/profiles/study.json]
 
   profile_focus:
     desc: Measure the costs of the focus model and its reference
-    cmd: python -m featherbench.profiling.stage focus
+    cmd: featherbench stage profile focus
     deps:
-      - data/inputs/code/profiling.json
+      - data/inputs/code/export.json
       - data/inputs/machine.json
       - data/inputs/profiled/focus.json
       - data/datasets
-    params: [image_size, profile, study.datasets]
+    params: [image_size, profile, runtimes, study.datasets]
     outs: [data/profiles/focus.json]
 
   runtime:
     foreach: ${runtimes}
     do:
       desc: Score and time the trained models in one runtime
-      cmd: python -m featherbench.deploy.stage ${item}
+      cmd: featherbench stage runtime ${item}
       deps:
-        - data/inputs/code/deploy.json
+        - data/inputs/code/export.json
         - data/inputs/machine.json
         - data/datasets
         - data/splits
         - data/study/checkpoints
         - data/study/runs
-      params: [study, image_size, profile]
+      params: [study, variants, image_size, profile]
       outs:
         - data/runtimes/${item}
 
   analyze:
     desc: Scores, frontiers, paired tests and budgets
-    cmd: python -m featherbench.analysis.stage
+    cmd: featherbench stage analyze
     deps:
       - data/inputs/code/analysis.json
       - data/inputs/targets
@@ -164,7 +164,7 @@ stages:
 
   report:
     desc: Tables, figures, plot data and plots/report.html
-    cmd: python -m featherbench.report.stage
+    cmd: featherbench stage report
     deps:
       - data/inputs/code/report.json
       - data/inputs/search.json
@@ -183,7 +183,7 @@ stages:
 
   focus:
     desc: The focus model against its reference
-    cmd: python -m featherbench.analysis.focus
+    cmd: featherbench stage focus
     deps:
       - data/inputs/code/analysis.json
       - data/splits
@@ -192,6 +192,12 @@ stages:
     params: [model, reference, schedule, score, study.datasets, study.seeds, analysis]
     metrics:
       - metrics/focus.json: {cache: false}
+
+  summary:
+    desc: Print the result in a few lines
+    cmd: featherbench stage summary
+    always_changed: true
+    deps: [data/analysis, plots/report.html, metrics/focus.json]
 
 plots:
   - frontiers:

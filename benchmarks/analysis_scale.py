@@ -20,7 +20,7 @@ TARGET_GIB = 2
 def measure(root: Path) -> tuple[float, float]:
     """Seconds and peak resident GiB of the stage, sampled every 20 ms."""
     start, peak = time.perf_counter(), 0
-    stage = psutil.Popen([sys.executable, "-m", "featherbench.analysis.stage"], cwd=root)
+    stage = psutil.Popen([sys.executable, "-m", "featherbench", "stage", "analyze"], cwd=root)
     while stage.poll() is None:
         with suppress(psutil.NoSuchProcess):
             peak = max(peak, stage.memory_info().rss)

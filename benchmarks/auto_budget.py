@@ -25,8 +25,8 @@ import numpy as np
 
 import featherbench
 from featherbench.core.shape import InputShape
-from featherbench.deploy.runtimes.onnx import import_onnxruntime
-from featherbench.deploy.untrained import write_untrained
+from featherbench.export.convert import write_untrained
+from featherbench.inference.runtimes.onnx import import_onnxruntime
 from featherbench.pipeline.editing import editing_params
 
 FIRST_RELEASE = "ae012ee"

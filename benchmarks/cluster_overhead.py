@@ -12,7 +12,7 @@ import numpy as np
 from cluster_speed import time_distribute, write_study
 from PIL import Image
 
-from featherbench.core.threads import usable_cores
+from featherbench.core.system import usable_cores
 from featherbench.profiling.machine import describe_machine
 
 MODEL = """\

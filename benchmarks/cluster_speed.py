@@ -18,8 +18,8 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from featherbench.core.params import read_params
-from featherbench.core.threads import usable_cores
-from featherbench.pipeline.scaffold import create_study
+from featherbench.core.system import usable_cores
+from featherbench.pipeline.project import create_study
 from featherbench.profiling.machine import describe_machine
 
 TARGET = 1.6

@@ -23,28 +23,27 @@ from typing import Any
 
 import numpy as np
 
+from featherbench.core.config import Duration
 from featherbench.core.errors import exit_on_error
 from featherbench.core.layout import Layout
 from featherbench.core.study import RunKey
 from featherbench.data.prepare import prepare
 from featherbench.data.split import split
-from featherbench.data.split_file import load_split
-from featherbench.data.store import open_store
+from featherbench.data.store import load_split, open_store
 from featherbench.pipeline.editing import editing_params
-from featherbench.pipeline.presets import preset_text
+from featherbench.pipeline.project import preset_text
 from featherbench.pipeline.resolve import resolve
 from featherbench.teacher.identity import TeacherInput
-from featherbench.teacher.suspects import find_suspects
-from featherbench.teacher.tutor import Tutor
-from featherbench.training.config import Duration
+from featherbench.teacher.label_issues import find_label_issues
+from featherbench.teacher.stage import ProbedTeacher
+from featherbench.training.distillation import epoch_images
 from featherbench.training.job import Job, files_of, read_jobs
 from featherbench.training.loop import train
-from featherbench.training.student import epoch_images
 
 FLIPPED = 0.05
 
 
-def set_up(layout: Layout, dataset: dict[str, str], seeds: list[int]) -> Tutor:
+def set_up(layout: Layout, dataset: dict[str, str], seeds: list[int]) -> ProbedTeacher:
     (layout.root / "params.yaml").write_text(preset_text("custom"))
     with editing_params(layout.root) as params:
         params.update(model="resnet18", image_size=64, datasets={"photos": dataset})
@@ -55,7 +54,7 @@ def set_up(layout: Layout, dataset: dict[str, str], seeds: list[int]) -> Tutor:
     split(layout, "photos")
     teaching = TeacherInput.load(layout.teacher_input).teaching
     assert teaching
-    return Tutor(layout, "photos", teaching, "auto")
+    return ProbedTeacher(layout, "photos", teaching, "auto")
 
 
 def with_few_labels(layout: Layout, folder: Path, labels: int) -> dict[str, str]:
@@ -90,7 +89,7 @@ def top1(job: Job, layout: Layout) -> float:
     return score
 
 
-def flips_found(tutor: Tutor, seed: int) -> tuple[float, float]:
+def flips_found(tutor: ProbedTeacher, seed: int) -> tuple[float, float]:
     """The percentage of flips that are suspects, and that of suspects that are flips."""
     rng, store = np.random.default_rng(seed), tutor.store
     examples, classes = list(store.examples), store.info.classes
@@ -98,7 +97,7 @@ def flips_found(tutor: Tutor, seed: int) -> tuple[float, float]:
     for row in rows:
         other = (store.labels[row] + rng.integers(1, len(classes))) % len(classes)
         examples[row] = replace(examples[row], label=classes[other])
-    suspects = {each.id for each in find_suspects(examples, tutor.own.features)}
+    suspects = {each.id for each in find_label_issues(examples, tutor.own.features)}
     found = len(suspects & {store.ids[row] for row in rows})
     return 100 * found / len(rows), 100 * found / len(suspects)
 

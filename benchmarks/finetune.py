@@ -27,27 +27,31 @@ from finetune_weights import MODELS, source_of
 from PIL import Image
 from ruamel.yaml import YAML
 
+from featherbench.core.config import Config, Duration, Recipe
 from featherbench.core.errors import exit_on_error
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 from featherbench.core.study import RunKey
 from featherbench.data.prepare import build_store
 from featherbench.data.sources import open_source
-from featherbench.data.split_file import load_split, rows_by_split, save_split
-from featherbench.data.store import DatasetInput, open_store, write_store
-from featherbench.data.stratify import draw_splits
+from featherbench.data.split import draw_splits
+from featherbench.data.store import (
+    DatasetInput,
+    load_split,
+    open_store,
+    rows_by_split,
+    save_split,
+    write_store,
+)
 from featherbench.models.inputs import describe_pretrained
 from featherbench.models.sources import fetch
-from featherbench.pipeline.presets import preset_text
-from featherbench.pipeline.settings import Settings
+from featherbench.pipeline.project import preset_text
 from featherbench.profiling.machine import describe_machine
-from featherbench.training.allocator import tune_allocator
-from featherbench.training.config import Duration, Recipe
+from featherbench.training.cpu import tune_allocator
 from featherbench.training.job import Job, JobFiles
 from featherbench.training.loop import train
-from featherbench.training.trainer import load_shortcuts
 
-CUSTOM = Settings.parse(YAML(typ="safe", pure=True).load(preset_text("custom")))
+CUSTOM = Config.parse(YAML(typ="safe", pure=True).load(preset_text("custom")))
 PREVIOUS = {
     "recipe": Recipe(lr=1e-3, min_lr=1e-5, refresh_batch_norm=True, normalization="checkpoint"),
     "duration": Duration(epochs=8, patience=5),
@@ -160,7 +164,6 @@ def main() -> None:
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
     options = parser.parse_args()
     # No way's seconds include an import, or the compiling that follows an install.
-    load_shortcuts()
     import_module("torch._dynamo")
     if "fastai" in options.ways:
         import_module("fastai.vision.all")

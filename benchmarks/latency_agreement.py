@@ -7,9 +7,9 @@ from functools import partial
 import torch
 from torch.utils.benchmark import Timer
 
+from featherbench.core.config import ProfileConfig
 from featherbench.core.shape import InputShape
 from featherbench.models.build import build_model
-from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.machine import describe_machine
 from featherbench.profiling.records import Measurement
 from featherbench.profiling.timing import time_interleaved, with_timing

@@ -14,9 +14,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from featherbench.core.shape import InputShape
+from featherbench.data.checks import linked_rows
 from featherbench.data.images import find_images, read_image
 from featherbench.data.inspection import inspect_source
-from featherbench.data.links import linked_rows
 from featherbench.data.prepare import build_store
 from featherbench.data.sources import open_source
 from featherbench.data.store import DatasetInput, Example

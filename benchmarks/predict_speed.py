@@ -25,17 +25,16 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from featherbench.cli.predict import command
+from featherbench.cli.predict import predict_command
 from featherbench.core.shape import InputShape
-from featherbench.core.threads import usable_cores
+from featherbench.core.system import usable_cores
 from featherbench.data.images import find_images, load_pixels
-from featherbench.deploy.bundle import Bundle, Check, Provenance, open_bundle
-from featherbench.deploy.predict import Predictor
-from featherbench.deploy.preprocessing import Preprocessing
-from featherbench.deploy.shipped import BUNDLE_FILE, files_sha256
+from featherbench.inference.bundle import Bundle, Check, Provenance, open_bundle
+from featherbench.inference.predict import BUNDLE_FILE, Predictor, files_sha256
+from featherbench.inference.session import Preprocessing
 from featherbench.models.records import Normalization
 from featherbench.profiling.machine import describe_machine
-from featherbench.runs.scores import Scores
+from featherbench.runs.predictions import Scores
 
 TARGET_SHARE = 0.85
 FLAT_GROWTH = 1.15
@@ -52,7 +51,7 @@ MEMORY_IMAGES = 1600
 
 def write_bundle(folder: Path, name: str, runtime: str) -> Path:
     """A bundle that is fit for timing only: it has no data, so its scores are placeholders."""
-    from featherbench.deploy.untrained import write_untrained
+    from featherbench.export.convert import write_untrained
 
     write_untrained(name, 10, InputShape.of(224), runtime, folder)
     zero = Scores(top1=0, top5=None, macro_f1=0, balanced_accuracy=0)
@@ -99,7 +98,7 @@ def spread_over(workers: int, call: Callable[..., object], items: list) -> None:
 
 def run_predict(bundle: Path, folder: Path) -> None:
     with contextlib.redirect_stdout(io.StringIO()):
-        command(bundle, [folder], as_json=True)
+        predict_command(bundle, [folder], as_json=True)
 
 
 def images_per_second(bundle: Path, folder: Path) -> dict[str, float]:

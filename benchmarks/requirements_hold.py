@@ -22,15 +22,15 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, train_test_split
 
+from featherbench.core.requirements import RequireConfig
 from featherbench.core.shape import InputShape
 from featherbench.data.images import resize
 from featherbench.data.scan import Scan
 from featherbench.data.sources import open_source
-from featherbench.deploy.preprocessing import normalize
-from featherbench.runs.checks import check_rule
+from featherbench.inference.session import normalize
+from featherbench.runs.evaluation import check_rule
 from featherbench.runs.predictions import Predictions
-from featherbench.runs.require import RequireConfig
-from featherbench.runs.rule import Rule
+from featherbench.runs.rule import DecisionRule
 from featherbench.runs.thresholds import fit_rule
 
 Array = np.ndarray
@@ -66,7 +66,7 @@ class Tally:
     def answers(self, logits: Array, rows: Array) -> Predictions:
         return Predictions.from_logits(self.classes, rows.tolist(), self.labels[rows], logits[rows])
 
-    def count(self, name: str, rule: Rule, logits: Array, unseen: Array) -> None:
+    def count(self, name: str, rule: DecisionRule, logits: Array, unseen: Array) -> None:
         for promise, outcome in zip(
             rule.promises, check_rule(rule, self.answers(logits, unseen)).outcomes, strict=True
         ):

@@ -17,12 +17,12 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from featherbench.core.runtimes import RUNTIME_LABELS, fp32_form
+from featherbench.core.config import ProfileConfig
+from featherbench.core.resources import RUNTIME_LABELS, fp32_form
 from featherbench.core.shape import InputShape
-from featherbench.deploy.costs import latency_rows
-from featherbench.deploy.runtimes.onnx import import_onnxruntime
-from featherbench.deploy.untrained import write_untrained
-from featherbench.profiling.config import ProfileConfig
+from featherbench.export.convert import write_untrained
+from featherbench.export.timing import latency_rows
+from featherbench.inference.runtimes.onnx import import_onnxruntime
 from featherbench.profiling.machine import describe_machine
 from featherbench.profiling.records import Measurement
 
@@ -65,7 +65,7 @@ def ncnn_ms(folder: Path) -> float:
 def openvino_ms(folder: Path) -> float:
     # The tool's own launcher would import OpenVINO with its telemetry on.
     tool = (
-        "from featherbench.deploy.runtimes.openvino import import_openvino; import_openvino();"
+        "from featherbench.inference.runtimes.openvino import import_openvino; import_openvino();"
         "from openvino.tools.benchmark.main import main; main()"
     )
     flags = (

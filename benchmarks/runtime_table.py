@@ -8,14 +8,13 @@ Nothing is measured here.
 import argparse
 from pathlib import Path
 
+from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError, exit_on_error
 from featherbench.core.layout import Layout
-from featherbench.core.runtimes import EAGER, RUNTIME_LABELS
-from featherbench.core.study import SCHEDULES, StudyParams
-from featherbench.deploy.config import DeployParams
-from featherbench.deploy.records import load_runtime
+from featherbench.core.resources import EAGER, RUNTIME_LABELS, cpu_latency
+from featherbench.core.study import SCHEDULES
+from featherbench.inference.records import load_runtime
 from featherbench.profiling.records import Measurement, Profile
-from featherbench.profiling.resources import cpu_latency
 from featherbench.tables.write import markdown_text
 
 
@@ -26,14 +25,14 @@ def cost_cell(row: Measurement | None) -> str | None:
 
 
 def tables(layout: Layout, dataset: str | None, schedule: str | None, threads: int) -> str:
-    params = StudyParams.load(layout.root)
+    params = Config.load(layout.root)
     study = params.study
     dataset = dataset or study.datasets[0]
     schedule = schedule or max(SCHEDULES, key=lambda name: len(study.models_of(name)))
     keys = [key for key in study.runs if key[1:] == (dataset, schedule, study.seeds[0])]
     if not keys:
         raise FeatherbenchError(f"The study has no {schedule} runs on {dataset}.")
-    exported = [name for name in DeployParams.load(layout.root).runtimes if name != EAGER]
+    exported = [name for name in Config.load(layout.root).runtimes if name != EAGER]
     results = [load_runtime(layout, runtime) for runtime in exported]
     profiles = [Profile.load(layout.profile()), *(result.profile for result in results)]
     costs = {(m.model, m.runtime, m.resource): m for p in profiles for m in p.measurements}

@@ -12,26 +12,24 @@ import tempfile
 import time
 from pathlib import Path
 
+from featherbench.core.config import Config
 from featherbench.core.layout import Layout
 from featherbench.models.checkpoints import FEWEST_CLASSES, published
 from featherbench.pipeline.editing import round_trip_yaml
-from featherbench.pipeline.presets import preset_text
+from featherbench.pipeline.project import preset_text
 from featherbench.search.budget import Budget
-from featherbench.search.config import SearchParams
-from featherbench.search.field import read_field
-from featherbench.search.shortlist import rule_out
+from featherbench.search.run import rule_out
+from featherbench.search.space import read_space
 from featherbench.search.timing import Timer
 
 NARROWEST = 30
 
 
 def measure(limit_ms: float, runtimes: list[str], layout: Layout) -> dict[str, object]:
-    params = SearchParams.parse(
-        {**round_trip_yaml().load(preset_text("custom")), "image_size": 224}
-    )
+    params = Config.parse({**round_trip_yaml().load(preset_text("custom")), "image_size": 224})
     started = time.perf_counter()
     budget = Budget.of({"cpu_1t_ms": limit_ms}, runtimes)
-    shortlist = rule_out(read_field(params, layout)[0], budget)
+    shortlist = rule_out(read_space(params, layout)[0], budget)
     seconds = time.perf_counter() - started
 
     loads = {

@@ -18,7 +18,7 @@ from statistics import fmean
 import numpy as np
 
 from featherbench.core.errors import FeatherbenchError, exit_on_error
-from featherbench.search.race import Lane, next_lane, standings
+from featherbench.search.race import Curve, next_curve, standings
 from featherbench.tables.read import read_table
 
 PERCENTAGES = (10, 20, 30)
@@ -28,9 +28,9 @@ SHUFFLES = 20
 class Replay:
     """Hands out recorded epochs while the budget lasts. A strategy reads only ``lanes``."""
 
-    def __init__(self, recorded: list[Lane], seconds: float) -> None:
+    def __init__(self, recorded: list[Curve], seconds: float) -> None:
         self._recorded, self.left = recorded, seconds
-        self.lanes = [Lane(run.epochs) for run in recorded]
+        self.lanes = [Curve(run.epochs) for run in recorded]
 
     def train(self, at: int) -> bool:
         lane, run = self.lanes[at], self._recorded[at]
@@ -47,7 +47,7 @@ class Replay:
 
 
 def race(replay: Replay) -> int:
-    while (at := next_lane(replay.lanes, replay.left)) is not None and replay.train(at):
+    while (at := next_curve(replay.lanes, replay.left)) is not None and replay.train(at):
         pass
     return next(iter(standings(replay.lanes)), 0)
 
@@ -71,7 +71,7 @@ def in_order(replay: Replay) -> int:
     return replay.best_first(everyone)[0]
 
 
-def read_curves(path: Path) -> dict[str, list[Lane]]:
+def read_curves(path: Path) -> dict[str, list[Curve]]:
     table = read_table(path, ["dataset", "run", "epoch", "score", "seconds"])
     numbers = np.stack([table.numbers(name) for name in ("epoch", "score", "seconds")], axis=1)
     if not len(numbers) or np.isnan(numbers).any():
@@ -83,14 +83,14 @@ def read_curves(path: Path) -> dict[str, list[Lane]]:
         runs[dataset][run].append(row.tolist())
     return {
         dataset: [
-            Lane(len(rows), [row[1] for row in rows], [row[2] for row in rows])
+            Curve(len(rows), [row[1] for row in rows], [row[2] for row in rows])
             for rows in map(sorted, own.values())
         ]
         for dataset, own in runs.items()
     }
 
 
-def regret(strategy: Callable[[Replay], int], runs: list[Lane], percentage: int) -> float:
+def regret(strategy: Callable[[Replay], int], runs: list[Curve], percentage: int) -> float:
     seconds = percentage / 100 * sum(sum(run.seconds) for run in runs)
     best, lost = max(max(run.scores) for run in runs), []
     for seed in range(SHUFFLES):

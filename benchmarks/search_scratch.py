@@ -17,10 +17,10 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import fmean
 
+from featherbench.core.config import Config
 from featherbench.core.layout import Layout
 from featherbench.pipeline.editing import editing_params
-from featherbench.pipeline.scaffold import create_study
-from featherbench.pipeline.settings import Settings
+from featherbench.pipeline.project import create_study
 from featherbench.pipeline.stages import prepare_for_training
 from featherbench.runs.records import load_run
 from featherbench.training.stage import import_loop, train_run
@@ -52,7 +52,7 @@ def new_study(root: Path, data: Path, seed: int) -> Layout:
 def train_all(layout: Layout) -> tuple[dict[str, float], float]:
     prepare_for_training(layout)
     import_loop()
-    keys, started = Settings.load(layout.root).study.runs, time.perf_counter()
+    keys, started = Config.load(layout.root).study.runs, time.perf_counter()
     for key in keys:
         train_run(layout, key)
     seconds = time.perf_counter() - started

@@ -61,10 +61,10 @@ def loader_contender(
     import training_setups as setups
     from timm.optim import create_optimizer_v2
 
-    from featherbench.core.threads import usable_cores
+    from featherbench.core.config import Recipe
+    from featherbench.core.system import usable_cores
     from featherbench.models.build import build_model
-    from featherbench.training.allocator import tune_allocator
-    from featherbench.training.config import Recipe
+    from featherbench.training.cpu import tune_allocator
 
     if name.endswith("_tuned"):
         tune_allocator()
@@ -124,7 +124,7 @@ def our_contender(
 
     def bare() -> None:
         trainer.model.zero_grad(set_to_none=not trainer.backend.is_cuda)
-        with trainer.backend.autocast(), trainer.shortcuts:
+        with trainer.backend.autocast():
             logits = trainer.model(inputs)
         logits.float().square().mean().backward()
 

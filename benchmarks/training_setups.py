@@ -11,16 +11,15 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
+from featherbench.core.config import Recipe
 from featherbench.core.layout import Layout
 from featherbench.core.study import RunKey
 from featherbench.data.prepare import prepare
 from featherbench.data.split import split
-from featherbench.data.split_file import load_split
-from featherbench.data.store import open_store
+from featherbench.data.store import load_split, open_store
 from featherbench.models.records import Normalization
-from featherbench.pipeline.presets import preset_text, with_dataset
+from featherbench.pipeline.project import preset_text, with_dataset
 from featherbench.pipeline.resolve import resolve
-from featherbench.training.config import Recipe
 from featherbench.training.job import read_jobs
 from featherbench.training.loop import starting_model
 from featherbench.training.trainer import Trainer

@@ -23,20 +23,18 @@ from unittest.mock import patch
 import numpy as np
 
 import featherbench
+from featherbench.core.config import ProfileConfig
 from featherbench.core.errors import exit_on_error
 from featherbench.core.layout import Layout
 from featherbench.core.study import RunKey
 from featherbench.data.prepare import prepare
 from featherbench.data.split import split
-from featherbench.data.split_file import load_split
-from featherbench.data.store import open_store
-from featherbench.deploy.bundle import open_bundle
-from featherbench.deploy.session import one_pass
+from featherbench.data.store import load_split, open_store
+from featherbench.inference.bundle import open_bundle
+from featherbench.inference.session import one_pass
 from featherbench.pipeline.editing import editing_params
-from featherbench.pipeline.presets import preset_text
+from featherbench.pipeline.project import preset_text, write_study_files
 from featherbench.pipeline.resolve import resolve
-from featherbench.pipeline.scaffold import write_study_files
-from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.machine import describe_machine
 from featherbench.profiling.timing import time_interleaved
 from featherbench.training.stage import train_run
@@ -110,7 +108,7 @@ def measure(root: Path, options: argparse.Namespace) -> Iterator[dict[str, Any]]
         row = {"model": model, "runtime": runtime, "trained_on": name}
         row |= caught(root / "bundle", name, images)
         if name == next(iter(datasets)):
-            with patch("featherbench.deploy.convert.taps_of", return_value=[]):
+            with patch("featherbench.export.convert.taps_of", return_value=[]):
                 study.export(model, root / "plain", dataset=name, runtime=runtime)
             row["latency"] = latency(root / "bundle", root / "plain")
         print(json.dumps(row), flush=True)

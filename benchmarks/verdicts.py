@@ -13,16 +13,20 @@ from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import ndtri
 
-from featherbench.analysis.answers import Answers, Split, held_out
-from featherbench.analysis.contests import Contest, Entrant
+from featherbench.analysis.candidates import (
+    Candidate,
+    Leaderboard,
+    SeedPredictions,
+    Split,
+    held_out,
+)
 from featherbench.analysis.costs import Costs
 from featherbench.analysis.results import Cost, Point, Selection
 from featherbench.analysis.selection import Rules, choose
 from featherbench.core.study import Score
-from featherbench.data.split_file import fold_name
-from featherbench.data.store import Example
+from featherbench.data.store import Example, fold_name
+from featherbench.runs.predictions import Scores
 from featherbench.runs.records import Epoch, Run
-from featherbench.runs.scores import Scores
 from featherbench.stats.paired import REPLICATES
 
 SCORES: tuple[Score, ...] = get_args(Score)
@@ -94,7 +98,7 @@ class Setting:
         return 100 * np.average(by_class, weights=sizes if self.score == "top1" else None)
 
 
-def simulate(setting: Setting, rng: np.random.Generator) -> Contest:
+def simulate(setting: Setting, rng: np.random.Generator) -> Leaderboard:
     """New images and new runs. A quarter of what is not shared lasts over a model's seeds."""
     split, models, own = setting.split, setting.models, 1 - setting.shared
     labels, classes = split.labels, len(split.classes)
@@ -118,10 +122,11 @@ def simulate(setting: Setting, rng: np.random.Generator) -> Contest:
     epochs = {"best_epoch": 1, "history": [Epoch.model_construct(val_loss=0)]}
     runs = [Run.model_construct(schedule="scratch", seed=0, val=unused, **epochs)]
     answers = (
-        Answers(split, each, np.ones(each.shape), 1 + (each != labels)) for each in predicted
+        SeedPredictions(split, each, np.ones(each.shape), 1 + (each != labels))
+        for each in predicted
     )
-    entrants = [Entrant(Point(model=f"m{i}"), runs, own, own) for i, own in enumerate(answers)]
-    return Contest("made_up", "scratch", entrants, [])
+    entrants = [Candidate(Point(model=f"m{i}"), runs, own, own) for i, own in enumerate(answers)]
+    return Leaderboard("made_up", "scratch", entrants, [])
 
 
 def selections(setting: Setting, trials: int) -> list[Selection]:

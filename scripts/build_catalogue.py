@@ -21,10 +21,10 @@ import timm
 import torch
 import torchvision
 
+from featherbench.core.errors import cause_of
 from featherbench.core.shape import InputShape
-from featherbench.core.threads import usable_cores
+from featherbench.core.system import usable_cores
 from featherbench.models.checkpoints import CATALOGUE_FILE, COLUMNS, Counts
-from featherbench.models.failures import cause_of
 from featherbench.search.counts import count
 
 NOT_STATED = "not stated"

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from featherbench.data.fashion import SAMPLE_FILE
+from featherbench.data.builtin import SAMPLE_FILE
 
 SEED = 42
 PARTS = {"train": ("train", 300), "test": ("t10k", 100)}

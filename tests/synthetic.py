@@ -5,18 +5,31 @@ from importlib.resources import files
 import numpy as np
 from ruamel.yaml import YAML
 
+from featherbench.core.config import Config
 from featherbench.core.layout import Layout
-from featherbench.core.study import StudyParams
-from featherbench.data.split_file import fold_name, load_split, save_split
-from featherbench.data.store import write_store
-from featherbench.deploy.records import RUNTIME_FILE, RuntimeResults, RuntimeRun, runtime_run_folder
+from featherbench.core.resources import CUDA_MEMORY
+from featherbench.data.store import fold_name, load_split, save_split, write_store
+from featherbench.inference.records import (
+    RUNTIME_FILE,
+    RuntimeResults,
+    RuntimeRun,
+    runtime_run_folder,
+)
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.models.records import Normalization, Weights
 from featherbench.profiling.records import Machine, Measurement, Profile
-from featherbench.profiling.resources import CUDA_MEMORY
 from featherbench.runs.predictions import Predictions
-from featherbench.runs.records import RUN_FILE, Environment, Epoch, Run, predictions_file
-from featherbench.runs.teacher import TEACHER_FILE, Suspect, TeacherResult, teacher_run
+from featherbench.runs.records import (
+    RUN_FILE,
+    TEACHER_FILE,
+    Environment,
+    Epoch,
+    LabelIssue,
+    Run,
+    TeacherResult,
+    predictions_file,
+    teacher_run,
+)
 
 TEACHER = "facebook/dinov2-small"
 MACHINE = Machine(name="Made-up CPU", cpu="Made-up CPU", usable_cores=4, system="Linux")
@@ -166,7 +179,7 @@ def _write_params(root, models, datasets, seeds, runtimes, targets, changes):
         content[key] = {**content.get(key, {}), **value} if isinstance(value, dict) else value
     root.mkdir(parents=True, exist_ok=True)
     yaml.dump(content, root / "params.yaml")
-    return StudyParams.load(root)
+    return Config.load(root)
 
 
 def _write_dataset(layout, name, examples, classes, group_size, folds, rng):
@@ -220,7 +233,7 @@ def _write_teacher(layout, dataset, store, by_seed, ease, accuracy):
         answers = {s: _answer(store, rows[s], ease, accuracy, rng) for s in ("val", "test")}
         _save(answers, teacher_run(layout, dataset, seed))
     label, suggested = store.info.classes[:2]
-    suspects = [Suspect(id=store.ids[0], label=label, suggested=suggested, chance=0.01)]
+    suspects = [LabelIssue(id=store.ids[0], label=label, suggested=suggested, chance=0.01)]
     found = TeacherResult(model=TEACHER, unlabelled=500, suspects=suspects)
     found.save(layout.teacher(dataset) / TEACHER_FILE)
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binomtest
 
 import featherbench
-from featherbench.pipeline.settings import Settings
+from featherbench.core.config import Config
 from tests.images import write_class_folders
 from tests.search.studies import searchable
 from tests.tiny import epochs_in, ran, repro, set_params
@@ -39,7 +39,7 @@ def test_photos_become_a_bundle_in_an_ordinary_study_and_a_second_run_trains_not
     assert labels == ["Model", "Score", "Speed", "Size", "Next"]
 
     assert found["teaching"].startswith("No teacher is used: ")
-    assert Settings.load(study).split.folds == 5
+    assert Config.load(study).split.folds == 5
     choice = featherbench.Study(study).select(found["limits"])
     assert (choice["model"], choice["runtime"]) == (found["model"], found["runtime"])
     assert (choice["test_score"], choice["current"]) == (pytest.approx(found["test_score"]), True)
@@ -70,7 +70,7 @@ def test_auto_waits_for_a_targets_timings_and_then_ships_for_it(tmp_path, monkey
 def test_auto_refuses_before_it_changes_anything(tmp_path, cli, hub):
     root = searchable(tmp_path / "study").root
     set_params(root, {"search.finalists": 1})
-    before, other = Settings.load(root), write_class_folders(tmp_path / "other", per_class=1)
+    before, other = Config.load(root), write_class_folders(tmp_path / "other", per_class=1)
     for words, message in [
         ([other, "--out", root], "is a study of other images"),
         ([tmp_path / "none", "--out", tmp_path / "new"], "does not exist"),
@@ -81,5 +81,5 @@ def test_auto_refuses_before_it_changes_anything(tmp_path, cli, hub):
     ]:
         done = cli("auto", *words)
         assert (done.returncode, message in done.stderr) == (2, True), done.stderr
-    assert (Settings.load(root), (tmp_path / "new").exists()) == (before, False)
+    assert (Config.load(root), (tmp_path / "new").exists()) == (before, False)
     assert not (root / "data/datasets").exists()

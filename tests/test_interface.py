@@ -2,16 +2,14 @@
 
 import dataclasses
 import inspect
-import re
-from importlib import import_module
 
 import typer
 from ruamel.yaml import YAML
 
 import featherbench
 from featherbench.cli.app import app
-from featherbench.pipeline.presets import preset_text
-from featherbench.pipeline.settings import PIPELINE_FILE, Settings
+from featherbench.core.config import Config
+from featherbench.pipeline.project import preset_text
 
 FLAGS = {
     "auto": "--out --max --time --unlabelled --labels --column --recall --precision --json",
@@ -22,6 +20,7 @@ FLAGS = {
     "plan": "--json",
     "distribute": "--address",
     "upgrade": "",
+    "stage": "",
     "kit": "--out",
     "select": "--max --dataset --schedule --margin --recall --precision --json",
     "export": "--out --max --recall --precision --runtime --dataset --schedule --seed "
@@ -38,7 +37,7 @@ PARAMS = {
     "require": "recall precision accuracy_when_sure confidence",
     "teacher": "model image_size most_unlabelled",
     "recipe": "lr min_lr weight_decay betas eps clip_norm label_smoothing class_weights batch_size "
-    "eval_batch_size refresh_batch_norm normalization augment shortcuts warmup "
+    "eval_batch_size refresh_batch_norm normalization augment warmup "
     "fine_tune frozen squeezenet_bias distil",
     "recipe.augment": "crop_scale crop_ratio flip brightness contrast saturation hue",
     "schedules": "pretrained scratch scratch_long",
@@ -53,18 +52,6 @@ PARAMS = {
     "": "model schedule reference image_size score study weights datasets split recipe schedules "
     "compute profile runtimes targets analysis budgets image_fit variants search teacher require "
     "data_rules",
-}
-STAGE_MODULES = {
-    "pipeline.resolve",
-    "data.prepare",
-    "data.split",
-    "teacher.stage",
-    "training.stage",
-    "profiling.stage",
-    "deploy.stage",
-    "analysis.stage",
-    "analysis.focus",
-    "report.stage",
 }
 
 
@@ -101,14 +88,9 @@ def test_the_commands_and_their_flags():
 
 
 def test_the_keys_of_params():
-    settings = Settings.parse(YAML(typ="safe").load(preset_text("quick"))).model_dump()
+    settings = Config.parse(YAML(typ="safe").load(preset_text("quick"))).model_dump()
     for dotted, keys in PARAMS.items():
         section = settings
         for part in filter(None, dotted.split(".")):
             section = section[part]
         assert set(section) == set(keys.split())
-
-
-def test_the_modules_that_an_existing_studys_pipeline_runs():
-    assert set(re.findall(r"-m featherbench\.(\S+)", PIPELINE_FILE.read_text())) == STAGE_MODULES
-    assert all(callable(import_module(f"featherbench.{name}").main) for name in STAGE_MODULES)

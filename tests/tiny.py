@@ -8,13 +8,12 @@ from copy import deepcopy
 
 from ruamel.yaml import YAML
 
+from featherbench.core.config import Config
 from featherbench.core.layout import Layout
 from featherbench.data.prepare import prepare
 from featherbench.data.split import split
-from featherbench.pipeline.presets import preset_text
+from featherbench.pipeline.project import preset_text, write_study_files
 from featherbench.pipeline.resolve import resolve
-from featherbench.pipeline.scaffold import write_study_files
-from featherbench.pipeline.settings import Settings
 from featherbench.training.stage import train_run
 from tests.images import write_class_folders
 
@@ -92,7 +91,7 @@ def prepared_study(root, changes=None, **images):
     # A user's module is looked up from the current folder, which a test does not change.
     sys.path.append(str(root))
     resolve(layout)
-    for name in Settings.load(root).study.datasets:
+    for name in Config.load(root).study.datasets:
         prepare(layout, name)
         split(layout, name)
     return layout
@@ -101,7 +100,7 @@ def prepared_study(root, changes=None, **images):
 def trained_study(root, changes=None, **images):
     """A tiny study with its runs trained, but not profiled or analysed."""
     layout = prepared_study(root, changes, **images)
-    for key in Settings.load(root).study.runs:
+    for key in Config.load(root).study.runs:
         train_run(layout, key)
     return layout
 

@@ -12,7 +12,7 @@ from featherbench.core.errors import calm_early_interrupts
 if TYPE_CHECKING:
     from featherbench.core.errors import FeatherbenchError
     from featherbench.data.images import read_image
-    from featherbench.deploy.classifier import load
+    from featherbench.inference.classifier import load
     from featherbench.stats.paired import Comparison, compare
     from featherbench.study import Study
 
@@ -26,7 +26,7 @@ _HOMES = {
     "FeatherbenchError": "core.errors",
     "Study": "study",
     "compare": "stats.paired",
-    "load": "deploy.classifier",
+    "load": "inference.classifier",
     "read_image": "data.images",
 }
 

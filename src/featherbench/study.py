@@ -61,16 +61,16 @@ class Study:
         A cheaper model is recommended if it is shown to be within ``margin`` points of the choice.
         ``recall`` and ``precision``, as in ``{"glass": 95}``, add to ``require`` in params.yaml.
         """
-        from featherbench.analysis.query import as_json, select
-        from featherbench.analysis.requirements import asked_for
-        from featherbench.core.study import StudyParams
+        from featherbench.analysis.select import as_json, select
+        from featherbench.analysis.selection import asked_for
+        from featherbench.core.config import Config
         from featherbench.pipeline.freshness import reasons_to_rerun
 
         asked = asked_for(recall, precision)
         with chdir(self._layout.root):
             found = select(self._layout, max or {}, dataset, schedule, margin=margin, asked=asked)
             outdated = reasons_to_rerun(self._layout)
-        summary = as_json(found, StudyParams.load(self._layout.root))
+        summary = as_json(found, Config.load(self._layout.root))
         return summary | {"current": not outdated, "warnings": summary["warnings"] + outdated}
 
     def export(
@@ -92,14 +92,14 @@ class Study:
         With no ``model``, it is the choice of ``select`` under the limits in ``max``.
         ``recall`` and ``precision`` are as for ``select``, and the bundle keeps to them.
         """
-        from featherbench.analysis.requirements import asked_for, required_of
-        from featherbench.analysis.shipping import what_to_ship
-        from featherbench.deploy.bundle import as_json
-        from featherbench.deploy.destination import check_replaceable
-        from featherbench.deploy.runtimes import check_installed
-        from featherbench.deploy.trained import choose_run
+        from featherbench.analysis.select import what_to_ship
+        from featherbench.analysis.selection import asked_for, required_of
+        from featherbench.core.config import Config
+        from featherbench.export.destination import check_replaceable
+        from featherbench.export.trained import choose_run
+        from featherbench.inference.bundle import as_json
+        from featherbench.inference.runtimes import check_installed
         from featherbench.pipeline.freshness import reasons_to_rerun
-        from featherbench.profiling.config import ProfileParams
 
         if out is None:
             raise FeatherbenchError('export needs a folder to write, as in out="bundle".')
@@ -107,7 +107,7 @@ class Study:
         check_replaceable(out, "bundle")
         folder, asked = out.absolute(), asked_for(recall, precision)
         with chdir(self._layout.root):
-            config = ProfileParams.load(self._layout.root).profile
+            config = Config.load(self._layout.root).profile
             order = what_to_ship(
                 self._layout, model, dataset, schedule, runtime, int8, max or {}, asked
             )
@@ -116,7 +116,7 @@ class Study:
             require = required_of(self._layout, trained.run.dataset, asked)
             outdated = reasons_to_rerun(self._layout)
 
-            from featherbench.deploy.export import export_bundle
+            from featherbench.export.bundle import export_bundle
 
             cautions = partial(order.cautions_of, trained)
             bundle = export_bundle(

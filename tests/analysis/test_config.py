@@ -1,6 +1,6 @@
 import pytest
 
-from featherbench.analysis.config import AnalysisParams
+from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 
 
@@ -17,4 +17,4 @@ from featherbench.core.errors import FeatherbenchError
 )
 def test_a_mistake_names_its_key(content, message):
     with pytest.raises(FeatherbenchError, match=message):
-        AnalysisParams.parse(content)
+        Config.parse(content)

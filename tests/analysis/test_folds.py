@@ -5,8 +5,7 @@ import pytest
 from sklearn import metrics
 
 from featherbench import FeatherbenchError, Study
-from featherbench.analysis.focus import focus
-from featherbench.analysis.stage import analyze
+from featherbench.analysis.stage import analyze, focus
 from featherbench.core.study import RunKey
 from tests.synthetic import write_study
 

@@ -8,17 +8,16 @@ import numpy as np
 import pytest
 
 from featherbench import FeatherbenchError, Study
-from featherbench.analysis.query import select
-from featherbench.analysis.requirements import shortfall
-from featherbench.analysis.shipping import what_to_ship
+from featherbench.analysis.select import select, what_to_ship
+from featherbench.analysis.selection import shortfall
 from featherbench.analysis.stage import analyze
+from featherbench.core.requirements import RequireConfig
 from featherbench.core.study import RunKey
-from featherbench.deploy.records import runtime_run_folder
-from featherbench.deploy.trained import choose_run
-from featherbench.runs.decide import decide
+from featherbench.export.trained import choose_run
+from featherbench.inference.records import runtime_run_folder
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.records import load_predictions, predictions_file
-from featherbench.runs.require import RequireConfig
+from featherbench.runs.rule import decide
 from tests.synthetic import write_study
 
 CLASSES = ["broken glass", "can", "paper"]

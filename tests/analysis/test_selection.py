@@ -8,19 +8,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from featherbench.analysis.contests import load_contest, load_exported
+from featherbench.analysis.candidates import load_exported, load_leaderboard
 from featherbench.analysis.costs import Costs, gather
 from featherbench.analysis.frontiers import frontiers
-from featherbench.analysis.query import select
 from featherbench.analysis.results import Cost, Point
+from featherbench.analysis.select import select, what_to_ship
 from featherbench.analysis.selection import Rules, choose, export_command
-from featherbench.analysis.shipping import what_to_ship
 from featherbench.analysis.stage import analyze
+from featherbench.core.config import Config
 from featherbench.core.layout import Layout
-from featherbench.core.study import SCHEDULES, StudyParams
+from featherbench.core.requirements import RequireConfig
+from featherbench.core.study import SCHEDULES
 from featherbench.profiling.records import Profile, wide
-from featherbench.runs.require import RequireConfig
-from featherbench.stats.multiple import against_the_best
+from featherbench.stats.paired import against_the_best
 from tests.synthetic import write_study
 
 RUNTIMES = ["torch", "onnx", "onnx_int8"]
@@ -35,8 +35,8 @@ def plain(tmp_path_factory):
 @pytest.fixture(scope="module")
 def deployed(tmp_path_factory):
     layout = write_study(tmp_path_factory.mktemp("deployed"), models=5, runtimes=RUNTIMES)
-    params, exported = StudyParams.load(layout.root), load_exported(layout, RUNTIMES)
-    contest = load_contest(layout, params, "fashion_sample", "scratch", exported)
+    params, exported = Config.load(layout.root), load_exported(layout, RUNTIMES)
+    contest = load_leaderboard(layout, params, "fashion_sample", "scratch", exported)
     profile = Profile.load(layout.profile())
     return contest, gather(params.study.models, params.network_of, profile, exported, {})
 

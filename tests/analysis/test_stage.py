@@ -12,12 +12,11 @@ from sklearn import metrics
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 
-from featherbench.analysis.focus import focus
 from featherbench.analysis.results import RESULTS_FILE, Results
-from featherbench.analysis.stage import analyze
+from featherbench.analysis.stage import analyze, focus
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.study import RunKey
-from featherbench.deploy.records import load_runtime
+from featherbench.inference.records import load_runtime
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.profiling.records import Profile, wide
 from tests.synthetic import write_study

@@ -8,7 +8,7 @@ from statsmodels.stats.contingency_tables import mcnemar
 from featherbench import Study
 from featherbench.analysis.stage import analyze
 from featherbench.core.study import RunKey
-from featherbench.runs.teacher import teacher_run
+from featherbench.runs.records import teacher_run
 from tests.synthetic import TEACHER, write_study
 
 DATASET = "fashion_sample"

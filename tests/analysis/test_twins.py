@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from featherbench.analysis.contests import load_contest
+from featherbench.analysis.candidates import load_leaderboard
 from featherbench.analysis.costs import gather
-from featherbench.analysis.query import select
+from featherbench.analysis.select import select
 from featherbench.analysis.selection import Rules, choose
 from featherbench.analysis.stage import analyze
-from featherbench.core.study import StudyParams
+from featherbench.core.config import Config
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.profiling.pooling import pooled
 from featherbench.profiling.records import Machine, Measurement, Profile
 from featherbench.profiling.timing import with_timing
-from featherbench.report.findings import Findings
+from featherbench.report.results import StudyResults
 from tests.synthetic import write_study
 
 TWINS = ["squeezenet", "pupil"]
@@ -71,8 +71,8 @@ def test_other_networks_exact_sizes_other_tools_and_gaps_stay_as_they_are():
 @pytest.mark.parametrize("quicker", TWINS)
 @pytest.mark.parametrize("surer", TWINS)
 def test_timing_noise_never_decides_between_them(layout, limit, quicker, surer):
-    params = StudyParams.load(layout.root)
-    contest = load_contest(layout, params, "fashion_sample", "scratch", [])
+    params = Config.load(layout.root)
+    contest = load_leaderboard(layout, params, "fashion_sample", "scratch", [])
 
     def level(entrant):
         (run,) = entrant.runs
@@ -106,4 +106,4 @@ def test_the_report_and_a_choice_of_one_alone_give_the_same_latency(layout):
 def test_a_variant_has_its_networks_year_but_no_part_in_the_trend_over_years(layout):
     results, year = analyze(layout), CATALOGUE["squeezenet"].year
     assert [row.year for row in results.models] == [year, year]
-    assert Findings(results).years == {"squeezenet": year}
+    assert StudyResults(results).years == {"squeezenet": year}

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from featherbench.analysis.answers import Answers, Split
-from featherbench.analysis.differences import adjusted, difference
-from featherbench.analysis.resampling import resample_cost, resample_scores, weighted_scores
+from featherbench.analysis.candidates import SeedPredictions, Split
+from featherbench.analysis.comparisons import adjusted, difference
+from featherbench.analysis.frontiers import resample_cost, resample_scores, weighted_scores
 from featherbench.analysis.results import Cost, Point
-from featherbench.stats.jackknife import pseudo_values
+from featherbench.stats.variance import pseudo_values
 
 SKLEARN = {
     "top1": metrics.accuracy_score,
@@ -23,7 +23,7 @@ def answers(labels, predicted, units=None):
     classes = [f"c{index}" for index in range(max(labels.max(), predicted.max()) + 1)]
     units = np.arange(len(labels)) if units is None else units
     split = Split("test", classes, list(map(str, range(len(labels)))), labels, units)
-    return Answers(split, predicted, np.ones(predicted.shape), 1 + (predicted != labels))
+    return SeedPredictions(split, predicted, np.ones(predicted.shape), 1 + (predicted != labels))
 
 
 def guess(labels, accuracy, rng, seeds=1):

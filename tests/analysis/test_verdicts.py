@@ -8,7 +8,7 @@ from sklearn import metrics
 
 from benchmarks import verdicts
 from benchmarks.verdicts import Setting, rate, simulate
-from featherbench.analysis.answers import Answers
+from featherbench.analysis.candidates import SeedPredictions
 from featherbench.analysis.costs import Costs
 from featherbench.analysis.results import Cost
 from featherbench.analysis.selection import Rules, choose
@@ -20,7 +20,7 @@ def chosen(predicted, sizes, score="top1", margin=2, units=None):
     contest, entrants = simulate(setting, np.random.default_rng(0)), []
     split = setting.split if units is None else replace(setting.split, units=units)
     for entrant, own in zip(contest.entrants, map(np.atleast_2d, predicted), strict=True):
-        answers = Answers(split, own, np.ones(own.shape), 1 + (own != split.labels))
+        answers = SeedPredictions(split, own, np.ones(own.shape), 1 + (own != split.labels))
         entrants.append(replace(entrant, val=answers, test=answers))
     rows = [Cost(model=f"m{i}", resource="params", value=0.5**i) for i in range(len(predicted))]
     rules = Rules(score, "val", ["torch"], 2000, margin)

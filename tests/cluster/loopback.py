@@ -102,7 +102,7 @@ def serve(options):
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
-    from featherbench.cluster.connection import loopback_only, no_other_accelerators
+    from featherbench.cluster.nodes import loopback_only, no_other_accelerators
 
     with loopback_only():
         params = RayParams(

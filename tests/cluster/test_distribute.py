@@ -10,8 +10,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from featherbench.core.code import PACKAGE
 from featherbench.core.study import RunKey
+from featherbench.core.versions import PACKAGE
 from featherbench.runs.records import load_run
 from tests.cluster.loopback import (
     addresses,

@@ -7,10 +7,9 @@ from filelock import FileLock
 pytest.importorskip("ray")
 
 from featherbench.cluster import nodes
-from featherbench.cluster.nodes import Needs, threads_of_a_run
-from featherbench.cluster.orders import identity, longest_first
-from featherbench.cluster.worker import differences
-from featherbench.pipeline.settings import Settings
+from featherbench.cluster.nodes import NodeNeeds, threads_of_a_run
+from featherbench.cluster.tasks import differences, identity, longest_first
+from featherbench.core.config import Config
 from featherbench.training.job import read_jobs
 from tests.tiny import prepared_study, tiny_study
 
@@ -28,7 +27,7 @@ def test_runs_are_ranked_by_epochs_times_the_models_work(tmp_path):
         "schedules.scratch_long.epochs": 4,
     }
     layout = prepared_study(tmp_path, changes)
-    jobs = longest_first(layout, read_jobs(layout, Settings.load(tmp_path).study.runs))
+    jobs = longest_first(layout, read_jobs(layout, Config.load(tmp_path).study.runs))
     # Twice as wide for 3 epochs, then 4 epochs, then 3.
     assert [(job.key.model, job.duration.epochs) for job in jobs] == [
         ("tiny_nets:wide", 3),
@@ -40,11 +39,11 @@ def test_runs_are_ranked_by_epochs_times_the_models_work(tmp_path):
 @pytest.mark.parametrize(
     ("needs", "resources", "places"),
     [
-        (Needs(4, 0), {"CPU": 10.0, "GPU": 1.0}, 2),
-        (Needs(4, 0), {"CPU": 3.0}, 0),
-        (Needs(1, 1), {"CPU": 8.0, "GPU": 2.0}, 2),
-        (Needs(8, 1), {"CPU": 8.0, "GPU": 2.0}, 1),
-        (Needs(1, 1), {"CPU": 8.0}, 0),
+        (NodeNeeds(4, 0), {"CPU": 10.0, "GPU": 1.0}, 2),
+        (NodeNeeds(4, 0), {"CPU": 3.0}, 0),
+        (NodeNeeds(1, 1), {"CPU": 8.0, "GPU": 2.0}, 2),
+        (NodeNeeds(8, 1), {"CPU": 8.0, "GPU": 2.0}, 1),
+        (NodeNeeds(1, 1), {"CPU": 8.0}, 0),
     ],
 )
 def test_a_node_holds_as_many_runs_as_its_scarcer_resource_allows(needs, resources, places):

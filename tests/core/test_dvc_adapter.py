@@ -7,7 +7,7 @@ import pytest
 
 from featherbench.core.dvc_adapter import file_entry, open_project
 from featherbench.core.errors import FeatherbenchError
-from featherbench.pipeline.scaffold import FIXED_FILES
+from featherbench.pipeline.project import FIXED_FILES
 from tests.tiny import commit, run
 
 pytestmark = pytest.mark.xdist_group("adapter")

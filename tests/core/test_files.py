@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from featherbench.cli.output import print_table
+from featherbench.cli.options import print_table
 from featherbench.core.errors import FeatherbenchError, apart_from, exit_on_error, note
 from featherbench.core.files import atomic_file, atomic_folder, csv_lines
 from featherbench.core.records import Record
@@ -128,7 +128,7 @@ def test_a_write_without_room_is_no_traceback_however_it_is_wrapped(capsys):
 @pytest.mark.parametrize(
     ("arguments", "calm"),
     [
-        (["-m", "featherbench.data.prepare", "photos"], True),
+        (["-m", "featherbench", "stage", "prepare", "photos"], True),
         (["-m", "featherbench"], True),
         (["-c", "import featherbench.data.prepare", "featherbench"], False),
     ],

@@ -4,8 +4,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from featherbench import FeatherbenchError
-from featherbench.pipeline.presets import preset_text
-from featherbench.pipeline.settings import PIPELINE_FILE, Settings
+from featherbench.core.config import Config
+from featherbench.pipeline.project import PIPELINE_FILE, preset_text
 
 GONE = object()
 
@@ -23,7 +23,7 @@ def load(tmp_path):
             holder = params[above[0]] if above else params
             holder.pop(last) if value is GONE else holder.update({last: value})
         yaml.dump(params, tmp_path / "params.yaml")
-        return Settings.load(tmp_path)
+        return Config.load(tmp_path)
 
     return with_changes
 
@@ -63,4 +63,4 @@ def test_what_no_stage_names_may_be_left_out(load):
 def test_a_file_that_cannot_be_parsed_gets_a_message(tmp_path, content, message):
     (tmp_path / "params.yaml").write_bytes(content)
     with pytest.raises(FeatherbenchError, match=message):
-        Settings.load(tmp_path)
+        Config.load(tmp_path)

@@ -1,13 +1,12 @@
 import pytest
 from ruamel.yaml import YAML
 
+from featherbench.core.config import DatasetConfig
 from featherbench.core.layout import Layout
-from featherbench.data.config import DatasetConfig
 from featherbench.data.inputs import describe_dataset
 from featherbench.data.prepare import prepare
 from featherbench.data.split import split
-from featherbench.data.split_file import load_split
-from featherbench.data.store import open_store
+from featherbench.data.store import load_split, open_store
 
 
 @pytest.fixture

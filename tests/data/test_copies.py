@@ -5,9 +5,9 @@ import pytest
 from PIL import Image, ImageEnhance, ImageOps
 from scipy.spatial.distance import cdist
 
-from featherbench.data import copies
-from featherbench.data.copies import copy_sets, find_copies, signature
-from featherbench.data.fashion import list_fashion_sample
+from featherbench.data import duplicates
+from featherbench.data.builtin import list_fashion_sample
+from featherbench.data.duplicates import copy_sets, find_copies, signature
 
 
 def scenes(count, seed):
@@ -46,14 +46,14 @@ def test_plain_pictures_are_copies_only_in_one_colour():
 
 
 def test_the_tree_finds_what_comparing_every_pair_finds(monkeypatch):
-    monkeypatch.setattr(copies, "_BLOCK", 16)
+    monkeypatch.setattr(duplicates, "_BLOCK", 16)
     known = signatures(scenes(60, seed=2))
     noise = np.random.default_rng(3).normal(size=known.shape) * np.arange(60)[:, None, None, None]
     wanted = (known + noise).clip(0, 255).astype(np.uint8)
     found = list(find_copies(wanted, known))
-    views = [copies._vectors(each) for each in (wanted, wanted[:, :, ::-1])]
-    gaps = np.minimum(*(cdist(view, copies._vectors(known)) for view in views))
-    assert sorted(found) == list(map(tuple, np.argwhere(gaps < copies._near(known))))
+    views = [duplicates._vectors(each) for each in (wanted, wanted[:, :, ::-1])]
+    gaps = np.minimum(*(cdist(view, duplicates._vectors(known)) for view in views))
+    assert sorted(found) == list(map(tuple, np.argwhere(gaps < duplicates._near(known))))
     assert 10 < len(found) < 50
 
 

@@ -6,9 +6,9 @@ from PIL import Image
 
 from featherbench import FeatherbenchError, read_image
 from featherbench.core.shape import InputShape
-from featherbench.data.depth import Span
+from featherbench.data.bit_depth import Span
 from featherbench.data.images import load_pixels
-from featherbench.data.ranges import range_warnings
+from featherbench.data.scan import range_warnings
 from tests.data.deep import write_png16, write_tiff
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (10, 14, 3))

@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from featherbench import FeatherbenchError
-from featherbench.data import downloads
-from featherbench.data.downloads import DOWNLOADS, Download, download
+from featherbench.data import builtin
+from featherbench.data.builtin import DOWNLOADS, Download, download
 
 PART = 2**16
 CONTENT = random.Random(0).randbytes(8 * PART)
@@ -38,8 +38,8 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(downloads, "PAUSES_SECONDS", (0, 0))
-    monkeypatch.setattr(downloads, "TIMEOUT_SECONDS", 2)
+    monkeypatch.setattr(builtin, "PAUSES_SECONDS", (0, 0))
+    monkeypatch.setattr(builtin, "TIMEOUT_SECONDS", 2)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.faults, server.starts, server.ranges = [], [], True
         url = f"http://127.0.0.1:{server.server_port}/set.zip"

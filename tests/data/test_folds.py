@@ -6,12 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from featherbench import FeatherbenchError
+from featherbench.core.config import SplitConfig
 from featherbench.core.layout import Layout
-from featherbench.data.config import SplitConfig
-from featherbench.data.split import split
-from featherbench.data.split_file import load_split
-from featherbench.data.store import Example, write_store
-from featherbench.data.stratify import draw_folds, draw_splits
+from featherbench.data.split import draw_folds, draw_splits, split
+from featherbench.data.store import Example, load_split, write_store
 
 
 def examples_of(sizes, split=""):

@@ -1,7 +1,7 @@
 import pytest
 from PIL import Image, ImageOps
 
-from featherbench.data.held_out import identity, leak_warning
+from featherbench.data.checks import identity, leak_warning
 from tests.data.test_ledger import sides
 from tests.tiny import tiny_study
 

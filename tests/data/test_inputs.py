@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from featherbench import FeatherbenchError
+from featherbench.core.config import Config, DatasetConfig
 from featherbench.data import inputs
-from featherbench.data.config import DataParams, DatasetConfig
 from tests.images import write_class_folders
 
 
@@ -89,6 +89,6 @@ def test_moved_images_keep_their_record_even_after_an_edit_is_undone(run_stages,
 
 def test_a_mistyped_dataset_gets_the_nearest_name(layout):
     with pytest.raises(FeatherbenchError, match='Did you mean "cifar10"'):
-        DataParams().dataset("cifar-10")
+        Config().dataset("cifar-10")
     with pytest.raises(FeatherbenchError, match=r"datasets\.photos\.path is not set"):
         describe(layout, None)

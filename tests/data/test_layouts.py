@@ -5,7 +5,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from featherbench import FeatherbenchError
-from featherbench.data.config import DatasetConfig
+from featherbench.core.config import DatasetConfig
 from featherbench.data.inputs import describe_dataset
 from featherbench.data.inspection import inspect_source
 from tests.data.reading import PETS, counts, draw, each_pet, pets, read, said

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
-from featherbench.data.config import DataParams
 from featherbench.data.inputs import describe_dataset
 from featherbench.data.prepare import prepare
 from featherbench.data.split import split
@@ -21,7 +21,7 @@ from tests.tiny import prepared_study, set_params, tiny_study
 def sides(layout, changes=None):
     """Each file's side, by its id."""
     set_params(layout.root, changes or {})
-    params = DataParams.load(layout.root)
+    params = Config.load(layout.root)
     source = describe_dataset("toy", params.dataset("toy"), layout, rules=params.data_rules)
     source.save(layout.dataset_input("toy"))
     prepare(layout, "toy")

@@ -14,8 +14,8 @@ import pytest
 from PIL import Image
 
 from featherbench import FeatherbenchError
-from featherbench.data import cifar
-from featherbench.data.downloads import DOWNLOADS, Download, download
+from featherbench.data import builtin
+from featherbench.data.builtin import DOWNLOADS, Download, download
 
 
 def md5(path):
@@ -59,13 +59,13 @@ def test_cifar_matches_torchvision_from_every_source(
 ):
     from torchvision import datasets
 
-    theirs, ours, name = getattr(datasets, edition), getattr(cifar, edition), edition.lower()
+    theirs, ours, name = getattr(datasets, edition), getattr(builtin, edition), edition.lower()
     assert DOWNLOADS[name] == Download(theirs.url, theirs.tgz_md5)
     meta = [theirs.meta["filename"], theirs.meta["md5"]]
     assert ours.md5 == dict([meta, *theirs.train_list, *theirs.test_list])
 
     folder = tmp_path / "root" / theirs.base_folder
-    monkeypatch.setattr(cifar, edition, replace(ours, md5=write_cifar(folder, ours)))
+    monkeypatch.setattr(builtin, edition, replace(ours, md5=write_cifar(folder, ours)))
     monkeypatch.setattr(datasets.cifar, "check_integrity", lambda *_: True)
     train, test = (theirs(folder.parent, train=flag) for flag in (True, False))
     archive = shutil.make_archive(tmp_path / name, "gztar", folder.parent, folder.name)
@@ -79,8 +79,8 @@ def test_cifar_matches_torchvision_from_every_source(
 
 
 def test_a_pickle_with_another_checksum_is_never_loaded(run_stages, tmp_path, monkeypatch):
-    write_cifar(tmp_path / "cifar", cifar.CIFAR10)
-    monkeypatch.setattr(cifar.pickle, "loads", lambda *_, **__: pytest.fail("unpickled"))
+    write_cifar(tmp_path / "cifar", builtin.CIFAR10)
+    monkeypatch.setattr(builtin.pickle, "loads", lambda *_, **__: pytest.fail("unpickled"))
     with pytest.raises(FeatherbenchError, match=r"batches\.meta does not have the official"):
         run_stages(tmp_path / "cifar")
 

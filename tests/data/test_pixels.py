@@ -118,7 +118,7 @@ def test_a_loop_given_as_a_source_or_an_image_gets_a_message(tmp_path, cli):
 def test_a_file_size_limit_is_named_and_the_store_is_kept(study):
     before = hashlib.sha256(open_store(study.dataset("toy")).images).digest()
     done = subprocess.run(
-        [sys.executable, "-m", "featherbench.data.prepare", "toy"],
+        [sys.executable, "-m", "featherbench", "stage", "prepare", "toy"],
         cwd=study.root,
         capture_output=True,
         text=True,

@@ -10,10 +10,9 @@ from PIL import Image
 
 from featherbench import FeatherbenchError
 from featherbench.core.shape import InputShape
-from featherbench.data.fashion import SAMPLE_FILE
+from featherbench.data.builtin import SAMPLE_FILE
 from featherbench.data.images import load_pixels
-from featherbench.data.split_file import load_split, save_split
-from featherbench.data.store import open_store, write_store
+from featherbench.data.store import load_split, open_store, save_split, write_store
 from tests.images import write_class_folders
 
 
@@ -62,7 +61,7 @@ def test_the_stages_run_as_modules_and_repeat_byte_for_byte(run_stages, layout, 
     shutil.rmtree(layout.dataset("photos"))
     layout.split("photos").unlink()
     for stage in ("prepare", "split"):
-        command = [sys.executable, "-m", f"featherbench.data.{stage}", "photos"]
+        command = [sys.executable, "-m", "featherbench", "stage", stage, "photos"]
         subprocess.run(command, cwd=layout.root, check=True)
     assert [path.read_bytes() for path in outputs] == before
 

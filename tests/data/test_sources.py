@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from featherbench import FeatherbenchError
-from featherbench.data import archives, label_file
+from featherbench.data import archives, label_tables
 from featherbench.data.checks import find_problems
 from featherbench.data.sources import open_source
 from tests.images import write_class_folders
@@ -200,7 +200,7 @@ def test_a_missing_file_in_a_table_is_named(run_stages, tmp_path):
     ],
 )
 def test_a_bad_row_is_named(tmp_path, monkeypatch, rows, cause):
-    monkeypatch.setattr(label_file, "MAX_ROWS", 2)
+    monkeypatch.setattr(label_tables, "MAX_ROWS", 2)
     with pytest.raises(FeatherbenchError, match=cause):
         listed(write_table(tmp_path, f"path,label,split\n{rows}\n"))
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from featherbench import FeatherbenchError
-from featherbench.data.config import SplitConfig
+from featherbench.core.config import SplitConfig
+from featherbench.data.split import draw_splits
 from featherbench.data.store import Example
-from featherbench.data.stratify import draw_splits
 
 
 def examples_of(sizes, split=""):

@@ -10,10 +10,10 @@ import torchvision
 from ruamel.yaml import YAML
 from safetensors.torch import save_file
 
+from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.models.build import architecture_of, load_trained, own_shape
-from featherbench.pipeline.presets import preset_text
-from featherbench.pipeline.settings import Settings
+from featherbench.pipeline.project import preset_text
 from featherbench.training.job import files_of, read_jobs
 from featherbench.training.loop import train
 from tests.tiny import prepared_study
@@ -189,7 +189,7 @@ def test_a_family_is_fine_tuned_from_a_file_at_another_size(family, folder, repo
             return
         side = own
     layout = study(folder / "study", name, side, file)
-    (job,) = read_jobs(layout, Settings.load(layout.root).study.runs)
+    (job,) = read_jobs(layout, Config.load(layout.root).study.runs)
     run = train(job, files_of(job, layout), folder / "state", folder / "run", folder / "trained")
     trained = dict(load_trained(name, CLASSES, job.shape, folder / "trained").named_parameters())
 

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from featherbench.core.code import PACKAGE
+from featherbench.core.versions import PACKAGE
 from tests.tiny import commit, run, tiny_study
 
 MODELS = ["tiny_nets:small", "mobilenetv4"]

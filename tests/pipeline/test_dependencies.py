@@ -6,9 +6,9 @@ import grimp
 import pytest
 from ruamel.yaml import YAML
 
-from featherbench.core.code import layers_under
-from featherbench.pipeline.settings import PIPELINE_FILE
-from featherbench.pipeline.upgrade.pipeline_file import stage_bodies
+from featherbench.core.versions import layers_under
+from featherbench.pipeline.project import PIPELINE_FILE
+from featherbench.pipeline.upgrade import stage_bodies
 
 
 @pytest.mark.parametrize(

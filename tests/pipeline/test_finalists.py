@@ -2,19 +2,19 @@ import re
 
 import pytest
 
+from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.core.study import Variant
-from featherbench.pipeline.finalists import write_finalists
-from featherbench.pipeline.presets import PRESETS, preset_text
-from featherbench.pipeline.settings import Settings
+from featherbench.pipeline.project import PRESETS, preset_text
+from featherbench.pipeline.search import write_finalists
 from tests.search.records import search_of
 
 
 def write(root, *names, **fields):
     variants = {name: Variant(model="timm/lcnet_050.ra2_in1k", image_size=32) for name in names}
     dropped = write_finalists(Layout(root), search_of(names, **fields), variants, {})
-    return Settings.load(root), dropped
+    return Config.load(root), dropped
 
 
 def comments(text):
@@ -24,7 +24,7 @@ def comments(text):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_finalists_take_the_place_of_a_presets_untrained_models(tmp_path, preset):
     (tmp_path / "params.yaml").write_text(preset_text(preset))
-    before = Settings.load(tmp_path)
+    before = Config.load(tmp_path)
     settings, dropped = write(tmp_path, "a", "b", limits={"cpu_2t_ms": 3})
     assert (settings.study.models, settings.focus_models) == (["a", "b"], ["a", "b"])
     assert (settings.schedule, dropped) == ("pretrained", before.study.models)
@@ -38,7 +38,7 @@ def test_a_users_own_list_and_variants_stay_and_earlier_finalists_go(tmp_path):
     text = preset_text("custom").replace("    - mobilenetv4\n", "    - mine  # my favourite\n")
     text = text.replace("variants: {} ", "variants: {mine: {model: resnet18}} ")
     (tmp_path / "params.yaml").write_text(text)
-    own = Settings.load(tmp_path).study.pretrained
+    own = Config.load(tmp_path).study.pretrained
     write(tmp_path, "a", "b")
     settings, dropped = write(tmp_path, "c", "b")
     assert (settings.study.pretrained, dropped) == (["c", "b", *own], ["a"])

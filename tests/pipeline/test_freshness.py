@@ -8,8 +8,7 @@ import pytest
 
 from featherbench import Study
 from featherbench.core.layout import Layout
-from featherbench.pipeline import inputs
-from featherbench.pipeline.resolve import resolve
+from featherbench.pipeline import resolve
 from tests.tiny import commit, ran, repro, run, set_params
 
 pytestmark = pytest.mark.xdist_group("workflows")
@@ -69,15 +68,15 @@ def test_an_edited_target_is_not_current(study, monkeypatch):
     monkeypatch.chdir(study)
     (study / "pi.csv").write_text("model,latency_ms\nmobilenetv4,2\n")
     set_params(study, {"targets": {"pi": "pi.csv"}})
-    resolve(Layout(study))
+    resolve.resolve(Layout(study))
     assert verdict(study) == ""
     (study / "pi.csv").write_text("model,latency_ms\nmobilenetv4,9\n")
     assert 'a change to "targets.pi".' in verdict(study)
 
 
 def test_another_machine_is_named_in_the_json_and_on_the_card(study, cli, monkeypatch):
-    other = inputs.describe_machine().model_copy(update={"cpu": "another"})
-    monkeypatch.setattr(inputs, "describe_machine", lambda: other)
+    other = resolve.describe_machine().model_copy(update={"cpu": "another"})
+    monkeypatch.setattr(resolve, "describe_machine", lambda: other)
     monkeypatch.chdir(study)
     for command in (["select"], ["export", SMALL, "--out", "bundle"]):
         done = cli(*command, "--json")

@@ -5,8 +5,8 @@ import sysconfig
 
 import pytest
 
-from featherbench.pipeline.presets import preset_text
-from featherbench.pipeline.settings import Settings
+from featherbench.core.config import Config
+from featherbench.pipeline.project import preset_text
 from tests.images import write_class_folders
 from tests.tiny import run, set_params
 
@@ -28,7 +28,7 @@ def test_without_data_init_writes_quick_and_none_of_our_source(tmp_path, cli):
 def test_with_data_that_data_is_the_only_dataset(tmp_path, cli, folder, name, preset):
     images = write_class_folders(tmp_path / folder, per_class=1)
     assert cli("init", tmp_path / "study", "--data", images, *preset).returncode == 0
-    settings = Settings.load(tmp_path / "study")
+    settings = Config.load(tmp_path / "study")
     assert settings.study.datasets == list(settings.datasets) == [name]
     assert settings.datasets[name].path == str(images)
     assert settings.image_size == (224 if preset else 160)
@@ -37,7 +37,7 @@ def test_with_data_that_data_is_the_only_dataset(tmp_path, cli, folder, name, pr
 
 def test_images_inside_the_study_get_a_relative_path_and_stay_out_of_git(tmp_path, cli):
     cli("init", tmp_path, "--data", write_class_folders(tmp_path / "photos [1]", per_class=1))
-    assert Settings.load(tmp_path).datasets["photos_1"].path == "photos [1]"
+    assert Config.load(tmp_path).datasets["photos_1"].path == "photos [1]"
     assert "photos" not in run(tmp_path, "git", "status", "--porcelain").stdout
 
 

@@ -1,12 +1,12 @@
 import pytest
 
+from featherbench.core.config import Config
 from featherbench.pipeline import plan
-from featherbench.pipeline.settings import Settings
+from featherbench.pipeline.plan import StepTiming
 from featherbench.pipeline.stages import Outlook
-from featherbench.pipeline.trial import Trial
 from featherbench.training.job import files_of, read_jobs
 from featherbench.training.loop import train
-from featherbench.training.slots import claim_slot
+from featherbench.training.resume import claim_slot
 from tests.tiny import prepared_study
 
 
@@ -16,11 +16,11 @@ def test_only_the_epochs_that_an_interrupted_run_has_left_count(
 ):
     changes = {"schedules.scratch": {"epochs": 5, "patience": 5}, "compute.device": "cpu"}
     layout = prepared_study(tmp_path, changes)
-    (job,) = read_jobs(layout, Settings.load(tmp_path).study.runs[:1])
+    (job,) = read_jobs(layout, Config.load(tmp_path).study.runs[:1])
     monkeypatch.setattr(plan, "prepare_for_training", lambda _: None)
     monkeypatch.setattr(plan, "outlook", lambda _: Outlook([], [job.key], set()))
     monkeypatch.setattr(plan, "_startup_seconds", lambda: 0)
-    monkeypatch.setattr(plan, "run_trial", lambda *_: Trial(setting, 10, 0, 0, 1))
+    monkeypatch.setattr(plan, "run_trial", lambda *_: StepTiming(setting, 10, 0, 0, 1))
 
     def say(line):
         if "epoch 2/" in line:

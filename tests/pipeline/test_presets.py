@@ -5,15 +5,14 @@ from collections import Counter
 import pytest
 from ruamel.yaml import YAML
 
+from featherbench.core.config import Config
 from featherbench.models.catalogue import CATALOGUE
-from featherbench.pipeline.presets import PRESETS, preset_text
-from featherbench.pipeline.scaffold import write_study_files
-from featherbench.pipeline.settings import Settings
+from featherbench.pipeline.project import PRESETS, preset_text, write_study_files
 from tests.tiny import commit, epochs_in, run, set_params
 
 
 def settings_of(name):
-    return Settings.parse(YAML(typ="safe").load(preset_text(name)))
+    return Config.parse(YAML(typ="safe").load(preset_text(name)))
 
 
 @pytest.mark.parametrize("name", PRESETS)
@@ -51,7 +50,6 @@ def test_the_paper_preset_holds_the_published_protocol():
         "fine_tune": False,
         "frozen": 0,
         "squeezenet_bias": 0,
-        "shortcuts": True,
         "distil": False,
         "augment": {"crop_scale": [0.8, 1.0], "crop_ratio": [0.9, 1.1], "flip": 0.5, "hue": 0.05}
         | dict.fromkeys(["brightness", "contrast", "saturation"], 0.15),

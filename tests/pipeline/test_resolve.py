@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
+from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.pipeline.resolve import resolve
-from featherbench.pipeline.settings import Settings
 from tests.tiny import prepared_study, set_params
 
 
@@ -66,7 +66,7 @@ def test_resolving_known_models_again_imports_no_torch(tmp_path):
         dict.fromkeys(["model", "reference"], "squeezenet") | {"study.scratch": ["squeezenet"]},
     )
     script = (
-        "import sys, featherbench.pipeline.resolve as r; r.main(); print('torch' in sys.modules)"
+        "import sys, featherbench.pipeline.resolve as r; r.resolve(r.Layout.find()); print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).split() == [
         b"False"
@@ -75,6 +75,6 @@ def test_resolving_known_models_again_imports_no_torch(tmp_path):
 
 def test_params_saved_on_windows_read_the_same(tmp_path):
     prepared_study(tmp_path)
-    expected, params = Settings.load(tmp_path), tmp_path / "params.yaml"
+    expected, params = Config.load(tmp_path), tmp_path / "params.yaml"
     params.write_text(params.read_text(), encoding="utf-8-sig", newline="\r\n")
-    assert Settings.load(tmp_path) == expected
+    assert Config.load(tmp_path) == expected

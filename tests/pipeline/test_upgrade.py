@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
+from featherbench.core.config import Config, Recipe
 from featherbench.core.layout import Layout
+from featherbench.pipeline.project import PIPELINE_FILE
 from featherbench.pipeline.resolve import resolve
-from featherbench.pipeline.settings import PIPELINE_FILE, Settings
 from featherbench.pipeline.stages import outlook
-from featherbench.training.config import Recipe
 from tests.tiny import commit, ran, repro, run, set_params, trained
 
 WIDE = "tiny_nets:wide"
@@ -84,14 +84,14 @@ def test_its_bundle_predicts_as_it_did(old, cli):
 
 
 def test_upgrade_gives_todays_pipeline_and_does_nothing_the_second_time(old, cli):
-    settings, params = Settings.load(old), (old / "params.yaml").read_text()
+    settings, params = Config.load(old), (old / "params.yaml").read_text()
     (old / "plots/templates/curves.json").write_text("{}")
     (old / "plots/templates/confusion.json").unlink()
     said = cli("upgrade").stdout
     for name in ("dvc.yaml", "dvc.lock", "run cache", "image_fit", "variants", "curves.json.1.bak"):
         assert name in said
     assert load(old / "dvc.yaml") == load(PIPELINE_FILE)
-    assert Settings.load(old) == settings
+    assert Config.load(old) == settings
     lines = iter((old / "params.yaml").read_text().splitlines())
     assert all(line in lines for line in params.splitlines())
     assert not run(old, "git", "diff", "plots/templates").stdout
@@ -137,12 +137,12 @@ def test_upgrade_keeps_the_users_stages_comments_and_line_endings(old, cli):
 
 def test_keys_that_a_stage_would_hash_are_comments_that_change_nothing_when_taken_up(old, cli):
     params = old / "params.yaml"
-    recipe, settings = load(params)["recipe"], Settings.load(old)
+    recipe, settings = load(params)["recipe"], Config.load(old)
     assert "recipe.fine_tune as a comment" in cli("upgrade").stdout
     assert load(params)["recipe"] == recipe
     params.write_text(re.sub(r"(?m)^  # (\w+:)", r"  \1", params.read_text()))
     assert set(load(params)["recipe"]) == set(Recipe.model_fields)
-    assert Settings.load(old) == settings
+    assert Config.load(old) == settings
 
 
 @pytest.mark.parametrize("name", ["dvc.yaml", "dvc.lock", "params.yaml"])

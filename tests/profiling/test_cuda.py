@@ -5,12 +5,11 @@ import pytest
 import torch
 from torch import nn
 
+from featherbench.core.config import ProfileConfig
 from featherbench.core.shape import InputShape
-from featherbench.profiling.config import ProfileConfig
-from featherbench.profiling.cuda import measure_cuda
-from featherbench.profiling.measure import profile_models
-from featherbench.profiling.process import Subject
 from featherbench.profiling.records import wide
+from featherbench.profiling.stage import Subject, profile_models
+from featherbench.profiling.worker import measure_cuda
 
 pytestmark = pytest.mark.cuda
 

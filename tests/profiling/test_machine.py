@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from featherbench.core import threads
+from featherbench.core import system
 from featherbench.profiling import machine
 
 
@@ -28,12 +28,12 @@ def version_1(quota_us):
     ],
 )
 def test_usable_cores_obey_affinity_and_quotas(tmp_path, monkeypatch, membership, files, cores):
-    monkeypatch.setattr(threads.os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(system.os, "sched_getaffinity", lambda _: range(8), raising=False)
     tree = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in (tree | {"proc/self/cgroup": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert threads.usable_cores(tmp_path) == cores
+    assert system.usable_cores(tmp_path) == cores
 
 
 def test_only_threads_above_the_usable_cores_get_a_reason():

@@ -3,19 +3,18 @@ from collections import Counter
 
 import pytest
 
+from featherbench.core.config import ProfileConfig
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.shape import InputShape
-from featherbench.profiling import measure
-from featherbench.profiling.caveats import caveats
-from featherbench.profiling.config import ProfileConfig
-from featherbench.profiling.process import Subject
-from featherbench.profiling.records import Machine, wide
+from featherbench.profiling import stage
+from featherbench.profiling.records import Machine, caveats, wide
+from featherbench.profiling.stage import Subject
 
 
 def test_each_thread_count_that_fits_gets_a_fresh_process(nets, monkeypatch):
-    monkeypatch.setattr(measure, "describe_machine", lambda: Machine(name="m", usable_cores=2))
+    monkeypatch.setattr(stage, "describe_machine", lambda: Machine(name="m", usable_cores=2))
     config = ProfileConfig(threads=[1, 4, 2], warmup=2, rounds=3, passes=5)
-    profile = measure.profile_models(
+    profile = stage.profile_models(
         {"nets:tiny": Subject("nets:tiny", InputShape.of(16))}, 7, 16, config
     )
 
@@ -34,7 +33,7 @@ def test_each_thread_count_that_fits_gets_a_fresh_process(nets, monkeypatch):
 
 def test_a_model_that_cannot_be_counted_keeps_its_other_costs(nets):
     config = ProfileConfig(threads=[10_000])
-    profile = measure.profile_models(
+    profile = stage.profile_models(
         {"nets:uncountable": Subject("nets:uncountable", InputShape.of(16))}, 2, 16, config
     )
     costs = wide(profile)["nets:uncountable"]
@@ -52,6 +51,6 @@ def test_a_fault_of_the_counter_fails_the_command(nets, cli):
 
 def test_a_process_that_dies_is_an_error(nets):
     with pytest.raises(FeatherbenchError, match="ended with status 9"):
-        measure.profile_models(
+        stage.profile_models(
             {"nets:dies": Subject("nets:dies", InputShape.of(16))}, 2, 16, ProfileConfig()
         )

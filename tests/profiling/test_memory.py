@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from featherbench.profiling.memory import peak_cpu_mib
+from featherbench.profiling.worker import peak_cpu_mib
 
 
 def one_mib():

@@ -1,7 +1,7 @@
 import pytest
 
 from featherbench.core.errors import FeatherbenchError
-from featherbench.profiling.resources import resource
+from featherbench.core.resources import resource
 
 
 @pytest.mark.parametrize(

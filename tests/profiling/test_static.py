@@ -7,8 +7,8 @@ from torch.nn import functional
 
 from featherbench.core.shape import InputShape
 from featherbench.models.build import build_model
-from featherbench.profiling import static
-from featherbench.profiling.static import CounterError, count_gmacs, count_parameters
+from featherbench.profiling import flops
+from featherbench.profiling.flops import CounterError, count_gmacs, count_parameters
 
 PUBLISHED = {
     "squeezenet": (825_096, 0.27996),
@@ -193,7 +193,7 @@ def test_a_models_error_is_its_own_and_leaves_the_fast_path_on():
 
 
 def test_a_torch_that_splits_its_operators_is_an_error_and_not_a_low_count(monkeypatch):
-    monkeypatch.setattr(static.torch, "inference_mode", torch.no_grad)
+    monkeypatch.setattr(flops.torch, "inference_mode", torch.no_grad)
     with pytest.raises(CounterError, match="a trial count gave"):
         count_gmacs(nn.LayerNorm(3), torch.zeros(1, 3))
 

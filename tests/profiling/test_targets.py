@@ -2,8 +2,8 @@ import pytest
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.shape import InputShape
-from featherbench.profiling.process import Subject
 from featherbench.profiling.records import Machine, Measurement, Profile, wide
+from featherbench.profiling.stage import Subject
 from featherbench.profiling.targets import load_target
 
 

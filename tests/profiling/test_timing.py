@@ -3,8 +3,8 @@ import statistics
 
 import pytest
 
+from featherbench.core.config import ProfileConfig
 from featherbench.profiling import timing
-from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.records import Measurement
 
 ROW = Measurement(model="a", classes=2, machine="m", resource="cpu_1t_ms", value=None)

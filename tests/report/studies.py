@@ -5,12 +5,11 @@ import csv
 import numpy as np
 
 from featherbench.analysis.stage import analyze
-from featherbench.data.split_file import save_split
-from featherbench.data.store import write_store
+from featherbench.data.store import save_split, write_store
 from featherbench.pipeline.editing import editing_params
 from featherbench.report.advice import advise
 from featherbench.report.decision import load_decisions
-from featherbench.report.findings import Findings
+from featherbench.report.results import StudyResults
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.records import predictions_file
 from tests.synthetic import write_study
@@ -25,7 +24,7 @@ def analysed(root, *, analysis=None, params=None, **shape):
     layout = write_study(root, params=settings, **shape)
     if "budgets" in settings:
         set_budgets(layout, settings["budgets"])
-    return layout, Findings(analyze(layout))
+    return layout, StudyResults(analyze(layout))
 
 
 def set_budgets(layout, budgets):
@@ -60,7 +59,7 @@ def scripted(root, counts, test_counts=None, *, classes=None, params=None):
         found = Predictions.from_logits(classes, [ids[row] for row in rows[split]], own, logits)
         for folder in (layout.root / "data" / "study" / "runs").iterdir():
             found.save(predictions_file(folder, split))
-    return layout, Findings(analyze(layout))
+    return layout, StudyResults(analyze(layout))
 
 
 def decided(layout, findings, search=None):
@@ -70,7 +69,7 @@ def decided(layout, findings, search=None):
 
 
 def changed(findings, **fields):
-    return Findings(findings.results.model_copy(update=fields))
+    return StudyResults(findings.results.model_copy(update=fields))
 
 
 def read_csv(path):

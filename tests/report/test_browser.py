@@ -10,10 +10,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 from ruamel.yaml import YAML
 
-from featherbench.report.curves import load_curves
 from featherbench.report.dvc_plots import install_templates
 from featherbench.report.figures.style import model_colours
-from featherbench.report.plot_data import write_plot_data
+from featherbench.report.plot_data import load_curves, write_plot_data
 from featherbench.report.stage import report
 from tests.report.studies import MARKUP, analysed, scripted
 

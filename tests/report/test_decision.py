@@ -9,18 +9,17 @@ from PIL import Image
 from scipy.stats import binomtest
 from sklearn.metrics import confusion_matrix
 
-from featherbench.analysis.query import select
+from featherbench.analysis.select import select
 from featherbench.data.store import open_store
-from featherbench.deploy.records import HeatMap, runtime_run_folder, save_heat_maps
-from featherbench.deploy.trained import choose_run
-from featherbench.pipeline.finalists import BUDGET
-from featherbench.report.decision import load_decisions
-from featherbench.report.mistakes import mistake_pictures
+from featherbench.export.trained import choose_run
+from featherbench.inference.records import HeatMap, runtime_run_folder, save_heat_maps
+from featherbench.pipeline.search import BUDGET
+from featherbench.report.decision import load_decisions, mistake_pictures
 from featherbench.report.stage import report
 from featherbench.report.tables.costs import flaws
 from featherbench.report.tables.shipped import confusion_matrix as shown_matrix
-from featherbench.runs.decide import decide
 from featherbench.runs.records import load_predictions
+from featherbench.runs.rule import decide
 from tests.report.studies import MARKUP, analysed, changed, decided, read_csv, scripted
 from tests.search.records import search_of
 

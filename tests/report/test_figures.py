@@ -7,13 +7,12 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg, RendererAgg
 from matplotlib.text import Text
 
 from featherbench.models.catalogue import CATALOGUE
-from featherbench.report.contents import case, sections
-from featherbench.report.curves import Curve, Trace, load_curves
 from featherbench.report.figures.choice import choice_charts
-from featherbench.report.figures.ranks import rank_charts
+from featherbench.report.figures.study import frontier_charts, rank_charts
 from featherbench.report.figures.style import RC, model_colours
-from featherbench.report.figures.tradeoffs import frontier_charts
-from featherbench.report.findings import Findings, Group
+from featherbench.report.page import case, sections
+from featherbench.report.plot_data import Curve, Trace, load_curves
+from featherbench.report.results import Group, StudyResults
 from tests.report.studies import analysed, decided
 
 LONG = "a_rather_long_name.that_someone_chose_in_2024_for_this_one"
@@ -101,7 +100,7 @@ def test_rank_shift_holds_targets_and_runtimes(reported):
         for at in range(9)
         for place in places[:2]
     ]
-    many = Findings(findings.results.model_copy(update={"latency_ranks": places + again}))
+    many = StudyResults(findings.results.model_copy(update={"latency_ranks": places + again}))
     charts = rank_charts(many, colours(findings))
     columns = [chart.figure.axes[0].get_xticklabels() for chart in charts]
     assert (max(map(len, columns)), sum(map(len, columns))) == (8, len(places) + 18)

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from featherbench.report.figures.labels import place_labels, spread_apart
+from featherbench.report.figures.scatter import place_labels, spread_apart
 
 AREA = (300.0, 200.0)
 NO_LINES = np.empty((0, 2, 2))

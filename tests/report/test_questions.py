@@ -1,8 +1,8 @@
 import pytest
 
-from featherbench.report.contents import conclusions
+from featherbench.report import questions
+from featherbench.report.page import conclusions
 from featherbench.report.published import published_table
-from featherbench.report.questions import accuracy, efficiency
 from featherbench.report.tables.costs import budgets_table
 from featherbench.report.wording import amount, p_value, percent, share
 from tests.report.studies import analysed, changed
@@ -30,13 +30,13 @@ def test_a_study_of_one_model_answers_no_question(tmp_path):
 def test_only_the_adjusted_test_names_a_winner(nine, diff, p_holm, expected):
     numbers = {"diff": diff, "p": 0.001, "p_holm": p_holm}
     findings = with_pair(nine, "mobilenetv3_small", "mobilenetv4", **numbers)
-    assert accuracy.mobilenets(findings).verdict == [f"Scratch: {expected}."]
+    assert questions.mobilenets(findings).verdict == [f"Scratch: {expected}."]
 
 
 def test_only_several_seeds_speak_for_an_architecture(nine):
     findings = with_pair(nine, "mobilenetv3_small", "mobilenetv4", diff=2.0, p_holm=0.01)
     seeded = changed(findings, seeds=[1, 2, 3])
-    assert accuracy.mobilenets(seeded).verdict == ["Scratch: mobilenetv3_small is better."]
+    assert questions.mobilenets(seeded).verdict == ["Scratch: mobilenetv3_small is better."]
     for answer in conclusions(findings):
         about_scores = answer.section != "latency"
         assert about_scores == any(word in answer.verdict[0] for word in ("trained ", " run "))
@@ -44,8 +44,8 @@ def test_only_several_seeds_speak_for_an_architecture(nine):
 
 def test_a_pair_reads_the_same_whichever_way_it_is_listed(nine):
     v3, v4 = "mobilenetv3_small", "mobilenetv4"
-    one = accuracy.mobilenets(with_pair(nine, v3, v4, diff=2.0, ci_low=1.0, ci_high=4.0))
-    two = accuracy.mobilenets(with_pair(nine, v4, v3, diff=-2.0, ci_low=-4.0, ci_high=-1.0))
+    one = questions.mobilenets(with_pair(nine, v3, v4, diff=2.0, ci_low=1.0, ci_high=4.0))
+    two = questions.mobilenets(with_pair(nine, v4, v3, diff=-2.0, ci_low=-4.0, ci_high=-1.0))
     assert one == two
     assert "V4 minus V3 is -2.00 points, 95% interval -4.00 to -1.00" in one.details[0]
 
@@ -63,7 +63,7 @@ def test_a_pair_reads_the_same_whichever_way_it_is_listed(nine):
 def test_the_title_question_follows_the_adjusted_correlations(nine, trends, start):
     row = next(row for row in nine.correlations("year_score") if row.n == 9)
     rows = [row.model_copy(update={"rho": rho, "p": p}) for rho, p in trends]
-    assert accuracy.newer_is_better(changed(nine, correlations=rows)).verdict[0].startswith(start)
+    assert questions.newer_is_better(changed(nine, correlations=rows)).verdict[0].startswith(start)
 
 
 @pytest.mark.parametrize(
@@ -71,16 +71,16 @@ def test_the_title_question_follows_the_adjusted_correlations(nine, trends, star
 )
 def test_a_lead_is_clear_only_without_ties(nine, ties, words):
     leaders = [row.model_copy(update={"ties": ties}) for row in nine.results.leaders]
-    (scratch,) = accuracy.pretrained_models(changed(nine, leaders=leaders)).verdict
+    (scratch,) = questions.pretrained_models(changed(nine, leaders=leaders)).verdict
     assert words in scratch
 
 
 def test_equal_scores_share_the_first_place(nine):
-    assert "jointly" not in accuracy.pretrained_models(nine).verdict[0]
+    assert "jointly" not in questions.pretrained_models(nine).verdict[0]
     same = [
         row.model_copy(update={"test": nine.results.scores[0].test}) for row in nine.results.scores
     ]
-    answer = accuracy.pretrained_models(changed(nine, scores=same))
+    answer = questions.pretrained_models(changed(nine, scores=same))
     assert "(jointly)" in answer.verdict[0]
     assert "The first place is shared with" in " ".join(answer.details)
 
@@ -88,16 +88,16 @@ def test_equal_scores_share_the_first_place(nine):
 def test_pretraining_is_given_in_points_and_time(nine):
     own = {row.schedule: row for row in nine.results.scores if row.model == "resnet18"}
     gain = own["pretrained"].test.top1.mean - own["scratch"].test.top1.mean
-    assert f"{gain:+.2f} points, in 0.67 times" in accuracy.schedules(nine).verdict[0]
+    assert f"{gain:+.2f} points, in 0.67 times" in questions.schedules(nine).verdict[0]
 
 
 def test_unmeasured_resources_are_named_in_the_answers(nine):
-    assert "GPU latency" in efficiency.efficient_models(nine).details[-1]
-    assert "GPU latency: not measured." in efficiency.predictors(nine).details
+    assert "GPU latency" in questions.efficient_models(nine).details[-1]
+    assert "GPU latency: not measured." in questions.predictors(nine).details
 
 
 def test_a_model_that_cannot_be_exported_is_named(reported):
-    answer = efficiency.runtimes(reported[1])
+    answer = questions.runtimes(reported[1])
     assert "mobilenetv4 could not be exported" in answer.verdict[0]
     assert "unsupported operator" in answer.details[-1]
 
@@ -132,7 +132,7 @@ def test_each_latency_is_worded_from_its_own_correlation(nine):
         row.model_copy(update={"x": "gmacs", "y": y, "rho": rho, "p": p})
         for y, rho, p in [("cpu_1t_ms", 0.95, 0.001), ("gpu_ms", 0.27, 0.5)]
     ]
-    assert efficiency.predictors(changed(nine, correlations=rows)).verdict == [
+    assert questions.predictors(changed(nine, correlations=rows)).verdict == [
         "GMACs: well for CPU latency, 1 thread (ρ 0.95); poorly for GPU latency (ρ 0.27).",
         "Over 9 models, 1 of these could be chance (p ≥ 0.05).",
     ]
@@ -140,8 +140,8 @@ def test_each_latency_is_worded_from_its_own_correlation(nine):
 
 def test_three_models_show_no_trend_and_no_correlation(tmp_path):
     _, findings = analysed(tmp_path, models=["squeezenet", "mobilenetv2", "repvit_m1"])
-    assert accuracy.newer_is_better(findings).verdict[0].startswith("This study does not show")
-    assert "any of these could be chance" in efficiency.predictors(findings).verdict[-1]
+    assert questions.newer_is_better(findings).verdict[0].startswith("This study does not show")
+    assert "any of these could be chance" in questions.predictors(findings).verdict[-1]
 
 
 def test_the_budget_table_gives_the_costs_of_the_cheapest_model(tmp_path):

@@ -1,5 +1,5 @@
-from featherbench.report.figures.search import search_chart
-from featherbench.report.tables.search import search_table
+from featherbench.report.figures.choice import search_chart
+from featherbench.report.tables.shipped import search_table
 from tests.search.records import search_of, tried
 
 OTHERS = [

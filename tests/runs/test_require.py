@@ -1,16 +1,17 @@
 import pytest
 
 from featherbench import FeatherbenchError
-from featherbench.cli.limits import require_of
+from featherbench.cli.options import require_of
+from featherbench.core.config import Config
 from featherbench.core.params import read_params
-from featherbench.runs.require import RequireConfig, RequireParams
+from featherbench.core.requirements import RequireConfig
 
 
 @pytest.fixture
 def parse(tmp_path):
     def parse(text):
         (tmp_path / "params.yaml").write_text(f"require: {text}", encoding="utf-8")
-        return RequireParams.parse(read_params(tmp_path / "params.yaml")).require
+        return Config.parse(read_params(tmp_path / "params.yaml")).require
 
     return parse
 

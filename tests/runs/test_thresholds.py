@@ -7,17 +7,14 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from featherbench.core.layout import Layout
+from featherbench.core.requirements import RequireConfig
 from featherbench.core.shape import InputShape
 from featherbench.data.images import find_images, load_pixels
-from featherbench.data.split_file import save_split
-from featherbench.data.store import write_store
-from featherbench.runs.bounds import misses_allowed, passes
-from featherbench.runs.checks import Share, check_rule
-from featherbench.runs.decide import decide
+from featherbench.data.store import save_split, write_store
+from featherbench.runs.evaluation import Share, check_rule
 from featherbench.runs.predictions import Predictions
-from featherbench.runs.require import RequireConfig
-from featherbench.runs.rule import Rule
-from featherbench.runs.thresholds import Sampling, fit_rule, pool
+from featherbench.runs.rule import DecisionRule, decide
+from featherbench.runs.thresholds import Sampling, fit_rule, misses_allowed, passes, pool
 
 
 def draw(count, seed=0, classes=3, skill=2.0, scale=1.0):
@@ -162,7 +159,7 @@ def test_what_a_weak_model_cannot_do_is_not_shown(require, statuses):
     assert [promise.status for promise in rule.promises] == statuses
     assert " is not shown to hold: " in rule.warnings[0]
     assert ("unsure of most images" in rule.warnings[-1]) == ("accuracy_when_sure" in require)
-    assert Rule.model_validate_json(rule.model_dump_json()) == rule
+    assert DecisionRule.model_validate_json(rule.model_dump_json()) == rule
 
 
 def test_a_class_without_validation_images_and_a_model_that_never_names_it():

@@ -4,8 +4,8 @@ import json
 
 from ruamel.yaml import YAML
 
-from featherbench.pipeline.presets import preset_text
-from featherbench.search.config import SearchParams
+from featherbench.core.config import Config
+from featherbench.pipeline.project import preset_text
 from tests.tiny import commit, tiny_study
 
 OWN = {
@@ -18,9 +18,7 @@ OWN = {
 
 
 def params_with(search, **keys):
-    return SearchParams.parse(
-        YAML(typ="safe").load(preset_text("custom")) | keys | {"search": search}
-    )
+    return Config.parse(YAML(typ="safe").load(preset_text("custom")) | keys | {"search": search})
 
 
 def searchable(root, search=None, changes=None, **images):

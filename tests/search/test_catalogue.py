@@ -13,9 +13,9 @@ from featherbench.models.checkpoints import licence_of, published
 from featherbench.models.weights import own_checkpoint
 from featherbench.search.budget import Budget
 from featherbench.search.counts import count
-from featherbench.search.field import read_field
 from featherbench.search.planner import Planner
-from featherbench.search.shortlist import rule_out
+from featherbench.search.run import rule_out
+from featherbench.search.space import read_space
 from tests.search.studies import params_with
 
 LISTED = {each.model: each for each in published()}
@@ -23,7 +23,7 @@ LISTED = {each.model: each for each in published()}
 
 @pytest.fixture
 def field(tmp_path, hub):
-    return lambda search, **keys: read_field(params_with(search, **keys), Layout(tmp_path))
+    return lambda search, **keys: read_space(params_with(search, **keys), Layout(tmp_path))
 
 
 def test_every_torchvision_checkpoint_is_listed_with_the_figures_that_it_publishes():

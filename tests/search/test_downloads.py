@@ -5,7 +5,7 @@ import pytest
 from featherbench.core.layout import Layout
 from featherbench.models.sources import is_on_disk
 from featherbench.search.downloads import Downloads
-from featherbench.search.field import read_field
+from featherbench.search.space import read_space
 from tests.search.studies import params_with
 
 SMALL, OTHER = "timm/test_resnet.r160_in1k", "timm/test_byobnet.r160_in1k"
@@ -19,7 +19,7 @@ def layout(tmp_path):
 
 @pytest.fixture
 def entries(layout, hub):
-    return {e.name: e for e in read_field(params_with({"models": ["test_*"]}), layout)[0]}
+    return {e.name: e for e in read_space(params_with({"models": ["test_*"]}), layout)[0]}
 
 
 def test_the_cap_is_kept_by_the_size_that_the_hub_states(layout, hub, entries):

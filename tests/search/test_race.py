@@ -7,15 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from featherbench.search.budget import Budget
-from featherbench.search.picks import entering, finalists_of
-from featherbench.search.race import Lane, next_lane, standings
+from featherbench.search.planner import entering, finalists_of
+from featherbench.search.race import Curve, next_curve, standings
 from tests.search.records import tried
 from tests.tiny import run
 
 
 def race(curves, seconds, costs=None):
-    lanes, order = [Lane(len(curve)) for curve in curves], []
-    while (at := next_lane(lanes, seconds)) is not None:
+    lanes, order = [Curve(len(curve)) for curve in curves], []
+    while (at := next_curve(lanes, seconds)) is not None:
         cost = costs[at] if costs else 1
         lanes[at].scores.append(curves[at][len(lanes[at].scores)])
         lanes[at].seconds.append(cost)
@@ -42,12 +42,12 @@ def test_a_poor_first_epoch_drops_nobody():
 
 
 def test_of_two_equal_runs_the_cheaper_gets_the_epoch():
-    lanes = [Lane(10, [50, 60], [cost, cost]) for cost in (5, 1)]
-    assert next_lane(lanes, 100) == 1
+    lanes = [Curve(10, [50, 60], [cost, cost]) for cost in (5, 1)]
+    assert next_curve(lanes, 100) == 1
 
 
 def test_a_forecast_never_beats_a_score():
-    assert standings([Lane(20, [10, 88], [1, 1]), Lane(20, [90] * 20, [1] * 20), Lane(20)]) == [
+    assert standings([Curve(20, [10, 88], [1, 1]), Curve(20, [90] * 20, [1] * 20), Curve(20)]) == [
         1,
         0,
     ]

@@ -8,15 +8,14 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 
+from featherbench.core.config import Config
 from featherbench.core.study import RunKey
 from featherbench.data.prepare import prepare
 from featherbench.data.split import split
-from featherbench.pipeline.inputs import shared_inputs
-from featherbench.pipeline.settings import Settings
+from featherbench.pipeline.resolve import shared_inputs
 from featherbench.runs.records import load_run
-from featherbench.search.clock import Clock, OutOfTime
-from featherbench.search.entrant import Entrant
-from featherbench.search.sample import Sample, thinned
+from featherbench.search.state import Clock, OutOfTime
+from featherbench.search.trials import Sample, Trial, thinned
 from featherbench.training.stage import train_run
 from tests.search.studies import OWN, found_by, searchable
 from tests.tiny import NETS, epochs_in, prepared_study, run, set_params
@@ -29,7 +28,7 @@ def search(cli, tmp_path, monkeypatch):
     """Searches the study in `tmp_path / "study"`, with its data prepared without DVC."""
 
     def prepare_here(layout, name):
-        for file, record in shared_inputs(Settings.load(layout.root), layout).items():
+        for file, record in shared_inputs(Config.load(layout.root), layout).items():
             record.save(file)
         prepare(layout, name)
         split(layout, name)
@@ -38,7 +37,7 @@ def search(cli, tmp_path, monkeypatch):
         monkeypatch.chdir(root)
         return cli("search", "--json", *flags)
 
-    monkeypatch.setattr("featherbench.pipeline.searching.prepare_dataset", prepare_here)
+    monkeypatch.setattr("featherbench.pipeline.search.prepare_dataset", prepare_here)
     return run_search
 
 
@@ -57,7 +56,7 @@ def test_finalists_fit_by_real_counts_and_a_second_search_changes_nothing(tmp_pa
     }
     assert "tiny_nets:wide is out. 8 px: " in first.stderr
     assert "params is 531" in found_by(search("--why", "*wide"))["tiny_nets:wide"][0]
-    settings = Settings.load(layout.root)
+    settings = Config.load(layout.root)
     assert settings.study.scratch == [e["name"] for e in found["finalists"]] + ["tiny_nets:small"]
     assert settings.budgets["search"] == {"params": 500}
     assert len(epochs_in(first.stderr)) == sum(map(len, curves(found).values()))
@@ -69,7 +68,7 @@ def test_finalists_fit_by_real_counts_and_a_second_search_changes_nothing(tmp_pa
 
     wider = search("--max", "params=600")
     assert not set(epochs_in(wider.stderr)) & set(epochs_in(first.stderr))
-    assert set(Settings.load(layout.root).variants) == {
+    assert set(Config.load(layout.root).variants) == {
         e["name"] for e in found_by(wider)["finalists"]
     }
 
@@ -94,7 +93,7 @@ def test_the_nearest_miss_counts_int8_however_far_off_the_limit_is(tmp_path, sea
 def test_a_stopped_search_goes_on_and_trains_no_epoch_twice(tmp_path, search, monkeypatch):
     for name in ("whole", "study"):
         searchable(tmp_path / name)
-    whole, train_epoch, turns = found_by(search(root=tmp_path / "whole")), Entrant.train_epoch, []
+    whole, train_epoch, turns = found_by(search(root=tmp_path / "whole")), Trial.train_epoch, []
 
     def stopping(*arguments):
         turns.append(0)
@@ -102,7 +101,7 @@ def test_a_stopped_search_goes_on_and_trains_no_epoch_twice(tmp_path, search, mo
             raise KeyboardInterrupt
         return train_epoch(*arguments)
 
-    monkeypatch.setattr(Entrant, "train_epoch", stopping)
+    monkeypatch.setattr(Trial, "train_epoch", stopping)
     stopped, resumed = search(), search()
     assert (stopped.returncode, len(epochs_in(stopped.stderr))) == (130, 3)
     assert "The work so far is kept" in stopped.stderr
@@ -117,14 +116,14 @@ def test_a_run_of_the_race_is_the_studys_run_even_if_put_down_after_each_epoch(t
     changes = {"search": OWN, "variants": variants, "study.scratch": ["v"], "image_size": 16}
     layout = prepared_study(tmp_path, changes)
     train_run(layout, key := RunKey("v", "toy", "scratch", 42))
-    settings, sample, lines = Settings.load(tmp_path), Sample.draw(layout, "toy", 2000), []
+    settings, sample, lines = Config.load(tmp_path), Sample.draw(layout, "toy", 2000), []
     for _ in range(3):
-        lane = Entrant(layout, settings, "toy", sample, "v").train_epoch(NO_HURRY, lines.append)
+        lane = Trial(layout, settings, "toy", sample, "v").train_epoch(NO_HURRY, lines.append)
     history = load_run(layout.run(key)).history
     assert lane.scores == [epoch.val.top1 for epoch in history]
     assert re.findall(r"loss (\S+)", " ".join(lines)) == [f"{e.train_loss:.3f}" for e in history]
     with pytest.raises(OutOfTime):
-        Entrant(layout, settings, "toy", sample, "tiny_nets:wide").train_epoch(Clock(0), print)
+        Trial(layout, settings, "toy", sample, "tiny_nets:wide").train_epoch(Clock(0), print)
 
 
 def test_the_probe_is_near_scikit_learns_on_the_same_features(tmp_path):
@@ -139,9 +138,7 @@ def test_the_probe_is_near_scikit_learns_on_the_same_features(tmp_path):
     save_file({"0.weight": kernel, "0.bias": torch.zeros(3)}, tmp_path / "blue.safetensors")
     set_params(tmp_path, {"weights": {"probe_nets:flat": "blue.safetensors"}})
     sample = Sample.draw(layout, "toy", 2000)
-    ours = Entrant(layout, Settings.load(tmp_path), "toy", sample, "probe_nets:flat").probe(
-        NO_HURRY
-    )
+    ours = Trial(layout, Config.load(tmp_path), "toy", sample, "probe_nets:flat").probe(NO_HURRY)
     blue = sample.store.images[sample.train, ..., 2].mean(axis=(1, 2))[:, None]
     scaled, labels = (blue - blue.mean()) / blue.std(), sample.store.labels[sample.train]
     theirs = 100 * cross_val_score(LogisticRegression(C=5), scaled, labels).mean()
@@ -259,5 +256,5 @@ def test_a_limit_on_a_target_goes_by_the_devices_own_timings(tmp_path, search):
     (root / "pi.json").write_text(json.dumps(timings))
     (finalist,) = found_by(search("--max", "pi.cpu_1t_ms=20"))["finalists"]
     assert (finalist["name"], finalist["costs"]) == ("tiny_nets_wide_8px", {"pi.cpu_1t_ms": 19})
-    assert Settings.load(root).targets == {"pi": "pi.json"}
+    assert Config.load(root).targets == {"pi": "pi.json"}
     assert "pi.cpu_1t_ms is 19" in search("--max", "pi.cpu_1t_ms=5").stderr

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import norm, studentized_range
 from statsmodels.stats.multitest import multipletests
 
-from featherbench.stats.multiple import against_the_best, holm
+from featherbench.stats.paired import against_the_best, holm
 
 
 @pytest.mark.parametrize("tests", [1, 2, 9, 36, 780])

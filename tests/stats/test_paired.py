@@ -11,7 +11,7 @@ from statsmodels.stats.contingency_tables import mcnemar
 
 from benchmarks.interval_coverage import TRUE_GAP, Setting, grouped, winner_rate
 from featherbench import FeatherbenchError, compare
-from featherbench.stats.components import t_interval
+from featherbench.stats.variance import t_interval
 
 
 def runs(*accuracies, examples=400, seed=0):

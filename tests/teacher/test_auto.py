@@ -4,9 +4,8 @@ import time
 
 import pytest
 
-from featherbench.auto.extras import Extras, find_teacher
-from featherbench.auto.schedule import Timetable
-from featherbench.pipeline.settings import Settings
+from featherbench.core.config import Config
+from featherbench.pipeline.auto import Extras, Timetable, find_teacher
 from featherbench.runs.search import Search, Tried
 from tests.teacher.studies import TAUGHT, furnished
 from tests.tiny import prepared_study
@@ -29,7 +28,7 @@ def decide(root, seconds, score=50.0, changes=None):
     extras = Extras(layout, search, Timetable(time.monotonic() + seconds, 0, 1))
     said = extras.teach(find_teacher(layout))
     extras.fold()
-    return said, Settings.load(root)
+    return said, Config.load(root)
 
 
 def test_with_ample_time_every_finalist_is_taught_and_folds_are_used(tmp_path):

@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
-from featherbench.teacher.config import TeacherParams
-from featherbench.teacher.features import Features
+from featherbench.teacher.embeddings import FeatureCache
 from featherbench.teacher.identity import describe_teacher
 
 IMAGES = list(np.random.default_rng(0).integers(256, size=(3, 32, 32, 3), dtype=np.uint8))
@@ -23,9 +23,9 @@ VISION = TINY | {"image_size": 32, "patch_size": 8, "intermediate_size": 16}
 def features(root, size=None, **params):
     layout = Layout(root)
     params.setdefault("teacher", {"model": "encoder", "image_size": size})
-    teacher = describe_teacher(TeacherParams.parse(params), layout)
+    teacher = describe_teacher(Config.parse(params), layout)
     side = (teacher.image_size,) * 2
-    return Features(teacher, layout, "cpu").of(
+    return FeatureCache(teacher, layout, "cpu").of(
         [np.array(Image.fromarray(i).resize(side)) for i in IMAGES]
     )
 

@@ -4,8 +4,8 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from featherbench.data.store import Example
+from featherbench.teacher.label_issues import find_label_issues
 from featherbench.teacher.probe import Examples, Probe, out_of_fold
-from featherbench.teacher.suspects import find_suspects
 
 
 def blobs(classes, count=120, spread=1.0):
@@ -41,6 +41,8 @@ def test_flipped_labels_are_doubted_in_order_and_a_class_of_one_is_not():
     data = blobs(3)
     names = [str(label) for label in data.labels]
     names[0], names[1], names[2] = "1", "2", "alone"
-    found = find_suspects([Example(str(i), name) for i, name in enumerate(names)], data.features)
+    found = find_label_issues(
+        [Example(str(i), name) for i, name in enumerate(names)], data.features
+    )
     assert {(each.id, each.suggested) for each in found} == {("0", "0"), ("1", "1")}
     assert found[0].chance <= found[1].chance

@@ -11,26 +11,22 @@ from safetensors.numpy import load_file
 from scipy.special import log_softmax
 
 from featherbench.core import versions
+from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.study import RunKey
 from featherbench.data.prepare import prepare
 from featherbench.data.split import split
-from featherbench.data.split_file import load_split
-from featherbench.data.store import open_store
+from featherbench.data.store import load_split, open_store
 from featherbench.pipeline.plan import make_plan
 from featherbench.pipeline.resolve import resolve
-from featherbench.pipeline.settings import Settings
-from featherbench.runs.records import load_predictions, load_run
-from featherbench.runs.teacher import teacher_run
-from featherbench.teacher import embedded
+from featherbench.runs.records import load_predictions, load_run, teacher_run
+from featherbench.teacher import embeddings
 from featherbench.teacher.encoder import Encoder
 from featherbench.teacher.identity import TeacherInput
-from featherbench.teacher.lesson import open_lesson
-from featherbench.teacher.stage import examine
-from featherbench.teacher.tutor import Tutor
+from featherbench.teacher.stage import ProbedTeacher, examine, open_soft_targets
+from featherbench.training.distillation import DistillationTrainer
 from featherbench.training.loop import starting_model
 from featherbench.training.stage import train_run
-from featherbench.training.student import Student
 from tests.data.deep import deepen
 from tests.images import write_class_folders
 from tests.teacher.studies import TAUGHT, furnished, with_staged_net, write_more
@@ -61,11 +57,11 @@ def again(layout, changes=None):
 
 
 def tutor_of(layout):
-    return Tutor(layout, "toy", TeacherInput.load(layout.teacher_input).teaching, "cpu")
+    return ProbedTeacher(layout, "toy", TeacherInput.load(layout.teacher_input).teaching, "cpu")
 
 
 def test_the_teacher_labels_further_photos_and_a_student_ships_no_more_than_a_plain_run(study):
-    lesson = open_lesson(tutor_of(study).lesson(42))
+    lesson = open_soft_targets(tutor_of(study).lesson(42))
     store = open_store(study.dataset("toy"))
     rows = load_split(study.split("toy"), store)["train"]
     assert lesson["row"].tolist() == [*rows, *range(60, 84)]
@@ -141,7 +137,7 @@ def test_each_fold_has_a_probe_that_never_saw_its_validation_images(study):
     tutor, validated = tutor_of(study), []
     for seed in range(3):
         seen = load_predictions(teacher_run(study, "toy", seed), "val", tutor.store.info.classes)
-        rows = open_lesson(tutor.lesson(seed))["row"]
+        rows = open_soft_targets(tutor.lesson(seed))["row"]
         assert not {tutor.store.ids[row] for row in rows[rows < 60]} & set(seen.ids)
         validated += seen.ids
     assert len(validated) == len(set(validated)) == 48
@@ -190,7 +186,9 @@ def test_a_student_repeats_few_images_up_to_three_times_to_take_500_steps(tmp_pa
     changes = {"recipe.batch_size": 6, "schedules.scratch": {"epochs": epochs, "patience": 2}}
     bench = Bench(furnished(tmp_path), TAUGHT | changes)
     model, store = starting_model(bench.job, 3, None), open_store(bench.files.dataset)
-    student = Student(bench.job, model, store, bench.files.lesson, bench.files.unlabelled)
+    student = DistillationTrainer(
+        bench.job, model, store, bench.files.lesson, bench.files.unlabelled
+    )
     shown = [image.numpy().tobytes() for images, _, _ in student.batches(1) for image in images]
     times = Counter(shown).values()
     assert (len(shown), len(times)) == (6 * steps, 42 + 24)
@@ -202,7 +200,9 @@ def test_a_students_loss_is_a_cross_entropy_though_every_bridge_trains(tmp_path)
     changes = {"variants.pupil.model": "staged:net", "recipe.label_smoothing": 0.0}
     bench = Bench(with_staged_net(furnished(tmp_path)), TAUGHT | changes)
     model, store = starting_model(bench.job, 3, None), open_store(bench.files.dataset)
-    student = Student(bench.job, model, store, bench.files.lesson, bench.files.unlabelled)
+    student = DistillationTrainer(
+        bench.job, model, store, bench.files.lesson, bench.files.unlabelled
+    )
     outputs = []
     model.register_forward_hook(lambda _, __, output: outputs.append(output.detach().numpy()))
     images, targets, draws = next(student.batches(1))
@@ -225,7 +225,7 @@ def test_only_the_inputs_of_taught_models_follow_the_teacher_and_the_photos(stud
 
 
 def test_ten_times_the_photos_take_no_more_memory(study, monkeypatch):
-    monkeypatch.setattr(embedded, "_BATCH", 8)
+    monkeypatch.setattr(embeddings, "_BATCH", 8)
     peaks = []
     for count in (40, 40, 400):  # The first pass imports.
         write_more(study.root / "more", count)
@@ -271,7 +271,7 @@ def test_init_gives_each_model_a_taught_twin(tmp_path, cli):
     write_more(tmp_path / "more", 2)
     done = cli("init", tmp_path / "a", "--data", photos, "--unlabelled", tmp_path / "more")
     assert done.returncode == 0, done.stderr
-    settings = Settings.load(tmp_path / "a")
+    settings = Config.load(tmp_path / "a")
     assert settings.dataset("photos").unlabelled == str(tmp_path / "more")
     models = settings.study.pretrained
     assert [settings.recipe_of(name).distil for name in models] == [False, True] * 4

@@ -1,11 +1,10 @@
 import pytest
 
-from featherbench.data.split_file import load_split
-from featherbench.data.store import open_store
-from featherbench.pipeline.settings import Settings
+from featherbench.core.config import Config
+from featherbench.data.store import load_split, open_store
 from featherbench.training.job import files_of, read_jobs
 from featherbench.training.loop import starting_model, train
-from featherbench.training.slots import claim_slot
+from featherbench.training.resume import claim_slot
 from featherbench.training.trainer import Trainer
 from tests.tiny import prepared_study
 
@@ -15,7 +14,7 @@ class Bench:
 
     def __init__(self, root, changes, **images):
         self.layout = prepared_study(root, changes, **images)
-        (self.job,) = read_jobs(self.layout, Settings.load(root).study.runs[:1])
+        (self.job,) = read_jobs(self.layout, Config.load(root).study.runs[:1])
         self.files = files_of(self.job, self.layout)
         self.folder = self.layout.run(self.job.key)
         self.checkpoint = self.layout.checkpoint(self.job.key)

@@ -6,12 +6,12 @@ from scipy import ndimage, stats
 from torchvision import transforms
 from torchvision.transforms import functional as F
 
+from featherbench.core.config import Augment
 from featherbench.core.shape import InputShape
 from featherbench.data.images import load_pixels
 from featherbench.models.records import Normalization
-from featherbench.training import draws as D
-from featherbench.training.augment import Transform
-from featherbench.training.config import Augment
+from featherbench.training import transforms as D
+from featherbench.training.transforms import Transform
 
 GREY_LEVELS = Normalization(mean=(0, 0, 0), std=(1 / 255,) * 3)
 JITTERS = [F.adjust_brightness, F.adjust_contrast, F.adjust_saturation, F.adjust_hue]

@@ -8,12 +8,12 @@ import sys
 import pytest
 import torch
 
+from featherbench.core.config import Compute
 from featherbench.core.errors import FeatherbenchError
 from featherbench.models import devices
-from featherbench.profiling.process import _WORKER_ENVIRONMENT
+from featherbench.profiling.stage import _WORKER_ENVIRONMENT
 from featherbench.training import backend
-from featherbench.training.config import Compute
-from featherbench.training.strided import subsample_first
+from featherbench.training.cpu import subsample_first
 
 ODD_NETS = """
 from torch import nn

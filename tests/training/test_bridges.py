@@ -7,7 +7,7 @@ from sklearn.metrics.pairwise import paired_cosine_distances
 from torchvision import models
 from torchvision.models.feature_extraction import create_feature_extractor
 
-from featherbench.training.bridges import Bridges, earlier_stages
+from featherbench.training.distillation import FeatureProjector, earlier_stages
 
 
 def images(count, size=64):
@@ -42,7 +42,7 @@ def test_bridges_start_as_ridge_regressions_and_their_loss_is_the_cosine_distanc
         fitted = Ridge(np.var(given, axis=0).sum()).fit(given, wanted).predict(given)
         expected += weight * paired_cosine_distances(fitted, wanted).mean()
 
-    bridges = Bridges(model, model.fc, inputs[:2], 6)
+    bridges = FeatureProjector(model, model.fc, inputs[:2], 6)
     bridges.fit(lambda part: model(inputs[part]), wanted, batch_size=4)
     model(inputs)
     assert bridges.loss(wanted).item() == pytest.approx(expected, rel=1e-3)
@@ -50,7 +50,7 @@ def test_bridges_start_as_ridge_regressions_and_their_loss_is_the_cosine_distanc
 
 def test_an_earlier_stage_learns_from_its_own_bridge():
     model = models.resnet18().eval()
-    bridges = Bridges(model, model.fc, images(2), 6)
+    bridges = FeatureProjector(model, model.fc, images(2), 6)
     torch.nn.init.zeros_(bridges.layers[0].weight)
     model(images(4))
     bridges.loss(torch.ones(4, 6)).backward()

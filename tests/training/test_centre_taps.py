@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from featherbench.training.centre_taps import use_centre_taps
+from featherbench.training.cpu import use_centre_taps
 
 
 @pytest.mark.parametrize("side", [1, 3])

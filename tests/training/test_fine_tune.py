@@ -13,11 +13,10 @@ from torch import nn
 
 from featherbench.core.shape import InputShape
 from featherbench.models.build import build_model
-from featherbench.models.heads import find_heads
+from featherbench.models.features import find_heads
 from featherbench.training import probe
-from featherbench.training.freeze import freeze
 from featherbench.training.loop import starting_model
-from featherbench.training.rates import parameter_groups
+from featherbench.training.optim import freeze, parameter_groups
 from featherbench.training.trainer import Trainer
 
 DEEP_NETS = """

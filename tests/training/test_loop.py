@@ -9,11 +9,10 @@ from sklearn import metrics
 
 from benchmarks.training_setups import adamw_settings, plain_steps
 from featherbench.core.errors import FeatherbenchError
-from featherbench.data.split_file import load_split
-from featherbench.data.store import IMAGES_FILE, open_store
+from featherbench.data.store import IMAGES_FILE, load_split, open_store
+from featherbench.runs.predictions import Scores
 from featherbench.runs.records import Epoch
-from featherbench.runs.scores import Scores
-from featherbench.training.feed import upload
+from featherbench.training.backend import upload
 from featherbench.training.loop import best_epoch, starting_model
 from featherbench.training.trainer import Trainer
 from tests.tiny import epochs_in
@@ -172,6 +171,6 @@ def test_bf16_learns_or_says_that_it_was_not_used(bench, capsys):
 
 
 def test_a_store_is_uploaded_whole_in_pieces(monkeypatch):
-    monkeypatch.setattr("featherbench.training.feed._UPLOAD_BYTES", 100)
+    monkeypatch.setattr("featherbench.training.backend._UPLOAD_BYTES", 100)
     images = np.random.default_rng(0).integers(256, size=(7, 4, 4, 3), dtype=np.uint8)
     assert np.array_equal(upload(images, torch.device("cpu")), images)

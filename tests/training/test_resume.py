@@ -3,9 +3,9 @@ import errno
 import pytest
 import torch
 
-from featherbench.core.code import library_versions
 from featherbench.core.errors import FeatherbenchError
-from featherbench.training.slots import STATE_FILE, claim_slot
+from featherbench.core.versions import library_versions
+from featherbench.training.resume import STATE_FILE, claim_slot
 from featherbench.training.trainer import Trainer
 from tests.tiny import epochs_in
 

@@ -1,14 +1,151 @@
-"""The study's paired comparisons on the test set: of models, schedules and runtimes."""
+"""Paired comparisons: of models, schedules and runtimes, and of taught against untaught."""
 
+from collections.abc import Sequence
 from itertools import combinations
+from typing import Any, TypeVar
 
-from featherbench.analysis.config import AnalysisConfig, Pair
-from featherbench.analysis.contests import Contest
-from featherbench.analysis.differences import adjusted, adjusted_for_the_best, caveats, difference
-from featherbench.analysis.results import Leader, PairRow, RuntimeRow, ScheduleRow
-from featherbench.core.errors import suggest
-from featherbench.core.runtimes import EAGER
+import numpy as np
+
+from featherbench.analysis.candidates import (
+    DECIMALS,
+    Candidate,
+    Leaderboard,
+    SeedPredictions,
+    Split,
+    load_answers,
+)
+from featherbench.analysis.results import (
+    Ceiling,
+    Difference,
+    Leader,
+    PairRow,
+    RuntimeRow,
+    ScheduleRow,
+    TeacherRow,
+    TeachingRow,
+)
+from featherbench.core.config import AnalysisConfig, Pair
+from featherbench.core.errors import FeatherbenchError, some, suggest
+from featherbench.core.layout import Layout
+from featherbench.core.resources import EAGER
 from featherbench.core.study import Schedule, Score
+from featherbench.runs.records import Run, load_teacher, teacher_run
+from featherbench.stats.paired import (
+    against_the_best,
+    compare,
+    holm,
+    is_grouped,
+    seed_notes,
+    unit_notes,
+)
+from featherbench.stats.variance import ALPHA, RunNoise, t_interval, unseen_variance
+
+D = TypeVar("D", bound=Difference)
+
+# About ten disagreements give an interval that spans this many units.
+_NARROW = 12
+
+
+def difference(
+    a: SeedPredictions,
+    b: SeedPredictions,
+    score: Score,
+    replicates: int,
+    *,
+    same_runs: bool = False,
+    usual: Sequence[RunNoise] = (),
+) -> Difference:
+    """A minus B on the same split. ``p_holm`` is left to fill, once the family is known.
+
+    ``same_runs`` says that these are the same checkpoints in two runtimes, so seeds pair up too.
+    ``usual`` holds the training noise of each side's field.
+    """
+    split, seeds, sizes = a.split, len(a.predicted), np.bincount(a.split.units)
+    single = seeds == 1 and split.runs is None
+    plain = score == "top1" and split.runs is None and (single or not (same_runs or usual))
+    found: dict[str, Any] = {"score": score, "p_holm": None, "only_a": None, "only_b": None}
+    if plain:
+        groups = split.units if sizes.max() > 1 else None
+        found |= vars(compare(a.correct, b.correct, replicates=replicates, groups=groups))
+    else:
+        found |= {
+            "n": len(split.ids),
+            "diff": round(a.scores.of(score).mean - b.scores.of(score).mean, DECIMALS),
+            "method": _method(split, score, same_runs),
+            "notes": (seed_notes(1, 1) if single else []) + unit_notes(sizes),
+        }
+    if single:
+        found["only_a"] = int(np.count_nonzero(a.correct & ~b.correct))
+        found["only_b"] = int(np.count_nonzero(b.correct & ~a.correct))
+    if len(sizes) == 1:
+        found.update(ci_low=None, ci_high=None, p=None, method="none")
+        return Difference(**found)
+
+    values = a.values(score), b.values(score)
+    if same_runs:
+        values, usual = (values[0] - values[1], np.zeros_like(values[1][:1])), ()
+    identical = same_runs and np.array_equal(a.predicted, b.predicted)
+    both = np.vstack([a.predicted, b.predicted])
+    unseen = 0 if identical else unseen_variance(split.labels, both, score, split.units)
+
+    def interval(unseen: float) -> dict[str, float]:
+        low, high, p = t_interval(
+            *values, found["diff"] / 100, split.units, runs=split.runs, usual=usual, unseen=unseen
+        )
+        return {"ci_low": 100 * low, "ci_high": 100 * high, "p": p}
+
+    if not plain:
+        found |= interval(0 if score == "top1" else unseen)
+    if score == "top1" and found["ci_high"] - found["ci_low"] < 100 * _NARROW / len(sizes):
+        # Few disagreements leave the test of equality valid, but cannot show a gap to be small.
+        wide, shown = interval(unseen), np.sign(found["diff"]) * (found["p"] < ALPHA)
+        found["ci_low"] = min(found["ci_low"], np.inf if shown > 0 else wide["ci_low"])
+        found["ci_high"] = max(found["ci_high"], -np.inf if shown < 0 else wide["ci_high"])
+        found["notes"] = [note for note in found["notes"] if "exact" not in note]
+    return Difference(**found)
+
+
+def _method(split: Split, score: Score, same_runs: bool) -> str:
+    if split.runs is not None:
+        return "folds"
+    if score != "top1":
+        return "jackknife"
+    if same_runs:
+        return "paired_seeds"
+    return "seeds_and_groups" if is_grouped(np.bincount(split.units)) else "seeds"
+
+
+def adjusted(family: Sequence[D]) -> list[D]:
+    """Fill in Holm's p, for comparisons that were fixed before their results were seen."""
+    p_holm = holm([np.nan if row.p is None else row.p for row in family])
+    return [
+        row.model_copy(update={"p_holm": None if row.p is None else float(p)})
+        for row, p in zip(family, p_holm, strict=True)
+    ]
+
+
+def adjusted_for_the_best(
+    gaps: Sequence[Difference], best: SeedPredictions, others: Sequence[SeedPredictions]
+) -> list[Difference]:
+    """Fill in the p of a best that was picked on these very answers, against each other.
+
+    Points that give the same answers, as a model does in most runtimes, are one chance to win.
+    """
+    keys = [other.predicted.tobytes() for other in others]
+    raw = {key: gap.p for key, gap in zip(keys, gaps, strict=True) if gap.p is not None}
+    raw.pop(best.predicted.tobytes(), None)
+    p_holm = dict(zip(raw, against_the_best(list(raw.values())).tolist(), strict=True))
+    return [
+        gap.model_copy(update={"p_holm": None if gap.p is None else max(gap.p, p_holm.get(key, 1))})
+        for key, gap in zip(keys, gaps, strict=True)
+    ]
+
+
+def caveats(family: Sequence[Difference]) -> list[str]:
+    """The notes that hold for every difference in a family."""
+    first = family[0].notes if family else []
+    return [note for note in first if all(note in row.notes for row in family)]
+
 
 _GAINS: list[tuple[Schedule, Schedule]] = [
     ("pretrained", "scratch"),
@@ -17,7 +154,7 @@ _GAINS: list[tuple[Schedule, Schedule]] = [
 ]
 
 
-def model_pairs(contests: list[Contest], score: Score, config: AnalysisConfig) -> list[PairRow]:
+def model_pairs(contests: list[Leaderboard], score: Score, config: AnalysisConfig) -> list[PairRow]:
     """Each two models of a contest are compared at most once, so that Holm counts them once."""
     rows = []
     for contest in contests:
@@ -42,7 +179,7 @@ def model_pairs(contests: list[Contest], score: Score, config: AnalysisConfig) -
     return adjusted(rows)
 
 
-def skipped_pairs(contests: list[Contest], pairs: list[Pair]) -> list[str]:
+def skipped_pairs(contests: list[Leaderboard], pairs: list[Pair]) -> list[str]:
     models = {model for contest in contests for model in contest.eager}
     notes = []
     for pair in pairs:
@@ -56,7 +193,7 @@ def skipped_pairs(contests: list[Contest], pairs: list[Pair]) -> list[str]:
     return notes
 
 
-def schedule_gains(contests: list[Contest], score: Score, replicates: int) -> list[ScheduleRow]:
+def schedule_gains(contests: list[Leaderboard], score: Score, replicates: int) -> list[ScheduleRow]:
     eager = {(contest.dataset, contest.schedule): contest.eager for contest in contests}
     rows = []
     for dataset in dict.fromkeys(contest.dataset for contest in contests):
@@ -78,7 +215,7 @@ def schedule_gains(contests: list[Contest], score: Score, replicates: int) -> li
     return adjusted(rows)
 
 
-def runtime_changes(contests: list[Contest], score: Score, replicates: int) -> list[RuntimeRow]:
+def runtime_changes(contests: list[Leaderboard], score: Score, replicates: int) -> list[RuntimeRow]:
     rows = []
     for contest in contests:
         for own in (e for e in contest.entrants if e.point.runtime != EAGER):
@@ -94,7 +231,7 @@ def runtime_changes(contests: list[Contest], score: Score, replicates: int) -> l
     return adjusted(rows)
 
 
-def leader(contest: Contest, score: Score, replicates: int) -> Leader:
+def leader(contest: Leaderboard, score: Score, replicates: int) -> Leader:
     best, *others = sorted(contest.eager.values(), key=lambda e: -e.test.scores.of(score).mean)
     usual = list(filter(None, [contest.usual("test", score)] * 2))
     gaps = [difference(best.test, other.test, score, replicates, usual=usual) for other in others]
@@ -111,5 +248,79 @@ def leader(contest: Contest, score: Score, replicates: int) -> Leader:
     )
 
 
-def _holds(contest: Contest, pair: Pair) -> bool:
+def _holds(contest: Leaderboard, pair: Pair) -> bool:
     return pair.schedule in (None, contest.schedule) and {pair.a, pair.b} <= contest.eager.keys()
+
+
+def teacher_row(
+    layout: Layout, contests: Sequence[Leaderboard], score: Score
+) -> tuple[TeacherRow | None, list[str]]:
+    """The teacher of these contests' dataset, if it has one, and why it could not be read."""
+    dataset, entrants = contests[0].dataset, [e for c in contests for e in c.eager.values()]
+    try:
+        found = load_teacher(layout, dataset)
+        if found.model is None:
+            return None, []
+        folders = [teacher_run(layout, dataset, run.seed) for run in entrants[0].runs]
+        val, test = (
+            load_answers(folders, own.split).scores.of(score)
+            for own in (entrants[0].val, entrants[0].test)
+        )
+    except FeatherbenchError as error:
+        return None, [f"The teacher's score is left out: {error}"]
+
+    untaught = [entrant for entrant in entrants if not entrant.runs[0].teacher]
+    rival = max(untaught or entrants, key=lambda entrant: entrant.val.scores.of(score).mean)
+    its, doubt = rival.val.scores.of(score).mean, None
+    if val.mean <= its:
+        doubt = (
+            f"The teacher, {found.model}, is no better than {rival.point.model}: validation "
+            f"{score} {val.mean:.2f} against {its:.2f}. Teaching is unlikely to help on such "
+            "images."
+        )
+    return TeacherRow(**dict(found), dataset=dataset, val=val, test=test, doubt=doubt), []
+
+
+def ceiling(row: TeacherRow | None) -> Ceiling | None:
+    return Ceiling(**dict(row)) if row else None
+
+
+def teaching_gains(contests: list[Leaderboard], score: Score, replicates: int) -> list[TeachingRow]:
+    rows = [
+        TeachingRow(
+            **dict(difference(taught.test, twin.test, score, replicates)),
+            dataset=contest.dataset,
+            schedule=contest.schedule,
+            taught=taught.point.model,
+            untaught=twin.point.model,
+        )
+        for contest in contests
+        for taught, twin in _twins(contest)
+        if twin
+    ]
+    return adjusted(rows)
+
+
+def without_twins(contests: list[Leaderboard]) -> list[str]:
+    alone = {own.point.model: None for c in contests for own, twin in _twins(c) if not twin}
+    text = (
+        f"What teaching gave {some(alone)} is not measured. To see it, add a variant that differs "
+        "only in `distil: false`, under the same schedule."
+    )
+    return [text] if alone else []
+
+
+def _twins(contest: Leaderboard) -> list[tuple[Candidate, Candidate | None]]:
+    """Each taught model, with the model that differs from it in nothing else."""
+    entrants = contest.eager.values()
+    untaught = [entrant for entrant in entrants if not entrant.runs[0].teacher]
+    return [
+        (own, next((e for e in untaught if _setup(e.runs[0]) == _setup(own.runs[0])), None))
+        for own in entrants
+        if own.runs[0].teacher
+    ]
+
+
+def _setup(run: Run) -> tuple[object, ...]:
+    weights = run.weights.sha256 if run.weights else None
+    return run.network, weights, run.shape, run.recipe | {"distil": None}

@@ -6,11 +6,10 @@ from functools import cached_property
 
 from featherbench.analysis.results import Column, Cost, Point
 from featherbench.core.layout import Layout
-from featherbench.core.runtimes import EAGER
-from featherbench.deploy.records import RuntimeResults
+from featherbench.core.resources import COUNTS, EAGER, LESSER, p95_column, resource
+from featherbench.inference.records import RuntimeResults
 from featherbench.profiling.pooling import pooled
 from featherbench.profiling.records import Profile
-from featherbench.profiling.resources import COUNTS, LESSER, p95_column, resource
 
 
 @dataclass(frozen=True)

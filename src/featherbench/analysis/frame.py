@@ -2,17 +2,17 @@
 
 import pandas
 
-from featherbench.analysis.contests import load_contest, load_exported
+from featherbench.analysis.candidates import load_exported, load_leaderboard
 from featherbench.analysis.costs import gather, load_targets
+from featherbench.core.config import Config
 from featherbench.core.layout import Layout
-from featherbench.core.study import SCHEDULES, StudyParams
-from featherbench.deploy.config import DeployParams
+from featherbench.core.study import SCHEDULES
 from featherbench.profiling.records import Profile
 
 
 def results_frame(layout: Layout) -> pandas.DataFrame:
-    params = StudyParams.load(layout.root)
-    exported = load_exported(layout, list(DeployParams.load(layout.root).runtimes))
+    params = Config.load(layout.root)
+    exported = load_exported(layout, list(Config.load(layout.root).runtimes))
     profile = Profile.load(layout.profile())
     costs = gather(params.study.models, params.network_of, profile, exported, load_targets(layout))
     entrants = [
@@ -20,7 +20,7 @@ def results_frame(layout: Layout) -> pandas.DataFrame:
         for dataset in params.study.datasets
         for schedule in SCHEDULES
         if params.study.models_of(schedule)
-        for entrant in load_contest(layout, params, dataset, schedule, exported).entrants
+        for entrant in load_leaderboard(layout, params, dataset, schedule, exported).entrants
     ]
     # A column of one type can be sorted and grouped.
     square = all(isinstance(run.image_size, int) for entrant in entrants for run in entrant.runs)

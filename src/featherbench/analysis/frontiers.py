@@ -1,21 +1,102 @@
-"""A contest's frontiers, and how often each point stays on them under resampling."""
+"""Pareto frontiers with their stability under resampling, and rank correlations."""
 
+import zlib
 from collections.abc import Iterator, Mapping
+from itertools import combinations, product
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.stats import rankdata
 
-from featherbench.analysis.contests import Contest, Entrant
+from featherbench.analysis.candidates import DECIMALS, Candidate, Leaderboard, SeedPredictions
 from featherbench.analysis.costs import Costs
-from featherbench.analysis.resampling import Floats, resample_cost, resample_scores
-from featherbench.analysis.results import Frontier, FrontierPoint, Point
-from featherbench.core.runtimes import EAGER
-from featherbench.core.study import Score
-from featherbench.profiling.resources import COUNTS
+from featherbench.analysis.results import (
+    Correlation,
+    Cost,
+    Family,
+    Frontier,
+    FrontierPoint,
+    LatencyRanks,
+    Point,
+)
+from featherbench.core.resources import COUNTS, EAGER, RUNTIME_LABELS
+from featherbench.core.study import SCHEDULES, Schedule, Score
+from featherbench.models.catalogue import CATALOGUE
+from featherbench.runs.predictions import Indices
+from featherbench.stats.correlation import FEWEST_PAIRS, spearman
 from featherbench.stats.frontier import on_frontier, on_frontiers
+
+RESAMPLES = 1000
+_WEIGHTS_AT_ONCE = 4_000_000
+
+Floats = NDArray[np.floating]
+
+
+def resample_scores(answers: Mapping[Point, SeedPredictions], score: Score) -> dict[Point, Floats]:
+    """``RESAMPLES`` scores for each point.
+
+    All points meet the same draw of examples, in whole groups. Each model draws its own seeds,
+    and keeps that draw in every runtime.
+    """
+    units = next(iter(answers.values())).split.units
+    count, rng = int(units.max()) + 1, _generator("examples")
+    step = max(1, _WEIGHTS_AT_ONCE // len(units))
+    parts: dict[Point, list[Floats]] = {point: [] for point in answers}
+    for start in range(0, RESAMPLES, step):
+        draws = rng.integers(count, size=(min(step, RESAMPLES - start), count))
+        copies = np.column_stack([np.bincount(d, minlength=count)[units] for d in draws])
+        weights = copies.astype(np.float32)
+        for point, own in answers.items():
+            parts[point].append(weighted_scores(own, weights, score))
+    resampled = {}
+    for point, chunks in parts.items():
+        by_seed = np.hstack(chunks)
+        seeds = _generator(point.model).integers(len(by_seed), size=by_seed.shape)
+        resampled[point] = np.take_along_axis(by_seed, seeds, 0).mean(axis=0).round(DECIMALS)
+    return resampled
+
+
+def weighted_scores(answers: SeedPredictions, weights: Floats, score: Score) -> Floats:
+    """Scores ``[seeds, draws]``, when ``weights[examples, draws]`` counts each example's copies."""
+    if score == "top1":
+        hits = answers.correct.astype(weights.dtype) @ weights
+        return 100 * hits.astype(float) / weights.sum(axis=0)
+
+    def count(classes: Indices, counted: NDArray[np.bool_]) -> Floats:
+        rows = np.flatnonzero(counted)
+        shape = (len(answers.split.classes), len(classes))
+        member = csr_array((np.ones(len(rows), weights.dtype), (classes[rows], rows)), shape)
+        return (member @ weights).astype(float)
+
+    labels, everyone = answers.split.labels, np.ones(len(weights), dtype=bool)
+    actual, scores = count(labels, everyone), []
+    for predicted, right in zip(answers.predicted, answers.correct, strict=True):
+        whole = (actual + count(predicted, everyone)) / 2 if score == "macro_f1" else actual
+        by_class = count(labels, right) / np.where(whole > 0, whole, 1)
+        scores.append(100 * by_class.sum(axis=0) / (whole > 0).sum(axis=0))
+    return np.stack(scores)
+
+
+def resample_cost(cost: Cost) -> Floats:
+    """``RESAMPLES`` values. Rounds are interleaved, so all models meet the same draw of them."""
+    value = np.nan if cost.value is None else cost.value
+    if len(cost.rounds) < 2 or not any(cost.rounds):
+        return np.full(RESAMPLES, value)
+    rounds = np.array(cost.rounds)
+    rng = _generator(f"{cost.resource} {cost.runtime}")
+    drawn = rounds[rng.integers(len(rounds), size=(RESAMPLES, len(rounds)))]
+    # The value is the median of all passes, which the median of the rounds only comes near.
+    return value + (np.median(drawn, axis=1) - np.median(rounds))
+
+
+def _generator(name: str) -> np.random.Generator:
+    """Seeded by name, so that adding a model changes no other model's draws."""
+    return np.random.default_rng(zlib.crc32(name.encode()))
 
 
 def frontiers(
-    contest: Contest, costs: Costs, score: Score, runtimes: list[str], joint: list[str]
+    contest: Leaderboard, costs: Costs, score: Score, runtimes: list[str], joint: list[str]
 ) -> list[Frontier]:
     resampled = resample_scores({e.point: e.test for e in contest.entrants}, score)
     found = []
@@ -69,7 +150,7 @@ def _plan(
 
 
 def _points(
-    entrants: list[Entrant],
+    entrants: list[Candidate],
     costs: Costs,
     names: list[str],
     score: Score,
@@ -93,3 +174,68 @@ def _points(
         )
         for index, entrant in enumerate(entrants)
     ]
+
+
+ByModel = Mapping[str, float]
+
+
+def cost_correlations(costs: Costs) -> Iterator[Correlation]:
+    """Between eager costs. A resource that was not measured keeps its rows, which say so."""
+    eager = [c for c in costs.columns if c.main and c.name in costs.own(EAGER)]
+    latencies = [column.name for column in eager if column.kind == "latency"]
+    memories = [column.name for column in eager if column.kind == "memory"]
+    families: dict[Family, Iterator[tuple[str, str]]] = {
+        "cost_latency": product(("params", "gmacs"), latencies),
+        "latency_latency": combinations(latencies, 2),
+        "params_memory": product(("params",), memories),
+    }
+    for family, pairs in families.items():
+        for x, y in pairs:
+            yield _correlate(family, x, y, None, costs.by_model(x), costs.by_model(y))
+
+
+def score_correlations(contests: list[Leaderboard], score: Score) -> Iterator[Correlation]:
+    years = {model: entry.year for model, entry in CATALOGUE.items()}
+    for schedule in SCHEDULES:
+        scores = {
+            contest.dataset: {m: e.test.scores.of(score).mean for m, e in contest.eager.items()}
+            for contest in contests
+            if contest.schedule == schedule
+        }
+        for x, y in combinations(scores, 2):
+            yield _correlate("dataset_dataset", x, y, schedule, scores[x], scores[y])
+        for dataset, own in scores.items():
+            yield _correlate("year_score", "year", dataset, schedule, years, own)
+
+
+def latency_ranks(costs: Costs, runtimes: list[str]) -> Iterator[LatencyRanks]:
+    """One ranking for each environment in which a latency was measured."""
+    for column, runtime in product(costs.columns, dict.fromkeys([EAGER, *runtimes])):
+        if (
+            column.main
+            and column.kind == "latency"
+            and (values := costs.by_model(column.name, runtime))
+        ):
+            yield LatencyRanks(
+                label=column.label + ("" if runtime == EAGER else f", {RUNTIME_LABELS[runtime]}"),
+                resource=column.name,
+                runtime=runtime,
+                ranks=dict(zip(values, rankdata(list(values.values())).tolist(), strict=True)),
+                latency_ms=values,
+            )
+
+
+def _correlate(
+    family: Family, x: str, y: str, schedule: Schedule | None, first: ByModel, second: ByModel
+) -> Correlation:
+    models = [model for model in first if model in second]
+    rho, p, n = spearman([first[m] for m in models], [second[m] for m in models])
+    if rho is not None:
+        reason = None
+    elif not first or not second:
+        reason = "not measured"
+    elif n < FEWEST_PAIRS:
+        reason = f"not defined: fewer than {FEWEST_PAIRS} models"
+    else:
+        reason = "not defined: all models have the same value"
+    return Correlation(family=family, x=x, y=y, schedule=schedule, n=n, rho=rho, p=p, reason=reason)

@@ -10,16 +10,15 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from featherbench.core.records import Record
-from featherbench.core.runtimes import EAGER
+from featherbench.core.resources import EAGER
 from featherbench.core.shape import Fit, ImageSize
 from featherbench.core.study import Schedule, Score
 from featherbench.models.records import Weights
 from featherbench.profiling.records import Machine
-from featherbench.runs.checks import RuleCheck
-from featherbench.runs.records import Environment, HeldOut
-from featherbench.runs.rule import Rule
-from featherbench.runs.teacher import Suspect
-from featherbench.stats.examples import ALPHA
+from featherbench.runs.evaluation import RuleCheck
+from featherbench.runs.records import Environment, HeldOut, LabelIssue
+from featherbench.runs.rule import DecisionRule
+from featherbench.stats.variance import ALPHA
 
 RESULTS_FILE = "results.json"
 MARGIN = 2.0
@@ -281,7 +280,7 @@ class TeacherRow(Ceiling):
 
     dataset: str
     unlabelled: int
-    suspects: list[Suspect]
+    suspects: list[LabelIssue]
     notes: list[str]
 
 
@@ -324,7 +323,7 @@ class LatencyRanks(Row):
     latency_ms: dict[str, float]
 
 
-class Candidate(Point):
+class CandidateRow(Point):
     """A point under a budget. ``over`` holds cost divided by limit, for each broken limit.
 
     ``behind`` is the choice minus this point, on the split that decided. ``seed`` is the run that
@@ -341,7 +340,7 @@ class Candidate(Point):
     costs: dict[str, float | None]
     over: dict[str, float] = {}
     behind: Difference | None = None
-    rule: Rule | None = None
+    rule: DecisionRule | None = None
     check: RuleCheck | None = None
     adjustable: bool = True
 
@@ -380,38 +379,38 @@ class Selection(Row):
     schedule: Schedule | Literal["all"]
     score: Score
     chosen_on: HeldOut
-    choice: Candidate | None = None
-    ties: list[Candidate] = []
-    beaten: list[Candidate] = []
-    cheapest: Candidate | None = None
+    choice: CandidateRow | None = None
+    ties: list[CandidateRow] = []
+    beaten: list[CandidateRow] = []
+    cheapest: CandidateRow | None = None
     cheapest_by: list[str]
-    nearest: list[Candidate]
+    nearest: list[CandidateRow]
     unmeasured: list[Point]
     warnings: list[str]
     notes: list[str]
     command: str | None = None
-    untested: list[Candidate] = []
+    untested: list[CandidateRow] = []
     margin: float = MARGIN
-    recommended: Candidate | None = None
+    recommended: CandidateRow | None = None
     recommended_command: str | None = None
     guessing: Guessing | None = None
     weak: list[WeakClass] = []
     cautions: list[str] = []
-    unmet: list[Candidate] = []
+    unmet: list[CandidateRow] = []
     shortfalls: list[str] = []
     teacher: Ceiling | None = None
 
     @property
-    def candidates(self) -> list[Candidate]:
+    def candidates(self) -> list[CandidateRow]:
         return [*self.offered[:1], *self.ties, *self.untested, *self.beaten, *self.unmet]
 
     @property
-    def offered(self) -> list[Candidate]:
+    def offered(self) -> list[CandidateRow]:
         """The choice, and the recommended point if that is another."""
         other = self.recommended if self.recommended != self.choice else None
         return list(filter(None, [self.choice, other]))
 
-    def label_of(self, candidate: Candidate) -> str:
+    def label_of(self, candidate: CandidateRow) -> str:
         """Its label, with its schedule where several were ranked."""
         several = len({each.schedule for each in self.candidates + self.nearest}) > 1
         return f"{candidate.label}, {candidate.schedule}" if several else candidate.label

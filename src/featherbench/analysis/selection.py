@@ -3,20 +3,129 @@
 import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from featherbench.analysis import fitness
-from featherbench.analysis.answers import Answers
-from featherbench.analysis.contests import Contest, Entrant
+from pydantic import ValidationError
+
+from featherbench.analysis import findings
+from featherbench.analysis.candidates import (
+    Candidate,
+    Leaderboard,
+    SeedPredictions,
+    joined,
+    read_run,
+)
+from featherbench.analysis.comparisons import adjusted_for_the_best, caveats, difference
 from featherbench.analysis.costs import Costs
-from featherbench.analysis.differences import adjusted_for_the_best, caveats, difference
-from featherbench.analysis.requirements import shortfall, shortfalls, without_thresholds
-from featherbench.analysis.results import MARGIN, Candidate, Point, Selection
-from featherbench.core.errors import some
-from featherbench.core.runtimes import EAGER, INT8, fp32_form
+from featherbench.analysis.results import MARGIN, CandidateRow, Point, Selection
+from featherbench.core.config import Config
+from featherbench.core.errors import FeatherbenchError, some
+from featherbench.core.layout import Layout
+from featherbench.core.params import explain
+from featherbench.core.requirements import RequireConfig
+from featherbench.core.resources import EAGER, INT8, fp32_form, resource
 from featherbench.core.study import Score
-from featherbench.profiling.resources import resource
+from featherbench.data.store import INFO_FILE, DatasetInfo
+from featherbench.runs.evaluation import check_rule
 from featherbench.runs.records import HeldOut
+from featherbench.runs.thresholds import Sampling
+
+Percents = Mapping[str, float] | None
+
+# A model that needs more than this many times the images is no nearer than one that cannot do it.
+# What a recall needs does not depend on the model.
+_MOST_GROWTH = 10
+
+
+def asked_for(recall: Percents, precision: Percents) -> RequireConfig:
+    try:
+        return RequireConfig.model_validate({"recall": recall, "precision": precision})
+    except ValidationError as error:
+        raise FeatherbenchError(explain(RequireConfig, error)) from None
+
+
+def required_of(layout: Layout, dataset: str, asked: RequireConfig | None = None) -> RequireConfig:
+    """What ``params.yaml`` requires of this dataset's classes, and what was ``asked`` on top."""
+    stated, asked = Config.load(layout.root).require, asked or RequireConfig()
+    if not stated.merged(asked).listed:
+        return stated
+    classes = {
+        name: DatasetInfo.load(layout.dataset(name) / INFO_FILE).classes
+        for name in Config.load(layout.root).study.datasets
+    }
+    stated.checked(list(dict.fromkeys(name for own in classes.values() for name in own)))
+    return stated.within(classes[dataset]).merged(asked.checked(classes[dataset]))
+
+
+def keeping_to(
+    require: RequireConfig, contest: Leaderboard, layout: Layout, score: Score
+) -> Leaderboard:
+    """Each point gets thresholds of its own, set on its validation answers in its own runtime."""
+    if not require.listed:
+        return contest
+    sampling = Sampling.read(layout, contest.dataset)
+    entrants = [_ruled(entrant, require, sampling, score) for entrant in contest.entrants]
+    return replace(contest, entrants=entrants)
+
+
+def shortfall(candidate: CandidateRow) -> tuple[int, int]:
+    """How many requirements it cannot be set to meet, and how many are not shown."""
+    promises = candidate.rule.promises if candidate.rule else []
+    unshown = [promise for promise in promises if not promise.shown]
+    near = [
+        promise.kind == "recall" or (promise.more or 0) <= _MOST_GROWTH * promise.images
+        for promise in unshown
+        if promise.status == "too_few" and candidate.adjustable
+    ]
+    return len(unshown) - sum(near), len(unshown)
+
+
+def shortfalls(found: Selection) -> Iterator[str]:
+    """What is not shown of the points on offer, or is missed by them on the test set."""
+    for each in found.offered:
+        if each.rule and each.check:
+            texts = [*each.rule.warnings, *each.check.warnings]
+            yield from (f"{found.label_of(each)}: {text}" for text in texts)
+
+
+def without_thresholds(found: Selection) -> Iterator[str]:
+    if fixed := [found.label_of(each) for each in found.candidates if not each.adjustable]:
+        yield (
+            f"The runs of {some(fixed)} are from before every class's probability was kept, so "
+            "they are ranked with no thresholds. To rank them with thresholds and without "
+            "training again, list onnx under runtimes in params.yaml and run `dvc repro`."
+        )
+
+
+def _ruled(
+    entrant: Candidate, require: RequireConfig, sampling: Sampling, score: Score
+) -> Candidate:
+    val, test = (
+        [read_run(folder, split, run) for run, folder in enumerate(entrant.folders)]
+        for split in (entrant.val.split, entrant.test.split)
+    )
+    # Seeds are averaged, so they all get thresholds or none does.
+    kept = all(each.probabilities is not None for each in (*val, *test))
+    if not kept:
+        val = [replace(each, probabilities=None) for each in val]
+    by_seed = {run.seed: own for run, own in zip(entrant.runs, val, strict=True)}
+    if sampling.folds:
+        rules = [sampling.rule(by_seed, entrant.runs[0].seed, require)] * len(by_seed)
+    else:
+        rules = [sampling.rule(by_seed, seed, require) for seed in by_seed]
+    ruled_val, ruled_test = (
+        [rule.apply(own)[0] for rule, own in zip(rules, side, strict=True)] for side in (val, test)
+    )
+    shipped = entrant.shipped(score)
+    return replace(
+        entrant,
+        val=joined(ruled_val, entrant.val.split),
+        test=joined(ruled_test, entrant.test.split),
+        rule=rules[shipped],
+        check=check_rule(rules[shipped], test[shipped], sampling.units_of(test[shipped].ids)),
+        adjustable=kept or not (require.recall or require.precision),
+    )
+
 
 NEAREST = 3
 # Rounds that follow each other closely agree better than timings on different days do.
@@ -37,7 +146,7 @@ class Rules:
 
 
 def choose(
-    among: Contest | Sequence[Contest],
+    among: Leaderboard | Sequence[Leaderboard],
     costs: Costs,
     limits: Mapping[str, float],
     rules: Rules,
@@ -47,7 +156,7 @@ def choose(
 
     A cost equal to its limit fits, and one that was not measured does not.
     """
-    contests = [among] if isinstance(among, Contest) else among
+    contests = [among] if isinstance(among, Leaderboard) else among
     for_eager = [name for name in limits if costs.needs_eager(name, rules.runtimes)]
     runtimes = [*rules.runtimes, EAGER] if for_eager else rules.runtimes
     entrants = {
@@ -69,7 +178,7 @@ def choose(
         budget=budget,
         limits=dict(limits),
         dataset=contests[0].dataset,
-        schedule=among.schedule if isinstance(among, Contest) else "all",
+        schedule=among.schedule if isinstance(among, Leaderboard) else "all",
         score=rules.score,
         chosen_on=rules.chosen_on,
         margin=rules.margin,
@@ -100,7 +209,7 @@ def choose(
     if not fitting:
         return found
 
-    def entrant_of(candidate: Candidate) -> Entrant:
+    def entrant_of(candidate: CandidateRow) -> Candidate:
         return entrants[candidate.label, str(candidate.schedule)]
 
     least = min(map(shortfall, fitting))
@@ -109,16 +218,16 @@ def choose(
         found = found.model_copy(update={"unmet": _ranked(unmet, scale, rules)})
     others = _compared(choice, others, list(map(entrant_of, [choice, *others])), contests, rules)
     found = _with_verdicts(found, choice, others, scale)
-    guesses = [fitness.guessing(entrant_of(each), rules.score) for each in found.offered]
+    guesses = [findings.guessing(entrant_of(each), rules.score) for each in found.offered]
     cautions = dict.fromkeys(
         text
         for each, guess in zip(found.offered, guesses, strict=True)
-        for text in fitness.cautions(found.label_of(each), entrant_of(each), guess, rules.score)
+        for text in findings.cautions(found.label_of(each), entrant_of(each), guess, rules.score)
     )
     return found.model_copy(
         update={
             "guessing": guesses[0],
-            "weak": fitness.weak_classes(entrant_of(choice)),
+            "weak": findings.weak_classes(entrant_of(choice)),
             "cautions": list(cautions),
             "shortfalls": list(shortfalls(found)),
             "warnings": [*without_thresholds(found), *found.warnings],
@@ -126,7 +235,7 @@ def choose(
     )
 
 
-def export_command(candidate: Candidate, dataset: str) -> str:
+def export_command(candidate: CandidateRow, dataset: str) -> str:
     words = ["featherbench", "export", candidate.model, "--out", "bundle"]
     words += ["--dataset", dataset, "--schedule", str(candidate.schedule)]
     if fp32_form(candidate.runtime) not in (EAGER, "onnx"):
@@ -138,10 +247,10 @@ def export_command(candidate: Candidate, dataset: str) -> str:
 
 
 def _candidate(
-    entrant: Entrant, costs: Costs, limits: Mapping[str, float], shown: list[str], rules: Rules
-) -> Candidate:
+    entrant: Candidate, costs: Costs, limits: Mapping[str, float], shown: list[str], rules: Rules
+) -> CandidateRow:
     own = {name: costs.of(entrant.point, name).value for name in shown}
-    return Candidate(
+    return CandidateRow(
         **dict(entrant.point),
         schedule=entrant.runs[0].schedule,
         seed=entrant.runs[entrant.shipped(rules.score)].seed,
@@ -155,10 +264,12 @@ def _candidate(
     )
 
 
-def _ranked(fitting: list[Candidate], scale: Mapping[str, float], rules: Rules) -> list[Candidate]:
+def _ranked(
+    fitting: list[CandidateRow], scale: Mapping[str, float], rules: Rules
+) -> list[CandidateRow]:
     """By score, and the cheaper first among equals."""
 
-    def score(candidate: Candidate) -> float:
+    def score(candidate: CandidateRow) -> float:
         return float(getattr(candidate, rules.chosen_on).mean)
 
     top = max(map(score, fitting))
@@ -166,7 +277,9 @@ def _ranked(fitting: list[Candidate], scale: Mapping[str, float], rules: Rules) 
     return sorted(fitting, key=lambda c: (c is not choice, -score(c), _expense(c, scale)))
 
 
-def _nearest(misses: list[Candidate], scale: Mapping[str, float], rules: Rules) -> list[Candidate]:
+def _nearest(
+    misses: list[CandidateRow], scale: Mapping[str, float], rules: Rules
+) -> list[CandidateRow]:
     """The least over first. Of those that are as good as equally over, the best leads."""
     if not (misses := sorted(misses, key=lambda each: _expense(each, scale))):
         return []
@@ -175,14 +288,14 @@ def _nearest(misses: list[Candidate], scale: Mapping[str, float], rules: Rules) 
 
 
 def _compared(
-    choice: Candidate,
-    others: list[Candidate],
-    entrants: list[Entrant],
-    contests: Sequence[Contest],
+    choice: CandidateRow,
+    others: list[CandidateRow],
+    entrants: list[Candidate],
+    contests: Sequence[Leaderboard],
     rules: Rules,
-) -> list[Candidate]:
+) -> list[CandidateRow]:
     """The others, each with how far it is behind. ``entrants`` are the choice's and theirs."""
-    answers: list[Answers] = [getattr(entrant, rules.chosen_on) for entrant in entrants]
+    answers: list[SeedPredictions] = [getattr(entrant, rules.chosen_on) for entrant in entrants]
     noise = {str(each.schedule): each.usual(rules.chosen_on, rules.score) for each in contests}
     gaps = []
     for other, own in zip(others, answers[1:], strict=True):
@@ -196,13 +309,13 @@ def _compared(
 
 
 def _with_verdicts(
-    found: Selection, choice: Candidate, others: list[Candidate], scale: Mapping[str, float]
+    found: Selection, choice: CandidateRow, others: list[CandidateRow], scale: Mapping[str, float]
 ) -> Selection:
-    def within_margin(other: Candidate) -> bool:
+    def within_margin(other: CandidateRow) -> bool:
         most = other.behind.ci_high if other.behind else None
         return most is not None and most <= found.margin
 
-    def saves(other: Candidate) -> bool:
+    def saves(other: CandidateRow) -> bool:
         costs = ((other.costs[name], choice.costs[name]) for name in scale)
         return any(own and its and own * (1 + SAME_COST) < its for own, its in costs)
 
@@ -241,19 +354,21 @@ def _with_verdicts(
     return found.model_copy(update={"notes": notes})
 
 
-def _expense(candidate: Candidate, scale: Mapping[str, float]) -> list[float]:
+def _expense(candidate: CandidateRow, scale: Mapping[str, float]) -> list[float]:
     """Its shares of the limits, largest first."""
     shares = ((candidate.costs[name], limit) for name, limit in scale.items())
     return sorted((math.inf if c is None else c / limit for c, limit in shares), reverse=True)
 
 
-def _near_the_least(candidates: list[Candidate], scale: Mapping[str, float]) -> list[Candidate]:
+def _near_the_least(
+    candidates: list[CandidateRow], scale: Mapping[str, float]
+) -> list[CandidateRow]:
     """Those whose largest share is as good as equal to the lowest, in the order given."""
     bound = min(_expense(each, scale)[0] for each in candidates) * (1 + SAME_COST)
     return [each for each in candidates if _expense(each, scale)[0] <= bound]
 
 
-def _least(candidates: list[Candidate], scale: Mapping[str, float]) -> Candidate:
+def _least(candidates: list[CandidateRow], scale: Mapping[str, float]) -> CandidateRow:
     """Where the largest shares are as good as equal, the other limits decide."""
     near = _near_the_least(candidates, scale)
     return min(near, key=lambda each: (_expense(each, scale)[1:], _expense(each, scale)))

@@ -1,43 +1,100 @@
-"""The analyze stage: from runs and profiles to ``results.json`` and the study's metrics."""
+"""The ``analyze`` and ``focus`` stages, and the metrics that DVC reads."""
 
 from dataclasses import replace
+from typing import Any
 
-from featherbench.analysis import comparisons, correlations, provenance, teaching
-from featherbench.analysis.config import AnalysisParams
-from featherbench.analysis.contests import Contest, load_contest, load_exported
+from featherbench.analysis import comparisons, findings
+from featherbench.analysis.candidates import Leaderboard, load_exported, load_leaderboard
+from featherbench.analysis.comparisons import difference
 from featherbench.analysis.costs import Costs, gather, load_targets
-from featherbench.analysis.diagnosis import diagnoses
-from featherbench.analysis.frontiers import frontiers, joint_obstacle
-from featherbench.analysis.metrics import resource_metrics, study_metrics
-from featherbench.analysis.requirements import keeping_to, required_of
-from featherbench.analysis.resampling import RESAMPLES
-from featherbench.analysis.results import RESULTS_FILE, Results, Selection
-from featherbench.analysis.selection import Rules, choose
-from featherbench.core.errors import exit_on_error, note
+from featherbench.analysis.findings import diagnoses
+from featherbench.analysis.frontiers import (
+    RESAMPLES,
+    cost_correlations,
+    frontiers,
+    joint_obstacle,
+    latency_ranks,
+    score_correlations,
+)
+from featherbench.analysis.results import RESULTS_FILE, Point, Results, ScoreRow, Selection
+from featherbench.analysis.selection import Rules, choose, keeping_to, required_of
+from featherbench.core.config import Config
 from featherbench.core.files import write_json
 from featherbench.core.layout import Layout
-from featherbench.core.study import SCHEDULES, StudyParams
-from featherbench.deploy.config import DeployParams
+from featherbench.core.resources import EAGER
+from featherbench.core.study import SCHEDULES
+from featherbench.data.checks import identity
 from featherbench.profiling.records import Profile
+
+Flat = dict[str, float | None]
+
+_POINT_DECIMALS = 4
+_COST_DIGITS = 6
+
+
+def points(value: float | None) -> float | None:
+    """Round a score or a difference of scores."""
+    return None if value is None else round(value, _POINT_DECIMALS)
+
+
+def figure(value: float | None) -> float | None:
+    """Round to significant digits, so that a small cost keeps its size. Counts stay exact."""
+    if value is None:
+        return None
+    return int(value) if value.is_integer() else float(f"{value:.{_COST_DIGITS}g}")
+
+
+def of_test_set(identity: str | None) -> dict[str, Any]:
+    return {"test_set": identity} if identity else {}
+
+
+def study_metrics(results: Results) -> dict[str, Any]:
+    """``{dataset: {schedule: {model: scores}}}``, in eager PyTorch and averaged over seeds."""
+    tree: dict[str, Any] = {}
+    named = {dataset.name: of_test_set(dataset.test_set) for dataset in results.datasets}
+    for row in results.scores:
+        if row.runtime == EAGER:
+            models = tree.setdefault(row.dataset, {}).setdefault(row.schedule, {})
+            models[row.model] = _scores(row, results) | named[row.dataset]
+    return tree
+
+
+def resource_metrics(models: list[str], costs: Costs) -> dict[str, Flat]:
+    """``{model: costs}``: the main resources of this machine, in eager PyTorch."""
+    eager = costs.own(EAGER)
+    names = [c.name for c in costs.columns if c.main and not c.target and c.name in eager]
+    return {
+        model: {name: figure(costs.of(Point(model=model), name).value) for name in names}
+        for model in models
+    }
+
+
+def _scores(row: ScoreRow, results: Results) -> Flat:
+    flat = {name: points(summary.mean) if summary else None for name, summary in row.test}
+    if results.score != "balanced_accuracy":
+        del flat["balanced_accuracy"]
+    if len(results.seeds) > 1:
+        flat[f"{results.score}_sd"] = points(row.test.of(results.score).sd)
+    return flat
 
 
 def analyze(layout: Layout) -> Results:
     """Compute and save the results, ``metrics/study.json`` and ``metrics/resources.json``."""
-    params, settings = StudyParams.load(layout.root), AnalysisParams.load(layout.root)
+    params, settings = Config.load(layout.root), Config.load(layout.root)
     study, score, config = params.study, params.score, settings.analysis
-    runtimes: list[str] = list(DeployParams.load(layout.root).runtimes)
+    runtimes: list[str] = list(Config.load(layout.root).runtimes)
     exported = load_exported(layout, runtimes)
     profile, targets = Profile.load(layout.profile()), load_targets(layout)
     costs = gather(study.models, params.network_of, profile, exported, targets)
     contests = [
-        load_contest(layout, params, dataset, schedule, exported)
+        load_leaderboard(layout, params, dataset, schedule, exported)
         for dataset in study.datasets
         for schedule in SCHEDULES
         if study.models_of(schedule)
     ]
     runs = [run for contest in contests for e in contest.eager.values() for run in e.runs]
-    datasets = [provenance.dataset_row(layout, name, study.seeds) for name in study.datasets]
-    machines = provenance.machine_rows(profile, targets)
+    datasets = [findings.dataset_row(layout, name, study.seeds) for name in study.datasets]
+    machines = findings.machine_rows(profile, targets)
 
     no_joint = joint_obstacle(costs, config.joint)
     joint = [] if no_joint else config.joint
@@ -46,12 +103,12 @@ def analyze(layout: Layout) -> Results:
     ruled = [keeping_to(required_of(layout, c.dataset), c, layout, score) for c in contests]
     rules = Rules(score, config.choose_on, runtimes, config.replicates)
     teachers = {
-        name: teaching.teacher_row(layout, own, score)
+        name: comparisons.teacher_row(layout, own, score)
         for name, own in _by_dataset(contests).items()
     }
 
     def beside_teacher(found: Selection) -> Selection:
-        return found.model_copy(update={"teacher": teaching.ceiling(teachers[found.dataset][0])})
+        return found.model_copy(update={"teacher": comparisons.ceiling(teachers[found.dataset][0])})
 
     results = Results(
         score=score,
@@ -61,8 +118,8 @@ def analyze(layout: Layout) -> Results:
         runtimes=runtimes,
         resamples=RESAMPLES,
         datasets=datasets,
-        models=[provenance.model_row(run, profile) for run in {r.model: r for r in runs}.values()],
-        runs=[provenance.run_row(run) for run in runs],
+        models=[findings.model_row(run, profile) for run in {r.model: r for r in runs}.values()],
+        runs=[findings.run_row(run) for run in runs],
         machines=machines,
         columns=costs.columns,
         costs=costs.rows,
@@ -74,12 +131,12 @@ def analyze(layout: Layout) -> Results:
         schedule_gains=comparisons.schedule_gains(contests, score, config.replicates),
         runtime_changes=comparisons.runtime_changes(contests, score, config.replicates),
         teachers=[row for row, _ in teachers.values() if row],
-        teaching_gains=teaching.teaching_gains(contests, score, config.replicates),
+        teaching_gains=comparisons.teaching_gains(contests, score, config.replicates),
         correlations=[
-            *correlations.cost_correlations(costs),
-            *correlations.score_correlations(contests, score),
+            *cost_correlations(costs),
+            *score_correlations(contests, score),
         ],
-        latency_ranks=list(correlations.latency_ranks(costs, runtimes)),
+        latency_ranks=list(latency_ranks(costs, runtimes)),
         budgets=[
             beside_teacher(choose(contest, costs, limits, rules, name))
             for contest in ruled
@@ -97,9 +154,9 @@ def analyze(layout: Layout) -> Results:
             *filter(None, [no_joint]),
             *(text for _, unread in teachers.values() for text in unread),
             *(f"warning: {dataset.leak}" for dataset in datasets if dataset.leak),
-            *teaching.without_twins(contests),
+            *comparisons.without_twins(contests),
         ],
-        limits=list(provenance.limits(runs, datasets, machines, costs)),
+        limits=list(findings.limits(runs, datasets, machines, costs)),
     )
     results.save(layout.analysis / RESULTS_FILE)
     write_json(layout.metrics / "study.json", study_metrics(results))
@@ -107,11 +164,11 @@ def analyze(layout: Layout) -> Results:
     return results
 
 
-def _by_dataset(contests: list[Contest]) -> dict[str, list[Contest]]:
+def _by_dataset(contests: list[Leaderboard]) -> dict[str, list[Leaderboard]]:
     return {own.dataset: [c for c in contests if c.dataset == own.dataset] for own in contests}
 
 
-def _skipped_budgets(settings: AnalysisParams, costs: Costs) -> dict[str, str]:
+def _skipped_budgets(settings: Config, costs: Costs) -> dict[str, str]:
     return {
         budget: f'The budget "{budget}" is skipped: this study has no resource {name}.'
         for budget, limits in settings.budgets.items()
@@ -120,11 +177,43 @@ def _skipped_budgets(settings: AnalysisParams, costs: Costs) -> dict[str, str]:
     }
 
 
-def main() -> None:
-    with exit_on_error():
-        for text in analyze(Layout.find()).notes:
-            note(text)
+def focus(layout: Layout) -> dict[str, Any]:
+    """Compute and save the metrics. The model is named by a value, so that diffs line up."""
+    params = Config.load(layout.root)
+    replicates = Config.load(layout.root).analysis.replicates
+    by_dataset = {}
+    for name in params.study.datasets:
+        contest = load_leaderboard(layout, params, name, params.schedule, [], "focus")
+        by_dataset[name] = _focus_scores(contest, params, replicates) | of_test_set(
+            identity(layout, name)
+        )
+    costs = gather([params.model], params.network_of, Profile.load(layout.profile("focus")), [], {})
+    scores = by_dataset if len(by_dataset) > 1 else by_dataset[params.study.datasets[0]]
+    metrics = {
+        # With a metric called "model", DVC would rename the column of that parameter.
+        "model_name": params.model,
+        **scores,
+        **resource_metrics([params.model], costs)[params.model],
+    }
+    write_json(layout.metrics / "focus.json", metrics)
+    return metrics
 
 
-if __name__ == "__main__":
-    main()
+def _focus_scores(contest: Leaderboard, params: Config, replicates: int) -> Flat:
+    model, reference = contest.eager[params.model], contest.eager[params.reference]
+    itself = params.model == params.reference
+    gap = difference(model.test, reference.test, params.score, replicates, same_runs=itself)
+    val, test = model.val.scores, model.test.scores
+    flat = {
+        f"val_{params.score}": val.of(params.score).mean,
+        "val_top1": val.top1.mean,
+        "val_macro_f1": val.macro_f1.mean,
+        params.score: test.of(params.score).mean,
+        "top1": test.top1.mean,
+        "top5": test.top5.mean if test.top5 else None,
+        "macro_f1": test.macro_f1.mean,
+    }
+    if len(params.study.seeds) > 1:
+        flat[f"{params.score}_sd"] = test.of(params.score).sd
+    flat |= {"diff": gap.diff, "ci_low": gap.ci_low, "ci_high": gap.ci_high}
+    return {name: points(value) for name, value in flat.items()} | {"p": figure(gap.p)}

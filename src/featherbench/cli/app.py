@@ -1,35 +1,45 @@
-"""The ``featherbench`` command: one module in this package for each subcommand."""
+"""The ``featherbench`` command and its subcommands."""
 
 import os
-from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from featherbench import __version__
+from featherbench.cli import predict, profile, search, ship, study, tables
 from featherbench.core.errors import exit_on_closed_pipe, exit_on_error
 
-COMMANDS = {
-    "From photos to a bundle": ("auto",),
-    "Set up and run a study": (
-        "init",
-        "preset",
-        "inspect",
-        "search",
-        "plan",
-        "distribute",
-        "upgrade",
-    ),
-    "Choose and ship a model": ("kit", "select", "export", "predict", "evaluate"),
-    "Without a study": ("profile", "compare", "pareto"),
+COMMANDS: dict[str, dict[str, Any]] = {
+    "From photos to a bundle": {"auto": search.auto_command},
+    "Set up and run a study": {
+        "init": study.init_command,
+        "preset": study.preset_command,
+        "inspect": study.inspect_command,
+        "search": search.search_command,
+        "plan": study.plan_command,
+        "distribute": study.distribute_command,
+        "upgrade": study.upgrade_command,
+        "stage": study.stage_command,
+    },
+    "Choose and ship a model": {
+        "kit": ship.kit_command,
+        "select": ship.select_command,
+        "export": ship.export_command,
+        "predict": predict.predict_command,
+        "evaluate": predict.evaluate_command,
+    },
+    "Without a study": {
+        "profile": profile.profile_command,
+        "compare": tables.compare_command,
+        "pareto": tables.pareto_command,
+    },
 }
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for panel, names in COMMANDS.items():
-    for name in names:
+for panel, commands in COMMANDS.items():
+    for name, command in commands.items():
         # Typer would exit with 1 on a closed pipe, which `evaluate` uses for a missed requirement.
-        command = exit_on_closed_pipe()(import_module(f"featherbench.cli.{name}").command)
-        app.command(name, rich_help_panel=panel)(command)
+        app.command(name, rich_help_panel=panel)(exit_on_closed_pipe()(command))
 
 
 def _print_version(wanted: bool) -> None:

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from featherbench.cli.output import AsJson, print_json, print_table
+from featherbench.cli.options import AsJson, print_json, print_table
 from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.layout import Layout
 from featherbench.core.shape import ImageSize, InputShape, parse_size
 
 if TYPE_CHECKING:
-    from featherbench.profiling.process import Subject
     from featherbench.profiling.records import Measurement, Profile
+    from featherbench.profiling.stage import Subject
 
 _USUAL_SIDE = 224
 
 
-def command(
+def profile_command(
     models: Annotated[
         list[str],
         typer.Argument(
@@ -45,9 +45,9 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Measure models' size, latency and memory on this machine, at batch 1."""
-    from featherbench.profiling.caveats import caveats, uncounted_operators
-    from featherbench.profiling.config import ProfileConfig
-    from featherbench.profiling.measure import profile_models
+    from featherbench.core.config import ProfileConfig
+    from featherbench.profiling.records import caveats, uncounted_operators
+    from featherbench.profiling.stage import profile_models
 
     if static and (out or threads):
         raise FeatherbenchError(
@@ -78,15 +78,15 @@ def command(
 
 def _subjects(names: list[str], size: ImageSize | None) -> "tuple[dict[str, Subject], ImageSize]":
     """A study's variant has its own size, and the models beside one have the study's by default."""
+    from featherbench.core.config import Config
     from featherbench.core.params import read_params
-    from featherbench.core.study import StudyParams
-    from featherbench.profiling.process import Subject, subjects_of
+    from featherbench.profiling.stage import Subject, subjects_of
 
     content, own = {}, {}
     with suppress(FeatherbenchError):
         content = read_params(Layout.find().root / "params.yaml")
     if isinstance(variants := content.get("variants"), dict) and variants.keys() & set(names):
-        params = StudyParams.parse(content)
+        params = Config.parse(content)
         own, size = subjects_of(params, variants.keys() & set(names)), size or params.image_size
     size = size or _USUAL_SIDE
     return {name: own.get(name) or Subject(name, InputShape.of(size)) for name in names}, size

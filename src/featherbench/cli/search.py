@@ -1,19 +1,32 @@
-"""``featherbench search``"""
+"""``featherbench search`` and ``featherbench auto``."""
 
 import shlex
 import time
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from featherbench.cli.limits import Maxima, TimeLimit, limits_of, seconds_of
-from featherbench.cli.output import AsJson, cost_text, print_json, print_table
+from featherbench.cli.options import (
+    AsJson,
+    Maxima,
+    Precisions,
+    Recalls,
+    TimeLimit,
+    cost_text,
+    limits_of,
+    print_json,
+    print_table,
+    require_of,
+    seconds_of,
+)
+from featherbench.cli.study import Columns, Labels, Unlabelled
 from featherbench.core.errors import printable
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 
 
-def command(
+def search_command(
     maxima: Maxima = None,
     time_limit: TimeLimit = "20m",
     dataset: Annotated[str | None, typer.Option(help="Needed if the study has several.")] = None,
@@ -27,18 +40,17 @@ def command(
     started, layout = time.monotonic(), Layout.find()
     limits, seconds = limits_of(maxima), seconds_of(time_limit)
 
-    from featherbench.analysis.query import one_dataset
-    from featherbench.core.study import StudyParams
-    from featherbench.pipeline.searching import search_study
-    from featherbench.search.account import fate_of
-    from featherbench.search.run import Order
+    from featherbench.analysis.select import one_dataset
+    from featherbench.core.config import Config
+    from featherbench.pipeline.search import search_study
+    from featherbench.search.run import SearchRequest, fate_of
 
     if why is not None:
         reasons = fate_of(why, layout)
         lines = (f"{name}: {line}" for name, own in reasons.items() for line in own)
         return print_json(reasons) if as_json else print(printable("\n".join(lines)))
-    dataset = one_dataset(StudyParams.load(layout.root).study, dataset)
-    found = search_study(layout, Order(dataset, limits, seconds, started))
+    dataset = one_dataset(Config.load(layout.root).study, dataset)
+    found = search_study(layout, SearchRequest(dataset, limits, seconds, started))
     if as_json:
         print_json(found)
     elif found["finalists"]:
@@ -61,3 +73,39 @@ def _cells(finalist: dict[str, Any], found: dict[str, Any]) -> list[str]:
         "" if probe is None else f"{probe:.1f}",
         trained or "not measured",
     ]
+
+
+def auto_command(
+    photos: Annotated[
+        Path, typer.Argument(help="Your images: class folders, a zip or tar of them, or a table.")
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where to make the study, or one to go on with.")
+    ],
+    maxima: Maxima = None,
+    time_limit: TimeLimit = "30m",
+    unlabelled: Unlabelled = None,
+    labels: Labels = None,
+    columns: Columns = None,
+    recall: Recalls = None,
+    precision: Precisions = None,
+    as_json: AsJson = False,
+) -> None:
+    """From photos to a checked bundle: init, search, dvc repro, select and export.
+
+    With no --max, the budget is 20 ms on one CPU thread and a file of 25 MiB.
+    """
+    started = time.monotonic()
+    limits, seconds = limits_of(maxima), seconds_of(time_limit)
+    require = require_of(recall, precision)
+
+    from featherbench.data.listing import Reading
+    from featherbench.pipeline.auto import AutoRequest, run_auto
+
+    paths = photos.expanduser(), out.expanduser(), unlabelled and unlabelled.expanduser()
+    reading = Reading.from_flags(labels, columns)
+    found = run_auto(AutoRequest(*paths, reading, limits, require, seconds, started))
+    if as_json:
+        print_json(found)
+    elif found["bundle"]:
+        print(printable("\n".join(found["summary"])))

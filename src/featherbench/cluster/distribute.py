@@ -2,34 +2,153 @@
 
 import shutil
 import sys
+import tempfile
 import time
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, cast
 
 import ray
 from filelock import FileLock, Timeout
 
-from featherbench.cluster.connection import check_address, existing_cluster, local_cluster
-from featherbench.cluster.dispatch import dispatch
-from featherbench.cluster.nodes import last_line, needs_of_a_run, threads_of_a_run
-from featherbench.cluster.orders import longest_first, make_orders
-from featherbench.cluster.parcels import parcels_folder
-from featherbench.cluster.record import cache_run, restore_runs, uncached_inputs
-from featherbench.core.dvc_adapter import Entry, open_project
+from featherbench.cluster.nodes import (
+    NodeNeeds,
+    Roster,
+    check_address,
+    existing_cluster,
+    last_line,
+    local_cluster,
+    needs_of_a_run,
+    on_node,
+    threads_of_a_run,
+)
+from featherbench.cluster.tasks import (
+    Mailbox,
+    Task,
+    fill,
+    longest_first,
+    make_orders,
+    parcels_folder,
+)
+from featherbench.core.config import Config
+from featherbench.core.dvc_adapter import Entry, Project, open_project
 from featherbench.core.errors import FeatherbenchError, note
-from featherbench.core.layout import Layout
+from featherbench.core.layout import TRAINING_STAGES, Layout
 from featherbench.core.study import RunKey
+from featherbench.core.system import usable_cores
 from featherbench.core.terminal import progress
-from featherbench.core.threads import usable_cores
-from featherbench.pipeline.settings import Settings
 from featherbench.pipeline.stages import outlook, prepare_for_training
 from featherbench.training.job import Job, read_jobs
 
+TRIES = 4
+_POLL_SECONDS = 0.2
+# How long a cluster that has lost its last node is given to replace it.
+_GRACE_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    order: Task
+    number: int = 1
+    node: str = ""
+
+
+def dispatch(
+    orders: list[Task], needs: NodeNeeds, home: Path | None, say: Callable[[str], None]
+) -> Iterator[tuple[Job, dict[str, bytes] | str]]:
+    """Yield each job as it ends, with its files or the reason that it failed.
+
+    Runs are placed here and not by Ray, which promises no sequence and would use refused nodes.
+    """
+    roster = Roster(needs)
+    here = on_node(ray.get_runtime_context().get_node_id())
+    restarting = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)
+    mailbox = cast(Any, restarting(Mailbox)).options(scheduling_strategy=here).remote()
+    task = ray.remote(num_cpus=needs.threads, num_gpus=needs.gpus, max_retries=0)(fill)
+    waiting = deque(_Attempt(order) for order in orders)
+    running: dict[Any, _Attempt] = {}
+    patient_until = 0.0
+
+    while waiting or running:
+        roster.refresh()
+        free = Counter(roster.places) - Counter(attempt.node for attempt in running.values())
+        while waiting and free:
+            attempt = waiting.popleft()
+            # The node that a run was lost on still has its saved state.
+            node = attempt.node if attempt.node in free else free.most_common(1)[0][0]
+            free -= Counter([node])
+            placed = task.options(scheduling_strategy=on_node(node))
+            result = placed.remote(attempt.order, needs.threads, home, mailbox)
+            running[result] = replace(attempt, node=node)
+        if not running:
+            if not roster.checking and time.monotonic() > patient_until:
+                raise FeatherbenchError(roster.why_empty())
+            time.sleep(_POLL_SECONDS)
+            continue
+
+        ray.wait(list(running), timeout=_POLL_SECONDS)
+        ended = ray.wait(list(running), num_returns=len(running), timeout=0)[0]
+        patient_until = time.monotonic() + _GRACE_SECONDS
+        for line, notes in ray.get(mailbox.collect.remote()):
+            for text in notes:
+                note(text)
+            say(line)
+        for result in ended:
+            attempt = running.pop(result)
+            job = attempt.order.job
+            try:
+                outcome = ray.get(result)
+            except ray.exceptions.RayError as error:
+                if attempt.number < TRIES:
+                    note(f"{job.key}: its worker was lost ({type(error).__name__}); trying again.")
+                    waiting.appendleft(replace(attempt, number=attempt.number + 1))
+                    _await_verdict(attempt.node)
+                    continue
+                outcome = f"its worker was lost {TRIES} times: {last_line(error)}"
+            yield job, outcome
+
+
+def _await_verdict(node: str) -> None:
+    """Wait until a node answers or is declared dead, lest a dying one use up a run's tries."""
+    ping = ray.remote(num_cpus=0, max_retries=-1, scheduling_strategy=on_node(node))(lambda: None)
+    ray.wait([ping.remote()], timeout=_GRACE_SECONDS)
+
+
+def uncached_inputs(layout: Layout, keys: list[RunKey]) -> dict[RunKey, Entry]:
+    """What each run depends on now, for those that the run cache lacks."""
+    wanted = {str(key): key for key in keys}
+    with open_project(layout.root, lock=True) as project:
+        stages = {wanted[s.item]: s for s in project.stages(TRAINING_STAGES) if s.item in wanted}
+        return {key: stage.inputs() for key, stage in stages.items() if not stage.is_cached}
+
+
+def cache_run(project: Project, inputs: Entry, files: dict[str, bytes]) -> None:
+    """The run is kept under the inputs that it was trained on, whatever the study's are by now."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(content)
+        project.cache_run(inputs, Path(folder))
+
+
+def restore_runs(layout: Layout, keys: list[RunKey]) -> list[RunKey]:
+    """Bring into the study those that were trained on its inputs as they are now.
+
+    ``dvc repro`` would do the same, but for hundreds of runs it takes longer than training them.
+    """
+    prepare_for_training(layout)
+    wanted = {str(key): key for key in keys}
+    with open_project(layout.root, lock=True) as project:
+        restored = [s for s in project.stages(TRAINING_STAGES) if s.item in wanted and s.restore()]
+        project.record(restored)
+    return list(dict.fromkeys(wanted[stage.item] for stage in restored))
+
 
 @dataclass
-class Tally:
+class Distributed:
     """``changed`` runs were trained on inputs that are no longer the study's.
 
     ``stopped`` says why the cluster could not go on, and ``seconds`` is the time of each phase.
@@ -42,13 +161,13 @@ class Tally:
     seconds: dict[str, float] = field(default_factory=dict)
 
 
-def distribute(layout: Layout, address: str | None = None) -> Tally:
+def distribute(layout: Layout, address: str | None = None) -> Distributed:
     """Train on the cluster at ``address``, or else on a private one, and enter the runs in DVC."""
-    Settings.load(layout.root)
+    Config.load(layout.root)
     threads = threads_of_a_run()
     if address is not None:
         check_address(address)
-    tally = Tally()
+    tally = Distributed()
     with _alone(layout):
         with _timed(tally, "preparing"):
             prepare_for_training(layout)
@@ -79,7 +198,7 @@ def _train(
     inputs: dict[RunKey, Entry],
     address: str | None,
     threads: int,
-    tally: Tally,
+    tally: Distributed,
 ) -> Iterator[RunKey]:
     """Yield each run once it is in the run cache."""
     jobs = longest_first(layout, jobs)
@@ -144,7 +263,7 @@ def _alone(layout: Layout) -> Iterator[None]:
 
 
 @contextmanager
-def _timed(tally: Tally, phase: str) -> Iterator[None]:
+def _timed(tally: Distributed, phase: str) -> Iterator[None]:
     started = time.perf_counter()
     yield
     tally.seconds[phase] = time.perf_counter() - started

@@ -6,7 +6,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -88,10 +88,10 @@ def exit_on_error() -> Iterator[None]:
 
 
 def calm_early_interrupts() -> None:
-    """In a stage or our command, Ctrl-C gets no traceback during the first imports either."""
+    """In our command, Ctrl-C gets no traceback during the first imports either."""
     # The word before the arguments is the script, or the module that follows -m.
     program = "".join(sys.orig_argv[-len(sys.argv) :][:1])
-    if re.fullmatch(r"featherbench(\.\w+\.\w+)?|.*[/\\]featherbench(\.exe)?", program):
+    if re.fullmatch(r"featherbench|.*[/\\]featherbench(\.exe)?", program):
         usual = sys.excepthook
         sys.excepthook = lambda kind, error, trace: (
             note("interrupted") if kind is KeyboardInterrupt else usual(kind, error, trace)
@@ -115,3 +115,21 @@ def _no_room(error: BaseException | None) -> str | None:
                 return remedy
         error = error.__context__
     return None
+
+
+def cause_of(error: Exception) -> str:
+    lines = [line.strip() for line in str(error).strip().splitlines()]
+    # load_state_dict's first line only announces the faults.
+    text = " ".join(lines[: 2 if lines and lines[0].endswith(":") else 1]).rstrip(".")
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+@contextmanager
+def refusing(problem: str, advice: str | Callable[[], str]) -> Iterator[None]:
+    try:
+        yield
+    except FeatherbenchError:
+        raise
+    except Exception as error:
+        next_step = advice() if callable(advice) else advice
+        raise FeatherbenchError(f"{problem} ({cause_of(error)}). {next_step}") from None

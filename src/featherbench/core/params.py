@@ -1,17 +1,66 @@
-"""Reading ``params.yaml`` into the typed models that each layer owns."""
+"""Reading ``params.yaml``, and explaining what is wrong in it."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
+from itertools import product
 from pathlib import Path
-from typing import Any, Self, get_args, get_origin
+from typing import Any, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, YAMLError
 
 from featherbench.core.errors import FeatherbenchError, suggest
-from featherbench.core.named_keys import missing_keys
+
+_MISSING = object()
+
+
+def missing_keys(root: Path, params: Mapping[str, Any]) -> list[str]:
+    """Only our own stages are read, and a ``dvc.yaml`` that makes no sense is left to DVC."""
+    try:
+        pipeline = YAML(typ="safe", pure=True).load(root / "dvc.yaml")
+        stages = [] if "vars" in pipeline else pipeline["stages"].values()
+        named = [key for stage in stages for key in _named(stage, params)]
+    except (OSError, YAMLError, AttributeError, KeyError, TypeError):
+        return []
+    return [key for key in dict.fromkeys(named) if _value(params, key) is _MISSING]
+
+
+def _named(stage: dict[str, Any], params: Mapping[str, Any]) -> Iterator[str]:
+    body, matrix = stage.get("do", stage), stage.get("matrix", {})
+    if not str(body.get("cmd")).startswith("featherbench stage "):
+        return
+    yield from re.findall(r"\$\{([\w.]+)\}", str([stage.get("foreach"), matrix]))
+    axes = [_filled(axis, params) for axis in matrix.values()]
+    if not all(isinstance(axis, list) for axis in axes):
+        return
+    keys = [
+        key
+        for entry in body.get("params") or ()
+        for key in ([entry] if isinstance(entry, str) else _in_our_file(entry))
+    ]
+    for values, key in product(product(*axes), keys):
+        for axis, value in zip(matrix, values, strict=True):
+            key = key.replace(f"${{item.{axis}}}", str(value))
+        if "${" not in key:
+            yield key
+
+
+def _in_our_file(entry: dict[str, Any]) -> list[str]:
+    return [k for file, keys in entry.items() if Path(file).name == "params.yaml" for k in keys]
+
+
+def _filled(given: Any, params: Mapping[str, Any]) -> Any:
+    if isinstance(given, list):
+        return [_filled(each, params) for each in given]
+    named = re.fullmatch(r"\$\{([\w.]+)\}", str(given))
+    return _value(params, named[1]) if named else given
+
+
+def _value(content: Any, key: str) -> Any:
+    for part in key.split("."):
+        content = content.get(part, _MISSING) if isinstance(content, Mapping) else _MISSING
+    return content
 
 
 class Section(BaseModel):
@@ -22,51 +71,6 @@ class Section(BaseModel):
 
 # A section whose entries were all deleted is YAML's null.
 NullIsEmpty = BeforeValidator(lambda given: {} if given is None else given)
-
-
-class Params(Section):
-    """The top-level keys that one layer reads. The other layers' keys are passed over."""
-
-    model_config = ConfigDict(extra="ignore")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _null_sections_are_empty(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
-            return given
-        fields = cls.model_fields.items()
-        sections = {key for key, field in fields if _is_section(field.annotation)}
-        return {k: {} if v is None and k in sections else v for k, v in given.items()}
-
-    @classmethod
-    def load(cls, root: Path) -> Self:
-        content = read_params(root / "params.yaml")
-        params = cls.parse(content)
-        # The model of the whole file also answers for what DVC will ask of it.
-        if cls.model_config.get("extra") == "forbid" and (keys := missing_keys(root, content)):
-            raise FeatherbenchError("params.yaml: " + "\n  ".join(map(params._how_to_add, keys)))
-        return params
-
-    def _how_to_add(self, key: str) -> str:
-        *sections, last = key.split(".")
-        value: Any = self.model_dump(mode="json")
-        for part in key.split("."):
-            value = value.get(part) if isinstance(value, dict) else None
-        line = f"`{last}: {json.dumps(value)}`" if value is not None else "it"
-        place = f" under {'.'.join(sections)}" if sections else ""
-        return f"{key}: this key is required, since dvc.yaml names it. Add {line}{place}."
-
-    @classmethod
-    def parse(cls, content: Mapping[str, Any]) -> Self:
-        try:
-            return cls.model_validate(content)
-        except ValidationError as error:
-            raise FeatherbenchError(f"params.yaml: {explain(cls, error)}") from None
-
-
-def _is_section(annotation: Any) -> bool:
-    kind = get_origin(annotation) or annotation
-    return isinstance(kind, type) and issubclass(kind, dict | BaseModel)
 
 
 def read_params(path: Path) -> dict[str, Any]:

@@ -1,24 +1,14 @@
 """Stored records: JSON objects that carry the version of their format."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serializer
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import json_text, write_text
 from featherbench.core.migrations import migrate
-
-T = TypeVar("T")
-
-_ADDED: dict[str, Any] = {"added": True}
-
-
-def added(default: T) -> T:
-    """A field that is written only when it is not ``default``, so older files keep their bytes."""
-    return Field(default=default, json_schema_extra=_ADDED)
 
 
 def check_version(path: Path, found: object, known: int) -> None:
@@ -42,23 +32,9 @@ class Record(BaseModel):
     VERSION: ClassVar[int] = 1
     REMEDY: ClassVar[str] = "Run `dvc repro` or `dvc pull` to get it."
 
-    # Field(exclude_if=...) needs pydantic 2.12, which LiteRT's converter rules out.
-    @model_serializer(mode="wrap")
-    def _without_added_defaults(self, serialize: Callable[[Self], dict[str, Any]]) -> Any:
-        content = serialize(self)
-        for name, field in type(self).model_fields.items():
-            if field.json_schema_extra == _ADDED and getattr(self, name) == field.default:
-                content.pop(name, None)
-        return content
-
-    @property
-    def format_version(self) -> int:
-        """A record may claim an older version, if a release of that time reads it rightly."""
-        return self.VERSION
-
     @property
     def text(self) -> str:
-        return json_text({"format_version": self.format_version, **self.model_dump(mode="json")})
+        return json_text({"format_version": self.VERSION, **self.model_dump(mode="json")})
 
     def save(self, path: Path) -> None:
         write_text(path, self.text)

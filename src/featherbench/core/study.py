@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
 from pydantic import AfterValidator, Field, StrictInt, model_validator
 
 from featherbench.core.errors import some
-from featherbench.core.params import NullIsEmpty, Params, Section
-from featherbench.core.shape import Fit, ImageSize, InputShape
+from featherbench.core.params import NullIsEmpty, Section
+from featherbench.core.resources import Runtime
+from featherbench.core.shape import ImageSize
 
 Schedule = Literal["pretrained", "scratch", "scratch_long"]
 SCHEDULES: tuple[Schedule, ...] = get_args(Schedule)
@@ -97,11 +98,15 @@ class Lineup(Section):
 
 
 class Variant(Section):
-    """A model under a name of its own. ``recipe`` holds only what differs from the study's."""
+    """A model under a name of its own. ``recipe`` holds only what differs from the study's.
+
+    ``runtimes`` narrows the study's to those that this variant is exported to and ranked in.
+    """
 
     model: ModelName
     image_size: ImageSize | None = None
     weights: Annotated[str, Field(min_length=1)] | None = None
+    runtimes: Annotated[Distinct[Runtime], Field(min_length=1)] | None = None
     recipe: Annotated[dict[str, Any], NullIsEmpty] = Field(default_factory=dict)
 
     @model_validator(mode="before")
@@ -116,38 +121,3 @@ class Variant(Section):
                     "of the file, and a run's length under schedules."
                 )
         return given
-
-
-class VariantParams(Params):
-    variants: Annotated[dict[Name, Variant], NullIsEmpty] = Field(default_factory=dict)
-
-    def network_of(self, name: str) -> str:
-        """The model that is built for a name in the study: a variant's, or else the name itself."""
-        return self.variants[name].model if name in self.variants else name
-
-
-class StudyParams(VariantParams):
-    model: ModelName
-    schedule: Schedule
-    reference: ModelName
-    image_size: ImageSize
-    image_fit: Fit = "stretch"
-    score: Score = "top1"
-    study: Lineup
-
-    @property
-    def shape(self) -> InputShape:
-        """The shape at which photos are stored, and the input of a model with none of its own."""
-        return InputShape.of(self.image_size, self.image_fit)
-
-    def shape_of(self, name: str) -> InputShape:
-        own = self.variants[name].image_size if name in self.variants else None
-        return InputShape.of(own or self.image_size, self.image_fit)
-
-    @property
-    def focus_models(self) -> list[str]:
-        return list(dict.fromkeys([self.model, self.reference]))
-
-    @property
-    def focus_runs(self) -> list[RunKey]:
-        return self.study.runs_of(self.focus_models, self.schedule)

@@ -1,10 +1,17 @@
-"""What is wrong with a dataset: problems stop a study, and notes do not."""
+"""What is wrong with a dataset: problems, images that are not independent, and leaks."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from featherbench.core.errors import some, suggest
-from featherbench.data.store import Example
+from featherbench.core.files import json_sha256
+from featherbench.core.layout import Layout
+from featherbench.core.records import Record
+from featherbench.data.duplicates import copy_sets, signature
+from featherbench.data.store import HASHES_FILE, Example, Store, open_store, read_examples
 
 _IMBALANCE_WORTH_A_NOTE = 3
 
@@ -97,3 +104,97 @@ def _class_notes(examples: Sequence[Example], named_classes: Iterable[str]) -> l
             "`recipe.class_weights: true`."
         )
     return notes
+
+
+def grouped(examples: Sequence[Example], copies: list[list[str]]) -> list[Example]:
+    """Make a group of each set of copies, so that intervals count it once.
+
+    A set that has a group already, or that the source's own splits divide, is left as it is.
+    """
+    result = list(examples)
+    for rows in linked_rows(examples, copies):
+        own = [examples[row] for row in rows]
+        if len(own) > 1 and len({e.split for e in own}) == 1 and not any(e.group for e in own):
+            for row in rows:
+                result[row] = replace(examples[row], group=min(e.id for e in own))
+    return result
+
+
+def copy_notes(examples: Sequence[Example], near: list[list[str]]) -> list[str]:
+    spanning = differing(examples, near, "split")
+    firsts = {ids[0] for ids in spanning}
+    findings = (
+        ([ids for ids in near if ids[0] not in firsts], "stay on one side of the split"),
+        (differing(examples, near, "label"), "have conflicting labels"),
+        (spanning, "span the source's splits, which flatters a score"),
+    )
+    return [
+        f"Near-copies {what}: {len(sets):,} set{'s' * (len(sets) > 1)}, such as {some(sets[0], 3)}."
+        for sets, what in findings
+        if sets
+    ]
+
+
+def linked_rows(examples: Sequence[Example], copies: list[list[str]]) -> list[list[int]]:
+    """Partition the rows, joining any two that share a group or a set of copies."""
+    row_of = {example.id: row for row, example in enumerate(examples)}
+    by_group = defaultdict(list)
+    for row, example in enumerate(examples):
+        if example.group:
+            by_group[example.group].append(row)
+    part_of = [[row] for row in range(len(examples))]
+    for first, *others in [*by_group.values(), *([row_of[i] for i in ids] for ids in copies)]:
+        for other in others:
+            small, large = sorted((part_of[first], part_of[other]), key=len)
+            if small is not large:
+                large += small
+                for row in small:
+                    part_of[row] = large
+    return [part for row, part in enumerate(part_of) if part[0] == row]
+
+
+class _Copies(Record):
+    sets: list[list[str]]
+
+
+def identity(layout: Layout, dataset: str) -> str | None:
+    """It changes when a test image comes, goes or is relabelled, and not when one is renamed."""
+    if not (file := layout.dataset(dataset) / HASHES_FILE).exists():
+        return None
+    by_class = defaultdict(list)
+    examples = read_examples(layout.split(dataset))
+    for example, pixels in zip(examples, file.read_text().split(), strict=True):
+        if example.split == "test":
+            by_class[example.label].append(pixels)
+    count = sum(map(len, by_class.values()))
+    return f"{count}-{json_sha256(sorted(map(sorted, by_class.values())))[:8]}"
+
+
+def leak_warning(layout: Layout, dataset: str) -> str | None:
+    """A sentence to set beside the score, if some test images have a copy on another side."""
+    store, examples = open_store(layout.dataset(dataset)), read_examples(layout.split(dataset))
+    test = {example.id for example in examples if example.split == "test"}
+    spanning = (ids for ids in _copies(layout, store) if not test.issuperset(ids))
+    if not (leaked := sorted({name for ids in spanning for name in ids if name in test})):
+        return None
+    remedy = "Set data_rules: 2 in params.yaml to keep copies together, which trains again."
+    if store.info.source.rules > 1 or any(example.split == "test" for example in store.examples):
+        remedy = "The source's own splits put them there; `featherbench inspect` lists them."
+    return (
+        f"{len(leaked):,} of the {len(test):,} test images of {dataset}, such as "
+        f"{some(leaked[:2])}, have a copy or near-copy outside the test set. That can flatter "
+        f"the test score by up to {100 * len(leaked) / len(test):.1f} points. {remedy}"
+    )
+
+
+def _copies(layout: Layout, store: Store) -> list[list[str]]:
+    """An older store lists no near-copies, so they are sought in its pixels, once."""
+    info = store.info
+    if info.source.rules > 1:
+        return info.copies
+    memo = layout.scratch / "checked" / f"copies-{json_sha256([info.text, store.ids])[:16]}.json"
+    if not memo.exists():
+        signatures = np.stack([signature(pixels) for pixels in store.images])
+        found = copy_sets(signatures, [example.label for example in store.examples])
+        _Copies(sets=[[store.ids[row] for row in rows] for rows in found]).save(memo)
+    return info.duplicates + _Copies.load(memo).sets

@@ -8,10 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from featherbench.core.errors import FeatherbenchError, some
-from featherbench.data.listing import Reading, example_id
-from featherbench.data.locate import IMAGE_ENDING, Finder
-from featherbench.data.names import plain, split_in, splits_among
-from featherbench.tables.table import Table, column_key
+from featherbench.data.listing import (
+    IMAGE_ENDING,
+    Finder,
+    Reading,
+    example_id,
+    plain,
+    split_in,
+    splits_among,
+)
+from featherbench.tables.read import Table, column_key
 
 # As `column_key` leaves them, the likeliest first.
 NAMES = {

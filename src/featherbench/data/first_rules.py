@@ -4,8 +4,7 @@ from pathlib import Path
 
 from featherbench.core.errors import FeatherbenchError, some
 from featherbench.data.images import find_images, is_image, visible_children
-from featherbench.data.listing import Listing, example_id, portable
-from featherbench.data.locate import as_typed
+from featherbench.data.listing import Listing, as_typed, example_id, portable
 from featherbench.data.store import Example
 from featherbench.tables.read import read_table
 

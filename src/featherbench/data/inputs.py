@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from featherbench.core import versions
+from featherbench.core.config import BUILT_IN, DatasetConfig
 from featherbench.core.errors import FeatherbenchError, note, suggest
 from featherbench.core.files import file_sha256, json_sha256, write_json
 from featherbench.core.layout import Layout
@@ -14,10 +15,7 @@ from featherbench.core.records import Record
 from featherbench.core.shape import Fit
 from featherbench.core.terminal import progress
 from featherbench.data.archives import is_archive
-from featherbench.data.cifar import find_cifar
-from featherbench.data.config import BUILT_IN, DatasetConfig
-from featherbench.data.downloads import DOWNLOADS
-from featherbench.data.fashion import SAMPLE_FILE
+from featherbench.data.builtin import DOWNLOADS, SAMPLE_FILE, find_cifar
 from featherbench.data.listing import Reading
 from featherbench.data.misreading import warn_if_misread
 from featherbench.data.sources import dataset_root, list_source, open_unlabelled

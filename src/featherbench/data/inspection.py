@@ -3,16 +3,23 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from featherbench.core.config import SplitConfig
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.shape import InputShape
-from featherbench.data.checks import class_counts, differing, find_notes, find_problems, imbalance
-from featherbench.data.config import SplitConfig
-from featherbench.data.links import copy_notes, grouped
+from featherbench.data.checks import (
+    class_counts,
+    copy_notes,
+    differing,
+    find_notes,
+    find_problems,
+    grouped,
+    imbalance,
+)
 from featherbench.data.listing import AS_FOUND, Reading
 from featherbench.data.scan import Scan
 from featherbench.data.sources import open_source
-from featherbench.data.split_file import SPLITS
-from featherbench.data.stratify import draw_splits
+from featherbench.data.split import draw_splits
+from featherbench.data.store import SPLITS
 
 _THUMBNAIL = InputShape(8, 8)  # The pixels are thrown away.
 

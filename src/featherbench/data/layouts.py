@@ -11,22 +11,40 @@ from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.data.columns import NAMES, NoLabelsError, choose_columns, path_column
 from featherbench.data.folders import (
     Shelf,
+    Tree,
     by_folders,
     by_names,
     by_split_and_class,
+    drop_inner_copies,
+    drop_masks,
     shared_subfolders,
     shelves,
     split_dataset_in,
     split_folders,
 )
 from featherbench.data.images import find_images, visible_children
-from featherbench.data.label_file import SUFFIXES, check_length, read_label_file
-from featherbench.data.listing import Listing, Reading, example_id, unlabelled_note
-from featherbench.data.locate import Finder
-from featherbench.data.names import UNLABELLED, is_structural, plain, split_in, splits_among
-from featherbench.data.split_lists import CUB_SPLIT, split_file_above, with_split_lists
-from featherbench.data.table import Sheet, list_tables
-from featherbench.data.tree import Tree, drop_inner_copies, drop_masks
+from featherbench.data.label_tables import (
+    CUB_SPLIT,
+    SUFFIXES,
+    Sheet,
+    check_length,
+    list_tables,
+    read_label_file,
+    split_file_above,
+    with_split_lists,
+)
+from featherbench.data.listing import (
+    UNLABELLED,
+    Finder,
+    Listing,
+    Reading,
+    example_id,
+    is_structural,
+    plain,
+    split_in,
+    splits_among,
+    unlabelled_note,
+)
 
 WAYS = ("folders", "subfolders", "names")
 _TABLE_FOLDERS = ("annotations", "labels", "lists", "meta", "metadata", "splits")

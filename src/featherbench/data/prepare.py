@@ -1,7 +1,6 @@
 """The ``prepare`` stage: decode a dataset once into its store."""
 
 import shutil
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,21 +8,17 @@ from pathlib import Path
 
 from PIL import Image
 
-from featherbench.core.errors import FeatherbenchError, exit_on_error, note, some
+from featherbench.core.config import Config
+from featherbench.core.errors import FeatherbenchError, note, some
 from featherbench.core.files import atomic_folder, remove_leftovers, write_text
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
-from featherbench.core.study import StudyParams
-from featherbench.data.checks import class_counts, find_notes, find_problems
-from featherbench.data.config import DataParams
-from featherbench.data.disk import require_file
-from featherbench.data.downloads import DOWNLOADS, archive_of
-from featherbench.data.formats import INSTALL_HEIC
-from featherbench.data.images import is_newer_format, resize
-from featherbench.data.links import copy_notes, grouped
+from featherbench.data.archives import require_file
+from featherbench.data.builtin import DOWNLOADS, archive_of
+from featherbench.data.checks import class_counts, copy_notes, find_notes, find_problems, grouped
+from featherbench.data.images import INSTALL_HEIC, is_newer_format, resize
 from featherbench.data.listing import Listing
-from featherbench.data.ranges import levels_of
-from featherbench.data.scan import Scan
+from featherbench.data.scan import Scan, levels_of
 from featherbench.data.sources import open_dataset
 from featherbench.data.store import (
     HASHES_FILE,
@@ -41,9 +36,9 @@ _DAY_SECONDS = 24 * 3600
 def prepare(layout: Layout, name: str) -> DatasetInfo:
     _remove_leftovers(layout)
     source = DatasetInput.load(layout.dataset_input(name))
-    size = StudyParams.load(layout.root).image_size
+    size = Config.load(layout.root).image_size
     shape = InputShape.of(size, source.image_fit, levels=levels_of(source))
-    path = DataParams.load(layout.root).dataset(name).path
+    path = Config.load(layout.root).dataset(name).path
     if path is not None and not layout.has_source(path):
         return _keep_store(layout, source, path)
     if path is None and name in DOWNLOADS and (kept := _kept_download(layout, source)):
@@ -191,12 +186,3 @@ def _write_pixels(
             return scan, written or full
     images.close()
     return _write_pixels(listing, source, shape, path, native=False)
-
-
-def main() -> None:
-    with exit_on_error():
-        prepare(Layout(Path.cwd()), sys.argv[1])
-
-
-if __name__ == "__main__":
-    main()

@@ -12,8 +12,7 @@ from featherbench.core.files import json_sha256, write_text
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 from featherbench.data.images import resize
-from featherbench.data.ranges import levels_of
-from featherbench.data.scan import Scan
+from featherbench.data.scan import Scan, levels_of
 from featherbench.data.sources import open_dataset
 from featherbench.data.store import DatasetInput
 

@@ -1,19 +1,335 @@
-"""The ``split`` stage: put each example of a store in train, val or test, or in a fold."""
+"""The ``split`` stage: stratified, leak-free splits, kept stable by a ledger in git.
 
-import sys
-from pathlib import Path
+An image is known by a hash of its pixels, and failing that by a hash of its name. Each way of
+drawing has a column, so trying another seed or fraction loses nothing.
 
-from featherbench.core.errors import exit_on_error, note
+Examples are taken in the order of a hash of their name, and not of a shuffle, so one more image
+moves only the image at the edge of its class's quota. With a ledger, it moves none.
+"""
+
+import csv
+import hashlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Self
+
+from featherbench.core.config import Config, SplitConfig
+from featherbench.core.errors import FeatherbenchError, note, some
+from featherbench.core.files import atomic_file, json_sha256
 from featherbench.core.layout import Layout
-from featherbench.data.config import DataParams
-from featherbench.data.ledger import Ledger
-from featherbench.data.split_file import rows_by_split, save_split
-from featherbench.data.store import open_store
-from featherbench.data.stratify import draw_folds, draw_splits
+from featherbench.core.records import check_version
+from featherbench.data.checks import linked_rows
+from featherbench.data.store import (
+    HASHES_FILE,
+    Example,
+    Store,
+    fold_name,
+    open_store,
+    rows_by_split,
+    save_split,
+)
+
+_VERSION = 1
+_OWN_COLUMNS = ["pixels", "name", "format_version"]
+
+
+@dataclass
+class Ledger:
+    """``keys`` holds the pixels and the name of each row of a store. With none, nothing is kept.
+
+    ``entries`` outlive their images, so that one which comes back gets its side again.
+    """
+
+    file: Path | None = None
+    keys: Sequence[tuple[str, str]] = ()
+    entries: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        present = {pixels for pixels, _ in self.keys}
+        gone = [entry for pixels, entry in self.entries.items() if pixels not in present]
+        stems = Counter(_stem(entry["name"]) for entry in gone)
+        self._gone = {_stem(e["name"]): e for e in gone if stems[_stem(e["name"])] == 1}
+        self._gone |= {entry["name"]: entry for entry in gone}
+
+    def _namesake(self, name: str) -> dict[str, str]:
+        """The entry of an image that is gone, and had this path or alone had this file name."""
+        return self._gone.get(name) or self._gone.get(_stem(name), {})
+
+    @classmethod
+    def open(cls, layout: Layout, store: Store) -> Self:
+        """A built-in dataset never changes, so needs none."""
+        source = store.info.source
+        if source.rules == 1 or source.path is None:
+            return cls()
+        hashes = (layout.dataset(source.name) / HASHES_FILE).read_text().split()
+        names = map(_name_hash, store.ids)
+        file = layout.ledger(source.name)
+        return cls(
+            file, list(zip(hashes, names, strict=True)), _read(file) if file.exists() else {}
+        )
+
+    def recall(self, draw: str, rows: Sequence[int]) -> set[int]:
+        """What these rows got in a draw. A name counts only if none is known by its pixels."""
+        keys = [self.keys[row] for row in rows] if self.keys else []
+        by_pixels = [self.entries.get(pixels, {}) for pixels, _ in keys]
+        by_name = [self._namesake(name) for _, name in keys]
+        for entries in (by_pixels, by_name):
+            if found := {int(entry[draw]) for entry in entries if entry.get(draw)}:
+                return found
+        return set()
+
+    def remember(self, draw: str, values: Mapping[int, int]) -> None:
+        for row, value in values.items() if self.keys else ():
+            pixels, name = self.keys[row]
+            entry = self.entries.setdefault(pixels, dict(self._namesake(name)))
+            entry.update({"name": name, draw: str(value)})
+
+    def save(self) -> None:
+        if not self.file:
+            return
+        draws = sorted({key for entry in self.entries.values() for key in entry} - {*_OWN_COLUMNS})
+        with atomic_file(self.file) as partial, partial.open("w", newline="") as file:
+            writer = csv.DictWriter(file, [*_OWN_COLUMNS, *draws], lineterminator="\n")
+            writer.writeheader()
+            for pixels, entry in sorted(self.entries.items()):
+                writer.writerow(entry | {"pixels": pixels, "format_version": _VERSION})
+
+
+def _name_hash(name: str) -> str:
+    """Of the folder and of the file, without the extension, which converting an image changes."""
+    path = PurePosixPath(name)
+    folder, stem = (json_sha256(part) for part in (str(path.parent), path.stem))
+    return f"{folder[:4]}/{stem[:8]}"
+
+
+def _stem(name_hash: str) -> str:
+    return name_hash.rpartition("/")[2]
+
+
+def _read(path: Path) -> dict[str, dict[str, str]]:
+    with path.open(errors="replace", newline="") as file:
+        rows = list(csv.DictReader(file))
+    for line, row in enumerate(rows, 2):
+        values = [value for key, value in row.items() if key not in _OWN_COLUMNS[:2]]
+        whole = set(_OWN_COLUMNS) <= row.keys() and all(isinstance(v, str) for v in row.values())
+        if not whole or not "".join(values).isdecimal() or len(row["pixels"]) != 12:
+            raise FeatherbenchError(
+                f"{path}, line {line} is damaged. Resolve any merge conflict by keeping the rows "
+                "of both sides, or restore the file from git. Without it, this split is drawn anew."
+            )
+    for version in {row["format_version"] for row in rows}:
+        check_version(path, int(version or 0), _VERSION)
+    return {row["pixels"]: row for row in rows}
+
+
+@dataclass(frozen=True)
+class _Unit:
+    """Rows that move together. A ``pinned`` one has a twin in a given val or test set."""
+
+    name: str
+    rows: list[int]
+    counts: Counter[str]
+    pinned: bool
+    has_group: bool
+
+
+def draw_splits(
+    examples: Sequence[Example],
+    duplicates: list[list[str]],
+    config: SplitConfig,
+    ledger: Ledger | None = None,
+) -> list[str]:
+    """Return each example's split. Those that the source or the ledger has placed never move.
+
+    The one exception is a unit that the ledger has on two sides, which goes to training.
+    """
+    ledger = ledger or Ledger()
+    of_group = {e.group: e.split for e in examples if e.group and e.split}
+    splits = [e.split or of_group.get(e.group, "train") for e in examples]
+    fractions = {"test": config.test_fraction, "val": config.val_fraction}
+    missing = [name for name in fractions if name not in splits]
+    units = _units(examples, duplicates, [split == "train" for split in splits])
+    settled: set[str] = set()
+    for position, split in enumerate(missing):
+        draw = _draw_name(config, split)
+        units.sort(key=lambda unit: _rank(config.seed, split, unit.name))
+        recalled = [ledger.recall(draw, unit.rows) for unit in units]
+        settled.update(*(unit.counts for unit, was in zip(units, recalled, strict=True) if was))
+        fixed = {at: was == {1} and not units[at].pinned for at, was in enumerate(recalled) if was}
+        for at in (at for at, held in fixed.items() if not held and 1 in recalled[at]):
+            _note_move(examples, units[at], f"the {split} set and another side", "training")
+            units[at] = replace(units[at], pinned=True)
+        taken = _take(units, fractions[split], len(missing) - position, fixed)
+        ledger.remember(draw, {r: int(at in taken) for at, u in enumerate(units) for r in u.rows})
+        for index in taken:
+            for row in units[index].rows:
+                splits[row] = split
+        units = [unit for index, unit in enumerate(units) if index not in taken]
+    _require_every_class(examples, splits, ["train", *missing], settled)
+    return splits
+
+
+def draw_folds(
+    examples: Sequence[Example],
+    duplicates: list[list[str]],
+    config: SplitConfig,
+    ledger: Ledger | None = None,
+) -> list[str]:
+    """Return "test" or a fold's name for each example. The test set is that of ``draw_splits``.
+
+    A source's own val set joins the folds. The twin of a test image is in none, and gets "train".
+    """
+    count, ledger, draw = config.folds or 1, ledger or Ledger(), _draw_name(config, "fold")
+    plain = draw_splits(examples, duplicates, config, ledger)
+    splits = ["test" if split == "test" else "train" for split in plain]
+    units = _units(examples, duplicates, [split == "train" for split in splits])
+    units = [unit for unit in units if not unit.pinned]
+    earlier = {}
+    for unit in units:
+        if was := ledger.recall(draw, unit.rows):
+            earlier[unit.rows[0]] = min(was)
+        if len(was) > 1:
+            _note_move(examples, unit, "two folds", fold_name(min(was)))
+    settled = {label for unit in units if unit.rows[0] in earlier for label in unit.counts}
+    distinct = Counter(label for unit in units for label in unit.counts)
+    new = {e.label: distinct[e.label] for e in examples if e.label not in settled}
+    _refuse_folds(count, {label: n for label, n in new.items() if n < count})
+    for fold in range(count):
+        units.sort(key=lambda unit: _rank(config.seed, fold_name(fold), unit.name))
+        fixed = {
+            at: earlier[u.rows[0]] == fold for at, u in enumerate(units) if u.rows[0] in earlier
+        }
+        later = count - fold - 1
+        taken = _take(units, 1 / (later + 1), later, fixed) if later else set(range(len(units)))
+        present = {label for index in taken for label in units[index].counts}
+        short = {label: n for label, n in new.items() if label not in present}
+        _refuse_folds(count, short if taken else short or distinct)
+        rows = [row for index in taken for row in units[index].rows]
+        ledger.remember(draw, dict.fromkeys(rows, fold))
+        for row in rows:
+            splits[row] = fold_name(fold)
+        units = [unit for index, unit in enumerate(units) if index not in taken]
+    return splits
+
+
+def _draw_name(config: SplitConfig, split: str) -> str:
+    """A ledger's column: all the settings that decide it."""
+    own = {"test": "", "val": f" val {config.val_fraction}", "fold": f" folds {config.folds}"}
+    return f"seed {config.seed} test {config.test_fraction}{own[split]}"
+
+
+def _note_move(examples: Sequence[Example], unit: _Unit, sides: str, place: str) -> None:
+    names = some(sorted(examples[row].id for row in unit.rows), 3)
+    note(f"note: a copy or group now links {sides}, so these go to {place}: {names}.")
+
+
+def unit_of_each(examples: Sequence[Example], duplicates: list[list[str]]) -> dict[str, int]:
+    """A number for each id, which examples share if they are not independent of each other."""
+    parts = linked_rows(examples, duplicates)
+    return {examples[row].id: unit for unit, rows in enumerate(parts) for row in rows}
+
+
+def _refuse_folds(count: int, short: dict[str, int]) -> None:
+    if short:
+        label = min(short, key=short.__getitem__)
+        raise FeatherbenchError(
+            f"params.yaml: split.folds: {count} folds cannot each hold an image of "
+            f'{some(sorted(short))}. Outside the test set, "{label}" has {short[label]}, counting '
+            "a group or a set of duplicates as one. Add images, or use fewer folds or none."
+        )
+
+
+def _units(
+    examples: Sequence[Example], duplicates: list[list[str]], free: list[bool]
+) -> list[_Unit]:
+    units = []
+    for linked in linked_rows(examples, duplicates):
+        if rows := [row for row in linked if free[row]]:
+            name = min(examples[row].group or examples[row].id for row in rows)
+            counts = Counter(examples[row].label for row in rows)
+            has_group = any(examples[row].group for row in rows)
+            units.append(_Unit(name, rows, counts, len(rows) < len(linked), has_group))
+    return units
+
+
+def _rank(seed: int, split: str, name: str) -> bytes:
+    return hashlib.sha256(f"{seed} {split} {name}".encode()).digest()
+
+
+def _take(units: list[_Unit], fraction: float, keep: int, fixed: dict[int, bool]) -> set[int]:
+    """Choose about ``fraction`` of each class, leaving it at least ``keep`` units.
+
+    ``fixed`` says of some units whether they are taken.
+    """
+    totals: Counter[str] = Counter()
+    for unit in units:
+        totals.update(unit.counts)
+    units_left = Counter(label for unit in units for label in unit.counts)
+    quota = {label: max(1, int(fraction * total + 0.5)) for label, total in totals.items()}
+    have: Counter[str] = Counter()
+    taken: set[int] = set()
+
+    def take(index: int) -> None:
+        taken.add(index)
+        have.update(units[index].counts)
+        units_left.subtract(units[index].counts.keys())
+
+    def take_if_free(index: int) -> None:
+        unit = units[index]
+        if not (unit.pinned or index in fixed) and all(units_left[c] > keep for c in unit.counts):
+            take(index)
+
+    for index in filter(fixed.__getitem__, fixed):
+        take(index)
+    for index, unit in enumerate(units):
+        # The change in the squared distance from the quotas, each class weighed by its quota.
+        change = sum(
+            count * (count - 2 * (quota[label] - have[label])) / quota[label]
+            for label, count in unit.counts.items()
+        )
+        fits = all(have[label] + count <= quota[label] for label, count in unit.counts.items())
+        # Single images can fill a quota exactly, so only a group may overshoot one.
+        if fits or (unit.has_group and change < 0):
+            take_if_free(index)
+    # A class whose groups all overshoot its quota must still be in the split.
+    for index in sorted(range(len(units)), key=lambda index: len(units[index].rows)):
+        if any(not have[label] for label in units[index].counts):
+            take_if_free(index)
+    return taken
+
+
+def _require_every_class(
+    examples: Sequence[Example], splits: list[str], needed: list[str], settled: set[str]
+) -> None:
+    """A ``settled`` class has images that may not move, so may lack held-out ones."""
+    present = {(example.label, split) for example, split in zip(examples, splits, strict=True)}
+    counts = Counter(example.label for example in examples if example.split in ("", "train"))
+    small = [
+        f'The class "{label}" is too small to split: its {count} '
+        f"image{'s' * (count > 1)} cannot fill {', '.join(needed)}."
+        for label, count in sorted(counts.items())
+        if label not in settled and any((label, split) not in present for split in needed)
+    ]
+    if small:
+        raise FeatherbenchError(
+            "\n".join(small) + f"\nEach class needs {len(needed)} distinct images or more, from "
+            "different groups if it has groups. Add images, merge classes, or remove the class."
+        )
+    for split in needed:
+        if lacking := sorted(label for label in settled if (label, split) not in present):
+            problem = (
+                f"The {split} set has no image of {some(lacking)}, since images keep their sides. "
+                "Add images, or draw the split anew with another split.seed."
+            )
+            if split == "train" or split not in splits:
+                raise FeatherbenchError(problem)
+            note(f"warning: {problem}")
 
 
 def split(layout: Layout, name: str) -> None:
-    config = DataParams.load(layout.root).split
+    config = Config.load(layout.root).split
     store = open_store(layout.dataset(name))
     ledger = Ledger.open(layout, store)
     is_new = not ledger.entries
@@ -34,12 +350,3 @@ def split(layout: Layout, name: str) -> None:
     save_split(layout.split(name), store, rows)
     sizes = (f"{len(part):,} {'in ' * bool(config.folds)}{key}" for key, part in rows.items())
     note(f"{name}: {', '.join(sizes)}.")
-
-
-def main() -> None:
-    with exit_on_error():
-        split(Layout(Path.cwd()), sys.argv[1])
-
-
-if __name__ == "__main__":
-    main()

@@ -1,4 +1,4 @@
-"""Networks by name, with random weights and a head for the given classes."""
+"""Building a network by name, with a head for the given classes, and checking that it trains."""
 
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
-from featherbench.core.errors import FeatherbenchError, suggest
+from featherbench.core.errors import FeatherbenchError, cause_of, refusing, some, suggest
 from featherbench.core.shape import InputShape
 from featherbench.core.study import HUB_PREFIXES
 from featherbench.models.catalogue import CATALOGUE, Architecture
-from featherbench.models.failures import cause_of, refusing
-from featherbench.models.hub import hub_architecture
+from featherbench.models.checkpoints import hub_architecture
 from featherbench.models.sources import hub_id_in
 from featherbench.models.user import build_user_model, is_user_model
 
@@ -178,4 +178,26 @@ def check_logits(logits: object, name: str, num_classes: int, when: str = "") ->
         raise FeatherbenchError(
             f'"{name}" must return a tensor of [images, classes] logits. '
             f"For 2 images and {num_classes} classes it returned {found}{when}."
+        )
+
+
+def check_training(model: nn.Module, name: str, num_classes: int, shape: InputShape) -> None:
+    """Evaluate two images, then find their gradients in train mode. This changes the model."""
+    check_forward(model, name, num_classes, shape)
+    images = torch.randn(2, *shape.chw, generator=torch.Generator().manual_seed(0))
+    problem = f'"{name}" cannot be trained on {shape.pixels} px images'
+    with refusing(problem, "Change the model or the image size, or leave this model out."):
+        output = model.train()(images)
+        logits = output[0] if isinstance(output, tuple | list) and output else output
+        check_logits(logits, name, num_classes, " in train mode")
+        if not logits.requires_grad:
+            raise FeatherbenchError(
+                f"{problem}: its logits depend on no trainable parameter. Unfreeze its head."
+            )
+        cross_entropy(logits.float(), torch.zeros(2, dtype=torch.long)).backward()
+        state = model.state_dict()
+    if others := [key for key, value in state.items() if not isinstance(value, Tensor)]:
+        raise FeatherbenchError(
+            f'"{name}" has {some(others, 3)} in its state dict, and a checkpoint holds only '
+            "tensors. Keep that state in a buffer."
         )

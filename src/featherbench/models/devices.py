@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from featherbench.core.errors import FeatherbenchError, note
-from featherbench.core.gpus import has_apple_gpu, nvidia_gpu
+from featherbench.core.system import has_apple_gpu, nvidia_gpu
 
 
 def choose_device(wanted: str) -> torch.device:

@@ -6,12 +6,12 @@ The checks need torch, which is slow to import, so what has passed is remembered
 from contextlib import suppress
 from pathlib import Path
 
-from featherbench.core.code import layer_sha256, library_versions
 from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.files import file_sha256, json_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.records import Record
 from featherbench.core.shape import InputShape
+from featherbench.core.versions import layer_sha256, library_versions
 from featherbench.models import sources
 from featherbench.models.records import ModelInput, Normalization, Weights
 from featherbench.models.user import module_sha256
@@ -85,8 +85,7 @@ def _check(name: str, shape: InputShape, layout: Layout) -> _Checked:
     with suppress(FeatherbenchError):
         return _Checked.load(memo)
 
-    from featherbench.models.build import architecture_of, build_model
-    from featherbench.models.trial import check_training
+    from featherbench.models.build import architecture_of, build_model, check_training
     from featherbench.models.weights import own_checkpoint
 
     architecture = architecture_of(name)

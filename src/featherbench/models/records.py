@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from featherbench.core.records import Record, added
+from featherbench.core.records import Record
 from featherbench.core.shape import ImageSize
 
 Rgb = tuple[float, float, float]
@@ -55,6 +55,6 @@ class ModelInput(Record):
     module_sha256: str | None = None
     weights: Weights | None = None
     normalization: Normalization = Normalization()
-    image_size: ImageSize | None = added(None)
-    recipe: dict[str, Any] = added({})
-    teaching: Teaching | None = added(None)
+    image_size: ImageSize | None = None
+    recipe: dict[str, Any] = Field(default_factory=dict)
+    teaching: Teaching | None = None

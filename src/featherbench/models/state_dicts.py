@@ -1,15 +1,90 @@
-"""Finding a network's state dicts among all else that a training checkpoint holds."""
+"""Reading a weights file safely, and finding the state dict in it that fits a network."""
 
+import pickle
+import pickletools
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from torch import Tensor
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
 
-from featherbench.models.pickles import no_state_dict, read_file
+from featherbench.core.errors import FeatherbenchError, some
+
+_ADVICE = "Save model.state_dict() with torch.save or safetensors."
+
+
+class _Inert(list[Any]):
+    """Stands in for a class or function, and does nothing with what it is given."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __init__(self, *arguments: object) -> None: ...
+
+    def __setstate__(self, state: object) -> None: ...
+
+
+class _InertMapping:
+    """The same for subclasses of dict, since torch sets items only on its own few types."""
+
+    def __new__(cls, *arguments: object) -> Any:
+        mapping: Any = Counter()
+        mapping.__setstate__ = lambda state: None
+        return mapping
+
+
+def read_file(path: Path) -> tuple[object, list[str]]:
+    """A file's content, and the names of the pickled classes that were passed over in it."""
+    foreign: list[str] = []
+    try:
+        with path.open("rb") as file:
+            if file.read(9)[8:] == b"{":  # A download's name need not tell its format.
+                return load_file(path), []
+        try:
+            return _load(path, [], _Inert), []
+        except pickle.UnpicklingError:
+            foreign = _foreign_names(path)
+        try:
+            return _load(path, foreign, _InertMapping), foreign
+        except (pickle.UnpicklingError, TypeError):
+            return _load(path, foreign, _Inert), foreign
+    except Exception as error:  # Unpickling arbitrary bytes can raise nearly anything.
+        cause = (
+            f"It holds more than tensors, and {some(foreign, 3)} cannot be passed over"
+            if foreign
+            else "It is damaged, or is TorchScript, or has a pickle protocol other than torch's"
+        )
+        raise FeatherbenchError(
+            f"{path} cannot be read as weights ({type(error).__name__}). {cause}. {_ADVICE}"
+        ) from None
+
+
+def no_state_dict(path: Path, foreign: list[str]) -> FeatherbenchError:
+    found = f" It holds more than tensors: {some(foreign, 3)}, whose code is never run."
+    return FeatherbenchError(f"{path} holds no state dict.{found if foreign else ''} {_ADVICE}")
+
+
+def _load(path: Path, foreign: list[str], stand_in: type) -> object:
+    allowed = torch.serialization.safe_globals([(stand_in, name) for name in foreign])
+    with allowed, path.open("rb") as file:
+        return torch.load(file, map_location="cpu", weights_only=True)
+
+
+def _foreign_names(path: Path) -> list[str]:
+    if zipfile.is_zipfile(path):
+        return sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+    # torch cannot list those of its older format, in which the content is the fourth pickle.
+    with path.open("rb") as file:
+        steps = [step for _ in range(4) for step in pickletools.genops(file)]
+    names = {str(name).replace(" ", ".") for code, name, _ in steps if code.name == "GLOBAL"}
+    known = ("torch._utils.", "collections.OrderedDict")
+    return sorted(name for name in names if not (name.startswith(known) or "Storage" in name))
+
 
 Tensors = dict[str, Tensor]
 Place = tuple[str, ...]
@@ -100,3 +175,84 @@ def _by_prefix(
 def is_counter(key: str) -> bool:
     """Whether thop, or torch's weight averaging, left this key. It holds no weight."""
     return key.rpartition(".")[2] in ("total_ops", "total_params", "n_averaged")
+
+
+# Training-only classifiers in torchvision's GoogLeNet checkpoint.
+_AUXILIARY = ("aux1.", "aux2.")
+
+
+@dataclass(frozen=True)
+class Fit:
+    """``given`` is what would be loaded. ``new`` lists the head's hidden layers, if it is not."""
+
+    given: Tensors
+    lacking: list[str]
+    extra: list[str]
+    misshapen: list[str]
+    new: list[str]
+
+    @property
+    def faults(self) -> str:
+        """Empty for a state dict that fits."""
+        faults = {
+            "lacks": self.lacking,
+            "has extra keys": self.extra,
+            "has another shape for": self.misshapen,
+        }
+        return "; ".join(f"it {fault} {some(keys, 3)}" for fault, keys in faults.items() if keys)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a network needs of a file.
+
+    ``per_class`` holds the keys whose shape follows the classes, ``head`` the prefixes of the
+    modules around them, and ``derived`` the buffers that the network computes for itself.
+    """
+
+    own: Tensors
+    per_class: set[str]
+    head: tuple[str, ...]
+    derived: set[str]
+
+    @classmethod
+    def of(cls, model: nn.Module, wider: nn.Module, from_library: bool) -> Self:
+        """``wider`` is the same network with more classes."""
+        own, other = model.state_dict(), wider.state_dict()
+        per_class = {key for key in own if key not in other or own[key].shape != other[key].shape}
+        # A library's head is a child of the model. A user's child may be the whole network.
+        split = str.partition if from_library else str.rpartition
+        head = tuple({f"{split(key, '.')[0]}." for key in per_class})
+        derived = {key for key, _ in model.named_buffers(remove_duplicate=False)} - own.keys()
+        return cls(own, per_class, head, derived)
+
+    @property
+    def keys(self) -> list[str]:
+        return [
+            key
+            for key in self.own
+            if key not in self.per_class and not key.endswith("num_batches_tracked")
+        ]
+
+    def fit(self, tensors: Tensors) -> Fit:
+        own, needed = self.own, self.keys
+        given = {
+            key: tensor
+            for key, tensor in tensors.items()
+            if key not in self.per_class and (key in own or not self._is_spare(key))
+        }
+        alike = {key for key in given if key in own and given[key].shape == own[key].shape}
+        hidden = [key for key in needed if key.startswith(self.head)]
+        new = [] if alike.issuperset(hidden) else hidden
+        if new:
+            given = {key: tensor for key, tensor in given.items() if not key.startswith(self.head)}
+        return Fit(
+            given=given,
+            lacking=[key for key in needed if key not in given and key not in new],
+            extra=[key for key in given if key not in own],
+            misshapen=[key for key in given if key in own and key not in alike],
+            new=new,
+        )
+
+    def _is_spare(self, key: str) -> bool:
+        return key.startswith(self.head + _AUXILIARY) or key in self.derived or is_counter(key)

@@ -1,7 +1,7 @@
 """Changing a user's YAML files, with their comments kept."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,8 @@ from ruamel.yaml import YAML, CommentedMap, CommentedSeq
 from ruamel.yaml.error import CommentMark
 from ruamel.yaml.tokens import CommentToken
 
+from featherbench.core.config import Config
 from featherbench.core.files import write_text
-from featherbench.pipeline.settings import Settings
 
 
 def round_trip_yaml() -> YAML:
@@ -39,7 +39,7 @@ def editing_params(root: Path) -> Iterator[CommentedMap]:
     before = yaml_text(params)
     yield params
     if (text := yaml_text(params)) != before:
-        Settings.parse(YAML(typ="safe", pure=True).load(text))
+        Config.parse(YAML(typ="safe", pure=True).load(text))
         write_text(file, text)
 
 
@@ -74,3 +74,18 @@ def one_line(content: dict[str, Any] | list[int]) -> CommentedMap | CommentedSeq
     node = CommentedMap(content) if isinstance(content, dict) else CommentedSeq(content)
     node.fa.set_flow_style()
     return node
+
+
+SUFFIX = "_taught"
+
+
+def add_students(params: CommentedMap, schedule: str, models: Iterable[str]) -> None:
+    """List a taught variant after each model. The model stays, to show what teaching gave it."""
+    listed = params["study"][schedule]
+    for name in models:
+        variants, student = section_of(params, "variants"), name + SUFFIX
+        own = dict(variants.get(name) or {"model": name})
+        own["recipe"] = dict(own.get("recipe") or {}) | {"distil": True}
+        variants.setdefault(student, one_line(own))
+        if student not in listed:
+            listed.insert(listed.index(name) + 1, student)

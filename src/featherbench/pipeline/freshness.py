@@ -10,14 +10,20 @@ from io import StringIO
 from pathlib import Path
 
 from featherbench.analysis.costs import load_targets
+from featherbench.core.config import Config
 from featherbench.core.dvc_adapter import open_project
 from featherbench.core.errors import FeatherbenchError, some
 from featherbench.core.files import file_sha256
 from featherbench.core.layout import TRAINING_STAGES, Layout
 from featherbench.models.inputs import own_source
 from featherbench.models.records import ModelInput, Teaching, Weights
-from featherbench.pipeline.inputs import own_settings, shared_inputs, teacher_input
-from featherbench.pipeline.settings import OLD_PIPELINE, Settings
+from featherbench.pipeline.resolve import (
+    OLD_PIPELINE,
+    own_settings,
+    read_target,
+    shared_inputs,
+    teacher_input,
+)
 from featherbench.profiling.records import Profile
 
 # `select` and `export` read what these stages wrote, and nothing from the later ones.
@@ -39,7 +45,7 @@ def reasons_to_rerun(layout: Layout) -> list[str]:
 
 
 def _reasons(layout: Layout) -> Iterator[str]:
-    settings = Settings.load(layout.root)
+    settings = Config.load(layout.root)
     teacher = teacher_input(settings, layout, fetch=False)
     inputs = shared_inputs(settings, layout) | {layout.teacher_input: teacher}
     inputs |= _model_inputs(settings, layout, teacher.teaching)
@@ -58,7 +64,7 @@ def _reasons(layout: Layout) -> Iterator[str]:
             f"targets.{name}"
             for name, stored in load_targets(layout).items()
             if name in settings.targets
-            and _costs(settings.read_target(name, layout)) != _costs(stored)
+            and _costs(read_target(settings, name, layout)) != _costs(stored)
         ]
 
     names = [_name(file, layout) for file in files if file != layout.machine_input]
@@ -78,7 +84,7 @@ def _costs(target: Profile) -> set[tuple[object, ...]]:
 
 
 def _model_inputs(
-    settings: Settings, layout: Layout, teaching: Teaching | None
+    settings: Config, layout: Layout, teaching: Teaching | None
 ) -> Iterator[tuple[Path, ModelInput]]:
     """The last ones resolved, with what can be seen to have changed since."""
     runs = settings.study.runs + settings.focus_runs
@@ -90,7 +96,7 @@ def _model_inputs(
             yield file, then.model_copy(update=own | {"weights": weights})
 
 
-def _weights_now(then: Weights, name: str, settings: Settings, layout: Layout) -> Weights:
+def _weights_now(then: Weights, name: str, settings: Config, layout: Layout) -> Weights:
     if listed := settings.weights_of(name):
         if (file := layout.user_path(listed[1])).is_file():
             return Weights(source=then.source, sha256=file_sha256(file))

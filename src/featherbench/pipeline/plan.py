@@ -1,26 +1,98 @@
 """What ``dvc repro`` would train, and how much time and disk that would take."""
 
+import io
 import os
 import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain, count
 from math import prod
+from statistics import median
 
-from featherbench.core.gpus import DRIVER_ORDER
+import torch
+
+from featherbench.core.config import Config
 from featherbench.core.layout import Layout
 from featherbench.core.study import RunKey
+from featherbench.core.system import DRIVER_ORDER, usable_cores
 from featherbench.core.terminal import progress
-from featherbench.core.threads import usable_cores
-from featherbench.pipeline.settings import Settings
+from featherbench.data.store import load_split, open_store
 from featherbench.pipeline.stages import Outlook, outlook, prepare_for_training
-from featherbench.pipeline.trial import Trial, run_trial
 from featherbench.teacher.identity import TeacherInput
-from featherbench.teacher.tutor import Tutor, Workload
-from featherbench.training.job import Job, files_of, read_jobs
-from featherbench.training.resume import load_state
-from featherbench.training.slots import saved_slots
+from featherbench.teacher.stage import ProbedTeacher, Workload
+from featherbench.training.distillation import epoch_images
+from featherbench.training.job import Job, JobFiles, files_of, read_jobs
+from featherbench.training.loop import starting_model
+from featherbench.training.resume import load_state, saved_slots
+from featherbench.training.trainer import REFRESH_BATCHES, Trainer
+
+_TRIAL_SECONDS = 1.0
+_MOST_REPEATS = 15
+
+
+@dataclass(frozen=True)
+class StepTiming:
+    """``once_seconds`` is what a run spends outside its epochs, imports aside."""
+
+    setting: str
+    epoch_seconds: float
+    once_seconds: float
+    single_image_seconds: float
+    weights_mib: float
+
+
+def time_steps(job: Job, files: JobFiles, unlabelled: int = 0) -> StepTiming:
+    """Time the real trainer on the real data. A student's steps are timed without its lesson."""
+    started = time.perf_counter()
+    store = open_store(files.dataset)
+    split = load_split(files.split, store, job.key.seed)
+    model = starting_model(job, len(store.info.classes), files.weights)
+    trainer = Trainer(job, model, store.images, store.labels, split["train"])
+    trainer.probe()
+    steps = chain.from_iterable(map(trainer.steps, count(1)))
+    next(steps).item()
+    setup_seconds = time.perf_counter() - started
+
+    step_seconds = _typical_seconds(lambda: next(steps).item(), least=6)
+    batch = split["train"][: job.recipe.eval_batch_size]
+    trainer.refresh_batch_norm(batches=1)
+    image_seconds = _typical_seconds(lambda: trainer.logits(batch)) / len(batch)
+    save_seconds = _typical_seconds(lambda: torch.save(trainer.state_dict(), io.BytesIO()))
+    refreshed = min(REFRESH_BATCHES, trainer.steps_per_epoch) * trainer.batch_size
+    inferred = len(split["val"]) + refreshed * bool(
+        job.recipe.refresh_batch_norm and trainer.live_norms
+    )
+
+    model = starting_model(job, len(store.info.classes), files.weights).eval()
+    image = torch.zeros(1, *job.shape.chw)
+    with torch.no_grad():
+        single_image_seconds = _typical_seconds(lambda: model(image))
+    shown = len(split["train"]) + unlabelled
+    if job.model.teaching:
+        shown = epoch_images(shown, job.duration.epochs, trainer.batch_size)
+    return StepTiming(
+        setting=trainer.setting,
+        epoch_seconds=shown // trainer.batch_size * step_seconds
+        + inferred * image_seconds
+        + save_seconds,
+        once_seconds=setup_seconds + (len(split["val"]) + len(split["test"])) * image_seconds,
+        single_image_seconds=single_image_seconds,
+        weights_mib=sum(tensor.nbytes for tensor in model.state_dict().values()) / 2**20,
+    )
+
+
+def _typical_seconds(work: Callable[[], object], least: int = 3) -> float:
+    """The median of the later calls. The earlier ones fill caches and grow the heap."""
+    times: list[float] = []
+    while len(times) < least or (len(times) < _MOST_REPEATS and sum(times) < _TRIAL_SECONDS):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return median(times[len(times) // 2 :])
+
 
 # The stages that mostly import, count and draw, in units of one training stage's start-up. That
 # start-up is measured, so these follow the machine's speed.
@@ -54,7 +126,7 @@ class Plan:
 def make_plan(layout: Layout) -> Plan:
     """Prepare the data and weights, which is work that ``dvc repro`` then skips, and estimate."""
     os.environ.update(DRIVER_ORDER)
-    settings = Settings.load(layout.root)
+    settings = Config.load(layout.root)
     prepare_for_training(layout)
     ahead = outlook(layout)
     free_mib = shutil.disk_usage(layout.root).free / 2**20
@@ -98,13 +170,13 @@ def make_plan(layout: Layout) -> Plan:
     return Plan(ahead.done, runs, seconds, disk_mib, free_mib, caveats, teacher_seconds)
 
 
-def _teachers_work(layout: Layout, settings: Settings, ahead: Outlook) -> dict[str, Workload]:
+def _teachers_work(layout: Layout, settings: Config, ahead: Outlook) -> dict[str, Workload]:
     """For each dataset on which the teacher's stage is due, or a student is."""
     if not (teaching := TeacherInput.load(layout.teacher_input).teaching):
         return {}
     taught = {key.dataset for key in ahead.outstanding if settings.recipe_of(key.model).distil}
     return {
-        name: Tutor(layout, name, teaching, settings.compute.device).workload()
+        name: ProbedTeacher(layout, name, teaching, settings.compute.device).workload()
         for name in settings.study.datasets
         if name in taught or f"teacher@{name}" in ahead.stale_stages
     }
@@ -119,7 +191,7 @@ def _startup_seconds() -> float:
 
 def _trials(
     layout: Layout, jobs: list[Job], loads: dict[str, Workload]
-) -> dict[tuple[str, str], Trial]:
+) -> dict[tuple[str, str], StepTiming]:
     """One trial for each model and dataset: the schedule and seed do not change a step's cost."""
     distinct = {(job.key.model, job.key.dataset): job for job in jobs}.values()
     trials = {}
@@ -127,12 +199,12 @@ def _trials(
         for job in distinct:
             files = files_of(job, layout, with_lesson=False)
             unlabelled = loads[job.key.dataset].unlabelled if job.model.teaching else 0
-            trials[job.key.model, job.key.dataset] = run_trial(job, files, unlabelled)
+            trials[job.key.model, job.key.dataset] = time_steps(job, files, unlabelled)
             advance(1)
     return trials
 
 
-def _finished_epochs(layout: Layout, job: Job, trial: Trial) -> int:
+def _finished_epochs(layout: Layout, job: Job, trial: StepTiming) -> int:
     """Those that an interrupted run will go on from."""
     slots = saved_slots(layout.scratch, job)
     state = load_state(slots[0], trial.setting) if slots else None
@@ -140,9 +212,9 @@ def _finished_epochs(layout: Layout, job: Job, trial: Trial) -> int:
 
 
 def _other_stages_seconds(
-    settings: Settings,
+    settings: Config,
     ahead: Outlook,
-    trials: dict[tuple[str, str], Trial],
+    trials: dict[tuple[str, str], StepTiming],
     startup_seconds: float,
 ) -> float:
     profile = settings.profile

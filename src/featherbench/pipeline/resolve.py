@@ -5,26 +5,163 @@ It runs on every ``dvc repro``, so it imports torch only for a model that it has
 
 from contextlib import suppress
 from itertools import product
-from typing import cast, get_args
+from pathlib import Path
+from typing import Any, cast, get_args
 
-from featherbench.core.errors import FeatherbenchError, exit_on_error, note, suggest
+from pydantic import Field
+
+from featherbench.core.config import DEFAULT_TEACHER, Config
+from featherbench.core.errors import FeatherbenchError, naming, note, suggest
 from featherbench.core.files import atomic_folder
 from featherbench.core.layout import Layout, Place
+from featherbench.core.records import Record
+from featherbench.core.requirements import RequireConfig
+from featherbench.core.shape import ImageSize
 from featherbench.core.study import Schedule
+from featherbench.core.versions import behaviour_marks, source_marks
+from featherbench.data.inputs import (
+    Locations,
+    describe_dataset,
+    fingerprint_unlabelled,
+    last_record,
+)
 from featherbench.data.resolution import loses_pixels
 from featherbench.data.store import INFO_FILE, DatasetInfo, DatasetInput, open_store
-from featherbench.deploy.runtimes import check_installed
+from featherbench.inference.runtimes import check_installed
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.models.inputs import describe_model, describe_pretrained
-from featherbench.models.records import ModelInput
-from featherbench.pipeline.inputs import own_settings, shared_inputs, teacher_input
-from featherbench.pipeline.settings import OLD_PIPELINE, Settings
+from featherbench.models.records import ModelInput, Teaching
+from featherbench.models.user import is_user_model, module_sha256
+from featherbench.profiling.machine import describe_machine
+from featherbench.profiling.records import Profile
+from featherbench.profiling.stage import subjects_of
+from featherbench.profiling.targets import load_target
 from featherbench.runs.records import load_run
 from featherbench.runs.search import Search, SearchInput
+from featherbench.teacher.identity import TeacherInput, describe_teacher
+
+OLD_PIPELINE = (
+    "This study's dvc.yaml is from an earlier release, in which another device retrains every run. "
+    "`featherbench upgrade` mends that, and retrains nothing."
+)
+
+
+class CodeInput(Record):
+    sha256: str
+
+
+class PrecisionInput(Record):
+    """The one key of ``compute`` that a run's result depends on."""
+
+    precision: str
+
+
+class RequireInput(Record):
+    """A stage cannot name a key that an older ``params.yaml`` lacks, so it depends on this."""
+
+    require: RequireConfig
+
+
+class ProfiledModels(Record):
+    """The models of one profile, each with the hash of its module if it is the user's own.
+
+    ``variants`` gives the model and the input size of those that are variants.
+    """
+
+    models: dict[str, str | None]
+    variants: dict[str, tuple[str, ImageSize]] = Field(default_factory=dict)
+
+
+def shared_inputs(settings: Config, layout: Layout) -> dict[Path, Record]:
+    """Every input but those of single models, of the teacher and of targets."""
+    marks = behaviour_marks() | source_marks()
+    inputs: dict[Path, Record] = {
+        layout.code_input(name): CodeInput(sha256=mark) for name, mark in marks.items()
+    }
+    inputs[layout.machine_input] = describe_machine()
+    inputs[layout.precision_input] = PrecisionInput(precision=settings.compute.precision)
+    inputs[layout.require_input] = RequireInput(require=settings.require)
+    datasets = {name: settings.dataset(name) for name in settings.study.datasets}
+    inputs[layout.locations_input] = Locations(paths={n: c.path for n, c in datasets.items()})
+    for name, config in datasets.items():
+        described = describe_dataset(name, config, layout, settings.image_fit, settings.data_rules)
+        inputs[layout.dataset_input(name)] = described
+    for place, models in (("study", settings.study.models), ("focus", settings.focus_models)):
+        inputs[layout.inputs / "profiled" / f"{place}.json"] = ProfiledModels(
+            models={name: module_sha256(settings.network_of(name)) for name in sorted(models)},
+            variants={
+                name: (settings.network_of(name), settings.shape_of(name).size)
+                for name in sorted(settings.variants.keys() & set(models))
+            },
+        )
+    return inputs
+
+
+def teacher_input(settings: Config, layout: Layout, fetch: bool = True) -> TeacherInput:
+    """Without ``fetch``, a published teacher is the last one of its name, or else is left unset."""
+    if not settings.has_teacher:
+        return TeacherInput()
+    name = settings.teacher.model or DEFAULT_TEACHER
+    _, source = settings.weights_of(name) or (None, None)
+    asked = name, settings.teacher.image_size, source
+    last = last_record(TeacherInput, layout, "resolve", layout.teacher_input) or TeacherInput()
+    further = _unlabelled(settings, layout, last.teaching.unlabelled if last.teaching else {})
+    if fetch or layout.user_path(source or name).exists():
+        with naming("params.yaml: teacher"):
+            teacher = describe_teacher(settings, layout)
+    elif last.teaching and last.asked == asked:
+        teacher = last.teaching.teacher
+    else:
+        return TeacherInput(asked=asked)
+    most = settings.teacher.most_unlabelled if further else None
+    teaching = Teaching(teacher=teacher, unlabelled=further, most_unlabelled=most)
+    return TeacherInput(asked=asked, teaching=teaching)
+
+
+def _unlabelled(settings: Config, layout: Layout, last: dict[str, str]) -> dict[str, str]:
+    fingerprints = {}
+    for name in settings.study.datasets:
+        path = settings.dataset(name).unlabelled
+        if path and name in last and not layout.has_source(path):
+            # A teammate who pulled the runs can go on without the photos.
+            note(f"{path} is not here, so the unlabelled photos are taken to be as they last were.")
+            fingerprints[name] = last[name]
+        elif path:
+            with naming(f"params.yaml: datasets.{name}.unlabelled"):
+                fingerprints[name] = fingerprint_unlabelled(layout.user_path(path), layout)
+    return fingerprints
+
+
+def own_settings(name: str, settings: Config, teaching: Teaching | None) -> dict[str, Any]:
+    """The fields of a ``ModelInput`` that follow from ``params.yaml`` and a user's module."""
+    variant, network = settings.variants.get(name), settings.network_of(name)
+    size = settings.shape_of(name).size
+    return {
+        "model": network,
+        "module_sha256": module_sha256(network),
+        "image_size": None if size == settings.image_size else size,
+        "recipe": _sorted(variant.recipe) if variant else {},
+        "teaching": teaching if settings.recipe_of(name).distil else None,
+    }
+
+
+def _sorted(values: dict[str, Any]) -> dict[str, Any]:
+    """The order in which keys were typed must not retrain a variant."""
+    return {k: _sorted(v) if isinstance(v, dict) else v for k, v in sorted(values.items())}
+
+
+def read_target(settings: Config, name: str, layout: Layout) -> Profile:
+    """A target's file as it is now, matched to this study's models and their sizes."""
+    path, subjects = (
+        layout.user_path(settings.targets[name]),
+        subjects_of(settings, settings.study.models),
+    )
+    return load_target(name, path, settings.image_size, subjects)
 
 
 def resolve(layout: Layout) -> None:
-    settings = Settings.load(layout.root)
+    settings = Config.load(layout.root)
+    _check_variant_names(settings)
     for runtime in settings.runtimes:
         check_installed(runtime)
     _note_old_pipeline(settings, layout)
@@ -34,7 +171,7 @@ def resolve(layout: Layout) -> None:
         _check_resolution(cast(DatasetInput, inputs[layout.dataset_input(name)]), settings, layout)
         _note_moving_split(cast(DatasetInput, inputs[layout.dataset_input(name)]), layout)
     for name in settings.targets:
-        inputs[layout.inputs / "targets" / f"{name}.json"] = settings.read_target(name, layout)
+        inputs[layout.inputs / "targets" / f"{name}.json"] = read_target(settings, name, layout)
     searched = Search.load(layout.search) if layout.search.exists() else None
     inputs[layout.search_input] = SearchInput(search=searched)
     models = _model_inputs(settings, layout)
@@ -51,7 +188,18 @@ def resolve(layout: Layout) -> None:
         (folder / "targets" / ".keep").touch()
 
 
-def _note_old_pipeline(settings: Settings, layout: Layout) -> None:
+def _check_variant_names(settings: Config) -> None:
+    networks = {variant.model for variant in settings.variants.values()}
+    for name in settings.variants:
+        if name in CATALOGUE or name in networks or is_user_model(name):
+            raise FeatherbenchError(
+                f'params.yaml: variants.{name}: "{name}" stands for a model, so cannot name a '
+                "variant too. Give the variant a name of its own, with no colon, and set its "
+                "`model` to a model and not to another variant."
+            )
+
+
+def _note_old_pipeline(settings: Config, layout: Layout) -> None:
     if not (file := layout.root / "dvc.yaml").exists():
         return
     stages = file.read_bytes()
@@ -65,7 +213,7 @@ def _note_old_pipeline(settings: Settings, layout: Layout) -> None:
             )
 
 
-def _note_idle_keys(settings: Settings) -> None:
+def _note_idle_keys(settings: Config) -> None:
     study, folds = settings.study, settings.split.folds
     further = any(settings.dataset(name).unlabelled for name in study.datasets)
     if further and not any(settings.recipe_of(name).distil for name in study.models):
@@ -98,7 +246,7 @@ def _is_drawn(source: DatasetInput, layout: Layout) -> bool:
     return not {"val", "test"} <= given
 
 
-def _check_resolution(source: DatasetInput, settings: Settings, layout: Layout) -> None:
+def _check_resolution(source: DatasetInput, settings: Config, layout: Layout) -> None:
     """Variants are cut from the one store, which must hold the detail that they ask for."""
     stored, path = settings.shape, settings.dataset(source.name).path
     for name in dict.fromkeys(settings.study.models + settings.focus_models):
@@ -121,7 +269,7 @@ def _check_resolution(source: DatasetInput, settings: Settings, layout: Layout) 
             )
 
 
-def _model_inputs(settings: Settings, layout: Layout) -> dict[tuple[str, Schedule], ModelInput]:
+def _model_inputs(settings: Config, layout: Layout) -> dict[tuple[str, Schedule], ModelInput]:
     keys: dict[tuple[str, Schedule], str] = {
         (settings.reference, settings.schedule): "reference",
         (settings.model, settings.schedule): "model",
@@ -146,7 +294,7 @@ def _model_inputs(settings: Settings, layout: Layout) -> dict[tuple[str, Schedul
     return described
 
 
-def _describe(name: str, key: str, settings: Settings, layout: Layout) -> ModelInput:
+def _describe(name: str, key: str, settings: Config, layout: Layout) -> ModelInput:
     try:
         return describe_model(settings.network_of(name), settings.shape_of(name), layout)
     except FeatherbenchError as error:
@@ -157,7 +305,7 @@ def _describe(name: str, key: str, settings: Settings, layout: Layout) -> ModelI
         raise FeatherbenchError(f"params.yaml: {key}: {error}") from None
 
 
-def _with_weights(name: str, source: str | None, settings: Settings, layout: Layout) -> ModelInput:
+def _with_weights(name: str, source: str | None, settings: Config, layout: Layout) -> ModelInput:
     own_normalization = settings.recipe_of(name).normalization == "checkpoint"
     found = describe_pretrained(
         settings.network_of(name), settings.shape_of(name), layout, source, own_normalization
@@ -170,12 +318,3 @@ def _with_weights(name: str, source: str | None, settings: Settings, layout: Lay
                 if known and known.sha256 == found.weights.sha256:
                     return found.model_copy(update={"weights": known})
     return found
-
-
-def main() -> None:
-    with exit_on_error():
-        resolve(Layout.find())
-
-
-if __name__ == "__main__":
-    main()

@@ -1,17 +1,17 @@
-"""Asking DVC what it would run, and having it run some stages."""
+"""Running the stages of ``dvc.yaml``, and asking DVC which of them are due."""
 
 import os
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
-from featherbench.core.dvc_adapter import open_project
-from featherbench.core.errors import FeatherbenchError
+from featherbench.core.config import Config
+from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.layout import TRAINING_STAGES, Layout
-from featherbench.core.study import RunKey, StudyParams
-from featherbench.pipeline.inputs import shared_inputs
-from featherbench.pipeline.settings import Settings
+from featherbench.core.resources import RUNTIME_LABELS, Runtime
+from featherbench.core.study import RunKey
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,74 @@ class Outlook:
     done: list[RunKey]
     outstanding: list[RunKey]
     stale_stages: set[str]
+
+
+def run_stage(layout: Layout, words: list[str], folder: Path) -> None:
+    """Run a stage of ``dvc.yaml``, whose working directory is ``folder``.
+
+    Each stage imports only what it needs, since most need no torch.
+    """
+    match words:
+        case ["resolve"]:
+            from featherbench.pipeline.resolve import resolve
+
+            resolve(layout)
+        case ["prepare", dataset]:
+            from featherbench.data.prepare import prepare
+
+            prepare(layout, dataset)
+        case ["split", dataset]:
+            from featherbench.data.split import split
+
+            split(layout, dataset)
+        case ["teacher", dataset]:
+            from featherbench.teacher.stage import score_teacher
+
+            score_teacher(layout, dataset)
+        case ["train", *key] if run := _find_run(Config.load(layout.root), key):
+            from featherbench.training.stage import train_run
+
+            # The command is the same in both places, which lets DVC's run cache join them.
+            train_run(layout, run, "focus" if folder.name == "focus" else "study")
+        case ["profile", "study"]:
+            from featherbench.profiling.stage import profile
+
+            profile(layout, "study")
+        case ["profile", "focus"]:
+            from featherbench.export.stage import profile_focus
+
+            profile_focus(layout)
+        case ["runtime", name] if name in RUNTIME_LABELS:
+            from featherbench.export.stage import study_runtime
+
+            study_runtime(layout, cast(Runtime, name))
+        case ["analyze"]:
+            from featherbench.analysis.stage import analyze
+
+            for text in analyze(layout).notes:
+                note(text)
+        case ["report"]:
+            from featherbench.report.stage import report
+
+            report(layout)
+        case ["summary"]:
+            from featherbench.analysis.summary import print_summary
+
+            print_summary(layout)
+        case ["focus"]:
+            from featherbench.analysis.stage import focus
+
+            focus(layout)
+        case _:
+            raise FeatherbenchError(
+                f'This study has no stage "{" ".join(words)}". Its dvc.yaml shows the commands, '
+                "and `dvc repro` runs them."
+            )
+
+
+def _find_run(config: Config, words: list[str]) -> RunKey | None:
+    runs = config.study.runs + config.focus_runs
+    return next((run for run in runs if list(map(str, run)) == words), None)
 
 
 def repro(layout: Layout, problem: str, *arguments: str) -> None:
@@ -39,7 +107,9 @@ def prepare_for_training(layout: Layout) -> None:
 
 def prepare_dataset(layout: Layout, name: str) -> None:
     """Bring a store and its split up to date, without the weights that ``resolve`` would fetch."""
-    for file, record in shared_inputs(Settings.load(layout.root), layout).items():
+    from featherbench.pipeline.resolve import shared_inputs
+
+    for file, record in shared_inputs(Config.load(layout.root), layout).items():
         record.save(file)
     stages = (f"prepare@{name}", f"split@{name}")
     repro(layout, "The images could not be prepared", "--single-item", *stages)
@@ -47,7 +117,9 @@ def prepare_dataset(layout: Layout, name: str) -> None:
 
 def outlook(layout: Layout) -> Outlook:
     """What ``dvc repro`` would do next. Call ``prepare_for_training`` first."""
-    params = StudyParams.load(layout.root)
+    from featherbench.core.dvc_adapter import open_project
+
+    params = Config.load(layout.root)
     runs = {str(run): run for run in params.study.runs + params.focus_runs}
     with open_project(layout.root, lock=True) as project:
         stale = [stage for stage in project.stages() if stage.would_run()]

@@ -72,7 +72,6 @@ recipe:                    # the same for every run
   fine_tune: true          # pretrained runs: probe the head, fix batch norm, and scale lr to the weights
   frozen: 0.3              # pretrained runs: the share of the network, from its input, that does not train
   squeezenet_bias: 10      # where SqueezeNet's new head starts, which keeps its ReLU open
-  shortcuts: true          # quicker CPU arithmetic, which rounds differently
   distil: false            # true learns from the teacher too, and from unlabelled photos
   augment:                 # drawn anew for each image in each epoch
     crop_scale: [0.75, 1.0] # the crop's share of the image's area

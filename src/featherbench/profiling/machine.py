@@ -10,8 +10,7 @@ from typing import Any
 import psutil
 
 from featherbench.core.files import read_or_empty
-from featherbench.core.gpus import nvidia_gpu, output_of
-from featherbench.core.threads import usable_cores
+from featherbench.core.system import nvidia_gpu, output_of, usable_cores
 from featherbench.profiling.records import Machine
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from statistics import median
 from typing import Any
 
+from featherbench.core.resources import resource
 from featherbench.profiling.records import Measurement
-from featherbench.profiling.resources import resource
 from featherbench.profiling.timing import latency_fields
 
 

@@ -1,15 +1,14 @@
-"""Profiles as they are stored: one long table of measurements, and the machine behind them."""
+"""Profiles as they are stored: one long table of measurements, and the machine."""
 
 from collections.abc import Iterable
 from typing import ClassVar
 
 from pydantic import BaseModel, NonNegativeFloat
 
+from featherbench.core.config import ProfileConfig
 from featherbench.core.records import Record
-from featherbench.core.runtimes import EAGER
+from featherbench.core.resources import EAGER, p95_column, resource
 from featherbench.core.shape import ImageSize
-from featherbench.profiling.config import ProfileConfig
-from featherbench.profiling.resources import p95_column, resource
 
 EXTERNAL = "external"
 
@@ -90,3 +89,32 @@ def wide(profile: Profile) -> dict[str, dict[str, float | None]]:
     rows = profile.measurements
     models = dict.fromkeys(row.model for row in rows)
     return {model: costs_in(row for row in rows if row.model == model) for model in models}
+
+
+def caveats(profile: Profile) -> list[str]:
+    """One line for each reason that a cost is missing, and one for each noisy timing."""
+    missing: dict[str | None, dict[str, None]] = {}
+    for row in profile.measurements:
+        if row.value is None:
+            missing.setdefault(row.reason, {})[row.resource] = None
+    lines = [f"not measured: {', '.join(columns)}: {why}." for why, columns in missing.items()]
+    return lines + [_noise(row) for row in profile.measurements if row.noisy]
+
+
+def uncounted_operators(profile: Profile) -> list[str]:
+    """One line for each model whose GMACs leave operators out."""
+    return [
+        f"{row.model}: there is no count for "
+        + ", ".join(f"{name} ({calls})" for name, calls in row.uncounted.items())
+        + ", so gmacs leaves them out."
+        for row in profile.measurements
+        if row.uncounted
+    ]
+
+
+def _noise(row: Measurement) -> str:
+    rounds = ", ".join(f"{median:.3g}" for median in row.rounds)
+    return (
+        f"noisy: {row.resource} of {row.model}: round medians {rounds} ms, p95 {row.p95:.3g} ms. "
+        "Measure again on an idle machine."
+    )

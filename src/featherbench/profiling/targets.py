@@ -8,13 +8,11 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from featherbench.core.errors import FeatherbenchError, note, some
-from featherbench.core.runtimes import EAGER, RUNTIME_LABELS
+from featherbench.core.resources import EAGER, RUNTIME_LABELS, resource
 from featherbench.core.shape import ImageSize, InputShape, parse_size
-from featherbench.profiling.process import Subject
 from featherbench.profiling.records import EXTERNAL, Machine, Measurement, Profile
-from featherbench.profiling.resources import resource
-from featherbench.tables.read import read_table
-from featherbench.tables.table import Table
+from featherbench.profiling.stage import Subject
+from featherbench.tables.read import Table, read_table
 
 
 def load_target(

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from featherbench.core.config import ProfileConfig
 from featherbench.core.terminal import progress
-from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.records import Measurement
 
 NOISY_SPREAD = 0.10

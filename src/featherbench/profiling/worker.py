@@ -1,28 +1,107 @@
 """The process that builds the models and measures them, for one request."""
 
+import gc
 import sys
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 import torch
 from torch import nn
+from torch.autograd.profiler import profile
 
+from featherbench.core.config import ProfileConfig
 from featherbench.core.errors import FeatherbenchError
+from featherbench.core.resources import CUDA_MEMORY, cpu_latency
 from featherbench.models.build import build_model, check_forward
-from featherbench.profiling.cuda import measure_cuda
-from featherbench.profiling.memory import peak_cpu_mib
-from featherbench.profiling.process import Outcome, Request, Subject
+from featherbench.profiling.flops import count_fields
 from featherbench.profiling.records import Measurement
-from featherbench.profiling.resources import CUDA_MEMORY, cpu_latency
-from featherbench.profiling.static import count_fields
-from featherbench.profiling.timing import time_interleaved, with_timing
+from featherbench.profiling.stage import Subject, WorkerRequest, WorkerResult
+from featherbench.profiling.timing import collector_paused, time_interleaved, with_timing
+
+
+def peak_cpu_mib(model: nn.Module, image: torch.Tensor) -> float:
+    """The most tensor memory held during one pass: weights, input, activations and workspaces.
+
+    It is read from torch's allocator, so unlike a process's size it repeats exactly and holds
+    nothing of Python or of another model.
+    """
+    with torch.inference_mode():
+        model(image)  # What a model builds lazily, once, is no part of a steady pass.
+        with profile(profile_memory=True) as trace:
+            model(image)
+    events = [event for event in trace.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    working = max(accumulate((event.nbytes() for event in events), initial=0))
+    held = sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers(), image))
+    return (held + working) / 2**20
+
+
+@dataclass(frozen=True)
+class CudaRound:
+    times_ms: list[float]
+    memory_mib: dict[str, float]
+
+
+def measure_cuda(
+    models: Mapping[str, nn.Module], images: Mapping[str, torch.Tensor], config: ProfileConfig
+) -> dict[str, list[CudaRound]]:
+    """Share each model's timed passes between interleaved rounds. The models end on the CPU."""
+    rounds: dict[str, list[CudaRound]] = {name: [] for name in models}
+    for index in range(min(config.rounds, config.gpu_passes)):
+        passes = len(range(index, config.gpu_passes, config.rounds))
+        for name, model in models.items():
+            # A model has the device to itself, or the others would count in its memory.
+            _release_device()
+            rounds[name].append(
+                _one_round(model.cuda(), images[name].cuda(), config.gpu_warmup, passes)
+            )
+            model.cpu()
+    return rounds
+
+
+def _one_round(model: nn.Module, image: torch.Tensor, warmup: int, passes: int) -> CudaRound:
+    times_ms = []
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    # Autocast's cache would keep an FP16 copy of every weight for as long as the block is open.
+    with torch.inference_mode(), torch.autocast("cuda", torch.float16, cache_enabled=False):
+        for _ in range(warmup):
+            model(image)
+        torch.cuda.synchronize()
+        torch.cuda.reset_peak_memory_stats()
+        baseline = torch.cuda.memory_allocated()
+        with collector_paused():
+            for _ in range(passes):
+                start.record()
+                model(image)
+                end.record()
+                end.synchronize()
+                times_ms.append(start.elapsed_time(end))
+    peak = torch.cuda.max_memory_allocated()
+    memory = {
+        "peak_cuda_mib": peak,
+        "baseline_cuda_mib": baseline,
+        "incremental_cuda_mib": peak - baseline,
+        "reserved_cuda_mib": torch.cuda.max_memory_reserved(),
+    }
+    return CudaRound(times_ms, {name: size / 2**20 for name, size in memory.items()})
+
+
+def _release_device() -> None:
+    gc.collect()
+    torch.cuda.synchronize()
+    # cuBLAS's workspace outlives the model that needed it, and has no public release.
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
+
 
 Models = Mapping[str, nn.Module]
 Images = Mapping[str, torch.Tensor]
 
 
-def run_request(request: Request) -> list[Measurement]:
+def run_request(request: WorkerRequest) -> list[Measurement]:
     """Measure in this process, whose thread count and seed are changed."""
     torch.set_num_threads(request.threads or 1)
     torch.manual_seed(0)
@@ -53,7 +132,7 @@ def _build(subject: Subject, classes: int) -> nn.Module:
 
 
 def _cpu_rows(
-    request: Request, models: Models, images: Images, threads: int
+    request: WorkerRequest, models: Models, images: Images, threads: int
 ) -> Iterator[Measurement]:
     calls = {name: partial(model, images[name]) for name, model in models.items()}
     with torch.inference_mode():
@@ -62,13 +141,13 @@ def _cpu_rows(
         yield with_timing(request.row(name, cpu_latency(threads), threads=threads), rounds_ms)
 
 
-def _static_rows(request: Request, models: Models, images: Images) -> Iterator[Measurement]:
+def _static_rows(request: WorkerRequest, models: Models, images: Images) -> Iterator[Measurement]:
     for name, model in models.items():
         for fields in count_fields(model, name, images[name]):
             yield request.row(name, **fields)
 
 
-def _cuda_rows(request: Request, models: Models, images: Images) -> Iterator[Measurement]:
+def _cuda_rows(request: WorkerRequest, models: Models, images: Images) -> Iterator[Measurement]:
     if not torch.cuda.is_available():
         for name in models:
             for column in ("gpu_ms", *CUDA_MEMORY):
@@ -91,7 +170,7 @@ def _cuda_rows(request: Request, models: Models, images: Images) -> Iterator[Mea
 def main() -> None:
     request_file, outcome_file = map(Path, sys.argv[1:])
     try:
-        outcome = Outcome(measurements=run_request(Request.load(request_file)))
+        outcome = WorkerResult(measurements=run_request(WorkerRequest.load(request_file)))
     except FeatherbenchError as error:
-        outcome = Outcome(measurements=[], error=str(error))
+        outcome = WorkerResult(measurements=[], error=str(error))
     outcome.save(outcome_file)

@@ -3,25 +3,199 @@
 import base64
 import io
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from featherbench.analysis.results import TeacherRow
-from featherbench.report import wording
-from featherbench.report.contents import Case, Section, conclusions
-from featherbench.report.figures.style import DPI
-from featherbench.report.findings import Findings
-from featherbench.report.mistakes import Picture
-from featherbench.report.published import CITATION
+from featherbench.core.layout import Layout
+from featherbench.core.resources import EAGER
+from featherbench.report import questions, wording
+from featherbench.report.advice import Advice, advise
+from featherbench.report.decision import Decision, Picture, mistake_pictures
+from featherbench.report.figures.choice import choice_charts, learning_charts, search_chart
+from featherbench.report.figures.study import (
+    frontier_charts,
+    mobilenet_chart,
+    pairs_chart,
+    rank_charts,
+    runtimes_chart,
+    schedule_charts,
+    teaching_chart,
+    year_chart,
+)
+from featherbench.report.figures.style import DPI, Chart
+from featherbench.report.plot_data import Curve
+from featherbench.report.published import CITATION, published_table
+from featherbench.report.questions import Conclusion
+from featherbench.report.results import StudyResults
+from featherbench.report.tables import costs, scores
+from featherbench.report.tables.shipped import (
+    Matrix,
+    choices_table,
+    confusion_matrix,
+    requirements_table,
+    search_table,
+    shipped_table,
+)
+from featherbench.report.tables.table import ReportTable
+from featherbench.runs.search import Search
+
+
+@dataclass(frozen=True)
+class PageSection:
+    name: str
+    title: str
+    charts: list[Chart]
+    tables: list[ReportTable]
+    answer: Conclusion | None = None
+    needs_figure: bool = False
+
+    @property
+    def applies(self) -> bool:
+        """Whether the page shows it. Its tables are saved either way."""
+        if self.answer or any(chart.figure for chart in self.charts):
+            return True
+        return not self.needs_figure and any(table.rows for table in self.tables)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A decision, with all that the page shows for it."""
+
+    decision: Decision
+    advice: Advice
+    frontiers: list[Chart]
+    choices: ReportTable
+    matrix: Matrix
+    classes: ReportTable
+    requirements: ReportTable
+    mistakes: list[Picture]
+    learning: list[Chart]
+
+
+def case(
+    layout: Layout,
+    findings: StudyResults,
+    decision: Decision,
+    curves: list[Curve],
+    colours: dict[str, str],
+) -> Case:
+    return Case(
+        decision,
+        advise(findings, decision),
+        choice_charts(findings, decision, colours),
+        choices_table(findings, decision),
+        confusion_matrix(decision.outcome),
+        shipped_table(decision),
+        requirements_table(decision),
+        mistake_pictures(layout, decision),
+        learning_charts(findings, decision, curves, colours),
+    )
+
+
+def conclusions(findings: StudyResults) -> list[Conclusion]:
+    """The answers to those of the paper's questions that the study has the runs for."""
+    found = [
+        questions.newer_is_better(findings),
+        questions.pretrained_models(findings),
+        questions.efficient_models(findings),
+        questions.predictors(findings),
+        questions.schedules(findings),
+        questions.mobilenets(findings),
+    ]
+    return [conclusion for conclusion in found if conclusion]
+
+
+def sections(
+    findings: StudyResults,
+    curves: list[Curve],
+    colours: dict[str, str],
+    *,
+    published: bool,
+    search: Search | None = None,
+) -> list[PageSection]:
+    found = [
+        PageSection("scores", "Scores", [], [scores.scores_table(findings)]),
+        PageSection(
+            "year",
+            "Release year",
+            [year_chart(findings, colours)],
+            [scores.years_table(findings)],
+            needs_figure=True,
+        ),
+        PageSection(
+            "frontiers",
+            "Frontiers",
+            frontier_charts(findings, colours, across_runtimes=False),
+            [
+                costs.membership_table(findings, across_runtimes=False),
+                costs.resources_table(findings),
+            ],
+        ),
+        PageSection(
+            "latency",
+            "Latency",
+            rank_charts(findings, colours),
+            [
+                costs.latency_table(findings),
+                costs.ranks_table(findings),
+                scores.spearman_table(findings),
+            ],
+        ),
+        PageSection(
+            "schedules",
+            "Schedules",
+            list(schedule_charts(findings, curves, colours)),
+            [scores.schedules_table(findings), scores.gains_table(findings)],
+        ),
+        PageSection(
+            "pairs",
+            "Model against model",
+            [pairs_chart(findings), mobilenet_chart(findings, curves, colours)],
+            [scores.pairs_table(findings)],
+        ),
+        PageSection("budgets", "Budgets", [], [costs.budgets_table(findings)]),
+    ]
+    if set(findings.results.runtimes) - {EAGER}:
+        charts = frontier_charts(findings, colours, across_runtimes=True)
+        tables = [
+            scores.runtimes_table(findings),
+            scores.changes_table(findings),
+            costs.membership_table(findings, across_runtimes=True),
+        ]
+        charts, answer = [runtimes_chart(findings), *charts], questions.runtimes(findings)
+        found.append(PageSection("runtimes", "Runtimes", charts, tables, answer))
+    if EAGER not in findings.results.runtimes:  # What the study ranks comes before the paper's.
+        found.sort(key=lambda section: section.name not in ("scores", "budgets", "runtimes"))
+    if search:
+        found.insert(
+            0, PageSection("search", "Search", [search_chart(search)], [search_table(search)])
+        )
+    if findings.results.teachers:
+        charts, tables = [teaching_chart(findings)], [scores.teaching_table(findings)]
+        found.insert(
+            0, PageSection("teaching", "Teaching", charts, tables, questions.gains(findings))
+        )
+    if published:
+        found.append(PageSection("published", "Published figures", [], [published_table(findings)]))
+    origins = [
+        scores.datasets_table(findings),
+        scores.models_table(findings),
+        scores.machines_table(findings),
+        scores.runs_table(findings),
+    ]
+    return [*found, PageSection("provenance", "Provenance", [], origins)]
+
 
 _PAGE_DPI = 96
 
 
 def render_page(
-    findings: Findings,
+    findings: StudyResults,
     cases: list[Case],
-    sections: list[Section],
+    sections: list[PageSection],
     pictures: Mapping[str, bytes],
     suspects: list[tuple[TeacherRow, list[Picture]]],
     *,

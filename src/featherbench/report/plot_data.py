@@ -1,23 +1,71 @@
-"""The rows that ``dvc plots`` pours into its templates."""
+"""Learning curves, and the rows that ``dvc plots`` pours into its templates."""
 
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
 
+from featherbench.analysis.results import Results
 from featherbench.core.files import write_text
 from featherbench.core.layout import Layout
-from featherbench.core.runtimes import EAGER
+from featherbench.core.resources import EAGER, resource
 from featherbench.core.study import RunKey
-from featherbench.profiling.resources import resource
-from featherbench.report.curves import Curve
-from featherbench.report.findings import Findings
-from featherbench.report.vega import inert
+from featherbench.report.dvc_plots import inert
+from featherbench.report.figures.scatter import Floats
+from featherbench.report.results import Group, StudyResults
 from featherbench.report.wording import share
-from featherbench.runs.records import load_predictions
-from featherbench.runs.scores import confusion
+from featherbench.runs.predictions import confusion
+from featherbench.runs.records import load_predictions, load_run
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The validation score after each epoch, and the cumulative time."""
+
+    minutes: Floats
+    score: Floats
+
+    @property
+    def epoch(self) -> Floats:
+        return np.arange(1.0, len(self.score) + 1)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """``mean`` and ``sd`` end where the first seed stopped, so that no seed drops out of them."""
+
+    model: str
+    group: Group
+    seeds: list[Trace]
+
+    def _shared(self, field: str) -> Floats:
+        epochs = min(len(seed.score) for seed in self.seeds)
+        return np.array([getattr(seed, field)[:epochs] for seed in self.seeds])
+
+    @property
+    def mean(self) -> Trace:
+        return Trace(self._shared("minutes").mean(axis=0), self._shared("score").mean(axis=0))
+
+    @property
+    def sd(self) -> Floats:
+        """Zero with one seed, which draws no band."""
+        return self._shared("score").std(axis=0, ddof=int(len(self.seeds) > 1))
+
+
+def load_curves(layout: Layout, results: Results) -> list[Curve]:
+    traces: dict[tuple[str, Group], list[Trace]] = {}
+    for row in results.runs:
+        run = load_run(layout.run(RunKey(row.model, row.dataset, row.schedule, row.seed)))
+        trace = Trace(
+            np.array([epoch.seconds / 60 for epoch in run.history]),
+            np.array([getattr(epoch.val, results.score) for epoch in run.history]),
+        )
+        traces.setdefault((row.model, Group(row.dataset, row.schedule)), []).append(trace)
+    return [Curve(model, group, seeds) for (model, group), seeds in traces.items()]
+
 
 Datum = dict[str, Any]
 
@@ -26,7 +74,7 @@ _MOST_CLASSES = 20
 
 
 def write_plot_data(
-    layout: Layout, findings: Findings, curves: list[Curve], colours: dict[str, str]
+    layout: Layout, findings: StudyResults, curves: list[Curve], colours: dict[str, str]
 ) -> None:
     for name, rows in [
         ("frontiers", _frontiers(findings, colours)),
@@ -41,7 +89,7 @@ def _band(mean: float, sd: float) -> Datum:
     return {"score": round(mean, 4), "low": round(mean - sd, 4), "high": round(mean + sd, 4)}
 
 
-def _frontiers(findings: Findings, colours: dict[str, str]) -> Iterator[Datum]:
+def _frontiers(findings: StudyResults, colours: dict[str, str]) -> Iterator[Datum]:
     frontiers = [
         (group, frontier)
         for group, across in product(findings.contests, (False, True))
@@ -67,7 +115,9 @@ def _frontiers(findings: Findings, colours: dict[str, str]) -> Iterator[Datum]:
             }
 
 
-def _curves(findings: Findings, curves: list[Curve], colours: dict[str, str]) -> Iterator[Datum]:
+def _curves(
+    findings: StudyResults, curves: list[Curve], colours: dict[str, str]
+) -> Iterator[Datum]:
     for curve in curves:
         mean = curve.mean
         for epoch, (minutes, score, sd) in enumerate(
@@ -86,7 +136,7 @@ def _curves(findings: Findings, curves: list[Curve], colours: dict[str, str]) ->
             }
 
 
-def _confusions(layout: Layout, findings: Findings) -> Iterator[Datum]:
+def _confusions(layout: Layout, findings: StudyResults) -> Iterator[Datum]:
     classes = {dataset.name: dataset.classes for dataset in findings.results.datasets}
     shown = [(g, row.model) for g, rows in findings.ranked.items() for row in rows[:_MATRICES]]
     for order, (group, model) in enumerate(shown):

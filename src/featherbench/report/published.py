@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 
 from featherbench.analysis.results import Family
-from featherbench.core.runtimes import EAGER
+from featherbench.core.resources import EAGER
 from featherbench.core.study import Schedule
-from featherbench.report.findings import (
+from featherbench.report.results import (
     NEWER_MOBILENET,
     OLDER_MOBILENET,
-    Findings,
     Group,
+    StudyResults,
     members,
 )
-from featherbench.report.tables.table import Cells, Table, measured
+from featherbench.report.tables.table import Cells, ReportTable, measured
 from featherbench.report.wording import NOT_MEASURED, interval, minutes, rho, spread
 
 CITATION = (
@@ -74,7 +74,7 @@ _BETWEEN_DATASETS = "0.98, 0.77, 0.73"
 _Line = tuple[str, str, object]
 
 
-def published_table(findings: Findings) -> Table:
+def published_table(findings: StudyResults) -> ReportTable:
     sections = {name: _on_dataset(findings, index) for index, name in enumerate(_DATASETS)}
     rows: list[Cells] = [
         {
@@ -93,10 +93,10 @@ def published_table(findings: Findings) -> Table:
         "They come from one seed, nine models at 224 px and the full datasets, on an NVIDIA L4 and "
         "a Ryzen 5 5500U. Ours are comparable only where this study matches that."
     )
-    return Table("published", "Published figures beside this study's", caption, rows)
+    return ReportTable("published", "Published figures beside this study's", caption, rows)
 
 
-def _on_dataset(findings: Findings, index: int) -> Iterator[_Line]:
+def _on_dataset(findings: StudyResults, index: int) -> Iterator[_Line]:
     dataset = _DATASETS[index]
     pretrained = Group(dataset, "pretrained")
     for (model, schedule), values in _TOP1.items():
@@ -118,7 +118,7 @@ def _on_dataset(findings: Findings, index: int) -> Iterator[_Line]:
         yield from _rankings(findings, index)
 
 
-def _rankings(findings: Findings, index: int) -> Iterator[_Line]:
+def _rankings(findings: StudyResults, index: int) -> Iterator[_Line]:
     dataset = _DATASETS[index]
     for schedule, values in _V3_MINUS_V4.items():
         pair = findings.pair(Group(dataset, schedule), OLDER_MOBILENET, NEWER_MOBILENET)
@@ -134,7 +134,7 @@ def _rankings(findings: Findings, index: int) -> Iterator[_Line]:
     yield f"{_B0}, pretrained: frontiers that it is on", "6 of 6", trained and count
 
 
-def _on_machines(findings: Findings) -> Iterator[_Line]:
+def _on_machines(findings: StudyResults) -> Iterator[_Line]:
     for (model, name), theirs in _COSTS.items():
         cost = findings.cost(model, name)
         yield f"{model}: {name}", theirs, cost and measured(cost.value)

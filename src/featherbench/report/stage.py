@@ -5,29 +5,26 @@ from pathlib import Path
 
 import matplotlib
 
-from featherbench.analysis.config import AnalysisParams
 from featherbench.analysis.results import RESULTS_FILE, Results
-from featherbench.core.errors import exit_on_error, note
+from featherbench.core.config import Config
+from featherbench.core.errors import note
 from featherbench.core.files import atomic_folder, write_text
 from featherbench.core.layout import Layout
-from featherbench.report.contents import case, sections
-from featherbench.report.curves import load_curves
-from featherbench.report.decision import load_decisions
+from featherbench.report.decision import load_decisions, suspect_pictures
 from featherbench.report.dvc_plots import write_page_template
 from featherbench.report.figures.style import RC, missing_letters, model_colours, save
-from featherbench.report.findings import Findings
-from featherbench.report.mistakes import suspect_pictures
-from featherbench.report.page import render_page
-from featherbench.report.plot_data import write_plot_data
+from featherbench.report.page import case, render_page, sections
+from featherbench.report.plot_data import load_curves, write_plot_data
+from featherbench.report.results import StudyResults
 from featherbench.report.tables.scores import class_table
 from featherbench.runs.search import SearchInput
 
 
 def report(layout: Layout) -> Path:
     """Write the figures, tables and plot data, and the page, whose path is returned."""
-    published = AnalysisParams.load(layout.root).analysis.published
+    published = Config.load(layout.root).analysis.published
     results = Results.load(layout.analysis / RESULTS_FILE)
-    findings, curves = Findings(results), load_curves(layout, results)
+    findings, curves = StudyResults(results), load_curves(layout, results)
     search = SearchInput.load(layout.search_input).search if layout.search_input.exists() else None
     decisions = load_decisions(layout, results, search)
     colours = model_colours(row.model for row in results.models)
@@ -66,13 +63,3 @@ def report(layout: Layout) -> Path:
     page = layout.plots / "report.html"
     write_text(page, render_page(findings, cases, contents, pictures, suspects, paper=published))
     return page
-
-
-def main() -> None:
-    with exit_on_error():
-        layout = Layout.find()
-        note(f"Open {report(layout).relative_to(layout.root).as_posix()} in a browser.")
-
-
-if __name__ == "__main__":
-    main()

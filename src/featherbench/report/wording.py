@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from featherbench.analysis.results import Correlation, DatasetRow, Difference, Summary
-from featherbench.profiling.resources import resource
+from featherbench.core.resources import resource
 
 NOT_MEASURED = "not measured"
 NOT_DEFINED = "not defined"

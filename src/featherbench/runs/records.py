@@ -1,16 +1,16 @@
-"""What a finished run keeps, beside its checkpoint. Reading it needs no torch."""
+"""What a finished run and the teacher keep. Reading them needs no torch."""
 
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from featherbench.core.records import Record, added
+from featherbench.core.layout import Layout
+from featherbench.core.records import Record
 from featherbench.core.shape import Fit, ImageSize, InputShape, Levels
 from featherbench.core.study import RunKey, Schedule, Score
 from featherbench.models.records import Normalization, Weights
-from featherbench.runs.predictions import Predictions
-from featherbench.runs.scores import Scores
+from featherbench.runs.predictions import Predictions, Scores
 
 RUN_FILE = "run.json"
 UNLABELLED_FILE = "unlabelled.npy"
@@ -54,13 +54,13 @@ class Run(Record):
     library: str
     architecture: str
     weights: Weights | None
-    teacher: str | None = added(None)
+    teacher: str | None = None
     classes: list[str]
-    variant_of: str | None = added(None)
+    variant_of: str | None = None
     image_size: ImageSize
-    image_fit: Fit = added("stretch")
-    stored_size: ImageSize | None = added(None)
-    levels: Levels | None = added(None)
+    image_fit: Fit = "stretch"
+    stored_size: ImageSize | None = None
+    levels: Levels | None = None
     normalization: Normalization
     score: Score
     recipe: dict[str, Any]
@@ -72,12 +72,6 @@ class Run(Record):
     history: list[Epoch]
     environment: Environment
     fingerprint: str
-
-    @property
-    def format_version(self) -> int:
-        if self.levels:
-            return 3
-        return 1 if self.shape.is_plain and not self.variant_of else 2
 
     @property
     def shape(self) -> InputShape:
@@ -106,3 +100,38 @@ def load_run(folder: Path) -> Run:
 
 def load_predictions(folder: Path, split: HeldOut, classes: list[str]) -> Predictions:
     return Predictions.load(predictions_file(folder, split), classes)
+
+
+TEACHER_FILE = "teacher.json"
+
+
+class LabelIssue(BaseModel, frozen=True):
+    """``chance`` is the probability of the label, from a probe that did not see this image."""
+
+    id: str
+    label: str
+    suggested: str
+    chance: float
+
+
+class TeacherResult(Record):
+    """``model`` is unset in a study with no teacher. ``suspects`` has the most doubtful first.
+
+    ``unlabelled`` counts the further photos that students learn from. ``notes`` tell of the rest.
+    """
+
+    model: str | None = None
+    unlabelled: int = 0
+    suspects: list[LabelIssue] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+
+
+def load_teacher(layout: Layout, dataset: str) -> TeacherResult:
+    """A study whose ``dvc.yaml`` predates the stage has no teacher's results."""
+    file = layout.teacher(dataset) / TEACHER_FILE
+    return TeacherResult.load(file) if file.exists() else TeacherResult()
+
+
+def teacher_run(layout: Layout, dataset: str, seed: int) -> Path:
+    """Where the teacher's answers on a seed's split are, for ``load_predictions``."""
+    return layout.teacher(dataset) / str(seed)

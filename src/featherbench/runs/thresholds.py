@@ -7,31 +7,112 @@ Precisions are then met among the images that are left. Last comes the point of 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import compress
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize
+from scipy.optimize import brentq, minimize
+from scipy.special import bdtr, betaincinv, gammaln, rel_entr, xlogy
 
+from featherbench.core.config import Config
 from featherbench.core.layout import Layout
-from featherbench.core.study import StudyParams
-from featherbench.data.split_file import fold_count
-from featherbench.data.store import INFO_FILE, DatasetInfo, read_examples
-from featherbench.data.stratify import unit_of_each
-from featherbench.runs.bounds import (
-    beyond_the_lowest,
-    divergence,
-    fewest_images,
-    misses_allowed,
-    passes,
-    worth,
+from featherbench.core.requirements import RequireConfig, Requirement
+from featherbench.data.split import unit_of_each
+from featherbench.data.store import INFO_FILE, DatasetInfo, fold_count, read_examples
+from featherbench.runs.predictions import Indices, Predictions
+from featherbench.runs.rule import (
+    LOWEST_LOGIT,
+    DecisionRule,
+    Promise,
+    Reals,
+    Status,
+    chosen_and_odds,
+    claim_classes,
+    judge_odds,
+    lead_of,
+    logits_of,
 )
-from featherbench.runs.decide import LOWEST_LOGIT, Reals, claim_classes, judge_odds, lead_of
-from featherbench.runs.predictions import Predictions
-from featherbench.runs.require import RequireConfig, Requirement
-from featherbench.runs.rule import Promise, Rule, Status, chosen_and_odds, logits_of
-from featherbench.runs.scores import Indices
+
+
+def worth(units: Indices) -> float:
+    """The share of an independent image that each counts as, were a unit's images all alike."""
+    sizes = np.unique(units, return_counts=True)[1]
+    return float(sizes.sum() / np.square(sizes).sum()) if len(units) else 1.0
+
+
+def interval(hits: float, count: float) -> tuple[float, float]:
+    """Clopper and Pearson's 95% interval, in percent."""
+    low = betaincinv(hits, count - hits + 1, 0.025) if hits > 0 else 0
+    high = betaincinv(hits + 1, count - hits, 0.975) if hits < count else 1
+    return 100 * float(low), 100 * float(high)
+
+
+def fewest_images(rate: float, risk: float) -> float:
+    """How many images show a rate if all of them are right. No number shows a rate of 1."""
+    return math.ceil(math.log(risk) / math.log(rate) - 1e-9) if rate < 1 else math.inf
+
+
+@cache
+def misses_allowed(count: int, rate: float, risk: float, counted: bool = False) -> int:
+    """How many of a class's images a threshold may leave out. It is -1 if even none is too many.
+
+    The threshold is an order statistic, so the true recall falls short with a chance of at most
+    ``risk``, whatever the scores are. With ``counted``, so does the recall that is counted on as
+    many new images, which asks more, since that count has noise of its own.
+    """
+    misses = np.flatnonzero(bdtr(np.arange(count), count, 1 - rate) <= risk * (1 + 1e-9))
+    if counted:
+        # With old and new images in one order: the chance that just so many old ones lie under
+        # the new one whose loss fails the count.
+        lost = _too_many(count, rate)
+        orders = _log_orders(misses, lost - 1) + _log_orders(count - misses, count - lost)
+        misses = misses[np.cumsum(np.exp(orders - _log_orders(count, count))) <= risk]
+    return int(misses.max(initial=-1))
+
+
+def beyond_the_lowest(scores: Reals, count: int, rate: float, risk: float) -> float:
+    """How far under the lowest of the sorted scores a threshold must lie to have this risk.
+
+    No image tells, so this takes their lowest quarter to thin out as an exponential tail does.
+    """
+    lowest = scores[: len(scores) // 4 + 2]
+    scale = np.sum(lowest[-1] - lowest) / max(len(lowest) - 1, 1)
+    return float(scale) * math.log(max(risk ** (-1 / _too_many(count, rate)) - 1, 1))
+
+
+def _log_orders(old: Indices | int, new: int) -> Reals:
+    return np.asarray(gammaln(old + new + 1) - gammaln(old + 1) - gammaln(new + 1))
+
+
+def _too_many(count: int, rate: float) -> int:
+    return math.floor(count * (1 - rate) + 1e-9) + 1
+
+
+def passes(
+    right: NDArray[np.floating], wrong: NDArray[np.floating], count: float, rate: float, risk: float
+) -> NDArray[np.bool_]:
+    """Which cuts of a ranking of ``count`` answers show that the answers above have this rate.
+
+    This is Wald's sequential test, run down the ranking. By Ville's inequality the chance that any
+    cut passes wrongly is at most ``risk``, so every cut may be tried and the loosest one kept.
+    """
+    if count + 1e-9 < fewest_images(rate, risk):
+        return np.zeros(len(right), dtype=bool)
+    bar = -math.log(risk)
+    # The test is sharpest against the least rate that all the answers together could show.
+    better = 1.0
+    if count * divergence(better, rate) > bar:
+        better = brentq(lambda other: count * divergence(other, rate) - bar, rate, 1)
+    evidence = xlogy(right, better / rate) + xlogy(wrong, (1 - better) / (1 - rate))
+    return np.greater_equal(evidence, bar - 1e-9)
+
+
+def divergence(seen: Reals | float, rate: float) -> Reals:
+    """The evidence against ``rate`` that each image gives, when the rate ``seen`` is counted."""
+    return np.asarray(rel_entr(seen, rate) + rel_entr(1 - seen, 1 - rate))
+
 
 Mask = NDArray[np.bool_]
 
@@ -57,14 +138,16 @@ class Sampling:
     def read(cls, layout: Layout, dataset: str) -> Self:
         examples = read_examples(layout.split(dataset))
         duplicates = DatasetInfo.load(layout.dataset(dataset) / INFO_FILE).copies
-        lineup = StudyParams.load(layout.root).study
+        lineup = Config.load(layout.root).study
         rivals = max(1, len({(run.model, run.schedule) for run in lineup.runs}))
         return cls(fold_count(examples), unit_of_each(examples, duplicates), rivals)
 
     def units_of(self, ids: Sequence[str]) -> Indices:
         return np.array([self.units[name] for name in ids])
 
-    def rule(self, val: Mapping[int, Predictions], seed: int, require: RequireConfig) -> Rule:
+    def rule(
+        self, val: Mapping[int, Predictions], seed: int, require: RequireConfig
+    ) -> DecisionRule:
         """The rule that the run of ``seed`` ships with, given each seed's validation answers.
 
         With folds, all the seeds set it together. Without, only that seed's answers are read.
@@ -88,7 +171,7 @@ def pool(runs: Sequence[Predictions]) -> Predictions:
 
 def fit_rule(
     val: Predictions, require: RequireConfig, units: Indices | None = None, rivals: int = 1
-) -> Rule:
+) -> DecisionRule:
     """``val`` holds answers on images that their model did not train on.
 
     ``rivals`` counts the models among which this one may be chosen, by those same images.
@@ -106,7 +189,7 @@ def fit_rule(
         curve = {"slope": slope, "shift": shift, "sure_from": None}
         unsure_below = float(judge_odds(np.array([fit.sure_from]), len(val.classes), curve)[0][0])
         declined = 100 * float(np.mean(odds < fit.sure_from))
-    return Rule(
+    return DecisionRule(
         require=require,
         claims=fit.claims,
         floors=fit.floors,

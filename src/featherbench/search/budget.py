@@ -7,14 +7,21 @@ from functools import cache
 from typing import Self
 
 from featherbench.core.errors import FeatherbenchError
-from featherbench.core.runtimes import EAGER, INT8, RUNTIME_LABELS, fp32_form
+from featherbench.core.resources import (
+    CUDA_MEMORY,
+    EAGER,
+    INT8,
+    RUNTIME_LABELS,
+    TARGETS_ONLY,
+    fp32_form,
+    resource,
+)
 from featherbench.core.shape import InputShape
-from featherbench.core.threads import usable_cores
-from featherbench.deploy.runtimes import check_installed
-from featherbench.deploy.yardstick import peak_gmacs_per_ms
+from featherbench.core.system import usable_cores
+from featherbench.export.timing import peak_gmacs_per_ms
+from featherbench.inference.runtimes import check_installed
 from featherbench.models.checkpoints import Counts
 from featherbench.profiling.machine import describe_machine, too_many_threads
-from featherbench.profiling.resources import CUDA_MEMORY, TARGETS_ONLY, resource
 from featherbench.runs.search import Tried
 
 # The study times a finalist again, and a shared machine's speed wanders.

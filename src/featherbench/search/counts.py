@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from featherbench.core.shape import InputShape
-from featherbench.deploy.convert import fuse
+from featherbench.export.convert import fuse
 from featherbench.models.build import build_model
 from featherbench.models.checkpoints import FEWEST_CLASSES, SMALL_SIDE, Counts
-from featherbench.profiling.static import count_gmacs, count_parameters
+from featherbench.profiling.flops import count_gmacs, count_parameters
 
 _SMALL = InputShape.of(SMALL_SIDE)
 

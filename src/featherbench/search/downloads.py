@@ -11,7 +11,7 @@ from urllib.request import Request, urlopen
 from featherbench.core.errors import exit_on_error
 from featherbench.core.layout import Layout
 from featherbench.models import sources
-from featherbench.search.field import Entry
+from featherbench.search.space import SearchEntry
 
 _ASKING_SECONDS = 5
 _SLOWEST_MIB_A_SECOND = 0.25
@@ -30,7 +30,7 @@ class Downloads:
     _strikes: Counter[str] = field(default_factory=Counter)
     _fetched: set[str] = field(default_factory=set)
 
-    def obstacle(self, entry: Entry) -> str | None:
+    def obstacle(self, entry: SearchEntry) -> str | None:
         """Why its weights cannot be had, as far as that is known without asking."""
         source = entry.source
         if source is None or self.has(entry):
@@ -47,7 +47,7 @@ class Downloads:
             return f"It would take the downloads past search.download_mib, {self.cap_mib:g} MiB."
         return None
 
-    def ask(self, entry: Entry) -> str | None:
+    def ask(self, entry: SearchEntry) -> str | None:
         """The obstacle, once the host has said whether it has the file, and how large that is."""
         source = entry.source
         if source and not (self.has(entry) or self.obstacle(entry) or source in self._sizes_mib):
@@ -60,7 +60,7 @@ class Downloads:
                 self._fail(source, cause or type(error).__name__, 1 if status else _SILENCE)
         return self.obstacle(entry)
 
-    def fetch(self, entry: Entry, seconds: float) -> str | None:
+    def fetch(self, entry: SearchEntry, seconds: float) -> str | None:
         """The obstacle, after a try. It is a process of its own, which can be stopped."""
         if self.ask(entry) or entry.source is None or self.has(entry):
             return self.obstacle(entry)
@@ -89,7 +89,7 @@ class Downloads:
             self._fetched.add(source)
         return self.obstacle(entry)
 
-    def has(self, entry: Entry) -> bool:
+    def has(self, entry: SearchEntry) -> bool:
         return entry.on_disk or entry.source in self._fetched
 
     def _fail(self, source: str, cause: str, strikes: int) -> None:

@@ -1,4 +1,4 @@
-"""Which model and size to time next.
+"""Who enters the race, and who leaves it as a finalist.
 
 Each timing corrects the estimates, for its own model and for the others. A model is tried at the
 largest size that should fit. The best by ImageNet accuracy go first, with a spread of families.
@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from statistics import median
 
+from featherbench.core.resources import INT8
 from featherbench.core.shape import InputShape
 from featherbench.runs.search import Tried
 from featherbench.search.budget import HEADROOM, Budget, threads_in
-from featherbench.search.field import Entry, architecture_in
+from featherbench.search.race import Curve, standings
+from featherbench.search.space import SearchEntry, architecture_in
 
 _MOST_SIZES = 4
 _WORTH_TIMING = 1.3
@@ -35,12 +37,12 @@ class Planner:
     """``trains_in_time`` tells whether a model is worth starting at a size."""
 
     budget: Budget
-    entries: list[Entry]
-    trains_in_time: Callable[[Entry, InputShape], bool]
+    entries: list[SearchEntry]
+    trains_in_time: Callable[[SearchEntry, InputShape], bool]
 
     def next(
-        self, tried: list[Tried], available: Callable[[Entry], bool]
-    ) -> tuple[Entry, InputShape] | None:
+        self, tried: list[Tried], available: Callable[[SearchEntry], bool]
+    ) -> tuple[SearchEntry, InputShape] | None:
         by_name = {entry.name: entry for entry in self.entries}
         own: dict[str, list[Tried]] = defaultdict(list)
         for each in tried:
@@ -73,7 +75,7 @@ class Planner:
         return min(options, key=lambda option: option[0])[1:] if options else None
 
     def _step(
-        self, entry: Entry, done: list[Tried], ratios: Ratios
+        self, entry: SearchEntry, done: list[Tried], ratios: Ratios
     ) -> tuple[int, InputShape] | None:
         if len(done) >= _MOST_SIZES:
             return None
@@ -100,7 +102,7 @@ class Planner:
             return (_DOUBTFUL, left[0]) if near or (wanted and not done) else None
         return None
 
-    def _load(self, entry: Entry, shape: InputShape, ratios: Ratios) -> float:
+    def _load(self, entry: SearchEntry, shape: InputShape, ratios: Ratios) -> float:
         loads = []
         for runtime in self.budget.runtimes:
             guesses = self.budget.estimates(entry.counts, shape, runtime).items()
@@ -108,7 +110,7 @@ class Planner:
             loads.append(self.budget.load(costs, HEADROOM))
         return min(loads)
 
-    def _ratios(self, pairs: Iterable[tuple[Entry, Tried]]) -> Ratios:
+    def _ratios(self, pairs: Iterable[tuple[SearchEntry, Tried]]) -> Ratios:
         """Measured over estimated, for each runtime and resource."""
         found = defaultdict(list)
         for entry, each in pairs:
@@ -124,3 +126,51 @@ def merit(top1: float | None, shape: InputShape) -> float:
     """A guess at ImageNet accuracy with this input."""
     halvings = max(0, math.log2(_USUAL_SIDE / math.sqrt(shape.height * shape.width)))
     return (top1 or _UNPUBLISHED) - _HALVING_THE_SIDE * halvings
+
+
+_FEWEST_ENTRANTS = 4
+# The points that a probe loses for each better size of its checkpoint, to keep the race varied.
+_A_BETTER_SIZE = 3
+_AMPLE_HEADROOM = 0.7
+
+
+def entering(contenders: list[Tried], budget: Budget) -> list[Tried]:
+    """The best by their probes, with two that a probe may miss.
+
+    One is the best on ImageNet for its size, which may fine-tune better than it probes (Renggli et
+    al., "Which Model to Transfer?"). The other is a safe one.
+    """
+    pool = [each for each in contenders if not budget.is_tight(each)] or contenders
+    probed = sorted((e for e in pool if e.probe is not None), key=lambda e: -(e.probe or 0))
+    sizes: Counter[str] = Counter()
+    worth = {}
+    for each in probed:
+        worth[each.name] = (each.probe or 0) - _A_BETTER_SIZE * sizes[each.listed_as]
+        sizes[each.listed_as] += 1
+    probed.sort(key=lambda each: -worth[each.name])
+    near = sum(value >= max(worth.values()) - NEAR_THE_BEST for value in worth.values())
+    best = probed[: max(_FEWEST_ENTRANTS, near)]
+    spare = sorted(probed, key=lambda e: -merit(e.imagenet_top1, InputShape.of(e.image_size)))[:1]
+    spare += _safest(probed, budget)
+    unprobed_or_begun = [each for each in pool if each.probe is None or each.scores]
+    return list({e.name: e for e in [*best[:2], *spare, *best, *unprobed_or_begun]}.values())
+
+
+def finalists_of(contenders: list[Tried], budget: Budget, epochs: int) -> list[Tried]:
+    """All that have a score: the leader, a safe one, other checkpoints, and then other sizes."""
+    runners = entering(contenders, budget)
+    ranked = [runners[at] for at in standings([Curve(epochs, each.scores) for each in runners])]
+    ranked += [each for each in runners if each.probe is not None and not each.scores]
+    firsts = {each.listed_as: each for each in reversed(ranked)}
+    varied = [each for each in ranked if firsts[each.listed_as] is each]
+    safe = _safest(ranked, budget)
+    return list({each.name: each for each in [*ranked[:1], *safe, *varied, *ranked]}.values())
+
+
+def _safest(ranked: list[Tried], budget: Budget) -> list[Tried]:
+    """The first that needs no int8 and is well within its latency, or else that needs no int8.
+
+    The race cannot see what int8 will cost a model, nor how a later timing will come out.
+    """
+    fp32 = [each for each in ranked if not (each.runtime or "").endswith(INT8)]
+    return ([each for each in fp32 if budget.load(each.costs, _AMPLE_HEADROOM) <= 1] or fp32)[:1]

@@ -23,7 +23,7 @@ _NORMAL = NormalDist()
 
 
 @dataclass
-class Lane:
+class Curve:
     """A run's validation score after each epoch, in percent, and what each epoch cost."""
 
     epochs: int
@@ -47,13 +47,13 @@ class Lane:
         return float(_DOUBT * (len(self.scores) ** -_DOUBT_POWER - self.epochs**-_DOUBT_POWER))
 
 
-def standings(lanes: Sequence[Lane]) -> list[int]:
+def standings(lanes: Sequence[Curve]) -> list[int]:
     """The started lanes by their best scores. A forecast only parts those that are level."""
     started = [at for at, lane in enumerate(lanes) if lane.scores]
     return sorted(started, key=lambda at: (-max(lanes[at].scores), -lanes[at].forecast))
 
 
-def next_lane(lanes: Sequence[Lane], seconds_left: float) -> int | None:
+def next_curve(lanes: Sequence[Curve], seconds_left: float) -> int | None:
     """Nothing, once no epoch that there is time for could still change the leader."""
     costs = {at: max(fmean(lane.seconds), 1e-9) for at, lane in enumerate(lanes) if lane.scores}
     usual = fmean(costs.values() or [1e-9])

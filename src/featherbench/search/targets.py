@@ -5,22 +5,22 @@ from dataclasses import replace
 from itertools import chain, zip_longest
 from pathlib import Path
 
+from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
+from featherbench.core.resources import cpu_latency, resource
 from featherbench.core.shape import InputShape
 from featherbench.core.study import Variant
-from featherbench.deploy.destination import check_replaceable
+from featherbench.export.destination import check_replaceable
 from featherbench.models.inputs import describe_model
 from featherbench.profiling.records import costs_in
-from featherbench.profiling.resources import cpu_latency, resource
 from featherbench.profiling.targets import load_target
 from featherbench.runs.search import Tried
 from featherbench.search.budget import Budget, threads_in
-from featherbench.search.clock import Clock
-from featherbench.search.config import SearchParams
 from featherbench.search.downloads import Downloads
-from featherbench.search.field import Entry
 from featherbench.search.planner import Planner
+from featherbench.search.space import SearchEntry
+from featherbench.search.state import Clock
 from featherbench.search.timing import OnTargets
 
 KIT_FOLDER = "kit"
@@ -30,14 +30,14 @@ _TIMES_SLOWER = (4, 8, 2, 16, 1, 32, 0.5)
 _FOR_EACH_SPEED = 5
 
 
-def target_files(params: SearchParams, budget: Budget) -> dict[str, str]:
+def target_files(params: Config, budget: Budget) -> dict[str, str]:
     """Each target that a limit names, with its file. By default that is ``NAME.json``."""
     names = filter(None, (resource(name).target for name in budget.limits))
     return {name: params.targets.get(name, f"{name}.json") for name in names}
 
 
 def read_targets(
-    layout: Layout, params: SearchParams, budget: Budget
+    layout: Layout, params: Config, budget: Budget
 ) -> dict[str, dict[str, dict[str, float]]]:
     """The candidates that have every figure that the limits ask of targets."""
     found: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
@@ -54,7 +54,9 @@ def read_targets(
     return dict(complete)
 
 
-def timed_there(entries: list[Entry], on_targets: OnTargets, budget: Budget) -> list[Entry]:
+def timed_there(
+    entries: list[SearchEntry], on_targets: OnTargets, budget: Budget
+) -> list[SearchEntry]:
     """Each with the sizes that fit on the targets, and the smallest that was seen not to."""
     found = []
     for entry in entries:
@@ -69,14 +71,14 @@ def timed_there(entries: list[Entry], on_targets: OnTargets, budget: Budget) -> 
 
 def write_candidates_kit(
     layout: Layout,
-    params: SearchParams,
+    params: Config,
     budget: Budget,
-    entries: list[Entry],
+    entries: list[SearchEntry],
     downloads: Downloads,
     clock: Clock,
 ) -> Path:
     """The study's own models go in too, since the file that comes back replaces any older one."""
-    from featherbench.deploy.kit import write_kit
+    from featherbench.export.kit import write_kit
 
     variants: dict[str, Variant] = {}
     check_replaceable(layout.root / KIT_FOLDER, "kit")
@@ -106,7 +108,7 @@ def write_candidates_kit(
     return layout.root / KIT_FOLDER
 
 
-def _spread(budget: Budget, entries: list[Entry]) -> list[tuple[Entry, InputShape]]:
+def _spread(budget: Budget, entries: list[SearchEntry]) -> list[tuple[SearchEntry, InputShape]]:
     """The planner's first picks at each speed, in turns, so that a short kit has some of each."""
     latencies = [
         limit * n
@@ -119,7 +121,7 @@ def _spread(budget: Budget, entries: list[Entry]) -> list[tuple[Entry, InputShap
         here_ms = min(latencies, default=50) / slower
         limits[cpu_latency(1)] = min(here_ms, limits.get(cpu_latency(1), here_ms))
         planner = Planner(replace(budget, limits=limits), entries, lambda *_: True)
-        picks: list[tuple[Entry, InputShape]] = []
+        picks: list[tuple[SearchEntry, InputShape]] = []
         tried: list[Tried] = []
         wanted = _FOR_EACH_SPEED + sum(entry.on_disk or entry.named for entry in entries)
         while len(picks) < wanted and (pick := planner.next(tried, bool)):

@@ -6,23 +6,23 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from featherbench.core.code import source_marks
+from featherbench.core.config import ProfileConfig
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.core.records import Record
-from featherbench.core.runtimes import EAGER, INT8, fp32_form
+from featherbench.core.resources import EAGER, INT8, fp32_form
 from featherbench.core.shape import InputShape
-from featherbench.deploy.costs import latency_rows, static_rows
-from featherbench.deploy.runtimes import versions_of
+from featherbench.core.versions import source_marks
+from featherbench.export.timing import latency_rows, static_rows
+from featherbench.inference.runtimes import versions_of
 from featherbench.models.user import module_sha256
-from featherbench.profiling.config import ProfileConfig
 from featherbench.profiling.machine import describe_machine
-from featherbench.profiling.process import Request, Subject
 from featherbench.profiling.records import Measurement, costs_in
+from featherbench.profiling.stage import Subject, WorkerRequest
 from featherbench.runs.search import Tried
 from featherbench.search.budget import HEADROOM, Budget, threads_in
-from featherbench.search.field import Entry, architecture_in
-from featherbench.search.memo import place_of, remembered
+from featherbench.search.space import SearchEntry, architecture_in
+from featherbench.search.state import place_of, remembered
 
 # A candidate's costs on targets, by its name and then its runtime.
 OnTargets = Mapping[str, Mapping[str, dict[str, float]]]
@@ -44,7 +44,7 @@ class Timer:
     classes: int
     on_targets: OnTargets = field(default_factory=dict)
 
-    def judge(self, entry: Entry, shape: InputShape, *, in_full: bool = False) -> Tried:
+    def judge(self, entry: SearchEntry, shape: InputShape, *, in_full: bool = False) -> Tried:
         """Try the runtimes until one fits with room to spare.
 
         int8 is left out where it cannot close the gap, unless a miss must be known ``in_full``.
@@ -78,7 +78,9 @@ class Timer:
             tried.out = budget.excess(tried.costs, tried.runtime)
         return tried
 
-    def _timed(self, entry: Entry, shape: InputShape, runtime: str, export: "_Exporter") -> _Timed:
+    def _timed(
+        self, entry: SearchEntry, shape: InputShape, runtime: str, export: "_Exporter"
+    ) -> _Timed:
         network, machine = entry.variant.model, describe_machine()
         threads = sorted({threads_in(name) or 1 for name in self.budget.local})
         passes = round(_ROUND_MS / self.budget.milliseconds(entry.counts, shape))
@@ -89,7 +91,7 @@ class Timer:
         built = [network.partition("/")[0], architecture_in(network), module_sha256(network)]
         key = [*built, shape.size, self.classes]
         versions = versions_of("onnx" if runtime == EAGER else runtime)
-        tools = [runtime, threads, machine.text, source_marks()["deploy"], versions]
+        tools = [runtime, threads, machine.text, source_marks()["export"], versions]
         blank = Measurement(
             model=network,
             image_size=shape.size,
@@ -125,7 +127,7 @@ class _Exporter:
     def __call__(
         self, row: Measurement, shape: InputShape, config: ProfileConfig
     ) -> list[Measurement]:
-        from featherbench.deploy.untrained import quantize_untrained, write_untrained
+        from featherbench.export.convert import quantize_untrained, write_untrained
 
         assert row.classes
         fp32, folder = self.scratch / fp32_form(row.runtime), self.scratch / row.runtime
@@ -145,7 +147,7 @@ def _eager(row: Measurement, shape: InputShape, config: ProfileConfig) -> list[M
 
     assert row.classes
     models, before = {row.model: Subject(row.model, shape)}, torch.get_num_threads()
-    base = Request(models=models, classes=row.classes, machine=row.machine, config=config)
+    base = WorkerRequest(models=models, classes=row.classes, machine=row.machine, config=config)
     asked: list[dict[str, Any]] = [{"threads": n} for n in config.threads]
     asked.append({"static": True, "devices": True})
     try:

@@ -12,7 +12,7 @@ FEWEST_PAIRS = 3  # any two points correlate perfectly
 MOST_EXACT = 9  # 362,880 orders
 
 
-class Correlation(NamedTuple):
+class RankCorrelation(NamedTuple):
     """``rho`` and ``p`` are ``None`` where they are not defined. ``n`` counts complete pairs."""
 
     rho: float | None
@@ -20,7 +20,7 @@ class Correlation(NamedTuple):
     n: int
 
 
-def spearman(x: ArrayLike, y: ArrayLike) -> Correlation:
+def spearman(x: ArrayLike, y: ArrayLike) -> RankCorrelation:
     """Spearman's rho over the pairs with no NaN or ``None``, and its two-sided p.
 
     It is not defined for fewer than three pairs, or when either side is constant. For a few pairs
@@ -29,11 +29,11 @@ def spearman(x: ArrayLike, y: ArrayLike) -> Correlation:
     pairs = np.array([x, y], dtype=np.float64)
     first, second = pairs[:, ~np.isnan(pairs).any(axis=0)]
     if len(first) < FEWEST_PAIRS or np.ptp(first) == 0 or np.ptp(second) == 0:
-        return Correlation(None, None, len(first))
+        return RankCorrelation(None, None, len(first))
     rho, p = spearmanr(first, second)
     if len(first) <= MOST_EXACT:
         p = _exact_p(first, second)
-    return Correlation(float(rho), float(p), len(first))
+    return RankCorrelation(float(rho), float(p), len(first))
 
 
 def _exact_p(first: NDArray[np.float64], second: NDArray[np.float64]) -> float:

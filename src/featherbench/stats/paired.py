@@ -1,14 +1,141 @@
 """The paired comparison of two models' accuracy, by the method that is valid for the data."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import log_ndtr, ndtri
 
-from featherbench.stats.components import effective_units, t_interval
-from featherbench.stats.examples import Counts, bootstrap_interval, mcnemar_p
-from featherbench.stats.inputs import check_whole, paired_runs, unit_numbers
+from featherbench.core.errors import FeatherbenchError, some
+from featherbench.stats.variance import (
+    Counts,
+    bootstrap_interval,
+    effective_units,
+    mcnemar_p,
+    t_interval,
+)
+
+_SHAPES = "Pass booleans, True for a right answer, as [examples] or [seeds, examples]."
+_MOST_PLAUSIBLE_SEEDS = 20
+
+
+def paired_runs(a: ArrayLike, b: ArrayLike) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Both models' correctness as ``[seeds, examples]``, over the same number of examples."""
+    runs_a, runs_b = _runs("a", a), _runs("b", b)
+    if runs_a.shape[1] != runs_b.shape[1]:
+        raise FeatherbenchError(
+            f"a has {runs_a.shape[1]} examples and b has {runs_b.shape[1]}. A paired comparison "
+            "needs the same examples in the same order, along the last axis."
+        )
+    index_a, index_b = _example_index(a), _example_index(b)
+    if index_a is not None and index_b is not None and not index_a.equals(index_b):
+        raise FeatherbenchError(
+            "a and b have different pandas indexes, and examples are paired by position. "
+            "Align them first, or pass .to_numpy() if their order is already the same."
+        )
+    return runs_a, runs_b
+
+
+def unit_numbers(groups: ArrayLike | None, examples: int) -> NDArray[np.intp]:
+    """Number the independent units from 0. An example with "", None or NaN is one of its own."""
+    if groups is None:
+        return np.arange(examples)
+    names = np.asarray(groups, dtype=object)
+    if names.shape != (examples,):
+        raise FeatherbenchError(
+            f"groups has the shape {names.shape}. Give one group for each of {examples} examples."
+        )
+    numbers: dict[object, int] = {}
+    try:
+        keys = [object() if name in (None, "") or name != name else name for name in names]
+        return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+    except (TypeError, ValueError):
+        raise FeatherbenchError(
+            'groups must hold names or numbers, with "" for an example that is in no group.'
+        ) from None
+
+
+def check_whole(name: str, value: object, least: int, most: int) -> None:
+    if not isinstance(value, int | np.integer) or not least <= int(value) <= most:
+        raise FeatherbenchError(
+            f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}."
+        )
+
+
+def _example_index(values: Any) -> Any:
+    """The labels along the last axis of a pandas object, without importing pandas."""
+    return values.axes[-1] if hasattr(values, "iloc") else None
+
+
+def _runs(name: str, values: ArrayLike) -> NDArray[np.bool_]:
+    if np.ma.is_masked(values):
+        raise FeatherbenchError(f"{name} has masked values. Leave those examples out of a and b.")
+    try:
+        array = np.asarray(values)
+        if array.dtype == object:
+            array = np.array(array.tolist())
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise FeatherbenchError(f"{name} cannot be read as an array ({error}). {_SHAPES}") from None
+    if array.ndim not in (1, 2) or array.size == 0:
+        raise FeatherbenchError(f"{name} has the shape {array.shape}. {_SHAPES}")
+    if array.dtype.kind not in "biuf":
+        raise FeatherbenchError(f"{name} holds text or missing values. {_SHAPES}")
+    if array.dtype != bool and len(others := array[(array != 0) & (array != 1)]):
+        raise FeatherbenchError(
+            f"{name} holds {some(np.unique(others), 3)}, where only 0 and 1 can be. {_SHAPES} "
+            "From classes, that is `predictions == labels`."
+        )
+    runs = np.atleast_2d(array).astype(bool, copy=False)
+    seeds, examples = runs.shape
+    if seeds > examples and (examples == 1 or seeds > _MOST_PLAUSIBLE_SEEDS):
+        raise FeatherbenchError(
+            f"{name} has the shape {runs.shape}, which means more seeds than examples. "
+            "Transpose it to [seeds, examples]."
+        )
+    return runs
+
+
+_STEP = 0.05
+_GRID = np.arange(-30, 9, _STEP)
+
+
+def holm(p: ArrayLike) -> NDArray[np.float64]:
+    """Holm-adjusted p-values, in the order given. A NaN stays NaN and counts as no test."""
+    raw = np.asarray(p, dtype=np.float64)
+    tests = np.count_nonzero(~np.isnan(raw))
+    order = np.argsort(raw)[:tests]
+    adjusted = np.full_like(raw, np.nan)
+    adjusted[order] = np.minimum(1, np.maximum.accumulate(raw[order] * np.arange(tests, 0, -1)))
+    return adjusted
+
+
+def against_the_best(p: ArrayLike) -> NDArray[np.float64]:
+    """Adjust the two-sided p of the model that scored best against each of the others.
+
+    Any model could have come first, so the widest gap is set against the range of them all. As in
+    Holm's method, each model that is shown worse then leaves the field.
+    """
+    raw = np.asarray(p, dtype=np.float64)
+    order = np.argsort(raw)
+    steps = [_range_p(raw[index], len(raw) + 1 - rank) for rank, index in enumerate(order)]
+    adjusted = np.empty_like(raw)
+    adjusted[order] = np.maximum.accumulate(steps)
+    return adjusted
+
+
+def _range_p(p: float, models: int) -> float:
+    """The chance that some two of these equal models differ by as much as has the p-value ``p``."""
+    if models == 2 or not 0 < p < 1:
+        return p
+    width = -np.sqrt(2) * ndtri(p / 2)
+    # The lowest is at x, and not all the others are within the width of it.
+    above = log_ndtr(-_GRID)
+    beyond = np.minimum(np.exp(log_ndtr(-_GRID - width) - above), 1 - 1e-16)
+    density = models * np.exp((models - 1) * above - _GRID**2 / 2) / np.sqrt(2 * np.pi)
+    chance = -_STEP * density @ np.expm1((models - 1) * np.log1p(-beyond))
+    return float(np.clip(chance, p, 1))
+
 
 Method = Literal["bootstrap", "seeds", "groups", "seeds_and_groups"]
 

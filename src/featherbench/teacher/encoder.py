@@ -11,15 +11,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from featherbench.core.errors import FeatherbenchError, some
+from featherbench.core.errors import FeatherbenchError, refusing, some
 from featherbench.core.files import file_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 from featherbench.models import sources
 from featherbench.models.build import build_model
 from featherbench.models.devices import choose_device, without_tf32
-from featherbench.models.failures import refusing
-from featherbench.models.heads import find_heads, head_inputs
+from featherbench.models.features import find_heads, head_inputs
 from featherbench.models.records import Teacher
 from featherbench.models.weights import build_pretrained
 from featherbench.teacher.identity import file_of, require_transformers

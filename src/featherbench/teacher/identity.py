@@ -5,17 +5,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from featherbench.core.errors import FeatherbenchError
+from featherbench.core.config import DEFAULT_TEACHER, Config, TeacherConfig
+from featherbench.core.errors import FeatherbenchError, refusing
 from featherbench.core.files import file_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.records import Record
 from featherbench.core.shape import InputShape
 from featherbench.core.study import HUB_PREFIXES
 from featherbench.models import sources
-from featherbench.models.failures import refusing
 from featherbench.models.inputs import describe_pretrained
 from featherbench.models.records import Normalization, Teacher, Teaching, Weights
-from featherbench.teacher.config import DEFAULT_TEACHER, TeacherParams
 
 _USUAL_SIDE = 224
 # The default teacher takes half of the time here, for about a point of its score.
@@ -33,13 +32,14 @@ class TeacherInput(Record):
     teaching: Teaching | None = None
 
 
-def describe_teacher(params: TeacherParams, layout: Layout) -> Teacher:
-    """Fetch what is not on disk. The teacher is not run."""
-    name, side = params.teacher.model or DEFAULT_TEACHER, params.teacher.image_size
+def describe_teacher(config: Config | None, layout: Layout) -> Teacher:
+    """Fetch a study's teacher, or outside a study the default one. It is not run."""
+    wanted = config.teacher if config else TeacherConfig()
+    name, side = wanted.model or DEFAULT_TEACHER, wanted.image_size
     if not _is_for_transformers(name, layout):
         if sources.HUB_ID.fullmatch(name) and not name.startswith(("timm/", "torchvision/")):
             name = HUB_PREFIXES[0] + name
-        _, source = params.weights_of(name) or (None, None)
+        _, source = (config and config.weights_of(name)) or (None, None)
         found = describe_pretrained(name, InputShape.of(side or _USUAL_SIDE), layout, source, True)
         assert found.weights
         return Teacher(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featherbench.data.store import Example
-from featherbench.stats.inputs import unit_numbers
+from featherbench.stats.paired import unit_numbers
 
 Floats = NDArray[np.floating]
 Indices = NDArray[np.integer]

@@ -1,14 +1,20 @@
-"""Choosing the device, the precision and the fast paths of a run."""
+"""A run's device and precision, how images reach the device, and CUDA graphs."""
 
+import pickle
+import random
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
-from torch import nn
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
+from featherbench.core.config import Compute
 from featherbench.core.errors import note
 from featherbench.core.shape import InputShape
 from featherbench.models.devices import choose_device
-from featherbench.training.config import Compute
 
 
 @dataclass(frozen=True)
@@ -87,3 +93,126 @@ def _cpu_has_bf16(device: torch.device) -> bool:
         and torch.backends.mkldnn.is_available()
         and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     )
+
+
+_MOST_OF_FREE_MEMORY = 0.4
+_UPLOAD_BYTES = 2**26
+
+
+class Joined:
+    """Two arrays of images that are read as one, with neither copied."""
+
+    def __init__(self, first: NDArray[np.uint8], second: NDArray[np.uint8]) -> None:
+        self.first, self.second = first, second
+        self.shape = (len(first) + len(second), *first.shape[1:])
+        self.nbytes = first.nbytes + second.nbytes
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: NDArray[np.int64]) -> NDArray[np.uint8]:
+        count = len(self.first)
+        return np.stack([self.first[at] if at < count else self.second[at - count] for at in rows])
+
+
+Images = NDArray[np.uint8] | Joined
+
+
+class Feed:
+    """Serves rows of a store: from the device if they live there, else from the mapped file."""
+
+    def __init__(self, images: Images, backend: Backend) -> None:
+        self.images, self.device = images, backend.device
+        self.resident: Tensor | None = None
+        if backend.is_cuda:
+            free_bytes, _ = torch.cuda.mem_get_info()
+            if images.nbytes <= _MOST_OF_FREE_MEMORY * free_bytes:
+                self.resident = upload(images, self.device)
+
+    def __getitem__(self, rows: NDArray[np.int64]) -> Tensor:
+        if self.resident is not None:
+            return self.resident[self.send(rows)]
+        return self.send(self.images[rows])
+
+    def send(self, array: NDArray[np.generic]) -> Tensor:
+        """Copy to the device. From pinned memory the copy does not make the host wait."""
+        tensor = torch.from_numpy(np.ascontiguousarray(array))
+        if self.device.type == "cuda":
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+
+def upload(images: Images, device: torch.device) -> Tensor:
+    """Copy a store in pieces, so that the host never holds all of it."""
+    whole = torch.empty(images.shape, dtype=torch.uint8, device=device)
+    piece = max(1, _UPLOAD_BYTES * len(images) // images.nbytes)
+    for start in range(0, len(images), piece):
+        rows = np.arange(start, min(start + piece, len(images)))
+        whole[start : start + piece] = torch.tensor(images[rows])
+    return whole
+
+
+_WARMUP_STEPS = 3
+
+
+class GraphedStep:
+    """Wraps a step whose arguments keep their shapes. Each call is exactly one step.
+
+    A graph repeats the kernels of one step and none of its Python. So a step that reads a value
+    from the device, or draws a random number on the host, is never captured.
+    """
+
+    def __init__(self, step: Callable[..., Tensor]) -> None:
+        self.step = step
+        self.calls = 0
+        self.capturable = True
+        self.stream = torch.cuda.Stream()
+        self.graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, *batch: Tensor) -> Tensor:
+        if not self.capturable:
+            return self.step(*batch)
+        self.calls += 1
+        if self.calls <= _WARMUP_STEPS:
+            return self._warm_up(batch)
+        if self.graph is None:
+            self.batch, self.graph = [tensor.clone() for tensor in batch], torch.cuda.CUDAGraph()
+            with torch.cuda.graph(self.graph, stream=self.stream):
+                self.loss = self.step(*self.batch)
+        for held, tensor in zip(self.batch, batch, strict=True):
+            held.copy_(tensor)
+        self.graph.replay()
+        return self.loss
+
+    def _warm_up(self, batch: tuple[Tensor, ...]) -> Tensor:
+        """Run eagerly on the capture's stream, where the optimizer's state must be made."""
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream):
+            # The first steps also set things up, which may wait for the device.
+            loss = self._watch(batch) if self.calls == _WARMUP_STEPS else self.step(*batch)
+        torch.cuda.synchronize()
+        return loss
+
+    def _watch(self, batch: tuple[Tensor, ...]) -> Tensor:
+        """Run a step, and find out whether the host takes part in it."""
+        before = _host_random_state()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            caught.clear()  # Turning the mode on has a warning of its own.
+            try:
+                loss = self.step(*batch)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        # torch gives these warnings no class of their own.
+        waits = any("synchronizing CUDA operation" in str(each.message) for each in caught)
+        if waits or _host_random_state() != before:
+            self.capturable = False
+            cause = "waits for the GPU" if waits else "draws random numbers on the CPU"
+            note(f"note: training without a CUDA graph, which is slower, since the model {cause}.")
+        return loss
+
+
+def _host_random_state() -> bytes:
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()
+    return pickle.dumps(states)

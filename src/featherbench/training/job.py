@@ -7,18 +7,16 @@ from typing import Any
 from pydantic import BaseModel
 
 from featherbench.core import versions
-from featherbench.core.code import library_versions, release
+from featherbench.core.config import Compute, Config, Duration, Recipe
 from featherbench.core.files import file_sha256, json_sha256
 from featherbench.core.layout import Layout
-from featherbench.core.params import read_params
 from featherbench.core.shape import ImageSize, InputShape
-from featherbench.core.study import RunKey, Score, StudyParams
-from featherbench.data.ranges import levels_of
+from featherbench.core.study import RunKey, Score
+from featherbench.core.versions import library_versions, release
+from featherbench.data.scan import levels_of
 from featherbench.data.store import INFO_FILE, DatasetInfo
 from featherbench.models import sources
-from featherbench.models.config import ModelParams
 from featherbench.models.records import ModelInput
-from featherbench.training.config import Compute, Duration, Recipe, TrainingParams
 
 
 class Job(BaseModel, frozen=True):
@@ -57,8 +55,7 @@ class JobFiles:
 
 def read_jobs(layout: Layout, keys: list[RunKey]) -> list[Job]:
     """A variant's settings are read from its input file, which is what DVC records of them."""
-    content = read_params(layout.root / "params.yaml")
-    study, training = StudyParams.parse(content), TrainingParams.parse(content)
+    study = Config.load(layout.root)
     datasets = {key.dataset for key in keys}
     hashes = {name: _data_sha256(layout, name) for name in datasets}
     stores = {name: DatasetInfo.load(layout.dataset(name) / INFO_FILE) for name in datasets}
@@ -68,9 +65,9 @@ def read_jobs(layout: Layout, keys: list[RunKey]) -> list[Job]:
             model=model,
             shape=_shape(model.image_size or study.image_size, study, stores[key.dataset]),
             score=study.score,
-            recipe=training.recipe.changed(model.recipe),
-            duration=getattr(training.schedules, key.schedule),
-            compute=training.compute,
+            recipe=study.recipe.changed(model.recipe),
+            duration=getattr(study.schedules, key.schedule),
+            compute=study.compute,
             data_sha256=hashes[key.dataset],
         )
         for key in keys
@@ -78,7 +75,7 @@ def read_jobs(layout: Layout, keys: list[RunKey]) -> list[Job]:
     ]
 
 
-def _shape(size: ImageSize, study: StudyParams, store: DatasetInfo) -> InputShape:
+def _shape(size: ImageSize, study: Config, store: DatasetInfo) -> InputShape:
     # A store of any other size than the study's holds the images as they came.
     resized = InputShape(store.height, store.width).size == study.image_size
     stored_size = study.image_size if resized and size != study.image_size else None
@@ -90,14 +87,14 @@ def files_of(job: Job, layout: Layout, with_lesson: bool = True) -> JobFiles:
     weights = None
     if job.model.weights:
         # The job names a file by where it first was, and params.yaml by where it is now.
-        listed = ModelParams.load(layout.root).weights_of(job.key.model)
+        listed = Config.load(layout.root).weights_of(job.key.model)
         weights = sources.fetch(listed[1] if listed else job.model.weights.source, layout)
     files = JobFiles(layout.dataset(job.key.dataset), layout.split(job.key.dataset), weights)
     if not (with_lesson and job.model.teaching):
         return files
-    from featherbench.teacher.tutor import Tutor
+    from featherbench.teacher.stage import ProbedTeacher
 
-    tutor = Tutor(layout, job.key.dataset, job.model.teaching, job.compute.device)
+    tutor = ProbedTeacher(layout, job.key.dataset, job.model.teaching, job.compute.device)
     further = tutor.further.pixels if tutor.further else None
     return replace(files, lesson=tutor.lesson(job.key.seed), unlabelled=further)
 

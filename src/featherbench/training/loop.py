@@ -10,13 +10,12 @@ from safetensors.torch import save
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from featherbench.core.code import library_versions
 from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.files import atomic_file, atomic_folder, file_sha256
 from featherbench.core.study import Score
 from featherbench.core.terminal import progress
-from featherbench.data.split_file import load_split
-from featherbench.data.store import Store, open_store
+from featherbench.core.versions import library_versions
+from featherbench.data.store import Store, load_split, open_store
 from featherbench.models.build import build_model, lift_squeezenet_head, load_weights
 from featherbench.models.weights import build_pretrained
 from featherbench.runs.predictions import Predictions
@@ -29,9 +28,9 @@ from featherbench.runs.records import (
     Run,
     predictions_file,
 )
+from featherbench.training.distillation import DistillationTrainer
 from featherbench.training.job import Job, JobFiles
 from featherbench.training.resume import State, load_state, save_state
-from featherbench.training.student import Student
 from featherbench.training.trainer import Rows, Trainer
 
 
@@ -77,7 +76,7 @@ def train(
     split = load_split(files.split, store, job.key.seed)
     model = starting_model(job, len(store.info.classes), files.weights)
     trainer = (
-        Student(job, model, store, files.lesson, files.unlabelled)
+        DistillationTrainer(job, model, store, files.lesson, files.unlabelled)
         if files.lesson
         else Trainer(job, model, store.images, store.labels, split["train"])
     )
@@ -123,7 +122,7 @@ def train(
     with atomic_folder(run_folder) as partial:
         val.save(predictions_file(partial, "val"))
         test.save(predictions_file(partial, "test"))
-        if isinstance(trainer, Student) and files.unlabelled:
+        if isinstance(trainer, DistillationTrainer) and files.unlabelled:
             np.save(partial / UNLABELLED_FILE, trainer.unlabelled_fingerprints())
         run.save(partial / RUN_FILE)
     return run

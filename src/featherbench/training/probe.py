@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import cross_entropy, linear
 
-from featherbench.models.heads import Head
+from featherbench.models.features import Head
 
 # The inverse strength of the penalty, as scikit-learn's C, for centred features of mean length 1.
 LOOSENESS = 5.0

@@ -6,17 +6,15 @@ import shutil
 import sys
 from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
-from typing import cast
 
-from featherbench.core.errors import FeatherbenchError, exit_on_error
+from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import atomic_file, atomic_folder
-from featherbench.core.gpus import DRIVER_ORDER
 from featherbench.core.layout import Layout, Place, training_stage
-from featherbench.core.study import RunKey, Schedule
+from featherbench.core.study import RunKey
+from featherbench.core.system import DRIVER_ORDER
 from featherbench.runs.records import load_run
 from featherbench.training.job import Job, files_of, read_jobs
-from featherbench.training.slots import claim_slot
+from featherbench.training.resume import claim_slot
 
 
 def import_loop() -> None:
@@ -70,19 +68,3 @@ def _passed_over_run_cache(layout: Layout, name: str) -> bool:
         stage = project.stage(name)
         return stage is not None and stage.is_lost
     return False
-
-
-def main() -> None:
-    model, dataset, schedule, seed = sys.argv[1:]
-    # The command is the same in both places, which is what lets DVC's run cache join them.
-    place: Place = "focus" if Path.cwd().name == "focus" else "study"
-    with exit_on_error():
-        train_run(Layout.find(), RunKey(model, dataset, cast(Schedule, schedule), int(seed)), place)
-    # The state is gone, and DVC records the outputs only once this process ends. Skipping torch's
-    # slow teardown keeps that gap short.
-    sys.stdout.flush()
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,9 +1,7 @@
 """A model with its optimizer and data: one step, one epoch, one evaluation."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,31 +14,17 @@ from featherbench.core.errors import FeatherbenchError, note
 from featherbench.data.resolution import fit_images
 from featherbench.models.build import build_model, lift_squeezenet_head
 from featherbench.models.devices import without_tf32
-from featherbench.models.heads import Head, find_heads, head_inputs
-from featherbench.training.allocator import tune_allocator
-from featherbench.training.augment import Transform
-from featherbench.training.backend import choose_backend, place
-from featherbench.training.centre_taps import use_centre_taps
-from featherbench.training.draws import draw
-from featherbench.training.feed import Feed, Images
-from featherbench.training.freeze import batch_norms, freeze
-from featherbench.training.graph import GraphedStep
+from featherbench.models.features import Head, find_heads, head_inputs
+from featherbench.training.backend import Feed, GraphedStep, Images, choose_backend, place
+from featherbench.training.cpu import subsample_first, tune_allocator, use_centre_taps
 from featherbench.training.job import Job
+from featherbench.training.optim import batch_norms, freeze, parameter_groups, scheduled_rate
 from featherbench.training.probe import fit_head, sample
-from featherbench.training.rates import parameter_groups, scheduled_rate
-from featherbench.training.strided import subsample_first
+from featherbench.training.transforms import Transform, draw
 
 Rows = NDArray[np.int64]
 
 REFRESH_BATCHES = 16
-
-
-def load_shortcuts() -> AbstractContextManager[Any]:
-    """Numba is slow to import, and only these need it."""
-    from featherbench.training.shortcuts import Shortcuts, compile_kernels
-
-    compile_kernels()
-    return Shortcuts()
 
 
 class Trainer:
@@ -76,11 +60,6 @@ class Trainer:
         if on_cpu:
             subsample_first(model)
         centre_taps = on_cpu and use_centre_taps(model)
-        shortcuts = recipe.shortcuts and on_cpu and backend.precision == "fp32"
-        started = time.perf_counter()
-        self.shortcuts = load_shortcuts() if shortcuts else nullcontext()
-        # Only the first run after an install compiles, so an estimate leaves this out.
-        self.compile_seconds = time.perf_counter() - started
         groups = parameter_groups(model, head if self.fine_tunes else None)
         groups += self._more_groups()
         self.trained = [parameter for group in groups for parameter in group["params"]]
@@ -101,7 +80,6 @@ class Trainer:
             "channels_last": backend.channels_last,
             "fused_adamw": not backend.is_mps,
             "centre_taps": centre_taps,
-            "shortcuts": shortcuts,
             "resident_data": self.feed.resident is not None,
         }
         self._fast_paths = [name for name, on in used.items() if on] + tuned
@@ -212,7 +190,7 @@ class Trainer:
 
     def _loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
         """A target is a class's number, or every class's probability."""
-        with self.backend.autocast(), self.shortcuts:
+        with self.backend.autocast():
             output = self.model(inputs.contiguous(memory_format=self.backend.memory_format))
         # Some models add auxiliary logits in training.
         logits = output[0] if isinstance(output, tuple | list) else output

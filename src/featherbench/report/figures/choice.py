@@ -1,24 +1,27 @@
-"""Why this model: every candidate against the budget, and how the choice learned."""
+"""Figures of the choice: the search, every candidate against the budget, and how it learned."""
 
+import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from featherbench.analysis.results import Candidate
-from featherbench.core.runtimes import EAGER, RUNTIME_LABELS
-from featherbench.profiling.resources import resource
-from featherbench.report.curves import Curve
+from featherbench.analysis.results import CandidateRow, Summary
+from featherbench.core.resources import EAGER, RUNTIME_LABELS, resource
 from featherbench.report.decision import Decision
 from featherbench.report.figures.scatter import Dot, Panel, draw_panels
 from featherbench.report.figures.style import (
     FAINT,
     INK,
+    LABEL_PT,
     MARKERS,
     Chart,
     panels,
     percent_ticks,
     wrapped,
 )
-from featherbench.report.findings import Findings
-from featherbench.report.wording import counted, quantity
+from featherbench.report.plot_data import Curve
+from featherbench.report.results import StudyResults
+from featherbench.report.wording import SCORES, amount, counted, quantity
+from featherbench.runs.search import Search, Tried
 from featherbench.stats.frontier import on_frontier
 
 _MOST_CHARTS, _MOST_LABELS, _MOST_RIVALS = 4, 14, 8
@@ -27,7 +30,9 @@ _REACH = 20
 _CURVE_PT = (310.0, 165.0)
 
 
-def choice_charts(findings: Findings, decision: Decision, colours: dict[str, str]) -> list[Chart]:
+def choice_charts(
+    findings: StudyResults, decision: Decision, colours: dict[str, str]
+) -> list[Chart]:
     """One for each cost that a budget limits, those of the leading budget first."""
     limited = [name for each in decision.selections for name in each.limits]
     names = dict.fromkeys([*decision.selection.cheapest_by, *limited])
@@ -36,7 +41,7 @@ def choice_charts(findings: Findings, decision: Decision, colours: dict[str, str
 
 
 def _against(
-    findings: Findings, decision: Decision, name: str, colours: dict[str, str]
+    findings: StudyResults, decision: Decision, name: str, colours: dict[str, str]
 ) -> Chart | None:
     about, pick = resource(name), decision.pick
     everyone = {
@@ -48,7 +53,7 @@ def _against(
     if not points:
         return None
 
-    def is_pick(row: Candidate) -> bool:
+    def is_pick(row: CandidateRow) -> bool:
         return (row.label, row.schedule) == (pick.label, pick.schedule)
 
     # The pick is drawn last, so that a twin at the same place does not hide it.
@@ -59,13 +64,13 @@ def _against(
         dict.fromkeys(getattr(row, key) for row, _ in points) for key in ("schedule", "runtime")
     )
 
-    def label(row: Candidate, filled: bool) -> str:
+    def label(row: CandidateRow, filled: bool) -> str:
         if not (filled or is_pick(row) or len(points) <= _MOST_LABELS):
             return ""
         name = row.label if len(runtimes) > 1 else row.model
         return name + f", {row.schedule}" * (len(schedules) > 1)
 
-    def marker(row: Candidate) -> str:
+    def marker(row: CandidateRow) -> str:
         return "x" if row.rule and not row.rule.shown else MARKERS[row.runtime]
 
     dots = [
@@ -106,7 +111,7 @@ def _against(
 
 
 def learning_charts(
-    findings: Findings, decision: Decision, curves: list[Curve], colours: dict[str, str]
+    findings: StudyResults, decision: Decision, curves: list[Curve], colours: dict[str, str]
 ) -> list[Chart]:
     run, score = decision.run, findings.results.score
     epochs, colour = [epoch.epoch for epoch in run.history], colours[run.model]
@@ -159,3 +164,69 @@ def learning_charts(
 
 def _short(name: str) -> str:
     return wrapped(name, _CURVE_PT[0])
+
+
+_FINALIST, _RACED, _PROBED, _OUT, _UNTRIED = "#117733", "#332288", "#CC6677", "#882255", "#b5b5b5"
+_MOST_SEARCH_LABELS, _BINS = 10, 70
+_STRIP_HEIGHT, _STRIP_TOP = 0.42, -0.16
+
+
+def search_chart(search: Search) -> Chart:
+    about, limit = resource(search.axis), search.limits.get(search.axis)
+
+    def cost(each: Tried) -> float | None:
+        return each.costs.get(search.axis) if search.limits else each.gmacs
+
+    dots, unscored = [], []
+    for at, each in enumerate(search.finalists + search.others):
+        x, score = cost(each), max(each.scores, default=each.probe)
+        if x and score is not None:
+            colour = _FINALIST if not each.out else _RACED if each.scores else _PROBED
+            epochs = f" ({len(each.scores)}/{search.epochs})" if each.scores else ""
+            label = each.name + epochs if at < _MOST_SEARCH_LABELS else ""
+            summary = Summary(mean=score, sd=None, by_seed=[score])
+            dots.append(Dot(label, x, summary, colour, bool(each.scores), "o" if each.out else "D"))
+        elif x:
+            unscored.append(x)
+    title = "The search"
+    if not dots:
+        return Chart("search", title, "no candidate has both a cost and a score")
+    key = (
+        "Green diamonds: finalists. Blue: raced, with epochs in brackets. Hollow: only a linear "
+        "probe's score, on training images. Dashed: the limit."
+    )
+    panel = Panel(dots, about.heading, log=True, also_x=(limit,) if limit else ())
+    figure, (axes,) = draw_panels([panel], title, key, f"Validation {SCORES[search.score]} (%)")
+    strip = axes.inset_axes((0, _STRIP_TOP - _STRIP_HEIGHT, 1, _STRIP_HEIGHT))
+    rows = [
+        ("ruled out by the catalogue", search.ruled_out, FAINT),
+        ("not tried", search.untried, _UNTRIED),
+        ("built, but not scored", {x: unscored.count(x) for x in unscored}, _OUT),
+        ("scored, as above", {dot.x: sum(d.x == dot.x for d in dots) for dot in dots}, _RACED),
+    ]
+    _draw_strip(strip, [row for row in rows if row[1]], about.heading)
+    if limit:
+        for part in (axes, strip):
+            part.axvline(limit, color=INK, lw=1, ls="--", zorder=2)
+    caption = (
+        f"{counted(search.steps[0].tried, 'pair')} of model and input size, of which "
+        f"{len(dots)} were scored, on training and validation images alone. The lower panel has "
+        "all of them by cost, which is an estimate for those that were never built."
+    )
+    return Chart("search", title, caption, figure)
+
+
+def _draw_strip(axes: Axes, rows: list[tuple[str, dict[float, int], str]], heading: str) -> None:
+    """Each row is a histogram with a height of its own."""
+    costs = [cost for _, counts, _ in rows for cost in counts]
+    edges = np.geomspace(min(costs) / 1.2, max(costs) * 1.2, _BINS + 1)
+    for y, (label, counts, colour) in enumerate(rows):
+        heights, _ = np.histogram(list(counts), edges, weights=list(counts.values()))
+        axes.stairs(y + 0.55 * heights / heights.max(), edges, baseline=y, fill=True, color=colour)
+        text = f"{label}: {sum(counts.values()):,}"
+        place, ground = axes.get_yaxis_transform(), {"fc": "white", "lw": 0, "pad": 1}
+        axes.text(0.01, y + 0.65, text, transform=place, size=LABEL_PT, bbox=ground)
+    axes.set(xscale="log", yticks=[], ylim=(-0.1, len(rows)), xlabel=heading)
+    axes.xaxis.set_major_formatter(lambda x, _: amount(x))
+    axes.tick_params(which="minor", bottom=False, labelbottom=False)
+    axes.spines["left"].set_visible(False)

@@ -19,7 +19,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 
 from featherbench.core.files import atomic_file
-from featherbench.core.runtimes import RUNTIME_LABELS
+from featherbench.core.resources import RUNTIME_LABELS
 from featherbench.models.catalogue import CATALOGUE
 
 DPI = 144

@@ -2,21 +2,27 @@
 
 from collections.abc import Iterable, Iterator
 
-from featherbench.analysis.results import MARGIN, Candidate, Cost, FrontierPoint, Selection
-from featherbench.core.runtimes import EAGER
-from featherbench.profiling.resources import resource
-from featherbench.report.findings import Findings, frontier_name
-from featherbench.report.tables.table import Cell, Cells, Number, Table, measured, over_seeds
+from featherbench.analysis.results import MARGIN, CandidateRow, Cost, FrontierPoint, Selection
+from featherbench.core.resources import EAGER, resource
+from featherbench.report.results import StudyResults, frontier_name
+from featherbench.report.tables.table import (
+    Cell,
+    Cells,
+    NumberCell,
+    ReportTable,
+    measured,
+    over_seeds,
+)
 from featherbench.report.wording import NOT_MEASURED, amount, listing, quoted, sentence, share
 
 
 def cost_cell(cost: Cost | None) -> Cell:
     if cost and cost.value is not None and cost.noisy:
-        return Number(f"{amount(cost.value)} (noisy)", cost.value, {"flag": "noisy"})
+        return NumberCell(f"{amount(cost.value)} (noisy)", cost.value, {"flag": "noisy"})
     return measured(cost.value if cost else None)
 
 
-def _reasons(findings: Findings, names: Iterable[str]) -> str:
+def _reasons(findings: StudyResults, names: Iterable[str]) -> str:
     by_reason: dict[str, list[str]] = {}
     for name in names:
         if reason := findings.columns[name].reason:
@@ -27,7 +33,7 @@ def _reasons(findings: Findings, names: Iterable[str]) -> str:
     )
 
 
-def resources_table(findings: Findings) -> Table:
+def resources_table(findings: StudyResults) -> ReportTable:
     names = [
         column.name
         for column in findings.results.columns
@@ -40,10 +46,10 @@ def resources_table(findings: Findings) -> Table:
         for row in findings.results.models
     ]
     caption = f"Eager PyTorch, for one image of {findings.inputs_note}. {_reasons(findings, names)}"
-    return Table("resources", "Static resources and memory", caption, rows)
+    return ReportTable("resources", "Static resources and memory", caption, rows)
 
 
-def latency_table(findings: Findings) -> Table:
+def latency_table(findings: StudyResults) -> ReportTable:
     names = [column.name for column in findings.results.columns if column.kind == "latency"]
     rows: list[Cells] = []
     for name in names:
@@ -68,10 +74,10 @@ def latency_table(findings: Findings) -> Table:
         "the range of the rounds' medians, as a share of the median. Variants of one network at "
         f"one input size share their timings. {_reasons(findings, names)}"
     )
-    return Table("latency", "Latency", caption, rows)
+    return ReportTable("latency", "Latency", caption, rows)
 
 
-def ranks_table(findings: Findings) -> Table:
+def ranks_table(findings: StudyResults) -> ReportTable:
     places = findings.results.latency_ranks
     rows: list[Cells] = [
         {"Model": row.model} | {p.label: measured(p.ranks.get(row.model)) for p in places}
@@ -79,17 +85,17 @@ def ranks_table(findings: Findings) -> Table:
         if places
     ]
     caption = "Rank 1 is the fastest. Tied models share the mean of their ranks."
-    return Table("latency_ranks", "Latency ranks", caption, rows, "no latency was timed")
+    return ReportTable("latency_ranks", "Latency ranks", caption, rows, "no latency was timed")
 
 
 def _membership(point: FrontierPoint | None) -> Cell:
     if point is None:
         return NOT_MEASURED
     text = "yes" if point.on_frontier else "no"
-    return Number(f"{text} [{share(point.support)}]", text, {"support": point.support})
+    return NumberCell(f"{text} [{share(point.support)}]", text, {"support": point.support})
 
 
-def membership_table(findings: Findings, *, across_runtimes: bool) -> Table:
+def membership_table(findings: StudyResults, *, across_runtimes: bool) -> ReportTable:
     rows: list[Cells] = []
     for group in findings.ranked:
         frontiers = findings.frontiers(group, across_runtimes=across_runtimes)
@@ -108,16 +114,16 @@ def membership_table(findings: Findings, *, across_runtimes: bool) -> Table:
     )
     if across_runtimes:
         title, absent = "Frontier membership across runtimes", "only one runtime has results"
-        return Table("frontier_membership_runtimes", title, caption, rows, absent)
+        return ReportTable("frontier_membership_runtimes", title, caption, rows, absent)
     caption = f"Costs are those of eager PyTorch. {caption}"
-    return Table("frontier_membership", "Frontier membership", caption, rows)
+    return ReportTable("frontier_membership", "Frontier membership", caption, rows)
 
 
 def limits_text(selection: Selection) -> str:
     return ", ".join(f"{name} ≤ {limit:,.12g}" for name, limit in selection.limits.items())
 
 
-def costs_text(candidate: Candidate, names: Iterable[str]) -> str:
+def costs_text(candidate: CandidateRow, names: Iterable[str]) -> str:
     # Enough digits that a near miss doesn't print as its limit.
     costs = {name: candidate.costs.get(name) for name in names}
     return ", ".join(f"{name} {amount(v, 5)}" for name, v in costs.items() if v is not None)
@@ -136,7 +142,7 @@ def flaws(selection: Selection) -> Iterator[str]:
             yield "A requirement is not shown."
 
 
-def budgets_table(findings: Findings) -> Table:
+def budgets_table(findings: StudyResults) -> ReportTable:
     rows: list[Cells] = []
     for row in findings.results.budgets:
         choice, remarks = row.choice, [*flaws(row), *row.warnings]
@@ -177,4 +183,6 @@ def budgets_table(findings: Findings) -> Table:
         f"{basis} A tie is not proof of equality, so a cheaper model is recommended only if it is "
         f"shown to be within {MARGIN:g} points. {findings.spread_note}"
     )
-    return Table("budgets", "Best model under each budget", caption, rows, "no budget applies")
+    return ReportTable(
+        "budgets", "Best model under each budget", caption, rows, "no budget applies"
+    )

@@ -1,19 +1,37 @@
-"""Tables of scores: by model, by schedule, by runtime and by class."""
+"""Tables of scores, of paired tests and correlations, and of provenance."""
 
-from featherbench.analysis.results import ScoreRow
-from featherbench.core.runtimes import EAGER
-from featherbench.profiling.resources import resource
-from featherbench.report.findings import Findings, Group
+from collections.abc import Sequence
+
+from featherbench.analysis.results import Correlation, Difference, Family, ScoreRow
+from featherbench.core.resources import EAGER, resource
+from featherbench.report.results import Group, StudyResults
 from featherbench.report.tables.costs import cost_cell
-from featherbench.report.tables.table import Cells, Table, over_seeds
-from featherbench.report.wording import NOT_DEFINED, NOT_MEASURED, SCORES, capital, minutes
+from featherbench.report.tables.table import (
+    Cell,
+    Cells,
+    NumberCell,
+    ReportTable,
+    measured,
+    over_seeds,
+)
+from featherbench.report.wording import (
+    NOT_DEFINED,
+    NOT_MEASURED,
+    SCORES,
+    capital,
+    minutes,
+    p_value,
+    rho,
+    sentence,
+    verdict,
+)
 
 
 def run_cells(dataset: str, schedule: str, model: str) -> Cells:
     return {"Dataset": dataset, "Schedule": schedule, "Model": model}
 
 
-def scores_table(findings: Findings) -> Table:
+def scores_table(findings: StudyResults) -> ReportTable:
     rows = [
         run_cells(*group, row.model)
         | findings.input_cell(row.model)
@@ -30,14 +48,14 @@ def scores_table(findings: Findings) -> Table:
         "In eager PyTorch, with no thresholds. On the test set, but for the last column. "
         f"{findings.spread_note}"
     )
-    return Table("scores", "Scores", caption, rows)
+    return ReportTable("scores", "Scores", caption, rows)
 
 
-def _test_score(findings: Findings, row: ScoreRow) -> Cells:
+def _test_score(findings: StudyResults, row: ScoreRow) -> Cells:
     return {f"Test {findings.score_name} (%)": over_seeds(row.test.of(findings.results.score))}
 
 
-def schedules_table(findings: Findings) -> Table:
+def schedules_table(findings: StudyResults) -> ReportTable:
     digits = 1 if findings.several_seeds else 0
     rows = [
         run_cells(*group, model)
@@ -53,10 +71,10 @@ def schedules_table(findings: Findings) -> Table:
     ]
     caption = f"Time covers training and validation. {findings.spread_note}"
     absent = "no model was trained under two schedules"
-    return Table("schedules", "Schedules: score and training time", caption, rows, absent)
+    return ReportTable("schedules", "Schedules: score and training time", caption, rows, absent)
 
 
-def years_table(findings: Findings) -> Table:
+def years_table(findings: StudyResults) -> ReportTable:
     rows = [
         run_cells(*group, row.model)
         | {"Year": str(findings.years[row.model])}
@@ -67,10 +85,10 @@ def years_table(findings: Findings) -> Table:
     ]
     absent = "none of the models compared has a known release year"
     caption = f"{findings.spread_note} Variants are left out."
-    return Table("release_year", "Scores by release year", caption, rows, absent)
+    return ReportTable("release_year", "Scores by release year", caption, rows, absent)
 
 
-def runtimes_table(findings: Findings) -> Table:
+def runtimes_table(findings: StudyResults) -> ReportTable:
     results = findings.results
     deployed = {cost.resource for cost in results.costs if cost.runtime != EAGER and cost.value}
     columns = [name for name in findings.columns if name in deployed]
@@ -95,7 +113,7 @@ def runtimes_table(findings: Findings) -> Table:
         if key in failed:
             cells["Note"] = f"could not be exported: {failed[key].reason}"
         rows.append(cells)
-    return Table(
+    return ReportTable(
         "runtimes",
         "Models in each runtime",
         f"Each row pairs a runtime's costs with that runtime's own score. {findings.spread_note}",
@@ -104,7 +122,7 @@ def runtimes_table(findings: Findings) -> Table:
     )
 
 
-def class_table(findings: Findings, *, every_model: bool) -> Table:
+def class_table(findings: StudyResults, *, every_model: bool) -> ReportTable:
     rows = [
         run_cells(found.dataset, found.schedule, found.model)
         | {
@@ -122,4 +140,207 @@ def class_table(findings: Findings, *, every_model: bool) -> Table:
         f"defined for a class that a run never predicted. {findings.spread_note}"
     )
     name = "per_class_all" if every_model else "per_class"
-    return Table(name, "Precision and recall by class", caption, rows)
+    return ReportTable(name, "Precision and recall by class", caption, rows)
+
+
+_FAMILIES: dict[Family, str] = {
+    "cost_latency": "cost and latency",
+    "latency_latency": "latency and latency",
+    "params_memory": "parameters and memory",
+    "dataset_dataset": "dataset and dataset",
+    "year_score": "release year and score",
+}
+
+
+def _signed(points: float | None) -> Cell:
+    return "no interval" if points is None else NumberCell(f"{points:+.2f}", points)
+
+
+def _p(p: float | None) -> Cell:
+    return NOT_DEFINED if p is None else NumberCell(p_value(p), p)
+
+
+def _test(row: Difference, a: str, b: str) -> Cells:
+    counts = {"Only A right": row.only_a, "Only B right": row.only_b, "Examples": row.n}
+    return {
+        "A": a,
+        "B": b,
+        "Verdict": verdict(row, a, b),
+        "A − B (points)": _signed(row.diff),
+        "95% low": _signed(row.ci_low),
+        "95% high": _signed(row.ci_high),
+        "p": _p(row.p),
+        "Holm p": _p(row.p_holm),
+        **{heading: count for heading, count in counts.items() if count is not None},
+    }
+
+
+def _caption(findings: StudyResults, rows: Sequence[Difference]) -> str:
+    methods = "; ".join(dict.fromkeys(row.method for row in rows))
+    parts = [
+        f"Test {findings.score_name}, on the same examples. A side is better only when its p, "
+        "adjusted by Holm's method over this table, is under 0.05. Intervals are not adjusted.",
+        f"Method: {methods}",
+        *dict.fromkeys(note for row in rows for note in row.notes),
+    ]
+    return " ".join(map(sentence, parts))
+
+
+def pairs_table(findings: StudyResults) -> ReportTable:
+    pairs = findings.results.pairs
+    rows: list[Cells] = [
+        {"Dataset": row.dataset, "Schedule": row.schedule} | _test(row, row.a, row.b)
+        for row in pairs
+    ]
+    absent = "analysis.pairs names no two models of this study"
+    return ReportTable("paired", "Paired comparisons", _caption(findings, pairs), rows, absent)
+
+
+def gains_table(findings: StudyResults) -> ReportTable:
+    gains = findings.results.schedule_gains
+    rows: list[Cells] = [
+        {"Dataset": row.dataset, "Model": row.model}
+        | _test(row, row.a, row.b)
+        | {"Time, A over B": measured(row.time_ratio)}
+        for row in gains
+    ]
+    absent = "no model was trained under two schedules"
+    return ReportTable(
+        "schedule_gains", "Differences between schedules", _caption(findings, gains), rows, absent
+    )
+
+
+def changes_table(findings: StudyResults) -> ReportTable:
+    changes = findings.results.runtime_changes
+    rows = [
+        run_cells(row.dataset, row.schedule, row.model) | _test(row, row.runtime, EAGER)
+        for row in changes
+    ]
+    title, absent = "Each runtime against eager PyTorch", "only one runtime has results"
+    return ReportTable("runtime_changes", title, _caption(findings, changes), rows, absent)
+
+
+def teaching_table(findings: StudyResults) -> ReportTable:
+    gains = findings.results.teaching_gains
+    rows: list[Cells] = [
+        {"Dataset": row.dataset, "Schedule": row.schedule} | _test(row, row.taught, row.untaught)
+        for row in gains
+    ]
+    absent = "no model was trained both with and without the teacher"
+    return ReportTable(
+        "teaching_gains", "Taught (A) against untaught (B)", _caption(findings, gains), rows, absent
+    )
+
+
+def _sides(row: Correlation) -> Cells:
+    if row.family in ("dataset_dataset", "year_score"):
+        return {"X": row.x, "Y": row.y}
+    return {"X": resource(row.x).label, "Y": resource(row.y).label}
+
+
+def spearman_table(findings: StudyResults) -> ReportTable:
+    rows: list[Cells] = [
+        {"Family": title}
+        | _sides(row)
+        | {
+            "Schedule": row.schedule or "",
+            "Models": row.n,
+            "ρ": NOT_DEFINED if row.rho is None else NumberCell(rho(row), row.rho),
+            "p": _p(row.p),
+            "Note": row.reason or "",
+        }
+        for family, title in _FAMILIES.items()
+        for row in findings.correlations(family)
+    ]
+    caption = (
+        "Over models: 1 is the same order, and −1 the reverse. Datasets rank models by their mean "
+        f"test {findings.score_name}. These p are not adjusted."
+    )
+    return ReportTable("spearman", "Spearman rank correlations", caption, rows)
+
+
+def datasets_table(findings: StudyResults) -> ReportTable:
+    rows: list[Cells] = [
+        {
+            "Dataset": row.name,
+            "Classes": len(row.classes),
+            "Train": row.train,
+            "Validation": row.val,
+            "Test": row.test,
+            "Stored size (px)": f"{row.width} × {row.height}",
+            "Sets of duplicates": row.duplicates,
+            "Skipped images": row.skipped,
+            "Note": " ".join(
+                ["Derived from ImageNet, so not independent of the pretraining."]
+                * row.derived_from_imagenet
+                + row.notes
+            ),
+        }
+        for row in findings.results.datasets
+    ]
+    return ReportTable(
+        "datasets",
+        "Datasets and splits",
+        "Splits are counted in images. The stored size is the width by the height.",
+        rows,
+    )
+
+
+def models_table(findings: StudyResults) -> ReportTable:
+    weights = {run.model: run.weights for run in findings.results.runs if run.weights}
+    rows: list[Cells] = [
+        {
+            "Model": row.model,
+            "Name": row.title,
+            "Input (px)": findings.inputs[row.model],
+            "Year": str(row.year or "unknown"),
+            "Library": row.library,
+            "Architecture": row.architecture,
+            "Pretrained weights": weights[row.model].source if row.model in weights else "not used",
+            "SHA-256": weights[row.model].sha256 if row.model in weights else "",
+            "Left out of GMACs": ", ".join(row.uncounted),
+        }
+        for row in findings.results.models
+    ]
+    caption = "Weights apply to the pretrained schedule. The others start from random ones."
+    return ReportTable("models", "Models and checkpoints", caption, rows)
+
+
+def runs_table(findings: StudyResults) -> ReportTable:
+    rows: list[Cells] = [
+        run_cells(run.dataset, run.schedule, run.model)
+        | {
+            "Seed": str(run.seed),
+            "Epochs run": run.epochs_run,
+            "Epochs allowed": run.epochs,
+            "Best epoch": run.best_epoch,
+            "Minutes": NumberCell(f"{run.train_seconds / 60:.2f}", run.train_seconds / 60),
+            "Device": run.environment.device,
+            "Threads": run.environment.threads,
+            "Precision": run.environment.precision,
+            "Fast paths": ", ".join(run.environment.fast_paths),
+            "Versions": ", ".join(map(" ".join, run.environment.versions.items())),
+        }
+        for run in findings.results.runs
+    ]
+    return ReportTable("runs", "Training runs", "One row for each seed.", rows)
+
+
+def machines_table(findings: StudyResults) -> ReportTable:
+    headings = {
+        "name": "Machine",
+        "cpu": "CPU",
+        "usable_cores": "Usable cores",
+        "memory_gib": "Memory (GiB)",
+        "gpu": "GPU",
+        "system": "System",
+        "python": "Python",
+        "torch": "PyTorch",
+    }
+    rows: list[Cells] = [
+        {"Target": row.target or "this study"}
+        | {heading: getattr(row.machine, key, None) or "" for key, heading in headings.items()}
+        | {"Classes in the head": row.classes or ""}
+        for row in findings.results.machines
+    ]
+    return ReportTable("machines", "Machines", "Where costs were measured.", rows)

@@ -1,15 +1,24 @@
-"""The decision's tables: the choices, each class's record, and the confusion."""
+"""The decision's tables: the search, the choices, each class's record, and the confusion."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from featherbench.report.decision import Decision
-from featherbench.report.findings import Findings
-from featherbench.report.outcome import Outcome, Rate
+from featherbench.core.resources import resource
+from featherbench.core.shape import InputShape
+from featherbench.report.decision import Decision, Rate, ScoredRun
+from featherbench.report.results import StudyResults
 from featherbench.report.tables.costs import costs_text, flaws, limits_text
-from featherbench.report.tables.table import Cell, Cells, Number, Table, over_seeds
-from featherbench.report.wording import NOT_DEFINED, NOT_MEASURED
+from featherbench.report.tables.table import (
+    Cell,
+    Cells,
+    NumberCell,
+    ReportTable,
+    measured,
+    over_seeds,
+)
+from featherbench.report.wording import NOT_DEFINED, NOT_MEASURED, SCORES
+from featherbench.runs.search import Search
 
 _MOST_CLASSES = 15
 
@@ -24,7 +33,7 @@ class Matrix:
     left_out: int
 
 
-def confusion_matrix(outcome: Outcome) -> Matrix:
+def confusion_matrix(outcome: ScoredRun) -> Matrix:
     """Of many classes, those in the commonest mistakes."""
     names, counts = list(outcome.test.classes), outcome.counts
     mixed = (name for *pair, _ in outcome.mix_ups(_MOST_CLASSES**2) for name in pair)
@@ -41,10 +50,10 @@ def _rate(rate: Rate | None) -> Cell:
         return NOT_DEFINED
     low, high = rate.interval
     text = f"{rate.percent:.1f} ({low:.0f} to {high:.0f})"
-    return Number(text, rate.percent, {"low": low, "high": high})
+    return NumberCell(text, rate.percent, {"low": low, "high": high})
 
 
-def choices_table(findings: Findings, decision: Decision) -> Table:
+def choices_table(findings: StudyResults, decision: Decision) -> ReportTable:
     rows: list[Cells] = []
     for each in decision.selections:
         row: Cells = {"Budget": each.budget or "none", "Limits": limits_text(each)}
@@ -67,10 +76,12 @@ def choices_table(findings: Findings, decision: Decision) -> Table:
         "Each is the best on validation images. The page leads with a search's budget, or else "
         f"with the first under budgets in params.yaml. {findings.spread_note}"
     )
-    return Table(f"choices-{decision.dataset.name}", "The choice under each budget", caption, rows)
+    return ReportTable(
+        f"choices-{decision.dataset.name}", "The choice under each budget", caption, rows
+    )
 
 
-def requirements_table(decision: Decision) -> Table:
+def requirements_table(decision: Decision) -> ReportTable:
     outcome = decision.outcome
     promises = {each.name: each for each in outcome.rule.promises}
     rows: list[Cells] = [
@@ -78,10 +89,10 @@ def requirements_table(decision: Decision) -> Table:
         for each in outcome.check.outcomes
     ]
     caption = "Thresholds were set on validation images. The test set only checks them."
-    return Table(f"requirements-{decision.dataset.name}", "Requirements", caption, rows)
+    return ReportTable(f"requirements-{decision.dataset.name}", "Requirements", caption, rows)
 
 
-def shipped_table(decision: Decision) -> Table:
+def shipped_table(decision: Decision) -> ReportTable:
     outcome = decision.outcome
     rows: list[Cells] = [
         {
@@ -96,4 +107,22 @@ def shipped_table(decision: Decision) -> Table:
         f"{decision.pick.label}, seed {decision.run.seed}, with the weakest class first. "
         "In brackets: the 95% interval."
     )
-    return Table(f"shipped-{decision.dataset.name}", "Each class", caption, rows)
+    return ReportTable(f"shipped-{decision.dataset.name}", "Each class", caption, rows)
+
+
+def search_table(search: Search) -> ReportTable:
+    rows: list[Cells] = [
+        {
+            "Model": each.listed_as,
+            "Input": InputShape.of(each.image_size).pixels,
+            "Runtime": each.runtime or "",
+            **{resource(name).heading: measured(each.costs.get(name)) for name in search.limits},
+            "Probe": "" if each.probe is None else measured(each.probe),
+            "Epochs": len(each.scores) or "",
+            f"Validation {SCORES[search.score]}": measured(max(each.scores)) if each.scores else "",
+            "Outcome": each.out or f"Finalist, as {each.name}.",
+        }
+        for each in search.finalists + search.others
+    ]
+    caption = " ".join(each.text for each in search.steps)
+    return ReportTable("search", "Candidates of the search", caption, rows)

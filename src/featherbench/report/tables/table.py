@@ -11,7 +11,7 @@ from featherbench.tables.write import csv_text, latex_text, markdown_text
 
 
 @dataclass(frozen=True)
-class Number:
+class NumberCell:
     """``text`` is for reading. CSV takes ``value``, and a column for each of ``extras``."""
 
     text: str
@@ -22,12 +22,12 @@ class Number:
         return self.text
 
 
-Cell = str | int | Number
+Cell = str | int | NumberCell
 Cells = dict[str, Cell]
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """Rows map headings to cells. ``absent`` says why a table has no rows."""
 
     name: str
@@ -56,11 +56,11 @@ def over_seeds(summary: Summary | None, digits: int = 2, missing: str = NOT_MEAS
     if summary is None:
         return missing
     extras = {} if summary.sd is None else {"sd": summary.sd}
-    return Number(spread(summary, digits), summary.mean, extras)
+    return NumberCell(spread(summary, digits), summary.mean, extras)
 
 
 def measured(value: float | None) -> Cell:
-    return NOT_MEASURED if value is None else Number(amount(value), value)
+    return NOT_MEASURED if value is None else NumberCell(amount(value), value)
 
 
 def _headings(rows: Sequence[Mapping[str, object]]) -> list[str]:
@@ -83,7 +83,7 @@ def _grid(rows: Sequence[Mapping[str, object]]) -> tuple[list[str], list[list[ob
 def _plain(row: Cells) -> dict[str, object]:
     cells: dict[str, object] = {}
     for heading, cell in row.items():
-        if isinstance(cell, Number):
+        if isinstance(cell, NumberCell):
             cells[heading] = cell.value
             cells |= {f"{heading} {name}": extra for name, extra in cell.extras.items()}
         else:

@@ -1,1 +1,0 @@
-"""``featherbench auto``: from photos to a bundle, within one time limit."""

@@ -1,1 +1,0 @@
-"""Models as they ship: conversion, int8, bundles, kits and prediction."""

@@ -1,0 +1,1 @@
+"""From a trained run to the files that ship: conversion, checks, timing, bundles and kits."""

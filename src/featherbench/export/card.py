@@ -1,0 +1,255 @@
+"""A bundle for people to read: the figures that export prints, and the card beside the model."""
+
+from collections.abc import Iterator
+
+from featherbench.core.resources import COUNTS, RUNTIME_LABELS, fp32_form, resource
+from featherbench.core.shape import InputShape
+from featherbench.data.images import draft_side
+from featherbench.inference.bundle import Bundle, Int8Effect
+from featherbench.inference.predict import BUNDLE_FILE
+from featherbench.inference.runtimes import session_of
+from featherbench.models.checkpoints import licence_of
+from featherbench.profiling.records import Measurement
+from featherbench.tables.write import NOT_MEASURED, markdown_text
+
+_CARD = """\
+# `{model}` in {label}
+
+An image classifier of {classes} classes, exported and checked by featherbench.
+{warnings}
+{figures}
+Latency is the median at batch 1 in {title}, without decoding or resizing.
+
+## Its answers
+
+{answers}
+
+## Use
+
+In this folder, with Python 3.11 or later:
+
+```sh
+pip install numpy "pillow>=11.3" {package}   # and pillow-heif, for HEIC photos
+python run.py PATH...                # label images and folders, as `featherbench predict` does
+python run.py --time --out pi.json   # time the model here, for `targets` in a study's params.yaml
+```
+
+To load it in a program of your own, start from these lines. Save them as `label.py` outside the
+bundle, and run `python label.py BUNDLE IMAGE`:
+
+```python
+import json, os, pathlib, sys
+
+import numpy as np
+from PIL import Image, ImageOps
+
+folder = pathlib.Path(sys.argv[1])
+bundle = json.loads((folder / "{bundle_file}").read_bytes())
+
+{decoding}
+{resizing}
+pixels = np.asarray(image) / 255
+pixels = (pixels - bundle["preprocessing"]["mean"]) / bundle["preprocessing"]["std"]
+batch = np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)
+
+{usage}
+
+{deciding}
+```
+
+The input is float32 RGB of shape `[{batch}, 3, {height}, {width}]`. The first output is
+`[{batch}, {classes}]` logits, in the order of `classes` in `{bundle_file}`. Any others are the
+features by which `Familiar`, in `run.py`, tells unfamiliar images.
+
+## Origin
+
+{origin}"""
+
+_DECODING = """\
+image = Image.open(sys.argv[2])
+image.draft(None, ({draft}, {draft}))  # decodes a large JPEG at a smaller scale
+image = ImageOps.exif_transpose(image)
+if image.mode.startswith("I"):  # 16-bit grey
+    image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+image = image.convert("RGB")"""
+
+_BY_LEVELS = """\
+sys.path.insert(0, str(folder))
+from run import InputShape, decode  # scales the file's values as training did
+
+shape = InputShape.of({size}, levels=bundle["preprocessing"]["levels"])
+image = decode(pathlib.Path(sys.argv[2]), shape).image"""
+
+_CALIBRATED = """\
+rule, best = bundle["rule"], logits.argmax()
+odds = -np.log(np.exp(np.delete(logits, best) - float(logits[best])).sum() + 1e-35)
+confidence = 1 / (1 + np.exp(-rule["slope"] * odds - rule["shift"]))
+print(bundle["classes"][best], max(confidence, 1 / len(logits)))"""
+
+_BY_THRESHOLDS = """\
+sys.path.insert(0, str(folder))
+from run import decide  # applies the thresholds, without which the figures above do not hold
+
+(best,), (confidence,), (unsure,) = decide(logits[None], bundle["rule"])
+print(bundle["classes"][best], confidence)"""
+
+
+def change_text(effect: Int8Effect) -> str:
+    return f"{effect.diff:+.2f} points (95% interval {effect.ci_low:+.2f} to {effect.ci_high:+.2f})"
+
+
+def figure_rows(bundle: Bundle) -> list[tuple[str, str]]:
+    """What was measured, as labels and text."""
+    check, effect = bundle.check, bundle.int8
+    rows = [
+        ("Runtime", RUNTIME_LABELS[bundle.runtime]),
+        ("Input", str(bundle.preprocessing.shape)),
+        ("Test images", str(check.images)),
+        ("Top-1 (%)", f"{check.test.top1:.2f}"),
+        ("Top-1 in PyTorch (%)", f"{check.test_torch.top1:.2f}"),
+        ("Same answer as PyTorch (%)", f"{check.agreement:.2f}"),
+        ("Macro F1 (%)", f"{check.test.macro_f1:.2f}"),
+        ("Balanced accuracy (%)", f"{check.test.balanced_accuracy:.2f}"),
+        ("Largest FP32 logit error", f"{check.fp32_logit_error:.1e}"),
+    ]
+    if levels := bundle.preprocessing.levels:
+        rows.insert(2, ("Black and white levels", f"{levels[0]:g} and {levels[1]:g}"))
+    rows += _rule_rows(bundle)
+    if effect:
+        rows += [("Top-1, int8 minus FP32", change_text(effect)), ("int8", _setting(effect))]
+    before = {row.resource: row for row in effect.fp32_costs} if effect else {}
+    rows += [(resource(r.resource).heading, _cost(r, before.get(r.resource))) for r in bundle.costs]
+    return [*rows, ("Measured on", bundle.machine.name)]
+
+
+def _rule_rows(bundle: Bundle) -> Iterator[tuple[str, str]]:
+    check, rule, flag = bundle.check, bundle.rule, bundle.unfamiliar
+    if rule and (rule.claims or rule.floors):
+        yield "Top-1 without thresholds (%)", f"{check.top1_without_rule:.2f}"
+    for promise, found in zip(rule.promises if rule else [], check.requirements, strict=True):
+        counted = NOT_MEASURED
+        if found["value"] is not None:
+            counted = f"{found['value']:.1f} ({found['hits']} of {found['n']})"
+        shown = "shown" if promise.shown else "not shown"
+        yield (
+            f"{promise.name[0].upper()}{promise.name[1:]} (%)",
+            f"{counted}; {promise.percent:g} required, {shown} on validation",
+        )
+    if rule and rule.unsure_below is not None:
+        yield "Unsure (%)", f"{check.declined:.1f}, below a confidence of {rule.unsure_below:.3f}"
+    if flag and flag.test_flagged is not None:
+        yield "Unfamiliar (%)", f"{flag.test_flagged:.1f}; {flag.false_flags:.1f} expected"
+
+
+def _answers(bundle: Bundle) -> Iterator[str]:
+    """A sentence or two on each key of an answer, and on each requirement."""
+    rule, flag = bundle.rule, bundle.unfamiliar
+    assert rule
+    assert flag
+    yield "`prediction` is always a class" + (
+        ". Thresholds for the requirements below can favour it over the top logit."
+        if rule.claims or rule.floors
+        else ": the one with the top logit."
+    )
+    yield f"`confidence` is its chance of being right, calibrated on {rule.images:,} images."
+    yield (
+        "`unsure` is always false here. `require.accuracy_when_sure` sets a point for it."
+        if rule.unsure_below is None
+        else f"`unsure` is true below a confidence of {rule.unsure_below:.3f}."
+    )
+    yield (
+        f"`unfamiliar` is always false here: {flag.reason}."
+        if flag.reason
+        else "`unfamiliar` is true for a picture unlike the training photos, and falsely for "
+        f"about {flag.false_flags:.0f}% of those like them. It misses some strange pictures. The "
+        "latency includes it."
+    )
+    for promise, found in zip(rule.promises, bundle.check.requirements, strict=True):
+        yield _as_text(f"{promise.text} On the test set: {found['text']}")
+
+
+def card_text(bundle: Bundle) -> str:
+    source, shape = bundle.provenance, bundle.preprocessing.shape
+    session = session_of(bundle.runtime)
+    origin = [
+        ("Dataset", source.dataset),
+        ("Schedule", source.schedule),
+        ("Seed", source.seed),
+        (
+            "Study up to date at export",
+            {True: "yes", False: "no", None: "not checked"}[bundle.current],
+        ),
+        ("Architecture", f"{source.architecture} ({source.library})"),
+        ("Starting weights", source.weights.source if source.weights else "random"),
+        *([("Their licence", _licence(source.weights.source))] if source.weights else []),
+        *(
+            [("Taught by", f"{source.teacher}; not needed to run it, but check its licence")]
+            if source.teacher
+            else []
+        ),
+        ("Branches fused", "yes" if source.fused else "no"),
+        ("Checkpoint SHA-256", source.checkpoint_sha256),
+        ("Exported with", ", ".join(f"{name} {each}" for name, each in source.versions.items())),
+    ]
+    return _CARD.format(
+        model=source.model,
+        label=RUNTIME_LABELS[bundle.runtime],
+        title=session.TITLE,
+        package=session.PACKAGE,
+        usage=session.USAGE,
+        answers="\n".join(f"- {line}" for line in _answers(bundle)),
+        deciding=_BY_THRESHOLDS if bundle.has_thresholds else _CALIBRATED,
+        batch="batch" if fp32_form(bundle.runtime) == "onnx" else 1,
+        classes=len(bundle.classes),
+        warnings="".join(f"\n**Warning:** {_as_text(warning)}\n" for warning in bundle.warnings),
+        figures=markdown_text(["Measure", "Value"], figure_rows(bundle)),
+        origin=markdown_text(["Item", "Value"], origin),
+        bundle_file=BUNDLE_FILE,
+        height=shape.height,
+        width=shape.width,
+        resizing="\n".join(_resizing(step) for step in (shape.stored, shape) if step),
+        decoding=(_BY_LEVELS if shape.levels else _DECODING).format(
+            draft=draft_side(shape), size=(shape.stored or shape).size
+        ),
+    )
+
+
+def _as_text(sentence: str) -> str:
+    """A class's name, which stands in double quotes, must not act as markup."""
+    escaped = markdown_text([""], [[sentence]]).splitlines()[2][2:-2]
+    return escaped if '"' in sentence else sentence
+
+
+def _licence(source: str) -> str:
+    licence = licence_of(source)
+    return f"{licence}, as their library states it" if licence else "not known; see their source"
+
+
+def _resizing(shape: InputShape) -> str:
+    call = {
+        "stretch": "image.resize(",
+        "pad": "ImageOps.pad(image, ",
+        "crop": "ImageOps.fit(image, ",
+    }
+    return f"image = {call[shape.fit]}({shape.width}, {shape.height}), Image.Resampling.BICUBIC)"
+
+
+def _setting(effect: Int8Effect) -> str:
+    name = effect.setting
+    text = f"{name}, agreeing with FP32 on {effect.val_agreement[name]:.2f}% of validation"
+    if not name.startswith("8bit"):
+        return text
+    return f"{text}; check it again on an x86 CPU without VNNI"
+
+
+def _cost(row: Measurement, fp32: Measurement | None) -> str:
+    if row.value is None:
+        return f"{NOT_MEASURED}: {row.reason}"
+    text = f"{row.value:,.0f}" if row.value >= 1000 else f"{row.value:.3g}"
+    if row.p95 is not None:
+        text += f" (p95 {row.p95:.3g}{', noisy' if row.noisy else ''})"
+    if fp32 and fp32.value and row.resource not in COUNTS:
+        text += f", {row.value / fp32.value:.2f} times FP32's {fp32.value:.3g}"
+        text += " (noisy)" if fp32.noisy else ""
+    return text

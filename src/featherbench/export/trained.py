@@ -1,0 +1,145 @@
+"""A finished run: finding it in a study, and its images as an exported model takes them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from featherbench.core.config import Config
+from featherbench.core.errors import FeatherbenchError, note, some, suggest
+from featherbench.core.layout import Layout, Place
+from featherbench.core.study import RunKey
+from featherbench.core.terminal import progress
+from featherbench.data.images import resize
+from featherbench.data.scan import levels_of
+from featherbench.data.store import Store, load_split, open_store
+from featherbench.inference.session import Floats, Preprocessing, batch_size, normalize
+from featherbench.runs.predictions import Indices, Predictions
+from featherbench.runs.records import (
+    RUN_FILE,
+    UNLABELLED_FILE,
+    HeldOut,
+    Run,
+    load_predictions,
+    load_run,
+)
+
+
+@dataclass(frozen=True)
+class Trained:
+    layout: Layout
+    run: Run
+    checkpoint: Path
+    store: Store
+    rows: dict[str, Indices]
+    unlabelled: Path | None = None
+
+    @classmethod
+    def open(cls, layout: Layout, key: RunKey, place: Place = "study") -> Self:
+        """Refuse a run whose splits have changed: it may have trained on today's test images."""
+        folder = layout.run(key, place)
+        run, store = load_run(folder), open_store(layout.dataset(key.dataset))
+        rows: dict[str, Indices] = {**load_split(layout.split(key.dataset), store, key.seed)}
+        recorded = {s: load_predictions(folder, s, run.classes) for s in get_args(HeldOut)}
+        alike = (run.classes, run.levels) == (store.info.classes, levels_of(store.info.source))
+        if not alike or any(
+            dict(zip(seen.ids, seen.labels, strict=True))
+            != {store.ids[row]: store.labels[row] for row in rows[split]}
+            for split, seen in recorded.items()
+        ):
+            raise FeatherbenchError(
+                f'The dataset "{key.dataset}" or its split has changed since {key} was trained. '
+                "Run `dvc repro` first."
+            )
+        further = next(folder.glob(UNLABELLED_FILE), None)
+        return cls(layout, run, layout.checkpoint(key, place), store, rows, further)
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(**self.run.shape.fields, **self.run.normalization.model_dump())
+
+    def pixels(self, rows: Indices) -> Iterator[NDArray[np.uint8]]:
+        """Stored images, resized as `predict` resizes the files that they came from."""
+        shape = self.run.shape
+        return (resize(Image.fromarray(self.store.images[row]), shape) for row in rows)
+
+    def batches(self, rows: Indices, step: int | None = None) -> Iterator[Floats]:
+        scaling, step = self.run.normalization, step or batch_size(self.run.shape)
+        for start in range(0, len(rows), step):
+            yield normalize(
+                list(self.pixels(rows[start : start + step])), scaling.mean, scaling.std
+            )
+
+    def logits(self, model: Callable[[Floats], Floats], rows: Indices) -> Floats:
+        parts = []
+        with progress("Scoring", len(rows)) as advance:
+            for batch in self.batches(rows):
+                parts.append(model(batch))
+                advance(len(batch))
+        return np.concatenate(parts)
+
+    def predictions(self, split: HeldOut, logits: Floats) -> Predictions:
+        rows = self.rows[split]
+        ids = [self.store.ids[row] for row in rows]
+        return Predictions.from_logits(self.run.classes, ids, self.store.labels[rows], logits)
+
+
+def places_of(layout: Layout, params: Config) -> dict[RunKey, Place]:
+    """Every run that can be exported, and where it is kept."""
+    places: dict[RunKey, Place] = dict.fromkeys(params.study.runs, "study")
+    for key in params.focus_runs:
+        if key not in places or not (layout.run(key) / RUN_FILE).exists():
+            places[key] = "focus"
+    return places
+
+
+def choose_run(
+    layout: Layout, model: str, dataset: str | None, schedule: str | None, seed: int | None
+) -> Trained:
+    """Of the model's runs that match, open the one with the best validation score, and say so."""
+    params = Config.load(layout.root)
+    places = places_of(layout, params)
+    listed = _matching(list(places), model=model, dataset=dataset, schedule=schedule, seed=seed)
+    folders = {key: layout.run(key, places[key]) for key in listed}
+    runs = [load_run(folder) for folder in folders.values() if (folder / RUN_FILE).exists()]
+    runs = [run for run in runs if run.shape.direct == params.shape_of(model)]
+    if pending := [key for key in listed if key not in {run.key for run in runs}]:
+        problem = f"{some(pending)} has not been trained at {params.shape_of(model)}"
+        if not runs:
+            raise FeatherbenchError(f"{problem}. Run `dvc repro` or `dvc pull` first.")
+        note(f"note: {problem}, and is passed over.")
+
+    best = max(runs, key=lambda run: getattr(run.val, params.score))
+    why = (
+        f"the best of {len(runs)} runs by validation {params.score} "
+        f"({getattr(best.val, params.score):.2f}). --dataset, --schedule and --seed pick another"
+        if len(runs) > 1
+        else "the only run that matches"
+    )
+    note(
+        f"Exporting {model} (dataset {best.dataset}, schedule {best.schedule}, "
+        f"seed {best.seed}): {why}."
+    )
+    return Trained.open(layout, best.key, places[best.key])
+
+
+def _matching(keys: list[RunKey], **wanted: str | int | None) -> list[RunKey]:
+    scope = "This study"
+    for field, value in wanted.items():
+        if value is None:
+            continue
+        known = list(dict.fromkeys(str(getattr(key, field)) for key in keys))
+        if str(value) not in known:
+            hint = suggest(value, known) if isinstance(value, str) else ""
+            raise FeatherbenchError(
+                f'{scope} has no run with the {field} "{value}".{hint} '
+                f"It has {some(known, most=12)}; to train another, list it in params.yaml and "
+                "run `dvc repro`."
+            )
+        keys = [key for key in keys if str(getattr(key, field)) == str(value)]
+        scope = keys[0].model
+    return keys

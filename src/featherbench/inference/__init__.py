@@ -1,0 +1,1 @@
+"""Running a bundle: its record, its runtimes, ``predict`` and ``evaluate``. It needs no torch."""

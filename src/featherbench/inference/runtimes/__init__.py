@@ -1,0 +1,81 @@
+"""One module for each runtime, with a ``Session`` and what ``Converter`` lists.
+
+A module imports its runtime's packages only inside its functions, and with their telemetry off.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, cast
+
+from featherbench.core.errors import FeatherbenchError
+from featherbench.core.resources import EAGER, fp32_form
+from featherbench.inference.runtimes.litert import LitertSession
+from featherbench.inference.runtimes.ncnn import NcnnSession
+from featherbench.inference.runtimes.onnx import OnnxSession, import_onnxruntime
+from featherbench.inference.runtimes.openvino import OpenvinoSession
+from featherbench.inference.session import Floats, Session
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+SESSIONS: dict[str, type[Session]] = {
+    "onnx": OnnxSession,
+    "openvino": OpenvinoSession,
+    "ncnn": NcnnSession,
+    "litert": LitertSession,
+}
+
+
+class Converter(Protocol):
+    """``PACKAGES`` are those that write the files. ``INT8_SETTINGS`` has the preferred first."""
+
+    PACKAGES: tuple[str, ...]
+    INT8_SETTINGS: Collection[str]
+
+    def convert(self, model: "nn.Module", example: Floats, folder: Path) -> None:
+        """Write a model, which is in eval mode, as FP32 files."""
+
+    def quantize(
+        self, fp32: Path, folder: Path, setting: str, batches: Callable[[], Iterator[Floats]]
+    ) -> None:
+        """Write the files in ``fp32`` as int8. Their logits must not be rounded to 8 bits."""
+
+
+def session_of(runtime: str) -> type[Session]:
+    return SESSIONS[fp32_form(runtime)]
+
+
+def converter_of(runtime: str) -> Converter:
+    return cast(Converter, import_module(f"{__name__}.{fp32_form(runtime)}"))
+
+
+def packages_of(runtime: str) -> tuple[str, ...]:
+    return (*converter_of(runtime).PACKAGES, session_of(runtime).PACKAGE)
+
+
+def is_installed(package: str) -> bool:
+    return find_spec(package.replace("-", "_")) is not None
+
+
+def check_installed(runtime: str) -> None:
+    """Quick, and imports no runtime, so it can come before any training."""
+    if runtime == EAGER:
+        return
+    if missing := [name for name in packages_of(runtime) if not is_installed(name)]:
+        raise FeatherbenchError(
+            f'The runtime "{runtime}" needs {" and ".join(missing)}. Install it with '
+            f'`pip install "featherbench[{fp32_form(runtime)}]"`.'
+        )
+
+
+def versions_of(runtime: str) -> dict[str, str]:
+    """Those of all that shapes a runtime's files."""
+    found = {}
+    for name in ("featherbench", "torch", "torchvision", "timm", "pillow", *packages_of(runtime)):
+        # ONNX Runtime is published under several names.
+        found[name] = import_onnxruntime().__version__ if name == "onnxruntime" else version(name)
+    return found

@@ -1,0 +1,194 @@
+"""The files that make a folder a study, and the presets that it starts from."""
+
+import os
+import re
+import shutil
+import subprocess
+import unicodedata
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
+
+from featherbench.core.errors import FeatherbenchError, naming, note, some, suggest
+from featherbench.core.files import write_text
+from featherbench.core.study import SCHEDULES
+from featherbench.core.versions import PACKAGE
+from featherbench.data.archives import is_archive
+from featherbench.data.listing import AS_FOUND, Reading
+from featherbench.data.sources import open_source, open_unlabelled
+from featherbench.pipeline.editing import add_students, round_trip_yaml, yaml_text
+from featherbench.report.dvc_plots import install_templates
+
+
+def git(root: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    """Run git quietly. The caller decides what a failure means."""
+    try:
+        return subprocess.run(["git", *arguments], cwd=root, capture_output=True, check=False)
+    except FileNotFoundError:
+        raise FeatherbenchError("git is not installed, and DVC needs it. Install git.") from None
+
+
+PRESETS = ("quick", "paper", "custom")
+
+
+def preset_text(name: str) -> str:
+    if name not in PRESETS:
+        hint = suggest(name, PRESETS) or f" The presets are {', '.join(PRESETS)}."
+        raise FeatherbenchError(f'no preset "{name}".{hint}')
+    return (PACKAGE / "presets" / f"{name}.yaml").read_text(encoding="utf-8")
+
+
+def with_dataset(
+    text: str, path: str, unlabelled: str | None = None, keys: Mapping[str, object] | None = None
+) -> str:
+    """A preset's text, comments and all, with the images at ``path`` as its only dataset."""
+    name = _dataset_name(path)
+    yaml = round_trip_yaml()
+    params = yaml.load(text)
+    params["study"]["datasets"][:] = [name]
+    params["datasets"] = yaml.load(preset_text("custom"))["datasets"]
+    section = params["datasets"]
+    comment = section.ca.items["photos"]
+    section[name] = section.pop("photos")
+    section.ca.items[name] = comment
+    section[name]["path"] = path
+    for key, value in (keys or {}).items():
+        section[name].insert(1, key, value)
+    if unlabelled:
+        section[name]["unlabelled"] = unlabelled
+        for schedule in SCHEDULES:
+            add_students(params, schedule, list(params["study"][schedule]))
+    return yaml_text(params)
+
+
+def _dataset_name(path: str) -> str:
+    stem = Path(path).name.partition(".")[0]
+    plain = unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode().lower()
+    return re.sub(r"[^a-z0-9]+", "_", plain).strip("_")[:40] or "photos"
+
+
+def apply_preset(root: Path, name: str) -> Path | None:
+    """Write a preset. Return where the old file was kept, unless git or a preset has it too."""
+    text = preset_text(name)
+    params = root / "params.yaml"
+    old = params.read_bytes() if params.exists() else b""
+    safe = [b"", git(root, "show", "HEAD:./params.yaml").stdout]
+    backup = None
+    if old not in safe + [preset_text(other).encode() for other in PRESETS]:
+        backup = back_up(params)
+    write_text(params, text)
+    return backup
+
+
+def back_up(file: Path) -> Path:
+    names = (file.with_name(f"{file.name}.{number}.bak") for number in count(1))
+    backup = next(path for path in names if not path.exists())
+    backup.write_bytes(file.read_bytes())
+    return backup
+
+
+# What `init` writes as dvc.yaml. Under that name, DVC would take it for a second pipeline here.
+PIPELINE_FILE = Path(__file__).with_name("stages.yaml")
+_DVC_CONFIG = """\
+[core]
+    analytics = false
+    check_update = false
+[plots]
+    html_template = ../plots/page/template.html
+"""
+
+# With these in place DVC adds no lines of its own, and the two `wdir` folders exist in a clone.
+FIXED_FILES = {
+    ".dvc/config": _DVC_CONFIG,
+    ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
+    ".dvcignore": "/.featherbench/\n*.partial\n",
+    ".gitattributes": "* text=auto eol=lf\n",
+    "data/.gitignore": "/analysis\n/datasets\n/inputs\n/profiles\n/runtimes\n/splits\n/teacher\n",
+    "data/focus/.gitignore": "/checkpoints\n/runs\n",
+    "data/study/.gitignore": "/checkpoints\n/runs\n",
+    "plots/.gitignore": "/figures\n/page\n/report.html\n/tables\n",
+}
+_IGNORED = (
+    "/.featherbench/\n/bundle/\n/dvc_plots/\n/kit/\n/params.yaml.*.bak\n__pycache__/\n*.partial\n"
+)
+
+
+def write_study_files(root: Path, params: str, ignored: str = _IGNORED) -> None:
+    pipeline = PIPELINE_FILE.read_text(encoding="utf-8")
+    files = FIXED_FILES | {".gitignore": ignored, "dvc.yaml": pipeline, "params.yaml": params}
+    for name, text in files.items():
+        write_text(root / name, text)
+    install_templates(root)
+
+
+def create_study(
+    root: Path,
+    preset: str | None,
+    data: Path | None,
+    unlabelled: Path | None = None,
+    reading: Reading = AS_FOUND,
+) -> bool:
+    """Make a git and DVC study. Return whether git could commit it, which needs a user's name."""
+    params = preset_text(preset or ("custom" if data else "quick"))
+    ignored = _IGNORED
+    if data:
+        where = _data_path(root, data)
+        further = unlabelled_path(root, data, unlabelled) if unlabelled else None
+        params = with_dataset(params, where, further, reading.keys)
+        for path in filter(None, (where, further)):
+            if not Path(path).is_absolute():
+                ignored += "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) + "\n"
+    elif unlabelled:
+        raise FeatherbenchError("--unlabelled adds to your labelled images. Add --data PATH.")
+    elif reading.keys:
+        raise FeatherbenchError("--labels and --column say how to read images. Add --data PATH.")
+    elif preset == "custom":
+        raise FeatherbenchError("The custom preset is for your own images. Add --data PATH.")
+    tracked = {".gitignore", "dvc.yaml", "params.yaml", *(n.split("/")[0] for n in FIXED_FILES)}
+    if root.exists() and not root.is_dir():
+        raise FeatherbenchError(f"{root} is a file. Name a new folder.")
+    ours = [root / name for name in sorted(tracked | {".git", "dvc.lock", "metrics"})]
+    if taken := [path.name for path in ours if os.path.lexists(path)]:
+        raise FeatherbenchError(
+            f"{root} already holds {some(taken)}, and init overwrites nothing. Name a new folder."
+        )
+    if data:
+        with open_source(data, reading=reading) as listing:
+            note("\n".join([listing.summary, *listing.notes]))
+    try:
+        write_study_files(root, params, ignored)
+        for command in (["init"], ["add", "--force", "--", *sorted(tracked)]):
+            if (done := git(root, *command)).returncode:
+                reason = done.stderr.decode(errors="replace")
+                raise FeatherbenchError(f"`git {command[0]}` failed in {root}: {reason}")
+    except BaseException:
+        for made in ours:
+            shutil.rmtree(made) if made.is_dir() else made.unlink(missing_ok=True)
+        raise
+    return git(root, "commit", "--message", "Start a featherbench study").returncode == 0
+
+
+def unlabelled_path(root: Path, data: Path, unlabelled: Path) -> str:
+    """What ``params.yaml`` is to say, if these can be further photos for the images at ``data``."""
+    if not is_archive(unlabelled):
+        with naming("--unlabelled"), open_unlabelled(unlabelled):
+            pass
+    if unlabelled.is_dir() and unlabelled.resolve().parent == data.resolve():
+        raise FeatherbenchError(
+            f"--unlabelled: {unlabelled} lies among the class folders, where it would be read as "
+            f"a class. Move it out of {data}."
+        )
+    return _data_path(root, unlabelled)
+
+
+def _data_path(root: Path, data: Path) -> str:
+    """Relative inside the study, so that the two move together, and absolute elsewhere."""
+    if not data.exists():
+        raise FeatherbenchError(f"--data: {data} does not exist. Give a folder, archive or table.")
+    root, data = root.resolve(), data.resolve()
+    if root.is_relative_to(data):
+        raise FeatherbenchError(
+            f"{root} lies inside the images' folder, where it would be read as a class. "
+            "Put the study beside it."
+        )
+    return (data.relative_to(root) if data.is_relative_to(root) else data).as_posix()

@@ -1,1 +1,0 @@
-"""The questions that open the report, each with a conclusion worded from the findings."""

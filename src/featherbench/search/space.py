@@ -1,0 +1,189 @@
+"""The models and sizes that ``params.yaml`` puts up for a search."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from featherbench.core.config import Config
+from featherbench.core.errors import FeatherbenchError, suggest
+from featherbench.core.layout import Layout
+from featherbench.core.shape import SMALLEST_SIDE, InputShape
+from featherbench.core.study import Variant
+from featherbench.models.catalogue import CATALOGUE
+from featherbench.models.checkpoints import Checkpoint, Counts, licence_of, published
+from featherbench.models.inputs import describe_model, own_source
+from featherbench.models.sources import fetch, is_on_disk
+from featherbench.runs.search import Tried
+
+SIDES = (32, 48, 64, 80, 96, 112, 128, 160, 192, 224)
+
+# Among the names that timm and torchvision use. The last two are for research alone.
+_NON_COMMERCIAL = re.compile(r"-nc-|noncommercial|apple-amlr|seer-license")
+
+
+@dataclass(frozen=True, eq=False)
+class SearchEntry:
+    """A checkpoint, or an architecture when training from scratch. ``shapes`` ascend.
+
+    ``named`` is for one that the user asked for by its whole name, and ``own_name`` for a variant
+    of the user's that is to be tried just as it is.
+    """
+
+    name: str
+    variant: Variant
+    family: str
+    counts: Counts
+    shapes: list[InputShape]
+    source: str | None
+    licence: str | None = None
+    top1: float | None = None
+    named: bool = False
+    on_disk: bool = False
+    own_name: bool = False
+
+    @property
+    def architecture(self) -> str:
+        return architecture_in(self.name)
+
+    def name_at(self, shape: InputShape) -> str:
+        plain = self.name.removeprefix("timm/").replace("torchvision/", "tv_")
+        return self.name if self.own_name else re.sub(r"\W", "_", f"{plain}_{shape.pixels}px")
+
+    def variant_at(self, shape: InputShape) -> Variant:
+        return self.variant.model_copy(update={"image_size": shape.size})
+
+    def blank(self, shape: InputShape) -> Tried:
+        return Tried(
+            name=self.name_at(shape),
+            model=self.variant.model,
+            image_size=shape.size,
+            listed_as=self.name,
+            licence=self.licence,
+            imagenet_top1=self.top1,
+            gmacs=round(self.counts.gmacs_at(shape.height * shape.width), 6),
+        )
+
+
+def architecture_in(name: str) -> str:
+    """``resnet18``, for any checkpoint of it in timm or torchvision."""
+    library, _, rest = name.partition("/")
+    return rest.partition(".")[0] if library in ("timm", "torchvision") else name
+
+
+def matches(pattern: str, name: str) -> bool:
+    """With or without the library and the checkpoint's tag, in any case, or as one of the nine."""
+    pattern, name = pattern.strip().lower(), name.lower()
+    if pattern in CATALOGUE and architecture_in(name) == CATALOGUE[pattern].architecture.name:
+        return True
+    forms = (name, name.partition(".")[0], name.rpartition("/")[2], architecture_in(name))
+    return any(fnmatchcase(form, pattern) for form in forms)
+
+
+def read_space(params: Config, layout: Layout) -> tuple[list[SearchEntry], dict[str, str]]:
+    """The entries, and the reason for each published checkpoint that the settings leave out."""
+    config, shapes = params.search, _shapes(params)
+    for key, patterns in (("models", config.models), ("exclude", config.exclude)):
+        for pattern in patterns:
+            if not any(matches(pattern, each.model) for each in published()):
+                hint = suggest(pattern, {architecture_in(each.model) for each in published()})
+                raise FeatherbenchError(
+                    f'params.yaml: search.{key}: "{pattern}" matches no published checkpoint.'
+                    f"{hint} A * stands for any text. Other models go in search.candidates."
+                )
+    entries: dict[str, SearchEntry] = {}
+    left_out = {}
+    for each in published():
+        if reason := _unwanted(each, params):
+            left_out[each.model] = reason
+            continue
+        entry = _published(each, shapes, params, layout)
+        key = entry.name if entry.source else entry.architecture
+        if (entry.top1 or 0) > (entries.setdefault(key, entry).top1 or 0):
+            entries[key] = entry
+    own = list(_own(params, shapes, layout))
+    taken = {re.sub(r"_\d+px$", "", entry.name_at(shapes[0])) for entry in own}
+    rest = (e for e in entries.values() if e.name_at(shapes[0]).rpartition("_")[0] not in taken)
+    if not (found := [*own, *rest]):
+        barred = (f" {name}: {why}" for name, why in left_out.items() if "licence" in why)
+        raise FeatherbenchError(f"params.yaml: search leaves no candidate.{next(barred, '')}")
+    return found, left_out
+
+
+def _shapes(params: Config) -> list[InputShape]:
+    """By default, the usual sizes below the study's, in its proportions."""
+    stored = params.shape
+    sizes = params.search.sizes or [stored.size] + [
+        (round(stored.height * side / longer), round(stored.width * side / longer))
+        for longer in [max(stored.height, stored.width)]
+        for side in SIDES
+        if side < longer
+    ]
+    shapes = (InputShape.of(size, stored.fit) for size in sizes)
+    usable = (each for each in shapes if min(each.height, each.width) >= SMALLEST_SIDE)
+    return sorted(usable, key=lambda each: each.height * each.width)
+
+
+def _unwanted(each: Checkpoint, params: Config) -> str | None:
+    config = params.search
+    if not any(matches(pattern, each.model) for pattern in config.models):
+        return "search.models does not match it."
+    if any(matches(pattern, each.model) for pattern in config.exclude):
+        return "search.exclude matches it."
+    barred = config.schedule == "pretrained" and not config.non_commercial
+    if barred and _NON_COMMERCIAL.search(each.licence):
+        return (
+            f"Its licence, {each.licence}, is non-commercial. search.non_commercial: true in "
+            "params.yaml lets it in."
+        )
+    return None
+
+
+def _published(
+    each: Checkpoint, shapes: list[InputShape], params: Config, layout: Layout
+) -> SearchEntry:
+    named = any(matches(pattern, each.model) for pattern in params.search.named)
+    name = each.model if params.search.schedule == "pretrained" else each.architecture
+    variant = Variant.model_construct(model=name)
+    entry = SearchEntry(
+        name, variant, each.family, each.counts, shapes, None, None, each.top1, named
+    )
+    if params.search.schedule != "pretrained":
+        return entry
+    source = params.weights.get(name) or each.source
+    licence = each.licence if source == each.source else licence_of(source)
+    return replace(entry, source=source, licence=licence, on_disk=is_on_disk(source, layout))
+
+
+def _own(params: Config, shapes: list[InputShape], layout: Layout) -> Iterator[SearchEntry]:
+    for name in params.search.candidates:
+        try:
+            yield _own_entry(name, params, shapes, layout)
+        except FeatherbenchError as error:
+            raise FeatherbenchError(f"params.yaml: search.candidates: {error}") from None
+
+
+def _own_entry(name: str, params: Config, shapes: list[InputShape], layout: Layout) -> SearchEntry:
+    from featherbench.search.counts import count
+
+    variant = params.variants.get(name) or Variant(model=name)
+    if variant.image_size:
+        shapes = [params.shape_of(name)]
+    describe_model(variant.model, shapes[-1], layout)
+    counts, source = count(variant.model, shapes[-1]), None
+    if params.search.schedule == "pretrained":
+        listed = params.weights_of(name)
+        source = listed[1] if listed else own_source(variant.model, shapes[-1], layout)
+        if source is None:
+            raise FeatherbenchError(
+                f'"{name}" has no pretrained checkpoint. Name one under `weights:`, or set '
+                "search.schedule to scratch."
+            )
+        if listed and not variant.image_size:
+            variant = variant.model_copy(update={"weights": source})
+    on_disk = bool(source and is_on_disk(source, layout) and fetch(source, layout))
+    licence = source and licence_of(source)
+    fixed = bool(variant.image_size)
+    return SearchEntry(
+        name, variant, name, counts, shapes, source, licence, None, True, on_disk, fixed
+    )

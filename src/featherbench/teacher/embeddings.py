@@ -1,0 +1,265 @@
+"""The teacher's embeddings of a set of photos, cached so that none is embedded twice."""
+
+import hashlib
+import random
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+from PIL import Image
+
+from featherbench.core import versions
+from featherbench.core.config import Config
+from featherbench.core.errors import FeatherbenchError, note
+from featherbench.core.files import atomic_folder, json_sha256
+from featherbench.core.layout import Layout
+from featherbench.core.records import Record
+from featherbench.core.shape import InputShape, Levels
+from featherbench.core.terminal import progress
+from featherbench.data.archives import require_file
+from featherbench.data.duplicates import SIDE, signature
+from featherbench.data.images import UnreadableImageError, load_pixels, resize, upright_rgb
+from featherbench.data.listing import Content
+from featherbench.data.scan import levels_of
+from featherbench.data.sources import open_dataset, open_unlabelled
+from featherbench.data.store import Store
+from featherbench.models.records import Teacher, Teaching
+
+if TYPE_CHECKING:
+    from featherbench.teacher.encoder import Encoder
+
+
+_LOCK_SECONDS = 60
+
+
+class FeatureCache:
+    """``embedded`` counts the images that the teacher had to be run on."""
+
+    def __init__(self, teacher: Teacher, layout: Layout, device: str = "auto") -> None:
+        self.teacher, self.layout, self.device, self.embedded = teacher, layout, device, 0
+        named = teacher.model_dump(mode="json") | {"weights": teacher.weights.sha256}
+        self.folder = layout.scratch / "teacher" / json_sha256(named)[:16]
+
+    @cached_property
+    def encoder(self) -> "Encoder":
+        from featherbench.teacher.encoder import Encoder
+
+        return Encoder(self.teacher, self.layout, self.device)
+
+    def of(self, images: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
+        """A row for each image. They are at the teacher's size."""
+        keys = [hashlib.sha256(image.tobytes()).digest() for image in images]
+        self.folder.mkdir(parents=True, exist_ok=True)
+        file = self.folder / "features.sqlite"
+        try:
+            with closing(sqlite3.connect(file, _LOCK_SECONDS)) as cache:
+                cache.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value)")
+                query = f"SELECT * FROM features WHERE key IN ({','.join('?' * len(keys))})"
+                known = dict(cache.execute(query, keys))
+                if new := {
+                    k: image for k, image in zip(keys, images, strict=True) if k not in known
+                }:
+                    if not self.embedded:
+                        note(f"Embedding images with {self.teacher.model}. Each is done only once.")
+                    rows = dict(zip(new, map(bytes, self.encoder([*new.values()])), strict=True))
+                    cache.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", rows.items())
+                    cache.commit()
+                    known |= rows
+                    self.embedded += len(rows)
+        except sqlite3.Error as error:
+            raise FeatherbenchError(
+                f"the teacher's cache {file} cannot be used: {error}. Free some disk space, or "
+                "delete the file."
+            ) from None
+        return np.stack([np.frombuffer(known[key], np.float32) for key in keys])
+
+
+Photos = Sequence[tuple[str, Content]]
+
+_BATCH = 32
+_TRIED = 16
+_INDEX = "index.json"
+
+
+class _Index(Record):
+    ids: list[str]
+    unreadable: list[str]
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """Each array has a row for each of ``ids``. Only unlabelled photos have ``pixels``."""
+
+    folder: Path
+    ids: list[str]
+    unreadable: list[str]
+
+    @property
+    def features(self) -> NDArray[np.float32]:
+        return np.memmap(self.folder / "features", np.float32, "r").reshape(len(self.ids), -1)
+
+    @property
+    def signatures(self) -> NDArray[np.uint8]:
+        return np.memmap(self.folder / "signatures", np.uint8, "r").reshape(-1, SIDE, SIDE, 3)
+
+    @property
+    def pixels(self) -> Path:
+        return self.folder / "pixels"
+
+
+@dataclass(frozen=True)
+class EmbeddingCache:
+    """Photos that are read and embedded when first asked for. ``key`` stands for their content.
+
+    It is read anew when the way of reading changes. Only pixels that differ are embedded again.
+    """
+
+    features: FeatureCache
+    key: list[Any]
+    photos: Callable[[], AbstractContextManager[Photos]]
+    present: Callable[[], bool]
+    levels: Levels | None
+    stored: InputShape | None = None
+
+    @cached_property
+    def folder(self) -> Path:
+        key = [*self.key, self.levels] if self.levels else self.key
+        keys = [key, *([*key, version] for version in range(2, versions.PREPARING + 1))]
+        folders = [self.features.folder / "albums" / json_sha256(each)[:16] for each in keys]
+        made = [folder for folder in folders if (folder / _INDEX).exists()]
+        # Without its photos, a study goes on with them as they were last read, as its store does.
+        return made[-1] if made and not self.present() else folders[-1]
+
+    def open(self) -> Embeddings:
+        folder = self.folder
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):  # Queued experiments may run side by side.
+            if not (folder / _INDEX).exists():
+                with self.photos() as photos, atomic_folder(folder) as partial:
+                    made = embed(self.features, photos, partial, self.stored, self.levels)
+                    _Index(ids=made.ids, unreadable=made.unreadable).save(partial / _INDEX)
+        return Embeddings(folder, **dict(_Index.load(folder / _INDEX)))
+
+    def estimate(self) -> tuple[int, float]:
+        """How many photos there are, and the seconds that ``open`` would take, from a few."""
+        if (self.folder / _INDEX).exists():
+            return len(self.open().ids), 0
+        side = self.features.teacher.image_size
+        self.features.encoder([np.zeros((side, side, 3), np.uint8)])  # The first pass is slow.
+        with self.photos() as photos, TemporaryDirectory() as folder:
+            # Drawn anew each time, since the last estimate's photos are in the cache now.
+            drawn, started = random.sample(photos, min(len(photos), _TRIED)), time.perf_counter()
+            embed(self.features, drawn, Path(folder), self.stored, self.levels)
+            return len(photos), (time.perf_counter() - started) * len(photos) / len(drawn)
+
+
+def labelled(features: FeatureCache, store: Store) -> EmbeddingCache:
+    """A store's images. They are read from their source, since the store may hold them smaller."""
+    layout, name = features.layout, store.info.name
+
+    @contextmanager
+    def photos() -> Iterator[Photos]:
+        path = Config.load(layout.root).dataset(name).path
+        _require(layout, path, f"datasets.{name}.path")
+        with open_dataset(layout, name, path) as listing:
+            listed = {example.id: content for example, content in listing.items}
+            if not listed.keys() >= set(store.ids):
+                raise FeatherbenchError(f"The images of {name} have changed. Run `dvc repro`.")
+            yield [(each, listed[each]) for each in store.ids]
+
+    def present() -> bool:
+        return _is_here(layout, Config.load(layout.root).dataset(name).path)
+
+    source = store.info.source
+    return EmbeddingCache(
+        features, [source.fingerprint, store.ids], photos, present, levels_of(source)
+    )
+
+
+def unlabelled(features: FeatureCache, store: Store, teaching: Teaching) -> EmbeddingCache | None:
+    """A dataset's further photos, which are also kept at the size of its store."""
+    layout, info = features.layout, store.info
+    if info.name not in teaching.unlabelled:
+        return None
+    shape = InputShape(info.height, info.width, info.source.image_fit)
+
+    @contextmanager
+    def photos() -> Iterator[Photos]:
+        path = Config.load(layout.root).dataset(info.name).unlabelled
+        _require(layout, path, f"datasets.{info.name}.unlabelled")
+        with open_unlabelled(layout.user_path(path or ""), layout.scratch) as files:
+            drawn = np.random.default_rng(0).permutation(len(files))[: teaching.most_unlabelled]
+            yield [files[at] for at in np.sort(drawn)]
+
+    def present() -> bool:
+        return _is_here(layout, Config.load(layout.root).dataset(info.name).unlabelled)
+
+    key = [teaching.unlabelled[info.name], teaching.most_unlabelled, shape.fields]
+    return EmbeddingCache(features, key, photos, present, levels_of(info.source), shape)
+
+
+def embed(
+    features: FeatureCache,
+    photos: Photos,
+    folder: Path,
+    stored: InputShape | None = None,
+    levels: Levels | None = None,
+) -> Embeddings:
+    """Write to ``folder``, a batch at a time. With ``stored``, keep the pixels in that shape."""
+    shape = InputShape.of(features.teacher.image_size, levels=levels)
+    if stored:
+        stored = replace(stored, levels=levels)
+        require_file(folder, len(photos) * int(np.prod(stored.chw)), "The unlabelled photos")
+    ids, unreadable = [], []
+    with ExitStack() as stack:
+        advance = stack.enter_context(progress("The teacher is reading", len(photos)))
+        rows, signatures, pixels = (
+            stack.enter_context((folder / name).open("wb"))
+            for name in ("features", "signatures", "pixels")
+        )
+        for start in range(0, len(photos), _BATCH):
+            batch = []
+            for name, content in photos[start : start + _BATCH]:
+                try:
+                    image = _pixels_of(content, shape)
+                except UnreadableImageError:
+                    unreadable.append(name)
+                    continue
+                ids.append(name)
+                batch.append(image)
+                signatures.write(signature(image).tobytes())
+                if stored:
+                    pixels.write(_pixels_of(content, stored).tobytes())
+            if batch:
+                rows.write(features.of(batch).tobytes())
+            advance(_BATCH)
+    if not ids:
+        raise FeatherbenchError(f"The teacher can read none of its photos, such as {photos[0][0]}.")
+    return Embeddings(folder, ids, unreadable)
+
+
+def _pixels_of(content: Content, shape: InputShape) -> NDArray[np.uint8]:
+    if isinstance(content, Path):
+        return load_pixels(content, shape)
+    return resize(upright_rgb(Image.fromarray(content), shape.levels), shape)
+
+
+def _is_here(layout: Layout, path: str | None) -> bool:
+    return not path or layout.has_source(path)
+
+
+def _require(layout: Layout, path: str | None, key: str) -> None:
+    if not _is_here(layout, path):
+        raise FeatherbenchError(
+            f"params.yaml: {key}: {path} does not exist, or is empty, and the teacher needs the "
+            "photos themselves. Bring them here, or correct the path."
+        )

@@ -1,0 +1,58 @@
+"""The labels that the teacher doubts."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pooch
+
+from featherbench.core.config import Config
+from featherbench.core.errors import FeatherbenchError
+from featherbench.core.layout import Layout
+from featherbench.data.listing import AS_FOUND, Reading
+from featherbench.data.sources import open_source
+from featherbench.data.store import Example
+from featherbench.runs.records import LabelIssue
+from featherbench.teacher.embeddings import FeatureCache, embed
+from featherbench.teacher.identity import describe_teacher
+from featherbench.teacher.probe import Examples, Floats, out_of_fold
+
+# A label is doubted when the teacher finds another class this many times as likely.
+_ODDS = 2.5
+
+
+def find_label_issues(examples: Sequence[Example], features: Floats) -> list[LabelIssue]:
+    classes = sorted({example.label for example in examples})
+    if len(classes) < 2:
+        return []
+    known = Examples.of(examples, features, classes)
+    chances = out_of_fold(known)
+    given = chances[np.arange(len(chances)), known.labels]
+    # A chance of 0 means that the class had no image outside this one's fold, to be judged by.
+    doubted = (given > 0) & (chances.max(axis=1) > _ODDS * given)
+    return [
+        LabelIssue(
+            id=examples[at].id,
+            label=examples[at].label,
+            suggested=classes[chances[at].argmax()],
+            chance=round(float(given[at]), 6),
+        )
+        for at in sorted(np.flatnonzero(doubted).tolist(), key=given.__getitem__)
+    ]
+
+
+def label_issues_in(path: Path, reading: Reading = AS_FOUND) -> list[LabelIssue]:
+    """Of any dataset's readable images. Inside a study, its teacher and its cache are used."""
+    try:
+        layout = Layout.find()
+    except FeatherbenchError:
+        layout, params = Layout(Path(pooch.os_cache("featherbench"))), None
+    else:
+        params = Config.load(layout.root)
+    features = FeatureCache(describe_teacher(params, layout), layout)
+    with open_source(path, reading=reading) as listing, TemporaryDirectory() as folder:
+        examples = {example.id: example for example, _ in listing.items}
+        photos = [(example.id, content) for example, content in listing.items]
+        seen = embed(features, photos, Path(folder))
+        return find_label_issues([examples[name] for name in seen.ids], np.array(seen.features))

@@ -1,0 +1,79 @@
+"""Giving torch as many threads as there are free cores.
+
+Its threads wait for each other after every operation. If one of them must share its core with
+another program, all stand still, and two threads become many times slower than one.
+"""
+
+import os
+import time
+from functools import cache
+
+import psutil
+import torch
+
+from featherbench.core.errors import note
+from featherbench.core.system import usable_cores
+
+# Long enough that a command typed in another window changes nothing.
+_WINDOW_SECONDS = 4.0
+
+
+class CoreWatch:
+    """Measures how much of this process's cores other programs use."""
+
+    def __init__(self) -> None:
+        self.started, self.others_seconds = time.monotonic(), _others_seconds()
+
+    def free_cores(self) -> int:
+        """The cores that others have left free since the last call, or 1 if none."""
+        now, others = time.monotonic(), _others_seconds()
+        busy = (others - self.others_seconds) / (now - self.started)
+        self.started, self.others_seconds = now, others
+        return max(1, round(len(_allowed_cores()) - busy))
+
+
+def share_cores() -> None:
+    """Set torch's thread count. Call it between steps; it acts every few seconds.
+
+    ``OMP_NUM_THREADS`` turns this off, since another count also rounds differently.
+    """
+    if "OMP_NUM_THREADS" in os.environ:
+        return
+    most, watch = _start()
+    if most == 1 or time.monotonic() - watch.started < _WINDOW_SECONDS:
+        return
+    threads = min(most, watch.free_cores())
+    if threads < most:
+        _say_busy()
+    if threads != torch.get_num_threads():
+        torch.set_num_threads(threads)
+
+
+@cache
+def _start() -> tuple[int, CoreWatch]:
+    # torch counts the host's cores, whatever a container's quota is.
+    most = min(torch.get_num_threads(), usable_cores())
+    torch.set_num_threads(most)
+    return most, CoreWatch()
+
+
+@cache
+def _say_busy() -> None:
+    note(
+        "note: other programs are using some cores, so fewer threads run for now. That changes "
+        "the rounding; set OMP_NUM_THREADS for results that repeat to the bit."
+    )
+
+
+def _allowed_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def _others_seconds() -> float:
+    """The CPU time of all other programs on this process's cores, since the machine started."""
+    allowed, own = _allowed_cores(), os.times()
+    cores = (each for at, each in enumerate(psutil.cpu_times(percpu=True)) if at in allowed)
+    busy = sum(core.user + core.system + getattr(core, "nice", 0) for core in cores)
+    return float(busy - own.user - own.system)

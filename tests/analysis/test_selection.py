@@ -38,7 +38,7 @@ def deployed(tmp_path_factory):
     params, exported = Config.load(layout.root), load_exported(layout, RUNTIMES)
     contest = load_leaderboard(layout, params, "fashion_sample", "scratch", exported)
     profile = Profile.load(layout.profile())
-    return contest, gather(params.study.models, params.network_of, profile, exported, {})
+    return contest, gather(params.study.models, profile, exported, {})
 
 
 @pytest.fixture
@@ -260,16 +260,6 @@ def test_select_says_that_eager_times_overstate_only_where_there_are_no_others(p
     both = select(layout, {"pi.cpu_1t_ms": 1e9, "file_mib": 1e9})
     assert both.choice is None
     assert any("featherbench kit" in text for text in both.notes)
-
-
-@pytest.mark.parametrize(("slower", "warned"), [(1.05, False), (1.3, True)])
-def test_runtimes_that_were_timed_at_other_speeds_are_warned_of(tmp_path, slower, warned):
-    layout = write_study(tmp_path, models=2, runtimes=RUNTIMES)
-    for results, speed in zip(load_exported(layout, RUNTIMES), (1, slower), strict=True):
-        file = layout.runtime(results.runtime) / "runtime.json"
-        results.model_copy(update={"yardstick_ms": speed}).save(file)
-    warnings = select(layout, {"cpu_1t_ms": 1e9}).warnings
-    assert any("30% slower when onnx_int8 was timed" in text for text in warnings) == warned
 
 
 def with_costs(costs, values):

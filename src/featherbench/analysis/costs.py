@@ -1,6 +1,6 @@
 """The costs of every point, from the study's machine, its runtimes and its targets."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +8,6 @@ from featherbench.analysis.results import Column, Cost, Point
 from featherbench.core.layout import Layout
 from featherbench.core.resources import COUNTS, EAGER, LESSER, p95_column, resource
 from featherbench.inference.records import RuntimeResults
-from featherbench.profiling.pooling import pooled
 from featherbench.profiling.records import Profile
 
 
@@ -91,15 +90,14 @@ class Costs:
 
 def gather(
     models: list[str],
-    network_of: Callable[[str], str],
     profile: Profile,
     exported: Iterable[RuntimeResults],
     targets: Mapping[str, Profile],
 ) -> Costs:
     """Join the profiles, leaving out models that the study does not hold."""
     own = [profile, *(results.profile for results in exported if results.profile)]
-    rows = [row for each in own for row in _rows(each, "", network_of)]
-    rows += [row for name, each in targets.items() for row in _rows(each, f"{name}.", network_of)]
+    rows = [row for each in own for row in _rows(each, "")]
+    rows += [row for name, each in targets.items() for row in _rows(each, f"{name}.")]
     return Costs([row for row in rows if row.model in models])
 
 
@@ -109,8 +107,8 @@ def load_targets(layout: Layout) -> dict[str, Profile]:
     return {path.stem: Profile.load(path) for path in paths}
 
 
-def _rows(profile: Profile, prefix: str, network_of: Callable[[str], str]) -> Iterator[Cost]:
-    for row in pooled(profile.measurements, network_of):
+def _rows(profile: Profile, prefix: str) -> Iterator[Cost]:
+    for row in profile.measurements:
         yield Cost(
             **row.model_dump(include={"model", "value", "p95", "rounds", "spread", "noisy"}),
             runtime=row.scored_in,

@@ -14,7 +14,7 @@ def results_frame(layout: Layout) -> pandas.DataFrame:
     params = Config.load(layout.root)
     exported = load_exported(layout, list(Config.load(layout.root).runtimes))
     profile = Profile.load(layout.profile())
-    costs = gather(params.study.models, params.network_of, profile, exported, load_targets(layout))
+    costs = gather(params.study.models, profile, exported, load_targets(layout))
     entrants = [
         entrant
         for dataset in params.study.datasets

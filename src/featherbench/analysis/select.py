@@ -1,6 +1,5 @@
 """One budget put to a finished study, as ``select`` and ``export`` do."""
 
-import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -27,6 +26,7 @@ from featherbench.core.resources import (
     INT8,
     RUNTIME_LABELS,
     Exported,
+    Limits,
     resource,
     runtime_asked,
 )
@@ -35,7 +35,6 @@ from featherbench.data.checks import leak_warning
 from featherbench.data.store import read_examples
 from featherbench.export.bundle import BundleLimits
 from featherbench.export.trained import Trained
-from featherbench.inference.records import RuntimeResults, drifted
 from featherbench.profiling.records import Profile
 from featherbench.runs.records import load_predictions
 from featherbench.runs.rule import DecisionRule
@@ -56,7 +55,7 @@ def select(
     ``model`` narrows the choice, and so do those of the runtimes in ``among`` that the study lists.
     ``asked`` adds to the requirements in ``params.yaml``.
     """
-    limits = _checked(limits)
+    limits = Limits.of(limits)
     if isinstance(margin, bool) or not isinstance(margin, Real) or not 0 <= margin <= 100:
         raise FeatherbenchError(f"--margin is {margin!r}. Give a number of points from 0 to 100.")
     params = Config.load(layout.root)
@@ -72,7 +71,7 @@ def select(
 
     exported = load_exported(layout, runtimes)
     profile = Profile.load(layout.profile())
-    costs = gather(params.study.models, params.network_of, profile, exported, targets)
+    costs = gather(params.study.models, profile, exported, targets)
     rules = Rules(params.score, "val", runtimes, replicates, float(margin))
     contests = [
         load_leaderboard(layout, params, dataset, each, exported) for each in (under, *others)
@@ -89,7 +88,7 @@ def select(
         f"{', '.join(others)} or all."
     )
     notes = [*([told] if rivals else []), *found.notes, *_eager_times(found, costs, runtimes)]
-    warnings = [*found.warnings, *_higher(found, rivals), *_other_sittings(found, exported)]
+    warnings = [*found.warnings, *_higher(found, rivals)]
     warnings += filter(None, [leak_warning(layout, dataset)])
     return found.model_copy(
         update={"notes": notes, "warnings": warnings + unread, "teacher": ceiling(teacher)}
@@ -157,21 +156,6 @@ def _requirements(choice: CandidateRow) -> Iterator[dict[str, Any]]:
             }
 
 
-def _checked(limits: Mapping[str, float]) -> dict[str, float]:
-    if not isinstance(limits, Mapping):
-        raise FeatherbenchError('max: give resources and limits, as in {"cpu_1t_ms": 10}.')
-    for name, limit in limits.items():
-        try:
-            resource(name)
-        except FeatherbenchError as error:
-            raise FeatherbenchError(f"--max: {error}") from None
-        if not isinstance(limit, Real) or not 0 < limit < math.inf:
-            raise FeatherbenchError(
-                f"max: the limit of {name} is {limit!r}. Give a number above 0."
-            )
-    return {name: float(limit) for name, limit in limits.items()}
-
-
 def _higher(found: Selection, rivals: list[Selection]) -> Iterator[str]:
     """The default schedule must not hide a choice that scores higher under another."""
     for rival in rivals:
@@ -199,19 +183,6 @@ def _eager_times(found: Selection, costs: Costs, runtimes: list[str]) -> Iterato
                 f"under runtimes in params.yaml{kit}."
             )
             return
-
-
-def _other_sittings(found: Selection, exported: list[RuntimeResults]) -> Iterator[str]:
-    """Each runtime is a stage of its own, and the machine's speed can change between them."""
-    speeds = {each.runtime: each.yardstick_ms for each in exported if each.yardstick_ms}
-    if speeds and any(name.startswith("cpu_") for name in found.limits):
-        quick, *_ = ranked = sorted(speeds, key=speeds.__getitem__)
-        if drifted(speeds[quick], speeds[ranked[-1]]):
-            yield (
-                f"This machine was {speeds[ranked[-1]] / speeds[quick] - 1:.0%} slower when "
-                f"{ranked[-1]} was timed than when {quick} was. Time them again, on an idle "
-                "machine: `dvc repro --force --single-item runtime`, then `dvc repro`."
-            )
 
 
 def _narrowed(params: Config, model: str) -> Config:

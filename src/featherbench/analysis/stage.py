@@ -85,7 +85,7 @@ def analyze(layout: Layout) -> Results:
     runtimes: list[str] = list(Config.load(layout.root).runtimes)
     exported = load_exported(layout, runtimes)
     profile, targets = Profile.load(layout.profile()), load_targets(layout)
-    costs = gather(study.models, params.network_of, profile, exported, targets)
+    costs = gather(study.models, profile, exported, targets)
     contests = [
         load_leaderboard(layout, params, dataset, schedule, exported)
         for dataset in study.datasets
@@ -187,7 +187,7 @@ def focus(layout: Layout) -> dict[str, Any]:
         by_dataset[name] = _focus_scores(contest, params, replicates) | of_test_set(
             identity(layout, name)
         )
-    costs = gather([params.model], params.network_of, Profile.load(layout.profile("focus")), [], {})
+    costs = gather([params.model], Profile.load(layout.profile("focus")), [], {})
     scores = by_dataset if len(by_dataset) > 1 else by_dataset[params.study.datasets[0]]
     metrics = {
         # With a metric called "model", DVC would rename the column of that parameter.

@@ -1,7 +1,6 @@
 """The flags that several commands share, and how commands print."""
 
 import json
-import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
@@ -13,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from featherbench.core.errors import FeatherbenchError, printable
+from featherbench.core.resources import Limits
 
 if TYPE_CHECKING:
     from featherbench.core.requirements import RequireConfig
@@ -91,21 +91,8 @@ def seconds_of(text: str) -> float:
     raise FeatherbenchError(f'--time "{text}": give 1s or more, with its unit, as 90s or 1h30m.')
 
 
-def limits_of(maxima: list[str] | None) -> dict[str, float]:
-    limits: dict[str, float] = {}
-    for text in maxima or []:
-        name, _, number = (part.strip() for part in text.partition("="))
-        try:
-            limit = float(number)
-        except ValueError:
-            limit = math.nan
-        if not 0 < limit < math.inf:
-            raise FeatherbenchError(
-                f'--max "{text}": give a resource and a plain number above zero, with no unit or '
-                "comma, as in cpu_1t_ms=2.5 or params=5e6."
-            )
-        limits[name] = min(limit, limits.get(name, limit))
-    return limits
+def limits_of(maxima: list[str] | None) -> Limits:
+    return Limits.from_flags(maxima or [])
 
 
 def require_of(recalls: list[str] | None, precisions: list[str] | None) -> "RequireConfig":

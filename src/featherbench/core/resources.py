@@ -1,10 +1,13 @@
-"""The runtimes that a model can run in, and the resources that it costs there."""
+"""The runtimes that a model can run in, the resources that it costs there, and limits on them."""
 
+import math
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, cast
+from numbers import Real
+from typing import Annotated, Any, Literal, Self, cast
 
-from featherbench.core.errors import FeatherbenchError, suggest
+from featherbench.core.errors import FeatherbenchError, apart_from, naming, suggest
 
 Exported = Literal[
     "onnx", "onnx_int8", "openvino", "openvino_int8", "ncnn", "litert", "litert_int8"
@@ -135,3 +138,79 @@ def _describe(column: str) -> Resource | None:
     if stem != column and (median := _describe(f"{stem}_ms")):
         return replace(median, name=column, label=f"{median.label}, p95")
     return RESOURCES.get(column)
+
+
+class Limits(dict[str, float]):
+    """Upper limits by resource: ``--max`` flags, an entry of ``budgets``, or a search's limits.
+
+    A cost equal to its limit is within it.
+    """
+
+    @classmethod
+    def of(cls, given: object) -> Self:
+        """Check a user's mapping of resources to limits."""
+        if not isinstance(given, Mapping):
+            raise FeatherbenchError('max: give resources and limits, as in {"cpu_1t_ms": 10}.')
+        for name, limit in given.items():
+            with naming("--max"):
+                resource(str(name))
+            if isinstance(limit, bool) or not (
+                isinstance(limit, Real) and 0 < float(limit) < math.inf
+            ):
+                raise FeatherbenchError(
+                    f"max: the limit of {name} is {limit!r}. Give a number above 0."
+                )
+        return cls({name: float(limit) for name, limit in given.items()})
+
+    @classmethod
+    def from_flags(cls, flags: Iterable[str]) -> Self:
+        """Read ``--max`` values such as ``cpu_1t_ms=5``. Of two on a resource, the lower holds."""
+        limits: dict[str, float] = {}
+        for text in flags:
+            name, _, number = (part.strip() for part in text.partition("="))
+            try:
+                limit = float(number)
+            except ValueError:
+                limit = math.nan
+            if not 0 < limit < math.inf:
+                raise FeatherbenchError(
+                    f'--max "{text}": give a resource and a plain number above zero, with no unit '
+                    "or comma, as in cpu_1t_ms=2.5 or params=5e6."
+                )
+            limits[name] = min(limit, limits.get(name, limit))
+        return cls.of(limits)
+
+    @property
+    def text(self) -> str:
+        return ", ".join(f"{name} <= {limit:,.10g}" for name, limit in self.items())
+
+    @property
+    def flags(self) -> list[str]:
+        """The words that give these limits on a command line."""
+        return [word for name, limit in self.items() for word in ("--max", f"{name}={limit:.12g}")]
+
+    def shares(self, costs: Mapping[str, float | None]) -> dict[str, float]:
+        """Divide each measured cost by its limit."""
+        return {n: cost / limit for n, limit in self.items() if (cost := costs.get(n)) is not None}
+
+    def over(self, costs: Mapping[str, float | None]) -> dict[str, float]:
+        """Return the shares of the costs that break their limits."""
+        shares = self.shares(costs).items()
+        return {name: share for name, share in shares if (costs[name] or 0) > self[name]}
+
+    def excess(self, costs: Mapping[str, float | None]) -> str:
+        """Say which costs break their limits, with the digits that show it."""
+        return ", and ".join(
+            f"{name} is {apart_from(self[name], costs[name] or 0)}, over the limit of "
+            f"{self[name]:.10g}"
+            for name in self.over(costs)
+        )
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _source: Any, handler: Any) -> Any:
+        # The command line imports this module, and starts sooner without pydantic.
+        from pydantic import AfterValidator, Field
+
+        name = Annotated[str, AfterValidator(lambda given: resource(given).name)]
+        limit = Annotated[float, Field(gt=0, strict=True)]
+        return handler.generate_schema(Annotated[dict[name, limit], AfterValidator(cls)])

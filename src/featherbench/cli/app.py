@@ -8,6 +8,7 @@ import typer
 from featherbench import __version__
 from featherbench.cli import predict, profile, search, ship, study, tables
 from featherbench.core.errors import exit_on_closed_pipe, exit_on_error
+from featherbench.core.system import CALM_THREADS
 
 COMMANDS: dict[str, dict[str, Any]] = {
     "From photos to a bundle": {"auto": search.auto_command},
@@ -58,6 +59,7 @@ def options(
 
 
 def main() -> None:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    for name, value in (CALM_THREADS | {"HF_HUB_DISABLE_TELEMETRY": "1"}).items():
+        os.environ.setdefault(name, value)
     with exit_on_error():
         app(prog_name="featherbench")

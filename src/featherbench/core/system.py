@@ -66,6 +66,9 @@ def _quotas(root: Path) -> Iterator[float]:
 
 # CUDA numbers GPUs by speed unless it is told to follow the driver, as nvidia-smi and Ray do.
 DRIVER_ORDER = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+# By default an idle OpenMP thread spins for milliseconds, on a core that its partner may need. A
+# hundredth of that costs nothing on an idle machine. NumPy's products here are too small to share.
+CALM_THREADS = {"GOMP_SPINCOUNT": "3000", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def nvidia_gpu() -> str | None:

@@ -2,16 +2,20 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from rich.console import Console
-from rich.progress import Progress, TextColumn
+from rich.console import Console, RenderableType
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
+
+from featherbench.core.errors import note
 
 Activity = Literal["training", "teacher", "timing", "export"]
 
 _seconds: dict[Activity, float] = dict.fromkeys(("training", "teacher", "timing", "export"), 0.0)
+_displays: list[Progress] = []
+_timed: dict[TaskID, float] = {}
 
 
 @contextmanager
@@ -33,14 +37,62 @@ def seconds_spent() -> dict[Activity, float]:
 @contextmanager
 def progress(label: str, total: float | None) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances a bar by the given amount. The bar vanishes at the end."""
-    with Progress(
+    with _display() as display:
+        task = display.add_task(label, total=total)
+        try:
+            yield lambda amount: display.advance(task, amount)
+        finally:
+            display.remove_task(task)
+
+
+@contextmanager
+def time_bar(label: str, started: float, seconds: float) -> Iterator[None]:
+    """Show how much of a time limit is used, from ``started`` on ``time.monotonic``.
+
+    Other bars are drawn below it, and on a terminal they stand in for ``detail`` lines.
+    """
+    with _display() as display:
+        task = display.add_task(label, total=seconds)
+        _timed[task] = started
+        try:
+            yield
+        finally:
+            del _timed[task]
+
+
+def detail(line: str) -> None:
+    """Log a line on standard error, unless a terminal shows a ``time_bar``."""
+    if not (_timed and sys.stderr.isatty()):
+        note(line)
+
+
+class _Display(Progress):
+    def get_renderables(self) -> Iterable[RenderableType]:
+        for task in self.tasks:
+            if task.id in _timed:
+                task.completed = time.monotonic() - _timed[task.id]
+        return super().get_renderables()
+
+
+@contextmanager
+def _display() -> Iterator[Progress]:
+    """Yield the one live display, which the outermost bar starts."""
+    if _displays:
+        yield _displays[0]
+        return
+    display = _Display(
         TextColumn("{task.description}", markup=False),
-        *Progress.get_default_columns()[1:],
-        console=Console(stderr=True),
+        BarColumn(),
+        TaskProgressColumn(),
+        console=Console(file=sys.stderr),
         transient=True,
         redirect_stdout=False,
         refresh_per_second=2,
         disable=not sys.stderr.isatty(),
-    ) as bar:
-        task = bar.add_task(label, total=total)
-        yield lambda amount: bar.advance(task, amount)
+    )
+    _displays.append(display)
+    try:
+        with display:
+            yield display
+    finally:
+        _displays.clear()

@@ -1,14 +1,11 @@
 """Running the stages of ``dvc.yaml``, and asking DVC which of them are due."""
 
-import os
-import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
 from featherbench.core.config import Config
-from featherbench.core.errors import FeatherbenchError, note
+from featherbench.core.errors import FeatherbenchError, naming, note
 from featherbench.core.layout import TRAINING_STAGES, Layout
 from featherbench.core.resources import RUNTIME_LABELS, Runtime
 from featherbench.core.study import RunKey
@@ -91,13 +88,16 @@ def _find_run(config: Config, words: list[str]) -> RunKey | None:
     return next((run for run in runs if list(map(str, run)) == words), None)
 
 
-def repro(layout: Layout, problem: str, *arguments: str) -> None:
-    """DVC prints to standard error. ``problem`` begins the error if it fails."""
-    path = str(Path(sys.executable).parent) + os.pathsep + os.environ.get("PATH", "")
-    command = [sys.executable, "-m", "dvc", "repro", *arguments]
-    environment = os.environ | {"PATH": path}
-    if subprocess.run(command, cwd=layout.root, env=environment, stdout=2, check=False).returncode:
-        raise FeatherbenchError(f"{problem}, as shown above.")
+def repro(layout: Layout, problem: str, *targets: str, alone: bool = False) -> None:
+    """Do what ``dvc repro`` does, quietly and in this process. ``problem`` begins any error."""
+    from featherbench.core.dvc_runner import reproduce
+
+    def run(words: list[str], folder: Path) -> None:
+        if words != ["summary"]:  # The caller says how its own work ended.
+            run_stage(layout, words, folder)
+
+    with naming(problem):
+        reproduce(layout.root, targets, run, alone)
 
 
 def prepare_for_training(layout: Layout) -> None:
@@ -112,15 +112,15 @@ def prepare_dataset(layout: Layout, name: str) -> None:
     for file, record in shared_inputs(Config.load(layout.root), layout).items():
         record.save(file)
     stages = (f"prepare@{name}", f"split@{name}")
-    repro(layout, "The images could not be prepared", "--single-item", *stages)
+    repro(layout, "The images could not be prepared", *stages, alone=True)
 
 
 def outlook(layout: Layout) -> Outlook:
     """What ``dvc repro`` would do next. Call ``prepare_for_training`` first."""
     from featherbench.core.dvc_adapter import open_project
 
-    params = Config.load(layout.root)
-    runs = {str(run): run for run in params.study.runs + params.focus_runs}
+    config = Config.load(layout.root)
+    runs = {str(run): run for run in config.study.runs + config.focus_runs}
     with open_project(layout.root, lock=True) as project:
         stale = [stage for stage in project.stages() if stage.would_run()]
     to_train = {stage.item for stage in stale if stage.group in TRAINING_STAGES}

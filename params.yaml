@@ -29,8 +29,6 @@ variants: {}               # models with their own settings, as r18_64: {model: 
 weights:                   # a hub id or a file in place of a model's own ImageNet checkpoint
   resnet18: timm/resnet18.a1_in1k   # applies to the pretrained schedule only
 
-data_rules: 2              # 2 reads more layouts, keeps copies together and the test set in place; or 1
-
 datasets:                  # where each dataset comes from
   fashion_sample:          # part of Fashion-MNIST, inside the package
     path: null             # a folder, archive or table; null for a built-in dataset

@@ -17,9 +17,9 @@ from featherbench.core.shape import InputShape
 from featherbench.data.checks import linked_rows
 from featherbench.data.images import find_images, read_image
 from featherbench.data.inspection import inspect_source
-from featherbench.data.prepare import build_store
+from featherbench.data.scan import Scan
 from featherbench.data.sources import open_source
-from featherbench.data.store import DatasetInput, Example
+from featherbench.data.store import Example
 
 COPIED = 100
 
@@ -66,13 +66,15 @@ def cost(folder: Path, count: int, root: Path) -> str:
         (root / f"photos/{at % 10}").mkdir(parents=True, exist_ok=True)
         image.resize((32, 32), box=box).save(root / f"photos/{at % 10}/{at}.png", compress_level=1)
     seconds = {}
-    for rules in (1, 2, 1, 2):
-        source, started = DatasetInput(name="photos", rules=rules), time.perf_counter()
+    for seeks in (False, True, False, True):
+        scan, started = Scan(seeks_copies=seeks), time.perf_counter()
         with open_source(root / "photos") as listing:
-            build_store(listing, source, InputShape.of(32), root / "store")
-        seconds[rules] = min(seconds.get(rules, np.inf), time.perf_counter() - started)
-    ratio = seconds[2] / seconds[1]
-    return f"{seconds[1]:.1f} s without, {seconds[2]:.1f} s with: {ratio:.2f} times (limit 2)"
+            for _ in scan.read(listing, InputShape.of(32)):
+                pass
+        scan.near_duplicates()
+        seconds[seeks] = min(seconds.get(seeks, np.inf), time.perf_counter() - started)
+    plain, sought = seconds[False], seconds[True]
+    return f"{plain:.1f} s without, {sought:.1f} s with: {sought / plain:.2f} times (limit 2)"
 
 
 def main() -> None:

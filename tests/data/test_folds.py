@@ -10,6 +10,7 @@ from featherbench.core.config import SplitConfig
 from featherbench.core.layout import Layout
 from featherbench.data.split import draw_folds, draw_splits, split
 from featherbench.data.store import Example, load_split, write_store
+from featherbench.pipeline.project import preset_text
 
 
 def examples_of(sizes, split=""):
@@ -75,7 +76,7 @@ def test_consecutive_seeds_validate_on_every_image_once(tmp_path):
     layout = Layout(tmp_path)
     pixels = np.zeros((60, 1, 1, 3), np.uint8)
     store = write_store(layout.dataset("d"), pixels, np.arange(60) % 2, "ab")
-    (tmp_path / "params.yaml").write_text("split: {folds: 3}")
+    (tmp_path / "params.yaml").write_text(preset_text("quick").replace("folds: null", "folds: 3"))
     split(layout, "d")
     runs = [load_split(layout.split("d"), store, seed) for seed in (41, 42, 43)]
     assert sorted([*runs[0]["test"], *(r for run in runs for r in run["val"])]) == list(range(60))

@@ -21,17 +21,9 @@ def test_the_identity_follows_the_test_images_and_their_labels_and_not_their_nam
     assert after("test/class_0/000.png", "test/class_1/z.png") != first
 
 
-@pytest.mark.parametrize(
-    ("rules", "splits", "remedy"),
-    [
-        (1, False, "data_rules: 2"),
-        (2, False, None),
-        (1, True, "own splits"),
-        (2, True, "own splits"),
-    ],
-)
-def test_copies_across_the_test_sets_edge_are_told(tmp_path, rules, splits, remedy):
-    layout = tiny_study(tmp_path, {"data_rules": rules}, splits=splits)
+@pytest.mark.parametrize(("splits", "remedy"), [(False, None), (True, "own splits")])
+def test_copies_across_the_test_sets_edge_are_told(tmp_path, splits, remedy):
+    layout = tiny_study(tmp_path, splits=splits)
     sides(layout)
     assert leak_warning(layout, "toy") is None
     for file in list((tmp_path / "images").glob("test/class_0/*" if splits else "class_0/*")):
@@ -42,5 +34,5 @@ def test_copies_across_the_test_sets_edge_are_told(tmp_path, rules, splits, reme
     assert remedy in warning if remedy else warning is None
     if splits:
         assert warning.startswith("5 of the 15 test images")
-    elif rules == 2:
+    else:
         assert all(found[name.replace("copy_", "")] == side for name, side in found.items())

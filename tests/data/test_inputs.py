@@ -69,9 +69,9 @@ def test_a_tables_labels_and_images_count_but_its_order_does_not(layout, photos)
 def test_a_pulled_store_stands_in_for_its_missing_source(run_stages, layout, photos, capsys):
     store, _ = run_stages("photos")
     shutil.rmtree(photos)
-    assert describe(layout).model_copy(update={"preparing_version": 1}) == store.info.source
+    assert describe(layout) == store.info.source
     photos.mkdir()
-    assert describe(layout).model_copy(update={"preparing_version": 1}) == store.info.source
+    assert describe(layout) == store.info.source
     assert "as it was last prepared" in capsys.readouterr().err
     with pytest.raises(FeatherbenchError, match=r"datasets\.photos\.path: fotos does not exist"):
         describe(layout, "fotos")
@@ -89,6 +89,6 @@ def test_moved_images_keep_their_record_even_after_an_edit_is_undone(run_stages,
 
 def test_a_mistyped_dataset_gets_the_nearest_name(layout):
     with pytest.raises(FeatherbenchError, match='Did you mean "cifar10"'):
-        Config().dataset("cifar-10")
+        Config.model_construct(datasets={}).dataset("cifar-10")
     with pytest.raises(FeatherbenchError, match=r"datasets\.photos\.path is not set"):
         describe(layout, None)

@@ -182,7 +182,6 @@ def test_na_is_no_group_and_single_letters_keep_their_case(root):
         root / "a.csv", "path,label,group", "images/{}.png,{},NA", truth={"p 0": "a", "p 1": "A"}
     )
     assert [(e.label, e.group) for e, _ in read(table).items] == [("a", ""), ("A", "")]
-    assert {example.group for example, _ in read(table, rules=1).items} == {"NA"}
 
 
 def test_a_missing_file_is_not_replaced_by_its_namesake(tmp_path):

@@ -65,10 +65,10 @@ def test_an_unlabelled_folder_is_counted_and_left_out(tmp_path, folder):
     ],
 )
 @pytest.mark.parametrize("splits", [[""], ["train/", "test/"]])
-def test_odd_classes_read_as_they_did(tmp_path, classes, doubted, splits):
+def test_odd_classes_are_classes(tmp_path, classes, doubted, splits):
     draw(tmp_path, *(f"{s}{name}/{n}.png" for s in splits for name in classes for n in range(2)))
     listing = read(tmp_path)
-    assert listing.items == read(tmp_path, rules=1).items
+    assert counts(listing) == {f"{split}{name}": 2 for split in splits for name in classes}
     assert ("named like a split, a part or a file type" in said(listing)) == doubted
 
 
@@ -262,31 +262,8 @@ def test_inspect_and_init_say_how_they_read_and_init_keeps_the_flags(cli, tmp_pa
     assert "ROLE=NAME" in cli("inspect", root, "--column", "dx").stderr
 
 
-@pytest.mark.parametrize("packed", [False, True])
-def test_an_older_study_keeps_its_reading_and_is_warned(
-    run_stages, layout, tmp_path, capsys, packed
-):
-    root = pets(pets(tmp_path / "pets", "Training", 6), "Testing", start=6)
-    source = shutil.make_archive(root, "zip", root) if packed else root
-    for _ in range(2):
-        store, _ = run_stages(source)
-        warning = capsys.readouterr().err
-        assert store.info.classes == ["Testing", "Training"]
-        assert all(part in warning for part in ('"Training"', '"cat"', "data_rules: 2"))
-        assert store.info.notes == []
-
-
-def test_an_older_study_that_was_read_rightly_hears_nothing(layout, tmp_path, capsys):
-    config = DatasetConfig(path=str(pets(pets(tmp_path / "pets", "train"), "test", start=3)))
-    old = describe_dataset("pets", config, layout)
-    assert capsys.readouterr().err == ""
-    assert describe_dataset("pets", config, layout, rules=2).fingerprint == old.fingerprint
-    with pytest.raises(FeatherbenchError, match="labels needs `data_rules: 2`"):
-        describe_dataset("pets", config.model_copy(update={"labels": "names"}), layout)
-
-
 def test_the_keys_of_an_archive_are_part_of_its_fingerprint(layout, tmp_path):
     archive = shutil.make_archive(tmp_path / "pets", "zip", pets(tmp_path / "pets", ""))
     keys = [{}, {"labels": "names"}, {"columns": {"label": "a"}}, {"columns": {"label": "b"}}]
     configs = [DatasetConfig(path=archive, **each) for each in keys]
-    assert len({describe_dataset("p", c, layout, rules=2).fingerprint for c in configs}) == 4
+    assert len({describe_dataset("p", c, layout).fingerprint for c in configs}) == 4

@@ -1,4 +1,4 @@
-"""Under data_rules 2, no image changes sides, whatever happens to the others."""
+"""No image changes sides, whatever happens to the others."""
 
 import csv
 import shutil
@@ -21,8 +21,8 @@ from tests.tiny import prepared_study, set_params, tiny_study
 def sides(layout, changes=None):
     """Each file's side, by its id."""
     set_params(layout.root, changes or {})
-    params = Config.load(layout.root)
-    source = describe_dataset("toy", params.dataset("toy"), layout, rules=params.data_rules)
+    config = Config.load(layout.root)
+    source = describe_dataset("toy", config.dataset("toy"), layout)
     source.save(layout.dataset_input("toy"))
     prepare(layout, "toy")
     split(layout, "toy")
@@ -113,13 +113,6 @@ def test_another_seed_draws_anew_and_loses_nothing(tmp_path):
     assert sides(layout, {"split.val_fraction": 0.1}) == first
 
 
-def test_an_older_study_has_no_ledger_and_keeps_its_split_when_it_takes_the_key(tmp_path):
-    layout = tiny_study(tmp_path, {"data_rules": 1})
-    before = sides(layout)
-    assert not (tmp_path / "ledger").exists()
-    assert sides(layout, {"data_rules": 2}) == before
-
-
 def test_a_class_that_lost_its_test_images_is_named_and_a_damaged_ledger_refused(tmp_path, capsys):
     layout = tiny_study(tmp_path)
     for name, side in sides(layout).items():
@@ -133,15 +126,14 @@ def test_a_class_that_lost_its_test_images_is_named_and_a_damaged_ledger_refused
         sides(layout)
 
 
-@pytest.mark.parametrize(("rules", "warning"), [(1, "`data_rules: 2`"), (2, "toy.csv is missing")])
-def test_resolve_warns_when_images_could_change_sides(tmp_path, capsys, rules, warning):
-    layout = prepared_study(tmp_path, {"data_rules": rules})
+def test_resolve_warns_when_images_could_change_sides(tmp_path, capsys):
+    layout = prepared_study(tmp_path)
     resolve(layout)
     assert "warning" not in capsys.readouterr().err
     add(tmp_path / "images/class_0/new.png", np.random.default_rng(0))
     layout.ledger("toy").unlink(missing_ok=True)
     resolve(layout)
-    assert warning in capsys.readouterr().err
+    assert "toy.csv is missing" in capsys.readouterr().err
 
 
 def test_a_class_that_is_renamed_and_converted_at_once_keeps_its_sides(tmp_path):

@@ -91,7 +91,9 @@ def test_tiny_imagenet_takes_its_test_labels_from_the_annotations(run_stages, se
     shades |= {"val/images/val_0.JPEG": 250, "val/images/val_1.JPEG": 150}
     for name, shade in (shades | {"test/images/test_0.JPEG": 0}).items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.new("L", (64, 64), shade).save(root / name)
+        noise = np.random.default_rng(shade).integers(0, 256, (4, 4), np.uint8)
+        noise[0, 0] = shade  # Plain pictures would all be near-copies.
+        Image.fromarray(noise).resize((64, 64), Image.Resampling.NEAREST).save(root / name)
     (root / "wnids.txt").write_text("n2\nn1\n")
     (root / "train/n1/n1_boxes.txt").write_text("n1_0.JPEG\t0\t0\t9\t9\n")
     (root / "val/val_annotations.txt").write_text(

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import resource
 import subprocess
 import sys
@@ -61,22 +60,13 @@ def test_a_band_of_values_is_spread_by_both_levels(study, capsys):
     assert (again(study, levels).images == picture).all()
 
 
-def test_an_older_study_skips_what_it_skipped_in_the_words_that_it_had(study, capsys):
+def test_only_unreadable_files_are_skipped_each_with_its_reason(study):
     folder, grey = study.root / "images/class_0", np.full((16, 16), 999, "u2")
     write_heic(folder / "phone.heic")
     write_tiff(folder / "big_endian.tif", grey, 0, order=">")
     write_tiff(folder / "bands.tif", np.dstack([grey] * 5))
     write_tiff(folder / "float.tif", grey.astype("f4"))
-    damaged = "it is damaged, or its content is not in a supported image format"
-    assert again(study, {"data_rules": 1, "datasets.toy.skip_unreadable": True}).info.skipped == {
-        "class_0/bands.tif": damaged,
-        "class_0/big_endian.tif": damaged,
-        "class_0/float.tif": "it cannot be decoded (its values lie outside 0 to 1; save it with "
-        "8 or 16 bits)",
-        "class_0/phone.heic": "HEIC is not a supported format; convert it to JPEG or PNG",
-    }
-    assert 'phone.heic" can be read now' in capsys.readouterr().err
-    skipped = again(study, {"data_rules": 2}).info.skipped
+    skipped = again(study, {"datasets.toy.skip_unreadable": True}).info.skipped
     assert list(skipped) == ["class_0/bands.tif", "class_0/float.tif"]
     assert "5 bands" in skipped["class_0/bands.tif"]
 
@@ -133,11 +123,9 @@ def test_prepare_removes_what_a_killed_one_left(study):
     left = [
         study.dataset(".toy.0123abcd.partial"),
         study.scratch / ".unpacked.0123abcd.partial",
-        study.scratch / "unpacked-x1",
     ]
     with working_folder(study.scratch / "unpacked") as in_use:
         for folder in left:
             (folder / "inner").mkdir(parents=True)
-        os.utime(left[-1], (0, 0))
         prepare(study, "toy")
         assert [folder for folder in [*left, in_use] if folder.exists()] == [in_use]

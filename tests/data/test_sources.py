@@ -83,7 +83,6 @@ def test_an_archive_gives_the_store_of_its_folder(run_stages, layout, tmp_path, 
     assert unpacked.examples == store.examples
     assert (unpacked.images == store.images).all()
     assert (unpacked_rows["val"] == rows["val"]).all()
-    assert not list(layout.scratch.glob("unpacked*"))
 
 
 def write_archive(path, *names):

@@ -18,12 +18,15 @@ from pydantic import (
 )
 
 from featherbench.core.errors import FeatherbenchError, suggest
+from featherbench.core.files import read_or_empty
+from featherbench.core.migrations import UPGRADE_FIRST, is_outdated
 from featherbench.core.params import Section, explain, missing_keys, read_params
 from featherbench.core.requirements import RequireConfig
 from featherbench.core.resources import (
     EAGER,
     NO_INT8,
     RUNTIME_LABELS,
+    Limits,
     Runtime,
     fp32_form,
     resource,
@@ -54,7 +57,7 @@ class DatasetConfig(Section):
     labels: Text | None = None
     columns: dict[Role, Text] = Field(default_factory=dict)
     skip_unreadable: StrictBool = False
-    black_level: float = 0
+    black_level: float = 0.0
     white_level: Annotated[float, Field(gt=0)] | None = None
     unlabelled: Text | None = None
 
@@ -125,7 +128,7 @@ class Recipe(Section):
     # Batch norm cannot train on one image once a network has shrunk it to one pixel.
     batch_size: Annotated[StrictInt, Field(ge=2)] = 32
     eval_batch_size: Count = 64
-    refresh_batch_norm: bool = False
+    refresh_batch_norm: bool = True
     normalization: Literal["imagenet", "checkpoint"] = "imagenet"
     warmup: Decay | None = None
     fine_tune: bool = False
@@ -174,7 +177,6 @@ class ProfileConfig(Section):
 
 
 ResourceName = Annotated[str, AfterValidator(lambda name: resource(name).name)]
-Limits = dict[ResourceName, Annotated[float, Field(gt=0, strict=True)]]
 
 
 class Pair(Section):
@@ -230,7 +232,6 @@ class Config(Section):
     variants: dict[Name, Variant] = Field(default_factory=dict)
     search: SearchConfig = SearchConfig()
     weights: dict[str, str] = Field(default_factory=dict)
-    data_rules: Literal[1, 2] = 1
     datasets: dict[Name, DatasetConfig] = Field(default_factory=dict)
     split: SplitConfig = SplitConfig()
     teacher: TeacherConfig = TeacherConfig()
@@ -238,7 +239,7 @@ class Config(Section):
     schedules: Schedules = Schedules()
     compute: Compute = Compute()
     profile: ProfileConfig = ProfileConfig()
-    runtimes: Distinct[Runtime] = Field(default=["torch"], min_length=1)
+    runtimes: Distinct[Runtime] = Field(default=["onnx"], min_length=1)
     targets: dict[Name, str] = Field(default_factory=dict)
     analysis: AnalysisConfig = AnalysisConfig()
     require: RequireConfig = RequireConfig()
@@ -248,6 +249,8 @@ class Config(Section):
     def load(cls, root: Path) -> Self:
         """Read a study's file, and check that it has every key that ``dvc.yaml`` names."""
         content = read_params(root / "params.yaml")
+        if is_outdated(content, read_or_empty(root / "dvc.yaml")):
+            raise FeatherbenchError(UPGRADE_FIRST)
         config = cls.parse(content)
         if keys := missing_keys(root, content):
             raise FeatherbenchError("params.yaml: " + "\n  ".join(map(config._how_to_add, keys)))

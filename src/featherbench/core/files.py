@@ -101,7 +101,7 @@ def write_json(path: Path, content: object) -> None:
 
 def read_or_empty(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8").strip()
+        return path.read_text(encoding="utf-8", errors="replace").strip()
     except OSError:
         return ""
 

@@ -1,13 +1,70 @@
-"""How each stored record is read from its older formats. The files themselves never change.
+"""What earlier releases stored, and how each record is read from its older formats.
 
 A record whose ``VERSION`` is raised to N needs a step here under N. A step gets the JSON of version
-N - 1, and changes it in place.
+N - 1, and changes it in place; the file itself never changes. A new field with a default needs no
+step. A study as a whole is carried over by ``pipeline/upgrade``.
 """
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 Content = dict[str, Any]
+
+UPGRADE_FIRST = (
+    "This study is from an earlier release. Run `featherbench upgrade` once, and then "
+    "`dvc repro`. Finished runs are kept."
+)
+
+# The module that dvc.yaml once ran with `python -m`, and the stage that took its place.
+OLD_MODULES = {
+    "pipeline.resolve": "resolve",
+    "data.prepare": "prepare",
+    "data.split": "split",
+    "teacher.stage": "teacher",
+    "training.stage": "train",
+    "profiling.stage": "profile",
+    "deploy.stage": "runtime",
+    "analysis.stage": "analyze",
+    "report.stage": "report",
+    "analysis.focus": "focus",
+}
+OLD_COMMAND = re.compile(
+    rf"""[^\s'"]*python[\d.]* -m featherbench\.({"|".join(map(re.escape, OLD_MODULES))})\b"""
+)
+
+_RETIRED_KEYS = [
+    ("data_rules",),
+    ("recipe", "shortcuts"),
+    ("compute", "cuda_graph"),
+    ("compute", "resident_data"),
+]
+
+
+def is_outdated(params: Mapping[str, Any], pipeline: str) -> bool:
+    """Whether a study with this ``params.yaml`` and this text of ``dvc.yaml`` needs an upgrade."""
+    commands = re.sub(r"(?m)(^|\s)#.*", "", pipeline)
+    return any(retired_keys(params)) or bool(OLD_COMMAND.search(commands))
+
+
+def retired_keys(params: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
+    """Yield the path of each key in ``params.yaml`` that no longer exists."""
+    variants = params.get("variants")
+    names = variants if isinstance(variants, Mapping) else ()
+    for path in [*_RETIRED_KEYS, *(("variants", name, "recipe", "shortcuts") for name in names)]:
+        section: Any = params
+        for key in path[:-1]:
+            section = section.get(key) if isinstance(section, Mapping) else None
+        if isinstance(section, Mapping) and path[-1] in section:
+            yield path
+
+
+def _defaults_suffice(content: Content) -> None:
+    """Leave a record as it is, for a version that only added fields with defaults.
+
+    A file of the version before may hold those fields already: one release wrote the oldest
+    version that an older reader would not misread.
+    """
 
 
 def _size_for_each_model(results: Content) -> None:
@@ -15,26 +72,18 @@ def _size_for_each_model(results: Content) -> None:
         row["image_size"] = results["image_size"]
 
 
-def _stretched_in_one_step(content: Content) -> None:
-    content.update(image_fit="stretch", stored_size=None)
-
-
 def _in_onnx(bundle: Content) -> None:
     bundle.setdefault("runtime", "onnx_int8" if bundle["precision"] == "int8" else "onnx")
 
 
 STEPS: dict[str, dict[int, Callable[[Content], None]]] = {
-    "Bundle": {
-        2: lambda bundle: _stretched_in_one_step(bundle["preprocessing"]),
-        3: _in_onnx,
-        4: lambda bundle: bundle.setdefault("rule", None),
-        5: lambda bundle: bundle["preprocessing"].setdefault("levels", None),
-    },
+    "Bundle": {2: _defaults_suffice, 3: _in_onnx, 4: _defaults_suffice, 5: _defaults_suffice},
     "Results": {2: _size_for_each_model},
-    "Run": {2: _stretched_in_one_step, 3: lambda run: run.setdefault("levels", None)},
+    "Run": {2: _defaults_suffice, 3: _defaults_suffice},
 }
 
 
 def migrate(record: str, content: Content, found: int, wanted: int) -> None:
+    """Bring the JSON of a record from the version ``found`` to the version ``wanted``."""
     for version in range(found + 1, wanted + 1):
         STEPS[record][version](content)

@@ -63,11 +63,6 @@ class InputShape:
         return fields | ({"levels": self.levels} if self.levels else {})
 
     @property
-    def is_plain(self) -> bool:
-        """Whether photos are just stretched to a square, as in all of format version 1."""
-        return self == InputShape(self.height, self.height)
-
-    @property
     def chw(self) -> tuple[int, int, int]:
         return 3, self.height, self.width
 

@@ -1,46 +1,23 @@
 """Unpacking a zip or tar. Only plain files and folders are made, and only inside the target."""
 
+import atexit
 import lzma
 import shutil
 import sys
 import tarfile
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from featherbench.core.errors import FeatherbenchError
+from featherbench.core.files import working_folder
 from featherbench.core.terminal import progress
-
-_MIB = 2**20
-
-
-def require_space(folder: Path, size_bytes: int, purpose: str) -> None:
-    free_bytes = shutil.disk_usage(folder).free
-    if size_bytes > free_bytes:
-        raise FeatherbenchError(
-            f"{purpose} needs {size_bytes / _MIB:,.0f} MiB, and the disk of {folder} has "
-            f"{free_bytes / _MIB:,.0f} MiB free. Free some space, or use another disk."
-        )
-
-
-def require_file(folder: Path, size_bytes: int, purpose: str) -> None:
-    """Room for one file, which the system may limit too."""
-    require_space(folder, size_bytes, purpose)
-    if sys.platform != "win32":
-        import resource
-
-        limit_bytes, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
-        if limit_bytes != resource.RLIM_INFINITY and size_bytes > limit_bytes:
-            raise FeatherbenchError(
-                f"{purpose} is a file of {size_bytes:,} bytes, which is too large for the "
-                f"file-size limit of {limit_bytes:,}. Raise `ulimit -f`, or lower image_size."
-            )
-
 
 MAX_UNPACKED_GIB = 200
 MAX_MEMBERS = 5_000_000
@@ -50,6 +27,10 @@ _TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".tx
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, OSError)
 _MOST_PADDING_BYTES = 2**24
 _BY_HAND = "unpack it yourself and give the folder"
+_MIB = 2**20
+
+# The folder of each archive that this process has unpacked, by its path, size and times.
+_UNPACKED: dict[tuple[object, ...], Path] = {}
 
 
 @dataclass(frozen=True)
@@ -59,6 +40,28 @@ class _Member:
     name: str
     size_bytes: int
     open: Callable[[], IO[bytes] | None] | None
+
+
+def unpacked(path: Path, scratch: Path | None = None) -> Path:
+    """Return a folder with an archive's files, which lasts until the process ends.
+
+    An archive is unpacked only once, in ``scratch`` or else among the temporary files. Any other
+    path is returned as it is.
+    """
+    if not is_archive(path):
+        return path
+    stat = path.stat()
+    key = path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    if key not in _UNPACKED or not _UNPACKED[key].is_dir():
+        beside = (scratch or Path(tempfile.gettempdir())).absolute() / "unpacked"
+        with ExitStack() as stack:
+            # Messages then name the user's archive.
+            folder = stack.enter_context(working_folder(beside, 0o700)) / path.name
+            folder.mkdir()
+            unpack(path, folder)
+            atexit.register(stack.pop_all().close)
+        _UNPACKED[key] = folder
+    return _UNPACKED[key]
 
 
 def is_archive(path: Path) -> bool:
@@ -96,6 +99,29 @@ def unpack(archive: Path, folder: Path) -> None:
         raise FeatherbenchError(
             f"Cannot unpack {archive}: {error}. Get a whole copy of it, or {_BY_HAND}."
         ) from None
+
+
+def require_space(folder: Path, size_bytes: int, purpose: str) -> None:
+    free_bytes = shutil.disk_usage(folder).free
+    if size_bytes > free_bytes:
+        raise FeatherbenchError(
+            f"{purpose} needs {size_bytes / _MIB:,.0f} MiB, and the disk of {folder} has "
+            f"{free_bytes / _MIB:,.0f} MiB free. Free some space, or use another disk."
+        )
+
+
+def require_file(folder: Path, size_bytes: int, purpose: str) -> None:
+    """Room for one file, which the system may limit too."""
+    require_space(folder, size_bytes, purpose)
+    if sys.platform != "win32":
+        import resource
+
+        limit_bytes, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+        if limit_bytes != resource.RLIM_INFINITY and size_bytes > limit_bytes:
+            raise FeatherbenchError(
+                f"{purpose} is a file of {size_bytes:,} bytes, which is too large for the "
+                f"file-size limit of {limit_bytes:,}. Raise `ulimit -f`, or lower image_size."
+            )
 
 
 @contextmanager

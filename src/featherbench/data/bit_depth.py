@@ -47,11 +47,6 @@ def list_more_greys() -> None:
         TiffImagePlugin.OPEN_INFO.setdefault((order, photometric, (1,), 1, (bits,), ()), modes)
 
 
-def is_unlisted_grey(image: Image.Image) -> bool:
-    tags = tiff_tags(image)
-    return bool(tags) and (tags.prefix, tags.get(PHOTOMETRIC, 0), _bits(image)) in _UNLISTED
-
-
 def tiff_tags(image: Image.Image) -> Any:
     return getattr(image, "tag_v2", {})
 

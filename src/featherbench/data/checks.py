@@ -9,9 +9,8 @@ import numpy as np
 from featherbench.core.errors import some, suggest
 from featherbench.core.files import json_sha256
 from featherbench.core.layout import Layout
-from featherbench.core.records import Record
-from featherbench.data.duplicates import copy_sets, signature
-from featherbench.data.store import HASHES_FILE, Example, Store, open_store, read_examples
+from featherbench.data.duplicates import components
+from featherbench.data.store import Example, open_store, read_examples, read_hashes
 
 _IMBALANCE_WORTH_A_NOTE = 3
 
@@ -142,28 +141,19 @@ def linked_rows(examples: Sequence[Example], copies: list[list[str]]) -> list[li
     for row, example in enumerate(examples):
         if example.group:
             by_group[example.group].append(row)
-    part_of = [[row] for row in range(len(examples))]
-    for first, *others in [*by_group.values(), *([row_of[i] for i in ids] for ids in copies)]:
-        for other in others:
-            small, large = sorted((part_of[first], part_of[other]), key=len)
-            if small is not large:
-                large += small
-                for row in small:
-                    part_of[row] = large
-    return [part for row, part in enumerate(part_of) if part[0] == row]
+    sets = [*by_group.values(), *([row_of[name] for name in ids] for ids in copies)]
+    links = np.array([(rows[0], row) for rows in sets for row in rows], int).reshape(-1, 2)
+    parts = defaultdict(list)
+    for row, part in enumerate(components(len(examples), links[:, 0], links[:, 1]).tolist()):
+        parts[part].append(row)
+    return list(parts.values())
 
 
-class _Copies(Record):
-    sets: list[list[str]]
-
-
-def identity(layout: Layout, dataset: str) -> str | None:
-    """It changes when a test image comes, goes or is relabelled, and not when one is renamed."""
-    if not (file := layout.dataset(dataset) / HASHES_FILE).exists():
-        return None
+def identity(layout: Layout, dataset: str) -> str:
+    """Name the test set. That changes when an image comes, goes or is relabelled."""
     by_class = defaultdict(list)
     examples = read_examples(layout.split(dataset))
-    for example, pixels in zip(examples, file.read_text().split(), strict=True):
+    for example, pixels in zip(examples, read_hashes(layout.dataset(dataset)), strict=True):
         if example.split == "test":
             by_class[example.label].append(pixels)
     count = sum(map(len, by_class.values()))
@@ -174,27 +164,12 @@ def leak_warning(layout: Layout, dataset: str) -> str | None:
     """A sentence to set beside the score, if some test images have a copy on another side."""
     store, examples = open_store(layout.dataset(dataset)), read_examples(layout.split(dataset))
     test = {example.id for example in examples if example.split == "test"}
-    spanning = (ids for ids in _copies(layout, store) if not test.issuperset(ids))
+    spanning = (ids for ids in store.info.copies if not test.issuperset(ids))
     if not (leaked := sorted({name for ids in spanning for name in ids if name in test})):
         return None
-    remedy = "Set data_rules: 2 in params.yaml to keep copies together, which trains again."
-    if store.info.source.rules > 1 or any(example.split == "test" for example in store.examples):
-        remedy = "The source's own splits put them there; `featherbench inspect` lists them."
     return (
         f"{len(leaked):,} of the {len(test):,} test images of {dataset}, such as "
         f"{some(leaked[:2])}, have a copy or near-copy outside the test set. That can flatter "
-        f"the test score by up to {100 * len(leaked) / len(test):.1f} points. {remedy}"
+        f"the test score by up to {100 * len(leaked) / len(test):.1f} points. "
+        "The source's own splits put them there; `featherbench inspect` lists them."
     )
-
-
-def _copies(layout: Layout, store: Store) -> list[list[str]]:
-    """An older store lists no near-copies, so they are sought in its pixels, once."""
-    info = store.info
-    if info.source.rules > 1:
-        return info.copies
-    memo = layout.scratch / "checked" / f"copies-{json_sha256([info.text, store.ids])[:16]}.json"
-    if not memo.exists():
-        signatures = np.stack([signature(pixels) for pixels in store.images])
-        found = copy_sets(signatures, [example.label for example in store.examples])
-        _Copies(sets=[[store.ids[row] for row in rows] for rows in found]).save(memo)
-    return info.duplicates + _Copies.load(memo).sets

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-SIDE = 16
+SIDE = 16  # Of a signature, in pixels.
+BYTES = 16  # Of a fingerprint.
 
 # A copy is this much nearer than the more alike of a set's unrelated images are. The limit has to
 # follow the set, since two trousers on black are more alike than a photo and its JPEG.
@@ -62,7 +63,7 @@ def copy_sets(
     classes = np.unique(labels, return_inverse=True)[1]
     totals = np.bincount(classes)
     while True:
-        parts = _components(len(signatures), ours, theirs)
+        parts = components(len(signatures), ours, theirs)
         (part, label), counts = np.unique([parts, classes], axis=1, return_counts=True)
         swollen = np.isin(parts[ours], part[(counts > _FEW) & (2 * counts > totals[label])])
         if not (doubted := swollen & (gaps > 0)).any():
@@ -70,14 +71,15 @@ def copy_sets(
         kept = ~doubted | (gaps < gaps[doubted].max() / 2)
         ours, theirs, gaps = ours[kept], theirs[kept], gaps[kept]
     more = np.array([(rows[0], row) for rows in told for row in rows], int).reshape(-1, 2)
-    parts = _components(len(signatures), np.r_[ours, more[:, 0]], np.r_[theirs, more[:, 1]])
+    parts = components(len(signatures), np.r_[ours, more[:, 0]], np.r_[theirs, more[:, 1]])
     sets: dict[int, list[int]] = {}
     for row in np.flatnonzero(np.bincount(parts)[parts] > 1).tolist():
         sets.setdefault(parts[row], []).append(row)
     return list(sets.values())
 
 
-def _components(count: int, ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.integer]:
+def components(count: int, ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.integer]:
+    """Number the connected component of each position, given the two ends of each link."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -133,10 +135,6 @@ def _vectors(signatures: NDArray[np.uint8]) -> NDArray[np.float32]:
 def _coarse(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
     """The same for a mirror image, and never further apart than the vectors are."""
     return np.where(_MIRROR < 0, np.abs(vectors), vectors)[:, : 2 + _COARSE**2]
-
-
-BYTES = 16
-# In grey levels. The waves of a plainer picture are rounding noise.
 
 
 def fingerprints_of(images: Iterable[NDArray[np.uint8]]) -> NDArray[np.uint8]:

@@ -22,7 +22,6 @@ from featherbench.data.bit_depth import (
     SAMPLE_FORMAT,
     RangeError,
     Span,
-    is_unlisted_grey,
     list_more_greys,
     load_8_bits,
     tiff_tags,
@@ -152,11 +151,9 @@ _UPRIGHT = {
 
 
 class UnreadableImageError(FeatherbenchError):
-    """``first_reason`` is the wording that stores hold under the first ``data_rules``."""
-
-    def __init__(self, path: Path, reason: str, first_reason: str | None = None) -> None:
+    def __init__(self, path: Path, reason: str) -> None:
         super().__init__(path, reason)
-        self.path, self.reason, self.first_reason = path, reason, first_reason or reason
+        self.path, self.reason = path, reason
 
     def __str__(self) -> str:
         return f"Cannot read {self.path}: {self.reason}."
@@ -213,15 +210,12 @@ def draft_side(shape: InputShape) -> int:
     return max(first.height, first.width, 224) * 3 // 2
 
 
-def decode(path: Path, shape: InputShape | None = None, first_formats: bool = False) -> Decoded:
-    """With ``shape``, a JPEG may come smaller, and values are scaled by its levels.
-
-    ``first_formats`` refuses what the first release refused, for the stores that left that out.
-    """
+def decode(path: Path, shape: InputShape | None = None) -> Decoded:
+    """Decode a file. With ``shape``, a JPEG may come smaller, and its levels scale the values."""
     if not path.is_file():
         raise UnreadableImageError(path, "there is no such file")
     try:
-        with _open(path, first_formats) as image:
+        with _open(path) as image:
             width, height = image.size
             _check_pixels(image.size)
             if shape:
@@ -229,7 +223,7 @@ def decode(path: Path, shape: InputShape | None = None, first_formats: bool = Fa
             eight_bits, span = load_8_bits(image, shape.levels if shape else None)
             rgb = _upright(_to_rgb(eight_bits), image)
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
-        raise UnreadableImageError(path, _reason(path, error), _first_reason(path, error)) from None
+        raise UnreadableImageError(path, _reason(path, error)) from None
     return Decoded(rgb, (width, height) if rgb.size == image.size else (height, width), span)
 
 
@@ -238,17 +232,14 @@ def upright_rgb(image: Image.Image, levels: Levels | None = None) -> Image.Image
     return _upright(_to_rgb(load_8_bits(image, levels)[0]), image)
 
 
-def _open(path: Path, first_formats: bool) -> Image.Image:
+def _open(path: Path) -> Image.Image:
     list_more_greys()
     try:
         image = Image.open(path, formats=PILLOW_FORMATS)
     except UnidentifiedImageError:
-        if first_formats or not is_heic(path):
+        if not is_heic(path):
             raise
         return _open_heic(path)
-    if first_formats and is_unlisted_grey(image):
-        image.close()
-        raise UnidentifiedImageError
     tags = tiff_tags(image)
     # Pillow would give the first band alone.
     if tags.get(BANDS, 1) > 2 and len(image.getbands()) == 1:
@@ -298,14 +289,6 @@ def _reason(path: Path, error: Exception) -> str:
             f"its values run from {low:g} to {high:g}, outside 0 to {full}; set the dataset's "
             f"{keys}, or save it with 8 or 16 bits"
         )
-    suffix = path.suffix.lower()
-    if isinstance(error, UnidentifiedImageError) and suffix not in OTHER_SUFFIXES:
-        return what_it_is(path) or _unknown_content(path)
-    return " ".join(_first_reason(path, error).split())
-
-
-def _first_reason(path: Path, error: Exception) -> str:
-    """Stores hold these words, and another byte in one would train its runs again."""
     if isinstance(error, _UnsupportedError):
         return str(error)
     if isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
@@ -313,26 +296,12 @@ def _first_reason(path: Path, error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.lower()
     if not isinstance(error, UnidentifiedImageError):
-        return f"it cannot be decoded ({error})"
-    if path.suffix.lower() in OTHER_SUFFIXES | HEIC_SUFFIXES:
+        return " ".join(f"it cannot be decoded ({error})".split())
+    if path.suffix.lower() in OTHER_SUFFIXES:
         return f"{path.suffix[1:].upper()} is not a supported format; convert it to JPEG or PNG"
-    return _unknown_content(path)
-
-
-def _unknown_content(path: Path) -> str:
     if not path.stat().st_size:
         return "the file is empty"
-    return "it is damaged, or its content is not in a supported image format"
-
-
-def is_newer_format(path: Path) -> bool:
-    """Whether a file is of a kind that ``first_formats`` refuses."""
-    with suppress(Exception):
-        if is_heic(path):
-            return True
-        with _open(path, first_formats=False) as image:
-            return is_unlisted_grey(image)
-    return False
+    return what_it_is(path) or "it is damaged, or its content is not in a supported image format"
 
 
 def is_hidden(name: str) -> bool:

@@ -6,7 +6,6 @@ from dataclasses import astuple
 from pathlib import Path
 from typing import TypeVar
 
-from featherbench.core import versions
 from featherbench.core.config import BUILT_IN, DatasetConfig
 from featherbench.core.errors import FeatherbenchError, note, suggest
 from featherbench.core.files import file_sha256, json_sha256, write_json
@@ -17,7 +16,6 @@ from featherbench.core.terminal import progress
 from featherbench.data.archives import is_archive
 from featherbench.data.builtin import DOWNLOADS, SAMPLE_FILE, find_cifar
 from featherbench.data.listing import Reading
-from featherbench.data.misreading import warn_if_misread
 from featherbench.data.sources import dataset_root, list_source, open_unlabelled
 from featherbench.data.store import INFO_FILE, DatasetInfo, DatasetInput
 
@@ -31,18 +29,15 @@ class Locations(Record):
 
 
 def describe_dataset(
-    name: str, config: DatasetConfig, layout: Layout, fit: Fit = "stretch", rules: int = 1
+    name: str, config: DatasetConfig, layout: Layout, fit: Fit = "stretch"
 ) -> DatasetInput:
     """Fingerprint the source by its content, without downloading, unpacking or decoding."""
     stored = last_record(DatasetInfo, layout, f"prepare@{name}", layout.dataset(name) / INFO_FILE)
     if config.path is None:
         source = _source(name, config, _built_in_fingerprint(name), stored, layout)
     elif layout.has_source(config.path):
-        cache = layout.scratch / "hashes" / f"{json_sha256(name)[:16]}.json"
-        path, reading = layout.user_path(config.path), Reading.of(name, config, rules)
-        source = _source(name, config, _fingerprint(path, cache, reading), stored, layout)
-        if rules == 1:
-            warn_if_misread(layout, name, path, source.fingerprint)
+        path, reading = layout.user_path(config.path), Reading.of(name, config)
+        source = _source(name, config, fingerprint_source(path, reading, layout), stored, layout)
     elif stored and (config.path == stored.source.path or _moved_to(name, layout) == config.path):
         # A teammate who pulled the store can go on without the original images.
         note(f"{config.path} is not here, so {name} is used as it was last prepared.")
@@ -53,9 +48,8 @@ def describe_dataset(
             f"Correct it (a relative path starts from {layout.workspace}), or run `dvc pull` for "
             "the prepared dataset."
         )
-    settings: dict[str, object] = {"image_fit": fit, "rules": rules}
-    settings |= {"black_level": config.black_level, "white_level": config.white_level}
-    return source.model_copy(update=settings | {"preparing_version": versions.PREPARING})
+    levels = {"black_level": config.black_level, "white_level": config.white_level}
+    return source.model_copy(update={"image_fit": fit, **levels})
 
 
 def fingerprint_unlabelled(path: Path, layout: Layout) -> str:
@@ -117,7 +111,9 @@ def _built_in_fingerprint(name: str) -> str:
     return DOWNLOADS[name].md5 if name in DOWNLOADS else file_sha256(SAMPLE_FILE)
 
 
-def _fingerprint(path: Path, cache: Path, reading: Reading) -> str:
+def fingerprint_source(path: Path, reading: Reading, layout: Layout) -> str:
+    """Fingerprint a folder, archive or table by its content, and by how it is read."""
+    cache = layout.scratch / "hashes" / f"{json_sha256(reading.name)[:16]}.json"
     if is_archive(path):
         (content,) = _hashes([path], cache)
         keys = [reading.labels, sorted(reading.columns.items())]

@@ -131,22 +131,15 @@ class Listing:
 
 @dataclass(frozen=True)
 class Reading:
-    """How to read a source: the study's ``data_rules``, and the keys under ``datasets.<name>``."""
+    """How to read a source: the keys under ``datasets.<name>``, or the flags for them."""
 
-    rules: int = 2
     labels: str | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
     name: str = "<name>"
 
     @classmethod
-    def of(cls, name: str, config: DatasetConfig, rules: int) -> "Reading":
-        reading = cls(rules, config.labels, {str(k): v for k, v in config.columns.items()}, name)
-        if rules == 1 and reading.keys:
-            raise FeatherbenchError(
-                f"params.yaml: datasets.{name}.{min(reading.keys)} needs `data_rules: 2`. Add that "
-                "line, which prepares and splits the data anew and trains every run again."
-            )
-        return reading
+    def of(cls, name: str, config: DatasetConfig) -> "Reading":
+        return cls(config.labels, {str(k): v for k, v in config.columns.items()}, name)
 
     @classmethod
     def from_flags(cls, labels: str | None, columns: Sequence[str] | None) -> "Reading":

@@ -1,27 +1,23 @@
 """The ``prepare`` stage: decode a dataset once into its store."""
 
 import shutil
-import time
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from PIL import Image
 
 from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError, note, some
-from featherbench.core.files import atomic_folder, remove_leftovers, write_text
+from featherbench.core.files import atomic_folder, remove_leftovers
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 from featherbench.data.archives import require_file
 from featherbench.data.builtin import DOWNLOADS, archive_of
 from featherbench.data.checks import class_counts, copy_notes, find_notes, find_problems, grouped
-from featherbench.data.images import INSTALL_HEIC, is_newer_format, resize
+from featherbench.data.images import INSTALL_HEIC, resize
 from featherbench.data.listing import Listing
 from featherbench.data.scan import Scan, levels_of
 from featherbench.data.sources import open_dataset
 from featherbench.data.store import (
-    HASHES_FILE,
     IMAGES_FILE,
     INFO_FILE,
     DatasetInfo,
@@ -29,16 +25,14 @@ from featherbench.data.store import (
     write_index,
 )
 
-_NOT_STORED = {"preparing_version": 1}
-_DAY_SECONDS = 24 * 3600
-
 
 def prepare(layout: Layout, name: str) -> DatasetInfo:
-    _remove_leftovers(layout)
+    """Write a dataset's store. Without its photos, the last store is kept if it still applies."""
+    remove_leftovers(layout.scratch)
     source = DatasetInput.load(layout.dataset_input(name))
-    size = Config.load(layout.root).image_size
-    shape = InputShape.of(size, source.image_fit, levels=levels_of(source))
-    path = Config.load(layout.root).dataset(name).path
+    config = Config.load(layout.root)
+    shape = InputShape.of(config.image_size, source.image_fit, levels=levels_of(source))
+    path = config.dataset(name).path
     if path is not None and not layout.has_source(path):
         return _keep_store(layout, source, path)
     if path is None and name in DOWNLOADS and (kept := _kept_download(layout, source)):
@@ -54,15 +48,6 @@ def prepare(layout: Layout, name: str) -> DatasetInfo:
     return info
 
 
-def _remove_leftovers(layout: Layout) -> None:
-    remove_leftovers(layout.scratch)
-    # An earlier release unpacked without a lock, so only its age tells that such a folder is idle.
-    for folder in layout.scratch.glob("unpacked-*"):
-        with suppress(OSError):
-            if time.time() - folder.stat().st_mtime > _DAY_SECONDS:
-                shutil.rmtree(folder)
-
-
 def _keep_store(layout: Layout, source: DatasetInput, path: str) -> DatasetInfo:
     """With no images to read, the last store is all that there is."""
     info, current = _put_back(layout, source)
@@ -72,8 +57,8 @@ def _keep_store(layout: Layout, source: DatasetInput, path: str) -> DatasetInfo:
     if not current:
         raise FeatherbenchError(
             f"{missing}, and the images are needed to prepare them in another way. The stored "
-            "dataset is kept. Bring the images back, or undo the change to image_size, image_fit, "
-            "data_rules or the dataset's keys."
+            "dataset is kept. Bring the images back, or undo the change to image_size, image_fit "
+            "or the dataset's keys."
         )
     note(f"{source.name}: {path} is not here, so the stored dataset is kept as it is.")
     return info
@@ -103,7 +88,7 @@ def _put_back(layout: Layout, source: DatasetInput) -> tuple[DatasetInfo | None,
         for name, file in files.items():
             shutil.copyfile(file, partial / name)
     info = DatasetInfo.load(folder / INFO_FILE)
-    return info, not resized and info.source == source.model_copy(update=_NOT_STORED)
+    return info, not resized and info.source == source
 
 
 def build_store(
@@ -135,39 +120,27 @@ def build_store(
             width=width,
             duplicates=scan.duplicates,
             near_duplicates=near,
-            skipped=scan.skipped,
+            skipped=scan.unreadable,
             notes=notes,
-            source=source.model_copy(update=_NOT_STORED),
+            source=source,
             derived_from_imagenet=listing.derived_from_imagenet or source.name == "tiny_imagenet",
         )
-        if source.rules == 1:
-            write_index(partial, info, scan.examples)
-        else:
-            write_index(partial, info, grouped(scan.examples, info.copies))
-            write_text(partial / HASHES_FILE, "".join(f"{each}\n" for each in scan.hashes))
-    for warning in [*scan.warnings(source.name, shape.levels), *_skipping_warnings(scan, listing)]:
+        write_index(partial, info, grouped(scan.examples, info.copies), scan.hashes)
+    warnings = scan.warnings(source.name, shape.levels)
+    if INSTALL_HEIC in scan.unreadable.values():
+        warnings.append(
+            f"{INSTALL_HEIC}. Then run `dvc repro --force --single-item prepare` to add those."
+        )
+    for warning in warnings:
         note(f"warning: {source.name}: {warning}")
     return info
-
-
-def _skipping_warnings(scan: Scan, listing: Listing) -> Iterator[str]:
-    if INSTALL_HEIC in scan.unreadable.values():
-        yield f"{INSTALL_HEIC}. Then run `dvc repro --force --single-item prepare` to add those."
-    if scan.first_formats and scan.unreadable:
-        files = {e.id: content for e, content in listing.items if e.id in scan.unreadable}
-        if newer := [name for name, file in files.items() if is_newer_format(Path(str(file)))]:
-            yield (
-                f"{some(newer)} can be read now, but will be skipped so that the study keeps "
-                "its results. Set `data_rules: 2` in params.yaml to add them."
-            )
 
 
 def _write_pixels(
     listing: Listing, source: DatasetInput, shape: InputShape, path: Path, native: bool = True
 ) -> tuple[Scan, tuple[int, int]]:
     """Write at the images' own size, and start again at ``shape`` if they turn out to differ."""
-    first = source.rules == 1
-    scan = Scan(seeks_copies=not first, first_formats=first and source.skip_unreadable)
+    scan = Scan(seeks_copies=True)
     full, written = (shape.height, shape.width), None
     images = scan.read(listing, shape)
     # Plain writes, since the dirty pages of a mapped file would count as our memory.

@@ -94,15 +94,12 @@ class Scan:
     """What ``read`` has found so far. ``sizes`` counts each (width, height).
 
     ``hashes`` name each example by its pixels, whatever its file is called and whatever the levels.
-    With ``first_formats``, ``skipped`` is ``unreadable`` as the first release found and worded it.
     """
 
     seeks_copies: bool = False
-    first_formats: bool = False
     hashes: list[str] = field(default_factory=list)
     examples: list[Example] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
-    skipped: dict[str, str] = field(default_factory=dict)
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
     _ids_by_digest: dict[bytes, list[str]] = field(default_factory=lambda: defaultdict(list))
     _spans: list[Span] = field(default_factory=list)
@@ -141,8 +138,6 @@ class Scan:
                 advance(1)
                 if isinstance(result, UnreadableImageError):
                     self.unreadable[example.id] = result.reason
-                    first = self.first_formats
-                    self.skipped[example.id] = result.first_reason if first else result.reason
                     continue
                 self.examples.append(example)
                 self.sizes[result.full_size] += 1
@@ -161,7 +156,7 @@ class Scan:
             elif shape.levels:
                 name = _digest(*self._decode(content, replace(shape, levels=None))[:2])
         except UnreadableImageError as error:
-            return UnreadableImageError(error.path, error.reason, error.first_reason)
+            return UnreadableImageError(error.path, error.reason)
         whole = shape.only_enlarges(*reversed(full_size))
         pixels = np.asarray(image) if whole else resize(image, shape)
         signed = signature(image).tobytes() if self.seeks_copies else b""
@@ -170,7 +165,7 @@ class Scan:
 
     def _decode(self, content: Content, shape: InputShape) -> Decoded:
         if isinstance(content, Path):
-            return decode(content, shape, self.first_formats)
+            return decode(content, shape)
         image = Image.fromarray(content).convert("RGB")
         return Decoded(
             upright_rgb(image, shape.levels) if shape.levels else image, image.size, None

@@ -1,7 +1,6 @@
 """Telling a source's kind from its content, and listing it."""
 
 import re
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,9 +9,8 @@ from pathlib import Path, PurePosixPath
 
 from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError, some
-from featherbench.core.files import working_folder
 from featherbench.core.layout import Layout
-from featherbench.data.archives import is_archive, unpack
+from featherbench.data.archives import unpacked
 from featherbench.data.builtin import (
     DOWNLOADS,
     download,
@@ -22,14 +20,7 @@ from featherbench.data.builtin import (
     list_fashion_sample,
     list_tiny_imagenet,
 )
-from featherbench.data.first_rules import (
-    SPLIT_NAMES,
-    list_class_folders,
-    list_table,
-    loose_images,
-    subfolders,
-)
-from featherbench.data.images import find_images, is_image
+from featherbench.data.images import find_images, is_image, visible_children
 from featherbench.data.label_tables import check_length
 from featherbench.data.layouts import list_folder, list_lone_table
 from featherbench.data.listing import AS_FOUND, IMAGE_ENDING, Listing, Reading, example_id
@@ -48,6 +39,67 @@ _ALTERED = re.compile(
 # A hash, a time or a long number, which unrelated folders do not share as they do "0.jpg".
 _DISTINCTIVE = re.compile(r"[1-9][0-9a-f]{7}|[0-9a-f]{8}-[0-9a-f]{4}-", re.IGNORECASE)
 _VERSION = re.compile(r"(?:gr[ae]y(?:[ _-]?scale)?|segmented)/", re.IGNORECASE)
+
+
+@contextmanager
+def open_dataset(layout: Layout, name: str, path: str | None) -> Iterator[Listing]:
+    """List a study's dataset: what lies at ``path``, or else the built-in one of that name."""
+    if path is None and name not in DOWNLOADS:
+        yield list_fashion_sample()
+        return
+    where = layout.user_path(path) if path else download(name, layout.scratch / "downloads")
+    reading = Reading.of(name, Config.load(layout.root).dataset(name))
+    with open_source(where, layout.scratch, reading) as listing:
+        yield listing
+
+
+@contextmanager
+def open_source(
+    path: Path, scratch: Path | None = None, reading: Reading = AS_FOUND
+) -> Iterator[Listing]:
+    """List a folder, archive or table. An archive is unpacked in ``scratch``, once."""
+    yield list_source(unpacked(path, scratch), reading)
+
+
+@contextmanager
+def open_unlabelled(path: Path, scratch: Path | None = None) -> Iterator[list[tuple[str, Path]]]:
+    """Each image at any depth of a folder or an archive, with its id."""
+    folder = unpacked(path, scratch)
+    if not folder.is_dir() or not (files := find_images(folder)):
+        cause = "holds no images" if folder.exists() else "does not exist"
+        raise FeatherbenchError(f"{path} {cause}. Give a folder of photos, or a zip or tar.")
+    yield [(example_id(file, folder), file) for file in files]
+
+
+def list_source(path: Path, reading: Reading = AS_FOUND) -> Listing:
+    """List a folder or a table."""
+    if path.is_dir():
+        root = dataset_root(path)
+        if cifar := find_cifar(root):
+            return list_cifar(root, cifar)
+        if is_tiny_imagenet(root):
+            return list_tiny_imagenet(root)
+        return with_originals(
+            list_folder(path.resolve(), reading), parts=reading.labels == "subfolders"
+        )
+    if not path.is_file() or is_image(path) or path.suffix.lower() in (".rar", ".7z"):
+        cause = "is not a dataset that can be read" if path.exists() else "does not exist"
+        raise FeatherbenchError(
+            f"{path} {cause}. Give a folder of images, a zip or tar of one, or a table of labels."
+        )
+    check_length(path)
+    return with_originals(list_lone_table(path.absolute(), reading))
+
+
+def dataset_root(folder: Path) -> Path:
+    """Step through the folders that wrap an official dataset, as its archive's top one does."""
+    seen = [folder.resolve()]
+    while not (find_cifar(seen[-1]) or is_tiny_imagenet(seen[-1])):
+        inner = [child.resolve() for child in visible_children(seen[-1]) if child.is_dir()]
+        if len(inner) != 1 or inner[0] in seen:
+            break
+        seen += inner
+    return seen[-1]
 
 
 def with_originals(listing: Listing, *, parts: bool = False) -> Listing:
@@ -96,84 +148,3 @@ def with_originals(listing: Listing, *, parts: bool = False) -> Listing:
         )
     items = [(example, item[1]) for example, item in zip(examples, listing.items, strict=True)]
     return replace(listing, items=items, notes=notes, copies=copies)
-
-
-@contextmanager
-def open_dataset(layout: Layout, name: str, path: str | None) -> Iterator[Listing]:
-    """List a study's dataset: what lies at ``path``, or else the built-in one of that name."""
-    if path is None and name not in DOWNLOADS:
-        yield list_fashion_sample()
-        return
-    where = layout.user_path(path) if path else download(name, layout.scratch / "downloads")
-    params = Config.load(layout.root)
-    reading = Reading.of(name, params.dataset(name), params.data_rules)
-    with open_source(where, layout.scratch, reading) as listing:
-        yield listing
-
-
-@contextmanager
-def open_source(
-    path: Path, scratch: Path | None = None, reading: Reading = AS_FOUND
-) -> Iterator[Listing]:
-    """List a folder, archive or table. An archive stays unpacked until the block ends."""
-    with unpacked(path, scratch) as where:
-        yield list_source(where, reading)
-
-
-@contextmanager
-def open_unlabelled(path: Path, scratch: Path | None = None) -> Iterator[list[tuple[str, Path]]]:
-    """Each image at any depth of a folder or an archive, with its id."""
-    with unpacked(path, scratch) as folder:
-        if not folder.is_dir() or not (files := find_images(folder)):
-            cause = "holds no images" if folder.exists() else "does not exist"
-            raise FeatherbenchError(f"{path} {cause}. Give a folder of photos, or a zip or tar.")
-        yield [(example_id(file, folder), file) for file in files]
-
-
-@contextmanager
-def unpacked(path: Path, scratch: Path | None) -> Iterator[Path]:
-    if not is_archive(path):
-        yield path
-        return
-    with working_folder((scratch or Path(tempfile.gettempdir())) / "unpacked", 0o700) as temporary:
-        folder = temporary / path.name  # Messages then name the user's archive.
-        folder.mkdir()
-        unpack(path, folder)
-        yield folder
-
-
-def list_source(path: Path, reading: Reading = AS_FOUND) -> Listing:
-    """List a folder or a table."""
-    if path.is_dir():
-        root = dataset_root(path)
-        if cifar := find_cifar(root):
-            return list_cifar(root, cifar)
-        if is_tiny_imagenet(root):
-            return list_tiny_imagenet(root)
-        if reading.rules == 1:
-            return list_class_folders(root)
-        return with_originals(
-            list_folder(path.resolve(), reading), parts=reading.labels == "subfolders"
-        )
-    if not path.is_file() or is_image(path) or path.suffix.lower() in (".rar", ".7z"):
-        cause = "is not a dataset that can be read" if path.exists() else "does not exist"
-        raise FeatherbenchError(
-            f"{path} {cause}. Give a folder of images, a zip or tar of one, or a table of labels."
-        )
-    check_length(path)
-    if reading.rules == 1:
-        return list_table(path)
-    return with_originals(list_lone_table(path.absolute(), reading))
-
-
-def dataset_root(folder: Path) -> Path:
-    """Step through wrapping folders, for the official datasets and under the first rules."""
-    seen = [folder.resolve()]
-    while len(inner := subfolders(seen[-1])) == 1 and not find_cifar(seen[-1]):
-        (only,) = inner
-        # Images with one folder beside them are a lone class, and not a dataset.
-        wraps = find_cifar(only) or len(subfolders(only)) > bool(loose_images(only))
-        if not wraps or only.name.lower() in SPLIT_NAMES or only.resolve() in seen:
-            break
-        seen.append(only.resolve())
-    return seen[-1]

@@ -22,11 +22,11 @@ from featherbench.core.layout import Layout
 from featherbench.core.records import check_version
 from featherbench.data.checks import linked_rows
 from featherbench.data.store import (
-    HASHES_FILE,
     Example,
     Store,
     fold_name,
     open_store,
+    read_hashes,
     rows_by_split,
     save_split,
 )
@@ -61,9 +61,9 @@ class Ledger:
     def open(cls, layout: Layout, store: Store) -> Self:
         """A built-in dataset never changes, so needs none."""
         source = store.info.source
-        if source.rules == 1 or source.path is None:
+        if source.path is None:
             return cls()
-        hashes = (layout.dataset(source.name) / HASHES_FILE).read_text().split()
+        hashes = read_hashes(layout.dataset(source.name))
         names = map(_name_hash, store.ids)
         file = layout.ledger(source.name)
         return cls(

@@ -5,6 +5,7 @@ seed, counting round, and trains on the others.
 """
 
 import csv
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from featherbench.core.errors import FeatherbenchError
-from featherbench.core.files import atomic_file, atomic_folder, csv_lines
+from featherbench.core.files import atomic_file, atomic_folder, csv_lines, write_text
 from featherbench.core.records import Record, check_version
 from featherbench.core.shape import Fit
 
@@ -29,8 +30,7 @@ _CSV_VERSION = 1
 class DatasetInput(Record):
     """What a store is made from. ``fingerprint`` changes only when the source's content does.
 
-    ``path`` is where that content was first read, and stays when it moves. A store leaves out
-    ``preparing_version``, so that it keeps its bytes unless its pixels change.
+    ``path`` is where that content was first read, and stays when it moves.
     """
 
     name: str
@@ -38,16 +38,14 @@ class DatasetInput(Record):
     skip_unreadable: bool = False
     fingerprint: str = ""
     image_fit: Fit = "stretch"
-    rules: int = 1
-    black_level: float = 0
+    black_level: float = 0.0
     white_level: float | None = None
-    preparing_version: int = 1
 
 
 class DatasetInfo(Record):
     """``duplicates`` holds sets of ids with the same pixels; ``skipped`` maps an id to a reason.
 
-    ``near_duplicates`` holds sets that show one photo. They are sought only under rules 2.
+    ``near_duplicates`` holds sets that show one photo.
     """
 
     name: str
@@ -137,14 +135,24 @@ def write_store(
     rows = zip(ids or map(str, range(count)), labels, groups or [""] * count, strict=True)
     with atomic_folder(folder) as partial:
         images.tofile(partial / IMAGES_FILE)
-        write_index(partial, info, [Example(i, classes[label], "", g) for i, label, g in rows])
+        examples = [Example(name, classes[label], "", group) for name, label, group in rows]
+        hashes = (hashlib.sha256(pixels.tobytes()).hexdigest()[:12] for pixels in images)
+        write_index(partial, info, examples, hashes)
     return open_store(folder)
 
 
-def write_index(folder: Path, info: DatasetInfo, examples: Iterable[Example]) -> None:
+def write_index(
+    folder: Path, info: DatasetInfo, examples: Iterable[Example], hashes: Iterable[str]
+) -> None:
     """Write everything in a store but its pixels."""
     info.save(folder / INFO_FILE)
     write_examples(folder / _EXAMPLES_FILE, examples)
+    write_text(folder / HASHES_FILE, "".join(f"{each}\n" for each in hashes))
+
+
+def read_hashes(folder: Path) -> list[str]:
+    """Read the hash by which the ledger knows each image of a store."""
+    return (folder / HASHES_FILE).read_text().split()
 
 
 def write_examples(path: Path, examples: Iterable[Example]) -> None:

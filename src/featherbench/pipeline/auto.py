@@ -347,7 +347,7 @@ def _open_study(request: AutoRequest) -> tuple[Layout, str]:
     if not is_new:
         name, settings = _dataset_of(photos, layout, out), Config.load(layout.root)
         config = settings.dataset(name).model_copy(update=reading.keys)
-        reading = Reading.of(name, config, settings.data_rules)
+        reading = Reading.of(name, config)
     if photos.exists() and (flags.listed or not is_new):
         with open_source(photos, reading=reading) as listing:
             flags = flags.checked(sorted({example.label for example, _ in listing.items}))

@@ -18,7 +18,6 @@ from featherbench.core.layout import TRAINING_STAGES, Layout
 from featherbench.models.inputs import own_source
 from featherbench.models.records import ModelInput, Teaching, Weights
 from featherbench.pipeline.resolve import (
-    OLD_PIPELINE,
     own_settings,
     read_target,
     shared_inputs,
@@ -45,10 +44,10 @@ def reasons_to_rerun(layout: Layout) -> list[str]:
 
 
 def _reasons(layout: Layout) -> Iterator[str]:
-    settings = Config.load(layout.root)
-    teacher = teacher_input(settings, layout, fetch=False)
-    inputs = shared_inputs(settings, layout) | {layout.teacher_input: teacher}
-    inputs |= _model_inputs(settings, layout, teacher.teaching)
+    config = Config.load(layout.root)
+    teacher = teacher_input(config, layout, fetch=False)
+    inputs = shared_inputs(config, layout) | {layout.teacher_input: teacher}
+    inputs |= _model_inputs(config, layout, teacher.teaching)
     texts = {path: record.text for path, record in inputs.items()}
     files: list[Path] = []
     keys: list[str] = []
@@ -63,15 +62,13 @@ def _reasons(layout: Layout) -> Iterator[str]:
         keys += [
             f"targets.{name}"
             for name, stored in load_targets(layout).items()
-            if name in settings.targets
-            and _costs(read_target(settings, name, layout)) != _costs(stored)
+            if name in config.targets
+            and _costs(read_target(config, name, layout)) != _costs(stored)
         ]
 
     names = [_name(file, layout) for file in files if file != layout.machine_input]
     if changed := dict.fromkeys(keys + names):
         yield f"These results predate a change to {some(changed)}. Run `dvc repro` to update them."
-    if "compute" in keys:
-        yield OLD_PIPELINE
     if layout.machine_input in files:
         yield (
             "The study's latency and memory were measured on another machine, or with another "
@@ -84,24 +81,24 @@ def _costs(target: Profile) -> set[tuple[object, ...]]:
 
 
 def _model_inputs(
-    settings: Config, layout: Layout, teaching: Teaching | None
+    config: Config, layout: Layout, teaching: Teaching | None
 ) -> Iterator[tuple[Path, ModelInput]]:
     """The last ones resolved, with what can be seen to have changed since."""
-    runs = settings.study.runs + settings.focus_runs
+    runs = config.study.runs + config.focus_runs
     for name, schedule in dict.fromkeys((run.model, run.schedule) for run in runs):
         if (file := layout.model_input(name, schedule)).exists():
             then = ModelInput.load(file)
-            weights = then.weights and _weights_now(then.weights, name, settings, layout)
-            own = own_settings(name, settings, teaching)
+            weights = then.weights and _weights_now(then.weights, name, config, layout)
+            own = own_settings(name, config, teaching)
             yield file, then.model_copy(update=own | {"weights": weights})
 
 
-def _weights_now(then: Weights, name: str, settings: Config, layout: Layout) -> Weights:
-    if listed := settings.weights_of(name):
+def _weights_now(then: Weights, name: str, config: Config, layout: Layout) -> Weights:
+    if listed := config.weights_of(name):
         if (file := layout.user_path(listed[1])).is_file():
             return Weights(source=then.source, sha256=file_sha256(file))
         return Weights(source=listed[1], sha256=then.sha256)
-    source = own_source(settings.network_of(name), settings.shape_of(name), layout)
+    source = own_source(config.network_of(name), config.shape_of(name), layout)
     return Weights(source=source or "", sha256=then.sha256)
 
 

@@ -11,14 +11,15 @@ from typing import Any, cast, get_args
 from pydantic import Field
 
 from featherbench.core.config import DEFAULT_TEACHER, Config
-from featherbench.core.errors import FeatherbenchError, naming, note, suggest
+from featherbench.core.errors import FeatherbenchError, exit_on_error, naming, note, suggest
 from featherbench.core.files import atomic_folder
 from featherbench.core.layout import Layout, Place
+from featherbench.core.migrations import UPGRADE_FIRST
 from featherbench.core.records import Record
 from featherbench.core.requirements import RequireConfig
 from featherbench.core.shape import ImageSize
 from featherbench.core.study import Schedule
-from featherbench.core.versions import behaviour_marks, source_marks
+from featherbench.core.versions import behaviour_versions, source_marks
 from featherbench.data.inputs import (
     Locations,
     describe_dataset,
@@ -26,7 +27,7 @@ from featherbench.data.inputs import (
     last_record,
 )
 from featherbench.data.resolution import loses_pixels
-from featherbench.data.store import INFO_FILE, DatasetInfo, DatasetInput, open_store
+from featherbench.data.store import DatasetInput, open_store
 from featherbench.inference.runtimes import check_installed
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.models.inputs import describe_model, describe_pretrained
@@ -40,10 +41,9 @@ from featherbench.runs.records import load_run
 from featherbench.runs.search import Search, SearchInput
 from featherbench.teacher.identity import TeacherInput, describe_teacher
 
-OLD_PIPELINE = (
-    "This study's dvc.yaml is from an earlier release, in which another device retrains every run. "
-    "`featherbench upgrade` mends that, and retrains nothing."
-)
+
+class BehaviourInput(Record):
+    version: int
 
 
 class CodeInput(Record):
@@ -57,7 +57,7 @@ class PrecisionInput(Record):
 
 
 class RequireInput(Record):
-    """A stage cannot name a key that an older ``params.yaml`` lacks, so it depends on this."""
+    """The ``require`` section. A stage cannot name it, since ``params.yaml`` may leave it out."""
 
     require: RequireConfig
 
@@ -72,112 +72,25 @@ class ProfiledModels(Record):
     variants: dict[str, tuple[str, ImageSize]] = Field(default_factory=dict)
 
 
-def shared_inputs(settings: Config, layout: Layout) -> dict[Path, Record]:
-    """Every input but those of single models, of the teacher and of targets."""
-    marks = behaviour_marks() | source_marks()
-    inputs: dict[Path, Record] = {
-        layout.code_input(name): CodeInput(sha256=mark) for name, mark in marks.items()
-    }
-    inputs[layout.machine_input] = describe_machine()
-    inputs[layout.precision_input] = PrecisionInput(precision=settings.compute.precision)
-    inputs[layout.require_input] = RequireInput(require=settings.require)
-    datasets = {name: settings.dataset(name) for name in settings.study.datasets}
-    inputs[layout.locations_input] = Locations(paths={n: c.path for n, c in datasets.items()})
-    for name, config in datasets.items():
-        described = describe_dataset(name, config, layout, settings.image_fit, settings.data_rules)
-        inputs[layout.dataset_input(name)] = described
-    for place, models in (("study", settings.study.models), ("focus", settings.focus_models)):
-        inputs[layout.inputs / "profiled" / f"{place}.json"] = ProfiledModels(
-            models={name: module_sha256(settings.network_of(name)) for name in sorted(models)},
-            variants={
-                name: (settings.network_of(name), settings.shape_of(name).size)
-                for name in sorted(settings.variants.keys() & set(models))
-            },
-        )
-    return inputs
-
-
-def teacher_input(settings: Config, layout: Layout, fetch: bool = True) -> TeacherInput:
-    """Without ``fetch``, a published teacher is the last one of its name, or else is left unset."""
-    if not settings.has_teacher:
-        return TeacherInput()
-    name = settings.teacher.model or DEFAULT_TEACHER
-    _, source = settings.weights_of(name) or (None, None)
-    asked = name, settings.teacher.image_size, source
-    last = last_record(TeacherInput, layout, "resolve", layout.teacher_input) or TeacherInput()
-    further = _unlabelled(settings, layout, last.teaching.unlabelled if last.teaching else {})
-    if fetch or layout.user_path(source or name).exists():
-        with naming("params.yaml: teacher"):
-            teacher = describe_teacher(settings, layout)
-    elif last.teaching and last.asked == asked:
-        teacher = last.teaching.teacher
-    else:
-        return TeacherInput(asked=asked)
-    most = settings.teacher.most_unlabelled if further else None
-    teaching = Teaching(teacher=teacher, unlabelled=further, most_unlabelled=most)
-    return TeacherInput(asked=asked, teaching=teaching)
-
-
-def _unlabelled(settings: Config, layout: Layout, last: dict[str, str]) -> dict[str, str]:
-    fingerprints = {}
-    for name in settings.study.datasets:
-        path = settings.dataset(name).unlabelled
-        if path and name in last and not layout.has_source(path):
-            # A teammate who pulled the runs can go on without the photos.
-            note(f"{path} is not here, so the unlabelled photos are taken to be as they last were.")
-            fingerprints[name] = last[name]
-        elif path:
-            with naming(f"params.yaml: datasets.{name}.unlabelled"):
-                fingerprints[name] = fingerprint_unlabelled(layout.user_path(path), layout)
-    return fingerprints
-
-
-def own_settings(name: str, settings: Config, teaching: Teaching | None) -> dict[str, Any]:
-    """The fields of a ``ModelInput`` that follow from ``params.yaml`` and a user's module."""
-    variant, network = settings.variants.get(name), settings.network_of(name)
-    size = settings.shape_of(name).size
-    return {
-        "model": network,
-        "module_sha256": module_sha256(network),
-        "image_size": None if size == settings.image_size else size,
-        "recipe": _sorted(variant.recipe) if variant else {},
-        "teaching": teaching if settings.recipe_of(name).distil else None,
-    }
-
-
-def _sorted(values: dict[str, Any]) -> dict[str, Any]:
-    """The order in which keys were typed must not retrain a variant."""
-    return {k: _sorted(v) if isinstance(v, dict) else v for k, v in sorted(values.items())}
-
-
-def read_target(settings: Config, name: str, layout: Layout) -> Profile:
-    """A target's file as it is now, matched to this study's models and their sizes."""
-    path, subjects = (
-        layout.user_path(settings.targets[name]),
-        subjects_of(settings, settings.study.models),
-    )
-    return load_target(name, path, settings.image_size, subjects)
-
-
 def resolve(layout: Layout) -> None:
-    settings = Config.load(layout.root)
-    _check_variant_names(settings)
-    for runtime in settings.runtimes:
+    """Check a study, fetch its weights, and replace ``data/inputs/``."""
+    config = Config.load(layout.root)
+    _check_variant_names(config)
+    for runtime in config.runtimes:
         check_installed(runtime)
-    _note_old_pipeline(settings, layout)
-    _note_idle_keys(settings)
-    inputs = shared_inputs(settings, layout)
-    for name in settings.study.datasets:
-        _check_resolution(cast(DatasetInput, inputs[layout.dataset_input(name)]), settings, layout)
-        _note_moving_split(cast(DatasetInput, inputs[layout.dataset_input(name)]), layout)
-    for name in settings.targets:
-        inputs[layout.inputs / "targets" / f"{name}.json"] = read_target(settings, name, layout)
+    _note_idle_keys(config)
+    inputs = shared_inputs(config, layout)
+    for name in config.study.datasets:
+        _check_resolution(cast(DatasetInput, inputs[layout.dataset_input(name)]), config, layout)
+        _note_missing_ledger(name, layout)
+    for name in config.targets:
+        inputs[layout.inputs / "targets" / f"{name}.json"] = read_target(config, name, layout)
     searched = Search.load(layout.search) if layout.search.exists() else None
     inputs[layout.search_input] = SearchInput(search=searched)
-    models = _model_inputs(settings, layout)
-    teacher = inputs[layout.teacher_input] = teacher_input(settings, layout)
+    models = _model_inputs(config, layout)
+    teacher = inputs[layout.teacher_input] = teacher_input(config, layout)
     for (name, schedule), found in models.items():
-        own = own_settings(name, settings, teacher.teaching)
+        own = own_settings(name, config, teacher.teaching)
         inputs[layout.model_input(name, schedule)] = found.model_copy(update=own)
 
     with atomic_folder(layout.inputs) as folder:
@@ -188,9 +101,97 @@ def resolve(layout: Layout) -> None:
         (folder / "targets" / ".keep").touch()
 
 
-def _check_variant_names(settings: Config) -> None:
-    networks = {variant.model for variant in settings.variants.values()}
-    for name in settings.variants:
+def shared_inputs(config: Config, layout: Layout) -> dict[Path, Record]:
+    """Every input but those of single models, of the teacher and of targets."""
+    inputs: dict[Path, Record] = {}
+    for work, version in behaviour_versions().items():
+        inputs[layout.code_input(work)] = BehaviourInput(version=version)
+    for layer, sha256 in source_marks().items():
+        inputs[layout.code_input(layer)] = CodeInput(sha256=sha256)
+    inputs[layout.machine_input] = describe_machine()
+    inputs[layout.precision_input] = PrecisionInput(precision=config.compute.precision)
+    inputs[layout.require_input] = RequireInput(require=config.require)
+    datasets = {name: config.dataset(name) for name in config.study.datasets}
+    inputs[layout.locations_input] = Locations(paths={n: c.path for n, c in datasets.items()})
+    for name, dataset in datasets.items():
+        described = describe_dataset(name, dataset, layout, config.image_fit)
+        inputs[layout.dataset_input(name)] = described
+    for place, models in (("study", config.study.models), ("focus", config.focus_models)):
+        inputs[layout.inputs / "profiled" / f"{place}.json"] = ProfiledModels(
+            models={name: module_sha256(config.network_of(name)) for name in sorted(models)},
+            variants={
+                name: (config.network_of(name), config.shape_of(name).size)
+                for name in sorted(config.variants.keys() & set(models))
+            },
+        )
+    return inputs
+
+
+def teacher_input(config: Config, layout: Layout, fetch: bool = True) -> TeacherInput:
+    """Without ``fetch``, a published teacher is the last one of its name, or else is left unset."""
+    if not config.has_teacher:
+        return TeacherInput()
+    name = config.teacher.model or DEFAULT_TEACHER
+    _, source = config.weights_of(name) or (None, None)
+    asked = name, config.teacher.image_size, source
+    last = last_record(TeacherInput, layout, "resolve", layout.teacher_input) or TeacherInput()
+    further = _unlabelled(config, layout, last.teaching.unlabelled if last.teaching else {})
+    if fetch or layout.user_path(source or name).exists():
+        with naming("params.yaml: teacher"):
+            teacher = describe_teacher(config, layout)
+    elif last.teaching and last.asked == asked:
+        teacher = last.teaching.teacher
+    else:
+        return TeacherInput(asked=asked)
+    most = config.teacher.most_unlabelled if further else None
+    teaching = Teaching(teacher=teacher, unlabelled=further, most_unlabelled=most)
+    return TeacherInput(asked=asked, teaching=teaching)
+
+
+def _unlabelled(config: Config, layout: Layout, last: dict[str, str]) -> dict[str, str]:
+    fingerprints = {}
+    for name in config.study.datasets:
+        path = config.dataset(name).unlabelled
+        if path and name in last and not layout.has_source(path):
+            # A teammate who pulled the runs can go on without the photos.
+            note(f"{path} is not here, so the unlabelled photos are taken to be as they last were.")
+            fingerprints[name] = last[name]
+        elif path:
+            with naming(f"params.yaml: datasets.{name}.unlabelled"):
+                fingerprints[name] = fingerprint_unlabelled(layout.user_path(path), layout)
+    return fingerprints
+
+
+def own_settings(name: str, config: Config, teaching: Teaching | None) -> dict[str, Any]:
+    """The fields of a ``ModelInput`` that follow from ``params.yaml`` and a user's module."""
+    variant, network = config.variants.get(name), config.network_of(name)
+    size = config.shape_of(name).size
+    return {
+        "model": network,
+        "module_sha256": module_sha256(network),
+        "image_size": None if size == config.image_size else size,
+        "recipe": _sorted(variant.recipe) if variant else {},
+        "teaching": teaching if config.recipe_of(name).distil else None,
+    }
+
+
+def _sorted(values: dict[str, Any]) -> dict[str, Any]:
+    """The order in which keys were typed must not retrain a variant."""
+    return {k: _sorted(v) if isinstance(v, dict) else v for k, v in sorted(values.items())}
+
+
+def read_target(config: Config, name: str, layout: Layout) -> Profile:
+    """A target's file as it is now, matched to this study's models and their sizes."""
+    path, subjects = (
+        layout.user_path(config.targets[name]),
+        subjects_of(config, config.study.models),
+    )
+    return load_target(name, path, config.image_size, subjects)
+
+
+def _check_variant_names(config: Config) -> None:
+    networks = {variant.model for variant in config.variants.values()}
+    for name in config.variants:
         if name in CATALOGUE or name in networks or is_user_model(name):
             raise FeatherbenchError(
                 f'params.yaml: variants.{name}: "{name}" stands for a model, so cannot name a '
@@ -199,24 +200,10 @@ def _check_variant_names(settings: Config) -> None:
             )
 
 
-def _note_old_pipeline(settings: Config, layout: Layout) -> None:
-    if not (file := layout.root / "dvc.yaml").exists():
-        return
-    stages = file.read_bytes()
-    if layout.precision_input.name.encode() not in stages:
-        note(OLD_PIPELINE)
-    for key, used in (("teacher", settings.has_teacher), ("require", settings.require.listed)):
-        if used and f"inputs/{key}.json".encode() not in stages:
-            note(
-                f"warning: this study's dvc.yaml predates `{key}`, so its report does not follow "
-                "that section. Run `featherbench upgrade`, which retrains nothing."
-            )
-
-
-def _note_idle_keys(settings: Config) -> None:
-    study, folds = settings.study, settings.split.folds
-    further = any(settings.dataset(name).unlabelled for name in study.datasets)
-    if further and not any(settings.recipe_of(name).distil for name in study.models):
+def _note_idle_keys(config: Config) -> None:
+    study, folds = config.study, config.split.folds
+    further = any(config.dataset(name).unlabelled for name in study.datasets)
+    if further and not any(config.recipe_of(name).distil for name in study.models):
         note("warning: no model has `distil: true`, so the unlabelled photos are not used.")
     if folds and (covered := len({seed % folds for seed in study.seeds})) < folds:
         note(
@@ -225,32 +212,23 @@ def _note_idle_keys(settings: Config) -> None:
         )
 
 
-def _note_moving_split(source: DatasetInput, layout: Layout) -> None:
+def _note_missing_ledger(name: str, layout: Layout) -> None:
+    if layout.ledger(name).exists() or not layout.split(name).exists():
+        return
     with suppress(FeatherbenchError):
-        before = DatasetInfo.load(layout.dataset(source.name) / INFO_FILE).source
-        if source.rules == 1 and before.fingerprint != source.fingerprint:
+        store = open_store(layout.dataset(name))
+        if store.info.source.path and not {"val", "test"} <= {e.split for e in store.examples}:
             note(
-                f"warning: the images of {source.name} have changed, which can move others into or "
-                "out of its test set. `data_rules: 2` in params.yaml keeps each on its side."
-            )
-        was_split = before.rules > 1 and before.path and layout.split(source.name).exists()
-        if was_split and not layout.ledger(source.name).exists() and _is_drawn(source, layout):
-            note(
-                f"warning: ledger/{source.name}.csv is missing, so images may change sides when "
+                f"warning: ledger/{name}.csv is missing, so images may change sides when "
                 "the dataset next changes. Get it from git, or from whoever ran the study."
             )
 
 
-def _is_drawn(source: DatasetInput, layout: Layout) -> bool:
-    given = {example.split for example in open_store(layout.dataset(source.name)).examples}
-    return not {"val", "test"} <= given
-
-
-def _check_resolution(source: DatasetInput, settings: Config, layout: Layout) -> None:
+def _check_resolution(source: DatasetInput, config: Config, layout: Layout) -> None:
     """Variants are cut from the one store, which must hold the detail that they ask for."""
-    stored, path = settings.shape, settings.dataset(source.name).path
-    for name in dict.fromkeys(settings.study.models + settings.focus_models):
-        shape, key = settings.shape_of(name), f"variants.{name}.image_size"
+    stored, path = config.shape, config.dataset(source.name).path
+    for name in dict.fromkeys(config.study.models + config.focus_models):
+        shape, key = config.shape_of(name), f"variants.{name}.image_size"
         if shape.fit != "stretch" and shape.height * stored.width != shape.width * stored.height:
             note(
                 f"warning: {key} has other proportions than image_size, so image_fit is applied "
@@ -269,24 +247,24 @@ def _check_resolution(source: DatasetInput, settings: Config, layout: Layout) ->
             )
 
 
-def _model_inputs(settings: Config, layout: Layout) -> dict[tuple[str, Schedule], ModelInput]:
+def _model_inputs(config: Config, layout: Layout) -> dict[tuple[str, Schedule], ModelInput]:
     keys: dict[tuple[str, Schedule], str] = {
-        (settings.reference, settings.schedule): "reference",
-        (settings.model, settings.schedule): "model",
-    } | {(run.model, run.schedule): f"study.{run.schedule}" for run in settings.study.runs}
+        (config.reference, config.schedule): "reference",
+        (config.model, config.schedule): "model",
+    } | {(run.model, run.schedule): f"study.{run.schedule}" for run in config.study.runs}
     # Every name is checked before the first download starts.
-    described = {pair: _describe(pair[0], key, settings, layout) for pair, key in keys.items()}
-    paired = {name for pair in settings.analysis.pairs for name in (pair.a, pair.b)}
-    for key, names in (("weights", set(settings.weights)), ("analysis.pairs", paired)):
+    described = {pair: _describe(pair[0], key, config, layout) for pair, key in keys.items()}
+    paired = {name for pair in config.analysis.pairs for name in (pair.a, pair.b)}
+    for key, names in (("weights", set(config.weights)), ("analysis.pairs", paired)):
         for name in sorted(names - CATALOGUE.keys()):
-            _describe(name, key, settings, layout)
+            _describe(name, key, config, layout)
 
     # Every model's weights are tried, so that one error names all that cannot be had.
     problems = []
     for name, schedule in (pair for pair in keys if pair[1] == "pretrained"):
-        key, source = settings.weights_of(name) or (keys[name, schedule], None)
+        key, source = config.weights_of(name) or (keys[name, schedule], None)
         try:
-            described[name, schedule] = _with_weights(name, source, settings, layout)
+            described[name, schedule] = _with_weights(name, source, config, layout)
         except FeatherbenchError as error:
             problems.append(f"params.yaml: {key}: {error}")
     if problems:
@@ -294,27 +272,32 @@ def _model_inputs(settings: Config, layout: Layout) -> dict[tuple[str, Schedule]
     return described
 
 
-def _describe(name: str, key: str, settings: Config, layout: Layout) -> ModelInput:
+def _describe(name: str, key: str, config: Config, layout: Layout) -> ModelInput:
     try:
-        return describe_model(settings.network_of(name), settings.shape_of(name), layout)
+        return describe_model(config.network_of(name), config.shape_of(name), layout)
     except FeatherbenchError as error:
-        if name in settings.variants:
+        if name in config.variants:
             key = f"variants.{name}"
-        elif hint := suggest(name, settings.variants):
+        elif hint := suggest(name, config.variants):
             error = FeatherbenchError(f"{error} Or a variant:{hint}")
         raise FeatherbenchError(f"params.yaml: {key}: {error}") from None
 
 
-def _with_weights(name: str, source: str | None, settings: Config, layout: Layout) -> ModelInput:
-    own_normalization = settings.recipe_of(name).normalization == "checkpoint"
+def _with_weights(name: str, source: str | None, config: Config, layout: Layout) -> ModelInput:
+    own_normalization = config.recipe_of(name).normalization == "checkpoint"
     found = describe_pretrained(
-        settings.network_of(name), settings.shape_of(name), layout, source, own_normalization
+        config.network_of(name), config.shape_of(name), layout, source, own_normalization
     )
     if source and found.weights and layout.user_path(source).is_file():
         # A file that has only moved keeps the name that finished runs know it by.
-        for key, place in product(settings.study.runs_of([name], "pretrained"), get_args(Place)):
+        for key, place in product(config.study.runs_of([name], "pretrained"), get_args(Place)):
             with suppress(FeatherbenchError):
                 known = load_run(layout.run(key, place)).weights
                 if known and known.sha256 == found.weights.sha256:
                     return found.model_copy(update={"weights": known})
     return found
+
+
+if __name__ == "__main__":  # The first command of a dvc.yaml that has not been upgraded.
+    with exit_on_error():
+        raise FeatherbenchError(UPGRADE_FIRST)

@@ -14,9 +14,7 @@ stages:
       desc: Decode a dataset into one array
       cmd: featherbench stage prepare ${item}
       deps:
-        - data/inputs/code/core.json
-        - data/inputs/code/tables.json
-        - data/inputs/code/data.json
+        - data/inputs/code/preparing.json
         - data/inputs/datasets/${item}.json
       params: [image_size]
       outs:
@@ -28,8 +26,7 @@ stages:
       desc: Assign each example to training, validation or test
       cmd: featherbench stage split ${item}
       deps:
-        - data/inputs/code/core.json
-        - data/inputs/code/data.json
+        - data/inputs/code/splitting.json
         - data/datasets/${item}
       params: [split]
       outs:
@@ -60,9 +57,6 @@ stages:
     wdir: data/study
     cmd: featherbench stage train ${item.model} ${item.dataset} ${item.schedule} ${item.seed}
     deps:
-      - ../inputs/code/core.json
-      - ../inputs/code/data.json
-      - ../inputs/code/models.json
       - ../inputs/code/training.json
       - ../inputs/precision.json
       - ../inputs/models/${item.model}-${item.schedule}.json

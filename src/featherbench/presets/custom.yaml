@@ -35,8 +35,6 @@ search:                    # the field of `featherbench search` and `auto`
 weights:                   # a hub id or a file in place of a model's own ImageNet checkpoint
   resnet18: timm/resnet18.a1_in1k   # applies to the pretrained schedule only
 
-data_rules: 2              # 2 reads more layouts, keeps copies together and the test set in place; or 1
-
 datasets:                  # where each dataset comes from
   photos:                  # your images
     path: photos           # class folders, a zip or tar of them, or a table of path,label

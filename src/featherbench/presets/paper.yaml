@@ -28,8 +28,6 @@ variants: {}               # models with their own settings, as r18_64: {model: 
 
 weights: {}                # model: a hub id or a file, in place of its own ImageNet checkpoint
 
-data_rules: 2              # 2 reads more layouts, keeps copies together and the test set in place; or 1
-
 datasets:                  # where each dataset comes from
   cifar10:                 # 50,000 training and 10,000 test images in 10 classes
     path: null             # null downloads it; or give the archive, or a folder

@@ -13,7 +13,7 @@ from featherbench.core.shape import ImageSize, InputShape, parse_size
 
 if TYPE_CHECKING:
     from featherbench.profiling.records import Measurement, Profile
-    from featherbench.profiling.stage import Subject
+    from featherbench.profiling.request import Subject
 
 _USUAL_SIDE = 224
 
@@ -80,14 +80,15 @@ def _subjects(names: list[str], size: ImageSize | None) -> "tuple[dict[str, Subj
     """A study's variant has its own size, and the models beside one have the study's by default."""
     from featherbench.core.config import Config
     from featherbench.core.params import read_params
-    from featherbench.profiling.stage import Subject, subjects_of
+    from featherbench.profiling.request import Subject
+    from featherbench.profiling.stage import subjects_of
 
     content, own = {}, {}
     with suppress(FeatherbenchError):
         content = read_params(Layout.find().root / "params.yaml")
     if isinstance(variants := content.get("variants"), dict) and variants.keys() & set(names):
-        params = Config.parse(content)
-        own, size = subjects_of(params, variants.keys() & set(names)), size or params.image_size
+        config = Config.parse(content)
+        own, size = subjects_of(config, variants.keys() & set(names)), size or config.image_size
     size = size or _USUAL_SIDE
     return {name: own.get(name) or Subject(name, InputShape.of(size)) for name in names}, size
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -12,17 +11,14 @@ from featherbench.core.errors import FeatherbenchError, apart_from, note
 from featherbench.core.files import file_sha256, write_text
 from featherbench.core.requirements import RequireConfig
 from featherbench.core.resources import INT8, RUNTIME_LABELS, Exported, fp32_form, resource
-from featherbench.core.system import usable_cores
 from featherbench.data.checks import leak_warning
 from featherbench.export.card import card_text, change_text
-from featherbench.export.checked import Checked, agreement, export_fp32, export_int8
-from featherbench.export.convert import TOLERANCE, ExportError, as_export_error
 from featherbench.export.destination import replacing
+from featherbench.export.errors import ExportError, as_export_error
+from featherbench.export.exporter import ExportedModel, export_run, with_costs
 from featherbench.export.ood import fit_unfamiliar
-from featherbench.export.stage import RuntimeCache
 from featherbench.export.standalone import write_script
-from featherbench.export.timing import blank_row, latency_rows, static_rows
-from featherbench.export.trained import Trained, places_of
+from featherbench.export.trained import Trained, agreement, places_of
 from featherbench.inference.bundle import (
     CARD_FILE,
     Bundle,
@@ -32,14 +28,13 @@ from featherbench.inference.bundle import (
     Provenance,
 )
 from featherbench.inference.predict import BUNDLE_FILE, files_sha256
-from featherbench.inference.records import Unfamiliar
-from featherbench.inference.runtimes import session_of, versions_of
+from featherbench.inference.records import TOLERANCE, Unfamiliar
+from featherbench.inference.runtimes import versions_of
 from featherbench.inference.runtimes.onnx import OPSET
-from featherbench.profiling.machine import describe_machine
 from featherbench.profiling.records import Measurement, costs_in
 from featherbench.runs.evaluation import check_rule
 from featherbench.runs.predictions import Predictions
-from featherbench.runs.records import RUN_FILE, load_predictions, load_run
+from featherbench.runs.records import RUN_FILE, load_run
 from featherbench.runs.rule import DecisionRule
 from featherbench.runs.thresholds import Sampling
 from featherbench.stats.paired import compare
@@ -74,8 +69,8 @@ class BundleLimits:
         return warnings
 
 
-def other_folds(trained: Trained, cache: RuntimeCache) -> dict[int, Predictions]:
-    """The validation answers of the run's other seeds, in the cache's runtime."""
+def other_folds(trained: Trained, runtime: Exported) -> dict[int, Predictions]:
+    """The validation answers of the run's other seeds, in a runtime."""
     layout, run, found = trained.layout, trained.run, {}
     for key, place in places_of(layout, Config.load(layout.root)).items():
         if key == run.key or key._replace(seed=run.seed) != run.key:
@@ -84,12 +79,10 @@ def other_folds(trained: Trained, cache: RuntimeCache) -> dict[int, Predictions]
         if not (folder / RUN_FILE).exists() or load_run(folder).shape != run.shape:
             note(f"warning: {key} is not trained yet, so its fold has no part in the thresholds.")
             continue
-        note(f"Reading the fold of seed {key.seed} in {RUNTIME_LABELS[cache.runtime]}.")
-        conversion, answers = cache.converted(key, with_files=False, place=place)
-        if failure := conversion.run.failure:
-            note(f"warning: its fold has no part in the thresholds. {failure}")
-            continue
-        found[key.seed] = load_predictions(answers, "val", run.classes)
+        try:
+            found[key.seed] = export_run(layout, key, runtime, place).val
+        except ExportError as error:
+            note(f"warning: the fold of seed {key.seed} has no part in the thresholds. {error}")
     return found
 
 
@@ -166,9 +159,9 @@ def export_bundle(
     says what is wrong with the model's answers under the bundle's rule.
     """
     require = require or RequireConfig()
-    with replacing(out, "bundle") as partial, TemporaryDirectory() as scratch:
+    with replacing(out, "bundle") as partial:
         try:
-            bundle = _write_model(trained, runtime, partial, Path(scratch), config, require)
+            bundle = _write_model(trained, runtime, partial, require)
         except ExportError as error:
             raise FeatherbenchError(
                 f"{trained.run.model} cannot be exported as {RUNTIME_LABELS[runtime]}, so nothing "
@@ -189,40 +182,27 @@ def _write_model(
     trained: Trained,
     runtime: Exported,
     folder: Path,
-    scratch: Path,
-    config: ProfileConfig,
     require: RequireConfig,
 ) -> Bundle:
-    run, machine, int8 = trained.run, describe_machine(), runtime.endswith(INT8)
-    fp32_folder = scratch if int8 else folder
-    note(f"Converting it, and comparing with PyTorch on {len(trained.rows['test'])} test images.")
-    shipped = fp32 = export_fp32(trained, runtime, fp32_folder)
-    blanks = {fp32_folder: blank_row(run, fp32_form(runtime), machine)}
-    if int8:
-        note("Quantizing it to int8.")
-        shipped = export_int8(trained, runtime, fp32, fp32_folder, folder)
-        blanks[folder] = blank_row(run, runtime, machine)
-    sampling = Sampling.read(trained.layout, run.dataset)
-    cache = RuntimeCache(trained.layout, runtime, machine)
-    val = other_folds(trained, cache) if sampling.folds else {}
+    run, layout, int8 = trained.run, trained.layout, runtime.endswith(INT8)
+    shipped = export_run(layout, run.key, runtime, trained.place)
+    shipped = with_costs(layout, Config.load(layout.root), shipped)
+    shipped.copy_files(folder)
+    sampling = Sampling.read(layout, run.dataset)
+    val = other_folds(trained, runtime) if sampling.folds else {}
     rule = sampling.rule(val | {run.seed: shipped.val}, run.seed, require)
     ruled = check_rule(rule, shipped.test, sampling.units_of(shipped.test.ids))
     note("Learning what the training photos look like, to flag unfamiliar ones.")
     with as_export_error("Reading its features"):
-        unfamiliar = fit_unfamiliar(trained, session_of(runtime)(folder, usable_cores()), sampling)
-    measured = {
-        each: static_rows(blanks[each], each, fp32.written.counts) + latencies
-        for each, latencies in latency_rows(blanks, config, machine).items()
-    }
-    costs = measured[folder]
-    effect = _int8_effect(trained, rule, shipped, fp32, measured[fp32_folder])
+        unfamiliar = fit_unfamiliar(trained, shipped.open(), sampling)
+    costs, effect = shipped.costs.measurements, _int8_effect(trained, rule, shipped)
     test, torch_test = (rule.apply(each)[0] for each in (shipped.test, shipped.torch_test))
     check = Check(
         images=len(test.ids),
         test=test.scores,
         test_torch=torch_test.scores,
         agreement=agreement(test, torch_test),
-        fp32_logit_error=fp32.logit_error,
+        fp32_logit_error=shipped.record.logit_error,
         top1_without_rule=shipped.test.scores.top1,
         declined=ruled.declined,
         requirements=[each.model_dump() | {"text": each.text} for each in ruled.outcomes],
@@ -233,16 +213,18 @@ def _write_model(
         runtime=runtime,
         precision="int8" if int8 else "fp32",
         model_sha256=files_sha256(folder, runtime),
-        provenance=_provenance(trained, runtime, fp32.written.fused),
+        provenance=_provenance(trained, runtime, shipped.record.fused),
         check=check,
-        machine=machine,
-        protocol=config,
+        machine=shipped.costs.machine,
+        protocol=shipped.costs.protocol,
         costs=costs,
         int8=effect,
         warnings=[
             *rule.warnings,
             *ruled.warnings,
-            *run_warnings(check, shipped.torch_test.scores.top1, run.test.top1, fp32.varies),
+            *run_warnings(
+                check, shipped.torch_test.scores.top1, run.test.top1, shipped.record.varies
+            ),
             *(int8_warnings(effect, check, costs) if effect else []),
             *flag_warnings(unfamiliar, check.images),
         ],
@@ -259,23 +241,22 @@ def _write_model(
 def _int8_effect(
     trained: Trained,
     rule: DecisionRule,
-    shipped: Checked,
-    fp32: Checked,
-    fp32_costs: list[Measurement],
+    shipped: ExportedModel,
 ) -> Int8Effect | None:
-    if shipped.int8 is None:
+    fp32 = shipped.fp32
+    if shipped.record.int8 is None or fp32 is None:
         return None
     groups = np.array(trained.store.groups)[trained.rows["test"]]
     after, before = (rule.apply(each.test)[0] for each in (shipped, fp32))
     paired = compare(after.correct, before.correct, groups=groups)
     return Int8Effect(
-        **shipped.int8.model_dump(),
+        **shipped.record.int8.model_dump(),
         top1_fp32=before.scores.top1,
         diff=paired.diff,
         ci_low=paired.ci_low,
         ci_high=paired.ci_high,
         p=paired.p,
-        fp32_costs=fp32_costs,
+        fp32_costs=fp32.costs.measurements,
     )
 
 

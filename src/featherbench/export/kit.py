@@ -4,7 +4,6 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import product
 from pathlib import Path
 
 from featherbench.core.config import Config, ProfileConfig
@@ -14,11 +13,13 @@ from featherbench.core.layout import Layout
 from featherbench.core.resources import RUNTIME_LABELS, Exported
 from featherbench.data.sources import open_dataset
 from featherbench.data.store import INFO_FILE, DatasetInfo
-from featherbench.export.convert import ExportError, write_untrained
 from featherbench.export.destination import replacing
-from featherbench.export.stage import RuntimeCache
+from featherbench.export.errors import ExportError
+from featherbench.export.exporter import export_run
 from featherbench.export.standalone import write_script
+from featherbench.export.timing import Workload
 from featherbench.export.trained import Trained
+from featherbench.export.untrained import export_untrained
 from featherbench.inference.bundle import CARD_FILE
 from featherbench.inference.predict import KIT_FILE, files_sha256
 from featherbench.inference.records import Kit, KitEntry, Unsupported
@@ -26,7 +27,6 @@ from featherbench.inference.runtimes import check_installed, session_of
 from featherbench.inference.session import Preprocessing
 from featherbench.models.build import architecture_of
 from featherbench.models.records import Normalization
-from featherbench.profiling.machine import describe_machine
 from featherbench.tables.write import markdown_text
 
 _CARD = """\
@@ -49,111 +49,110 @@ set `targets: {{pi: pi.json}}` in `params.yaml`, and run `dvc repro`. Then
 def write_kit(
     layout: Layout,
     out: Path,
-    params: Config,
-    config: ProfileConfig,
+    config: Config,
+    protocol: ProfileConfig,
     in_time: Callable[[], bool] = lambda: True,
 ) -> Kit:
-    """Pack the models of ``params``, in order, for as long as ``in_time`` holds."""
-    runtimes = [each for each in Config.load(layout.root).runtimes if each != "torch"]
-    if not runtimes:
+    """Pack the study's models, in order, for as long as ``in_time`` holds."""
+    models = config.study.models
+    wanted = [(model, r) for model in models for r in config.runtimes_of(model) if r != "torch"]
+    if not wanted:
         raise FeatherbenchError(
             "A kit holds exported files, and runtimes in params.yaml lists eager PyTorch alone. "
             "Add those that you might ship, as in `runtimes: [torch, onnx, onnx_int8]`."
         )
-    for runtime in runtimes:
+    for model, runtime in wanted:
         check_installed(runtime)
-    for model in params.study.models:
-        architecture_of(params.network_of(model))
-    trained = {model: _trained(layout, params, model) for model in params.study.models}
-    classes = 0 if all(trained.values()) else _class_count(layout, params, config.num_classes)
+        architecture_of(config.network_of(model))
+    trained = {model: _trained(layout, config, model) for model in models}
+    classes = 0 if all(trained.values()) else _class_count(layout, config, protocol.num_classes)
     entries: list[KitEntry] = []
+    packed: dict[Workload, KitEntry] = {}
     unsupported = []
     with replacing(out, "kit") as home:
-        for (at, model), runtime in product(enumerate(trained, 1), runtimes):
+        for model, runtime in wanted:
             if entries and entries[-1].model != model and not in_time():
                 note(f"The time is up, so the kit ends before {model}.")
                 break
             note(f"Packing {model} in {RUNTIME_LABELS[runtime]}.")
-            folder = Path("models", f"{at}-{re.sub(r'[^A-Za-z0-9_]', '_', model)}-{runtime}")
+            run = trained[model]
+            head = len(run.run.classes) if run else classes
+            workload = Workload.of(config.network_of(model), config.shape_of(model), head, runtime)
             try:
-                run = trained[model]
-                names, steps = (
-                    _copy_trained(layout, run, runtime, home / folder)
-                    if run
-                    else _make_untrained(params, model, classes, runtime, home / folder)
-                )
+                if workload not in packed:
+                    packed[workload] = _pack(layout, config, model, run, head, runtime, home)
             except ExportError as error:
                 note(f"warning: it is left out. {error}")
-                shutil.rmtree(home / folder, ignore_errors=True)
                 unsupported.append(Unsupported(model=model, runtime=runtime, reason=str(error)))
                 continue
-            entries.append(
-                KitEntry(
-                    model=model,
-                    runtime=runtime,
-                    folder=folder.as_posix(),
-                    trained=bool(run),
-                    classes=names,
-                    preprocessing=steps,
-                    model_sha256=files_sha256(home / folder, runtime),
-                )
-            )
+            entries.append(packed[workload].model_copy(update={"model": model}))
         if not entries:
             raise FeatherbenchError("No model could be exported, so nothing was written.")
-        kit = Kit(protocol=config, entries=entries, unsupported=unsupported)
+        kit = Kit(protocol=protocol, entries=entries, unsupported=unsupported)
         kit.save(home / KIT_FILE)
         write_text(home / CARD_FILE, _card(kit))
         write_script(home)
     return kit
 
 
-def _trained(layout: Layout, params: Config, model: str) -> Trained | None:
-    """The run with the largest head, of those that are of the model as it is set now."""
+def _pack(
+    layout: Layout,
+    config: Config,
+    model: str,
+    trained: Trained | None,
+    classes: int,
+    runtime: Exported,
+    home: Path,
+) -> KitEntry:
+    """Copy a run's export into the kit, or else one with random weights."""
+    number = config.study.models.index(model) + 1
+    folder = Path("models", f"{number}-{re.sub(r'[^A-Za-z0-9_]', '_', model)}-{runtime}")
+    if trained:
+        export_run(layout, trained.run.key, runtime).copy_files(home / folder)
+        names, steps = trained.run.classes, trained.preprocessing
+    else:
+        shape = config.shape_of(model)
+        source = export_untrained(layout, config.network_of(model), classes, shape, runtime).folder
+        (home / folder).mkdir(parents=True)
+        for name in session_of(runtime).FILES:
+            shutil.copyfile(source / name, home / folder / name)
+        stored = {"stored_size": None if shape == config.shape else config.image_size}
+        steps = Preprocessing.model_validate(shape.fields | stored | Normalization().model_dump())
+        names = [str(index) for index in range(classes)]
+    return KitEntry(
+        model=model,
+        runtime=runtime,
+        folder=folder.as_posix(),
+        trained=bool(trained),
+        classes=names,
+        preprocessing=steps,
+        model_sha256=files_sha256(home / folder, runtime),
+    )
+
+
+def _trained(layout: Layout, config: Config, model: str) -> Trained | None:
+    """Find the run with the largest head, of those that are of the model as it is set now."""
     found = []
-    for key in (key for key in params.study.runs if key.model == model):
+    for key in (key for key in config.study.runs if key.model == model):
         with suppress(FeatherbenchError):
             each = Trained.open(layout, key)
-            now = (params.network_of(model), params.shape_of(model))
+            now = (config.network_of(model), config.shape_of(model))
             if (each.run.network, each.run.shape.direct) == now and each.checkpoint.exists():
                 found.append(each)
     return max(found, key=lambda each: len(each.run.classes), default=None)
 
 
-def _class_count(layout: Layout, params: Config, configured: int | None) -> int:
-    infos = [layout.dataset(name) / INFO_FILE for name in params.study.datasets]
+def _class_count(layout: Layout, config: Config, configured: int | None) -> int:
+    infos = [layout.dataset(name) / INFO_FILE for name in config.study.datasets]
     if all(info.exists() for info in infos):
         return max(len(DatasetInfo.load(info).classes) for info in infos)
-    return configured or max(_listed_classes(layout, params))
+    return configured or max(_listed_classes(layout, config))
 
 
-def _listed_classes(layout: Layout, params: Config) -> Iterator[int]:
-    sources = Config.load(layout.root)
-    for name in params.study.datasets:
-        with open_dataset(layout, name, sources.dataset(name).path) as listing:
+def _listed_classes(layout: Layout, config: Config) -> Iterator[int]:
+    for name in config.study.datasets:
+        with open_dataset(layout, name, config.dataset(name).path) as listing:
             yield len({example.label for example, _ in listing.items} | set(listing.classes))
-
-
-def _copy_trained(
-    layout: Layout, trained: Trained, runtime: Exported, folder: Path
-) -> tuple[list[str], Preprocessing]:
-    cache = RuntimeCache(layout, runtime, describe_machine())
-    conversion, source = cache.converted(trained.run.key, with_files=True)
-    if conversion.run.failure:
-        raise ExportError(conversion.run.failure)
-    folder.mkdir(parents=True)
-    for name in session_of(runtime).FILES:
-        shutil.copyfile(source / name, folder / name)
-    return trained.run.classes, trained.preprocessing
-
-
-def _make_untrained(
-    params: Config, model: str, classes: int, runtime: Exported, folder: Path
-) -> tuple[list[str], Preprocessing]:
-    shape = params.shape_of(model)
-    write_untrained(params.network_of(model), classes, shape, runtime, folder)
-    stored = {"stored_size": None if shape == params.shape else params.image_size}
-    steps = Preprocessing.model_validate(shape.fields | stored | Normalization().model_dump())
-    return [str(index) for index in range(classes)], steps
 
 
 def _card(kit: Kit) -> str:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from featherbench.export.trained import Trained
 from featherbench.inference.ood import AXES, STORED_AS, Gaussian, MahalanobisDetector, pack
 from featherbench.inference.records import Unfamiliar, Usual
-from featherbench.inference.session import Floats, Session, joined
+from featherbench.inference.session import Floats, Session
 from featherbench.runs.predictions import Indices
 from featherbench.runs.thresholds import Sampling
 
@@ -24,10 +24,7 @@ def fit_unfamiliar(trained: Trained, session: Session, sampling: Sampling) -> Un
     if len(session.outputs(next(trained.batches(trained.rows["train"][:1])))) == 1:
         return Unfamiliar(reason="no feature map could be exported from inside its network")
     rows = {name: _sample(each) for name, each in trained.rows.items()}
-    train, val, test = (
-        joined([session.outputs(batch)[1:] for batch in trained.batches(rows[name])])
-        for name in ("train", "val", "test")
-    )
+    train, val, test = (trained.outputs(session, rows[s])[1:] for s in ("train", "val", "test"))
     units = sampling.units_of([trained.store.ids[row] for row in rows["train"]])
     flag = fit_features(train, units, val)
     if flag.limit is None:

@@ -1,257 +1,236 @@
-"""The ``runtime`` stage: every run exported, scored and timed, through a cache."""
+"""The ``runtime`` stage, which exports, scores and times a study's runs, and ``profile focus``."""
 
 import shutil
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, ClassVar, get_args
 
-from featherbench.core.config import Config, ProfileConfig
-from featherbench.core.errors import cause_of, note, some
-from featherbench.core.files import atomic_folder, file_sha256, json_sha256
-from featherbench.core.layout import Layout, Place
-from featherbench.core.records import Record
-from featherbench.core.resources import EAGER, INT8, RUNTIME_LABELS, Runtime
+from featherbench.core.config import Config
+from featherbench.core.errors import cause_of, note
+from featherbench.core.files import read_or_empty, write_text
+from featherbench.core.layout import Layout
+from featherbench.core.resources import EAGER, RUNTIME_LABELS, Exported, Runtime
 from featherbench.core.study import RunKey
-from featherbench.core.versions import source_marks
-from featherbench.export.timing import (
-    blank_row,
-    latency_rows,
-    static_rows,
-    unmeasured,
-    yardstick_ms,
-)
+from featherbench.core.terminal import spending
+from featherbench.export.cache import cached
+from featherbench.export.errors import ExportError
+from featherbench.export.exporter import ExportedModel, export_run, run_sha256
+from featherbench.export.timing import Timing, Workload, static_rows, time_exports, unexported_rows
 from featherbench.export.trained import Trained
+from featherbench.export.untrained import export_untrained
 from featherbench.inference.records import (
     HEAT_MAPS_FILE,
     RUNTIME_FILE,
     RuntimeResults,
     RuntimeRun,
-    drifted,
+    load_runtime,
     runtime_run_folder,
     save_heat_maps,
 )
-from featherbench.inference.runtimes import check_installed, session_of, versions_of
+from featherbench.inference.runtimes import check_installed
 from featherbench.profiling.machine import describe_machine
-from featherbench.profiling.pooling import pooled
-from featherbench.profiling.records import Machine, Measurement, Profile
-from featherbench.profiling.stage import profile
-from featherbench.runs.predictions import probabilities_file
-from featherbench.runs.records import (
-    RUN_FILE,
-    HeldOut,
-    load_predictions,
-    load_run,
-    predictions_file,
-)
+from featherbench.profiling.records import Measurement, Profile
+from featherbench.profiling.stage import most_classes, profile_eager, subjects_of
+from featherbench.runs.records import Run, load_predictions, load_run
 
-UNUSED_DAYS = 14
-
-_CONVERSION_FILE = "conversion.json"
-_TIMING_FILE = "timing.json"
+# The stages of one `dvc repro` follow each other within this time.
+_HANDOVER_SECONDS = 600
 
 
-class _Cached(Record):
-    REMEDY: ClassVar[str] = "Delete its folder, which is only a cache."
+@spending("export")
+def study_runtime(layout: Layout, runtime: Runtime) -> None:
+    """Write ``data/runtimes/<runtime>``, for the models that are ranked in that runtime."""
+    check_installed(runtime)
+    config = Config.load(layout.root)
+    runs = [load_run(layout.run(key)) for key in config.study.runs]
+    shutil.rmtree(layout.runtime(runtime), ignore_errors=True)
+    if runtime == "torch":
+        results = RuntimeResults(runtime=runtime)
+    else:
+        results = _Exports(layout, config, runs).rank(runtime)
+    results.save(layout.runtime(runtime) / RUNTIME_FILE)
+    for run in _best_seeds([run for run in runs if runtime in config.runtimes_of(run.model)]):
+        _copy_heat_maps(layout, run, runtime_run_folder(layout, runtime, run.key))
 
 
-class Conversion(_Cached):
-    """``counts`` is as in ``convert.Written``."""
+@spending("timing")
+def profile_focus(layout: Layout) -> None:
+    """Write the costs of the focus model and its reference, with each resource once.
 
-    run: RuntimeRun
-    counts: list[dict[str, Any]] = []  # noqa: RUF012
-
-
-class Timing(_Cached):
-    protocol: ProfileConfig
-    yardstick_ms: float
-    rows: list[Measurement]
+    A model that is not ranked in eager PyTorch has the size and latency of its first exported
+    runtime. Where the study has measured the same network, those figures are taken.
+    """
+    config = Config.load(layout.root)
+    names = config.focus_models
+    eager = {name: _from_study(layout, config, name, "torch") for name in names}
+    if missing := [name for name in names if not eager[name]]:
+        measured = profile_eager(layout, config, missing).measurements
+        eager |= {name: [row for row in measured if row.model == name] for name in missing}
+    ranked = {name: config.runtimes_of(name) for name in names}
+    runtimes = {name: own[0] for name, own in ranked.items() if own and EAGER not in own}
+    exported = {name: _from_study(layout, config, name, each) for name, each in runtimes.items()}
+    if lacking := {name: each for name, each in runtimes.items() if not exported[name]}:
+        exported |= _time_untrained(layout, config, lacking)
+    rows: list[Measurement] = []
+    for name in names:
+        own = [row for row in exported.get(name, []) if row.threads or row.resource == "file_mib"]
+        rows += {row.resource: row for row in eager[name] + own}.values()
+    Profile(
+        image_size=config.image_size,
+        machine=describe_machine(),
+        protocol=config.profile,
+        measurements=rows,
+    ).save(layout.profile("focus"))
 
 
 @dataclass(frozen=True)
-class RuntimeCache:
+class _Exports:
+    """A study's runs in any runtime, each as its export or as the reason that it has none."""
+
     layout: Layout
-    runtime: str
-    machine: Machine
+    config: Config
+    runs: list[Run]
+    _found: dict[tuple[RunKey, Exported], ExportedModel | str] = field(default_factory=dict)
 
-    def converted(
-        self, key: RunKey, with_files: bool, place: Place = "study"
-    ) -> tuple[Conversion, Path]:
-        """The folder holds the predictions, and the files if they were ever asked for."""
-        tools = versions_of(self.runtime), self.machine.text
-        folder = self._home / _identity(self.layout, key, place, *tools)
-        if (folder / _CONVERSION_FILE).exists():
-            folder.touch()
-            found = Conversion.load(folder / _CONVERSION_FILE)
-            has_files = all((folder / name).exists() for name in session_of(self.runtime).FILES)
-            if has_files or found.run.failure or not with_files:
-                return found, folder
-        with atomic_folder(folder) as partial:
-            found = _convert(Trained.open(self.layout, key, place), self.runtime, partial)
-            found.save(partial / _CONVERSION_FILE)
-            for name in session_of(self.runtime).FILES:
-                if found.run.failure or not with_files:
-                    (partial / name).unlink(missing_ok=True)
-        return found, folder
+    def rank(self, runtime: Exported) -> RuntimeResults:
+        """Export and time the runs, and keep their files in the stage's output."""
+        started, config = time.time(), self.config
+        runs = [run for run in self.runs if runtime in config.runtimes_of(run.model)]
+        exports = {run.key: self._export(run, runtime) for run in runs}
+        timing = self._time(runtime, started)
+        scored, rows = [], {}
+        for run in runs:
+            exported, timed = exports[run.key], self._to_time(run.model, runtime)
+            if timed:
+                rows[run.model] = timed.timed_by(timing, timed.workload).costs.measurements
+            if isinstance(exported, str):
+                label = RUNTIME_LABELS[runtime]
+                note(f"warning: {run.key} cannot be exported as {label}. {exported}")
+                scored.append(RuntimeRun(**run.key._asdict(), failure=exported))
+                workload = Workload.of(run.network, run.shape, len(run.classes), runtime)
+                blank = unexported_rows(
+                    run.model, workload, exported, config.profile, timing.machine
+                )
+                rows.setdefault(run.model, blank)
+            else:
+                assert timed
+                scored.append(self._keep(exported, timing, timed))
+        profile = Profile(
+            image_size=config.image_size,
+            machine=timing.machine,
+            protocol=config.profile,
+            measurements=[row for model in config.study.models for row in rows.get(model, [])],
+        )
+        return RuntimeResults(runtime=runtime, runs=scored, profile=profile)
 
-    def timed(
-        self,
-        folders: Mapping[Path, Measurement],
-        config: ProfileConfig,
-        network_of: Callable[[str], str],
-    ) -> tuple[dict[Path, list[Measurement]], float]:
-        """Each folder's latencies, and the yardstick that they are comparable with.
+    def _keep(self, exported: ExportedModel, timing: Timing, timed: ExportedModel) -> RuntimeRun:
+        key, record = exported.run.key, exported.record
+        fp32 = exported.fp32 and timed.fp32 and exported.fp32.timed_by(timing, timed.fp32.workload)
+        ranked = replace(exported.timed_by(timing, timed.workload), fp32=fp32)
+        ranked.save(runtime_run_folder(self.layout, record.runtime, key))
+        return RuntimeRun(
+            **key._asdict(),
+            val=exported.val.scores,
+            test=exported.test.scores,
+            agreement=exported.agreement,
+            int8=record.int8,
+        )
 
-        A timing is taken again if the machine was of another speed then. So is a noisy one, when
-        there is nothing new, since that is how a user asks for better timings.
+    def _export(self, run: Run, runtime: Exported) -> ExportedModel | str:
+        if (run.key, runtime) not in self._found:
+            check_installed(runtime)
+            try:
+                self._found[run.key, runtime] = export_run(
+                    self.layout, run.key, runtime, ranked=False
+                )
+            except ExportError as error:
+                self._found[run.key, runtime] = str(error)
+        return self._found[run.key, runtime]
+
+    def _to_time(self, model: str, runtime: Exported) -> ExportedModel | None:
+        """Pick the export with the largest head. A model's runs share the rest of their graph."""
+        runs = sorted((r for r in self.runs if r.model == model), key=lambda r: -len(r.classes))
+        exports = (self._export(run, runtime) for run in runs)
+        return next((each for each in exports if isinstance(each, ExportedModel)), None)
+
+    def _time(self, stage: Exported, started: float) -> Timing:
+        """Time every model in every runtime in the same turns, since they are ranked together.
+
+        Each runtime is a stage of its own, so the first to run times them all for the others. A
+        stage takes a timing only once: to run it again is to time again.
         """
-        now_ms = yardstick_ms()
-        files = {folder: folder / _TIMING_FILE for folder in folders}
-        earlier = {folder: Timing.load(file) for folder, file in files.items() if file.exists()}
-        earlier = {folder: each for folder, each in earlier.items() if each.protocol == config}
-        nothing_new = len(earlier) == len(folders)
-        reported = pooled((row for each in earlier.values() for row in each.rows), network_of)
-        noisy = {row.model for row in reported if row.noisy and nothing_new}
-        rows = {
-            folder: each.rows
-            for folder, each in earlier.items()
-            if not drifted(each.yardstick_ms, now_ms) and folders[folder].model not in noisy
-        }
-        if again := some(folders[folder].model for folder in earlier if folder not in rows):
-            note(f"Timing {again} again, since the machine was noisy or of another speed then.")
-        wanted = {folder: row for folder, row in folders.items() if folder not in rows}
-        for folder, own in latency_rows(wanted, config, self.machine).items():
-            rows[folder] = own
-            Timing(protocol=config, yardstick_ms=now_ms, rows=own).save(files[folder])
-        return rows, now_ms
+        folders: dict[Workload, Path] = {}
+        for model in self.config.study.models:
+            for runtime in self.config.runtimes_of(model):
+                if runtime != "torch" and (exported := self._to_time(model, runtime)):
+                    for each in filter(None, (exported.fp32, exported)):
+                        folders.setdefault(each.workload, each.folder)
+        taken = self.layout.scratch / "timings" / f".taken_by_{stage}"
 
-    def prune(self) -> None:
-        _prune(self._home)
+        def is_handed_over(earlier: Timing) -> bool:
+            recent = started - earlier.ended < _HANDOVER_SECONDS
+            return recent and str(earlier.ended) != read_or_empty(taken)
 
-    @property
-    def _home(self) -> Path:
-        return self.layout.scratch / "runtimes" / self.runtime
+        timing = time_exports(self.layout, folders, self.config.profile, is_handed_over)
+        write_text(taken, str(timing.ended))
+        return timing
 
 
-def heat_maps_file(layout: Layout, key: RunKey) -> Path:
-    """They are made in PyTorch, so all runtimes share them."""
-    folder = layout.scratch / "heat_maps" / _identity(layout, key, "study")
-    if not (folder / HEAT_MAPS_FILE).exists():
+def _best_seeds(runs: list[Run]) -> Iterable[Run]:
+    """Yield the runs that a report can say to ship: those that no other seed beats."""
+    for run in runs:
+        seeds = (other for other in runs if other.key._replace(seed=run.seed) == run.key)
+        if getattr(run.val, run.score) == max(getattr(each.val, run.score) for each in seeds):
+            yield run
+
+
+def _copy_heat_maps(layout: Layout, run: Run, folder: Path) -> None:
+    """Make them once, in PyTorch, for all runtimes."""
+
+    def make(new: Path) -> None:
         from featherbench.export.heat_maps import heat_maps
 
-        _prune(folder.parent)
-        trained = Trained.open(layout, key)
-        test = load_predictions(layout.run(key), "test", trained.run.classes)
-        save_heat_maps(folder, heat_maps(trained, test))
-    folder.touch()
-    return folder / HEAT_MAPS_FILE
+        test = load_predictions(layout.run(run.key), "test", run.classes)
+        save_heat_maps(new, heat_maps(Trained.open(layout, run.key), test))
 
-
-def _prune(home: Path) -> None:
-    for folder in home.glob("*"):
-        if time.time() - folder.stat().st_mtime > UNUSED_DAYS * 24 * 3600:
-            shutil.rmtree(folder, ignore_errors=True)
-
-
-def _identity(layout: Layout, key: RunKey, place: Place, *tools: object) -> str:
-    """A run's record holds the fingerprint of its pixels, and of a user's own module."""
-    files = (layout.run(key, place) / RUN_FILE, layout.checkpoint(key, place))
-    return json_sha256(
-        [file_sha256(*files, layout.split(key.dataset)), source_marks()["export"], *tools]
-    )
-
-
-def _convert(trained: Trained, runtime: str, folder: Path) -> Conversion:
-    # These import torch, which a stage with nothing to convert has no use for.
-    from featherbench.export.checked import agreement, export_fp32, export_int8
-    from featherbench.export.convert import ExportError
-
-    key, int8 = trained.run.key, runtime.endswith(INT8)
-    with TemporaryDirectory() as scratch:
-        try:
-            checked = export_fp32(trained, runtime, Path(scratch) if int8 else folder)
-            if int8:
-                checked = export_int8(trained, runtime, checked, Path(scratch), folder)
-        except ExportError as error:
-            return Conversion(run=RuntimeRun(**key._asdict(), failure=str(error)))
-    checked.val.save(predictions_file(folder, "val"))
-    checked.test.save(predictions_file(folder, "test"))
-    note(
-        f"{key}: top-1 {checked.test.scores.top1:.2f} in {RUNTIME_LABELS[runtime]}, "
-        f"{trained.run.test.top1:.2f} in PyTorch"
-    )
-    scored = RuntimeRun(
-        **key._asdict(),
-        val=checked.val.scores,
-        test=checked.test.scores,
-        agreement=agreement(checked.test, checked.torch_test),
-        int8=checked.int8,
-    )
-    return Conversion(run=scored, counts=checked.written.counts)
-
-
-def study_runtime(layout: Layout, runtime: Runtime) -> None:
-    check_installed(runtime)
-    results = RuntimeResults(runtime=runtime) if runtime == EAGER else _study(layout, runtime)
-    results.save(layout.runtime(runtime) / RUNTIME_FILE)
-    for key in Config.load(layout.root).study.runs:
-        try:
-            maps = heat_maps_file(layout, key)
-        except Exception as error:  # A user's model may have no gradient, and a study goes on.
-            note(f"note: the mistakes of {key} get no heat maps: {cause_of(error)}.")
-            continue
-        folder = runtime_run_folder(layout, runtime, key)
-        folder.mkdir(parents=True, exist_ok=True)
-        shutil.copy(maps, folder)
-
-
-def _study(layout: Layout, runtime: Runtime) -> RuntimeResults:
-    params, config = Config.load(layout.root), Config.load(layout.root).profile
-    cache = RuntimeCache(layout, runtime, describe_machine())
-    trained = [load_run(layout.run(key)) for key in params.study.runs]
-    trained.sort(key=lambda run: -len(run.classes))
-    runs: dict[RunKey, RuntimeRun] = {}
-    to_time: dict[Path, Measurement] = {}
-    rows: list[Measurement] = []
-    for model in params.study.models:
-        # A model's runs share their graph, apart from the head. The largest head is timed.
-        first = True
-        for run in (run for run in trained if run.model == model):
-            conversion, folder = cache.converted(run.key, with_files=first)
-            runs[run.key], row = conversion.run, blank_row(run, runtime, cache.machine)
-            if failure := conversion.run.failure:
-                label = RUNTIME_LABELS[runtime]
-                note(f"warning: {run.key} cannot be exported as {label}. {failure}")
-                continue
-            _copy_predictions(folder, runtime_run_folder(layout, runtime, run.key))
-            if first:
-                to_time[folder], first = row, False
-                rows += static_rows(row, folder, conversion.counts)
-        if first:
-            rows += unmeasured(row, f"cannot be exported. {failure}", config)
-    latencies, yardstick_ms = cache.timed(to_time, config, params.network_of)
-    cache.prune()
-    return RuntimeResults(
-        runtime=runtime,
-        runs=[runs[key] for key in params.study.runs],
-        profile=Profile(
-            image_size=params.image_size,
-            machine=cache.machine,
-            protocol=config,
-            measurements=rows + [row for folder in to_time for row in latencies[folder]],
-        ),
-        yardstick_ms=yardstick_ms,
-    )
-
-
-def _copy_predictions(source: Path, folder: Path) -> None:
+    try:
+        maps = cached(layout, "heat_maps", run_sha256(layout, run.key), make) / HEAT_MAPS_FILE
+    except Exception as error:  # A user's model may have no gradient, and a study goes on.
+        note(f"note: the mistakes of {run.key} get no heat maps: {cause_of(error)}.")
+        return
     folder.mkdir(parents=True, exist_ok=True)
-    for split in get_args(HeldOut):
-        shutil.copy(predictions_file(source, split), folder)
-        shutil.copy(probabilities_file(predictions_file(source, split)), folder)
+    shutil.copy(maps, folder)
 
 
-def profile_focus(layout: Layout) -> None:
-    profile(layout, "focus")
+def _from_study(layout: Layout, config: Config, name: str, runtime: Runtime) -> list[Measurement]:
+    """Return the study's rows for a model, or for a twin that is ranked in the same way."""
+    file = layout.profile() if runtime == EAGER else layout.runtime(runtime) / RUNTIME_FILE
+    if not file.exists():
+        return []
+    profile = Profile.load(file) if runtime == EAGER else load_runtime(layout, runtime).profile
+    subjects = subjects_of(config, [name, *config.study.models])
+    for twin, subject in subjects.items():
+        alike = (runtime in config.runtimes_of(twin)) == (runtime in config.runtimes_of(name))
+        rows = [row for row in profile.measurements if row.model == twin] if profile else []
+        if rows and alike and twin in config.study.models and subject.key == subjects[name].key:
+            return [row.model_copy(update={"model": name}) for row in rows]
+    return []
+
+
+def _time_untrained(
+    layout: Layout, config: Config, runtimes: dict[str, Runtime]
+) -> dict[str, list[Measurement]]:
+    classes, machine = most_classes(layout, config), describe_machine()
+    rows, exports = {}, {}
+    for name, (network, shape) in subjects_of(config, runtimes).items():
+        try:
+            exports[name] = export_untrained(layout, network, classes, shape, runtimes[name])
+        except ExportError as error:
+            workload = Workload.of(network, shape, classes, runtimes[name])
+            rows[name] = unexported_rows(name, workload, str(error), config.profile, machine)
+    timing = time_exports(layout, {e.workload: e.folder for e in exports.values()}, config.profile)
+    for name, each in exports.items():
+        size = static_rows(name, each.workload, each.folder, each.counts, machine)
+        rows[name] = size + timing.rows(name, each.workload)
+    return rows

@@ -1,6 +1,6 @@
 """A finished run: finding it in a study, and its images as an exported model takes them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, get_args
@@ -13,11 +13,20 @@ from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError, note, some, suggest
 from featherbench.core.layout import Layout, Place
 from featherbench.core.study import RunKey
+from featherbench.core.system import map_batches, usable_cores
 from featherbench.core.terminal import progress
 from featherbench.data.images import resize
 from featherbench.data.scan import levels_of
 from featherbench.data.store import Store, load_split, open_store
-from featherbench.inference.session import Floats, Preprocessing, batch_size, normalize
+from featherbench.export.errors import ExportError
+from featherbench.inference.session import (
+    Floats,
+    Preprocessing,
+    Session,
+    batch_size,
+    joined,
+    normalize,
+)
 from featherbench.runs.predictions import Indices, Predictions
 from featherbench.runs.records import (
     RUN_FILE,
@@ -37,6 +46,7 @@ class Trained:
     store: Store
     rows: dict[str, Indices]
     unlabelled: Path | None = None
+    place: Place = "study"
 
     @classmethod
     def open(cls, layout: Layout, key: RunKey, place: Place = "study") -> Self:
@@ -56,7 +66,7 @@ class Trained:
                 "Run `dvc repro` first."
             )
         further = next(folder.glob(UNLABELLED_FILE), None)
-        return cls(layout, run, layout.checkpoint(key, place), store, rows, further)
+        return cls(layout, run, layout.checkpoint(key, place), store, rows, further, place)
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -74,7 +84,22 @@ class Trained:
                 list(self.pixels(rows[start : start + step])), scaling.mean, scaling.std
             )
 
+    def outputs(self, session: Session, rows: Indices) -> list[Floats]:
+        """Run a session from ``open_for_scoring`` on every core: the logits, then any features."""
+
+        def score(own: Sequence[int]) -> list[list[Floats]]:
+            return [session.outputs(batch) for batch in self.batches(np.asarray(own))]
+
+        parts, step = [], batch_size(self.run.shape)
+        with progress("Scoring", len(rows)) as advance:
+            for part in map_batches(score, rows.tolist(), step, usable_cores()):
+                parts.append(part)
+                advance(len(part[0]))
+        return joined(parts)
+
     def logits(self, model: Callable[[Floats], Floats], rows: Indices) -> Floats:
+        if isinstance(model, Session):
+            return self.outputs(model, rows)[0]
         parts = []
         with progress("Scoring", len(rows)) as advance:
             for batch in self.batches(rows):
@@ -82,16 +107,27 @@ class Trained:
                 advance(len(batch))
         return np.concatenate(parts)
 
+    def predict(self, session: Session, split: HeldOut) -> Predictions:
+        logits = self.logits(session, self.rows[split])
+        if not np.isfinite(logits).all():
+            raise ExportError("The exported file gives logits that are not finite.")
+        return self.predictions(split, logits)
+
     def predictions(self, split: HeldOut, logits: Floats) -> Predictions:
         rows = self.rows[split]
         ids = [self.store.ids[row] for row in rows]
         return Predictions.from_logits(self.run.classes, ids, self.store.labels[rows], logits)
 
 
-def places_of(layout: Layout, params: Config) -> dict[RunKey, Place]:
+def agreement(a: Predictions, b: Predictions) -> float:
+    """Return the percentage of images that get the same answer."""
+    return 100 * float(np.mean(a.predicted == b.predicted))
+
+
+def places_of(layout: Layout, config: Config) -> dict[RunKey, Place]:
     """Every run that can be exported, and where it is kept."""
-    places: dict[RunKey, Place] = dict.fromkeys(params.study.runs, "study")
-    for key in params.focus_runs:
+    places: dict[RunKey, Place] = dict.fromkeys(config.study.runs, "study")
+    for key in config.focus_runs:
         if key not in places or not (layout.run(key) / RUN_FILE).exists():
             places[key] = "focus"
     return places
@@ -101,22 +137,22 @@ def choose_run(
     layout: Layout, model: str, dataset: str | None, schedule: str | None, seed: int | None
 ) -> Trained:
     """Of the model's runs that match, open the one with the best validation score, and say so."""
-    params = Config.load(layout.root)
-    places = places_of(layout, params)
+    config = Config.load(layout.root)
+    places = places_of(layout, config)
     listed = _matching(list(places), model=model, dataset=dataset, schedule=schedule, seed=seed)
     folders = {key: layout.run(key, places[key]) for key in listed}
     runs = [load_run(folder) for folder in folders.values() if (folder / RUN_FILE).exists()]
-    runs = [run for run in runs if run.shape.direct == params.shape_of(model)]
+    runs = [run for run in runs if run.shape.direct == config.shape_of(model)]
     if pending := [key for key in listed if key not in {run.key for run in runs}]:
-        problem = f"{some(pending)} has not been trained at {params.shape_of(model)}"
+        problem = f"{some(pending)} has not been trained at {config.shape_of(model)}"
         if not runs:
             raise FeatherbenchError(f"{problem}. Run `dvc repro` or `dvc pull` first.")
         note(f"note: {problem}, and is passed over.")
 
-    best = max(runs, key=lambda run: getattr(run.val, params.score))
+    best = max(runs, key=lambda run: getattr(run.val, config.score))
     why = (
-        f"the best of {len(runs)} runs by validation {params.score} "
-        f"({getattr(best.val, params.score):.2f}). --dataset, --schedule and --seed pick another"
+        f"the best of {len(runs)} runs by validation {config.score} "
+        f"({getattr(best.val, config.score):.2f}). --dataset, --schedule and --seed pick another"
         if len(runs) > 1
         else "the only run that matches"
     )

@@ -19,7 +19,8 @@ from featherbench.runs.predictions import Scores
 
 RUNTIME_FILE = "runtime.json"
 HEAT_MAPS_FILE = "heat_maps.json"
-DRIFT = 0.10
+# The most that an exported FP32 model's logits may differ from PyTorch's.
+TOLERANCE = 1e-3
 
 
 class Int8Choice(BaseModel, frozen=True):
@@ -56,8 +57,8 @@ class RuntimeResults(Record):
     """Empty for ``torch``, whose results are the runs and the study's profile themselves.
 
     ``profile`` holds ``file_mib``, ``cpu_<N>t_ms`` and the fused network's counts. A model that
-    could not be exported has the first two with no value, and the reason. ``yardstick_ms`` tells
-    how fast the machine was.
+    could not be exported has the first two with no value, and the reason. One that is not ranked
+    in this runtime has no runs and no rows.
     """
 
     REMEDY: ClassVar[str] = (
@@ -67,12 +68,6 @@ class RuntimeResults(Record):
     runtime: Runtime
     runs: list[RuntimeRun] = Field(default_factory=list)
     profile: Profile | None = None
-    yardstick_ms: float | None = None
-
-
-def drifted(a_ms: float, b_ms: float) -> bool:
-    """Whether timings beside these two yardsticks are unfit to compare."""
-    return max(a_ms, b_ms) > (1 + DRIFT) * min(a_ms, b_ms)
 
 
 def load_runtime(layout: Layout, runtime: str) -> RuntimeResults:
@@ -85,7 +80,7 @@ def runtime_run_folder(layout: Layout, runtime: str, key: RunKey) -> Path:
 
 
 class Usual(BaseModel, frozen=True, allow_inf_nan=False):
-    """The training photos in one feature output: see ``familiar.py``. ``rows`` is packed."""
+    """The training photos in one feature output: see ``ood.Gaussian``. ``rows`` is packed."""
 
     width: PositiveInt
     weight: float
@@ -137,7 +132,10 @@ def load_heat_maps(layout: Layout, runtime: str, key: RunKey) -> dict[str, HeatM
 
 
 class KitEntry(BaseModel, frozen=True):
-    """One model in one runtime, in ``folder`` of the kit. The other keys are as a bundle's."""
+    """One model in one runtime. The keys after ``trained`` are as a bundle's.
+
+    Variants of one network and size share a ``folder`` of the kit, which is timed once.
+    """
 
     model: str
     runtime: Exported

@@ -33,6 +33,7 @@ Json = dict[str, Any]
 
 ROUND_FLAG = "--round-of"
 
+_OLDEST_PILLOW = (11, 3)
 _PHOTO_SIZE = (640, 480)
 _PREPROCESSING_PASSES = 20
 
@@ -48,8 +49,11 @@ def time_here(
     if out:
         _check_target_file(out)
     protocol, machine = record["protocol"], machine_fields()
+    folders = [shipped.folder for shipped in models]
+    timed_as = [folders.index(folder) for folder in folders]
+    distinct = {at: models[at] for at in timed_as}
     with TemporaryDirectory() as scratch:
-        rounds, failures = _rounds(script, models, protocol, _photo(photos, Path(scratch)))
+        rounds, failures = _rounds(script, distinct, protocol, _photo(photos, Path(scratch)))
     rows = [
         {
             "model": shipped.model,
@@ -59,7 +63,7 @@ def time_here(
             "runtime": shipped.runtime,
             **fields,
         }
-        for at, shipped in enumerate(models)
+        for at, shipped in zip(timed_as, models, strict=True)
         for fields in _figures(rounds[at], failures.get(at), protocol)
     ]
     if not any(row["threads"] and row["value"] for row in rows):
@@ -95,13 +99,13 @@ def one_round(shipped: Shipped, protocol: Mapping[str, Any], photo: Path) -> Jso
 
 
 def _rounds(
-    script: Path, models: list[Shipped], protocol: Mapping[str, Any], photo: Path
-) -> tuple[list[list[Json]], dict[int, str]]:
+    script: Path, models: Mapping[int, Shipped], protocol: Mapping[str, Any], photo: Path
+) -> tuple[dict[int, list[Json]], dict[int, str]]:
     """Each round visits every model, so that a device that heats up affects them alike."""
-    rounds: list[list[Json]] = [[] for _ in models]
+    rounds: dict[int, list[Json]] = {at: [] for at in models}
     failures: dict[int, str] = {}
     for turn in range(1, protocol["rounds"] + 1):
-        for at, shipped in enumerate(models):
+        for at, shipped in models.items():
             if at in failures:
                 continue
             note(f"Round {turn} of {protocol['rounds']}: {shipped.model} ({shipped.runtime})")
@@ -173,9 +177,6 @@ def _check_target_file(out: Path) -> None:
         raise FeatherbenchError(f"{out} exists, and is not a file of timings. Give another --out.")
     out.parent.mkdir(parents=True, exist_ok=True)
     TemporaryFile(dir=out.parent).close()
-
-
-_OLDEST_PILLOW = (11, 3)
 
 
 def main() -> None:

@@ -17,6 +17,11 @@ INPUT = "images"
 OUTPUT = "logits"
 FEATURES = "features_{}"
 Floats = NDArray[np.float32]
+# Writes a calibrated model's int8 files under a setting, to a folder.
+Quantizer = Callable[[str, Path], None]
+
+_BATCH_PIXELS = 8 * 224 * 224
+_LARGEST_BATCH = 64
 
 
 class Session(ABC):
@@ -57,10 +62,6 @@ def one_pass(session: Session, shape: InputShape) -> Callable[[], object]:
         return lambda: session.outputs(image)
     familiar = MahalanobisDetector.costing_as([each.shape[1] for each in features])
     return lambda: familiar.flags(session.outputs(image)[1:])
-
-
-_BATCH_PIXELS = 8 * 224 * 224
-_LARGEST_BATCH = 64
 
 
 class Preprocessing(BaseModel, frozen=True, allow_inf_nan=False):

@@ -1,7 +1,7 @@
 """Profiles as they are stored: one long table of measurements, and the machine."""
 
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, NonNegativeFloat
 
@@ -11,6 +11,9 @@ from featherbench.core.resources import EAGER, p95_column, resource
 from featherbench.core.shape import ImageSize
 
 EXTERNAL = "external"
+
+# The fields of a ``Measurement`` that a count gives: its resource, its value and any caveat.
+CountFields = dict[str, Any]
 
 
 class Machine(Record):

@@ -11,7 +11,7 @@ from featherbench.core.errors import FeatherbenchError, note, some
 from featherbench.core.resources import EAGER, RUNTIME_LABELS, resource
 from featherbench.core.shape import ImageSize, InputShape, parse_size
 from featherbench.profiling.records import EXTERNAL, Machine, Measurement, Profile
-from featherbench.profiling.stage import Subject
+from featherbench.profiling.request import Subject
 from featherbench.tables.read import Table, read_table
 
 

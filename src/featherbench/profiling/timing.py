@@ -4,7 +4,7 @@ import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from time import perf_counter_ns
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,25 +15,29 @@ from featherbench.profiling.records import Measurement
 NOISY_SPREAD = 0.10
 NOISY_TAIL = 1.5
 
+Key = TypeVar("Key")
+
 
 def time_interleaved(
-    calls: Mapping[str, Callable[[], object]], config: ProfileConfig, label: str = "Timing"
-) -> dict[str, list[list[float]]]:
+    calls: Mapping[Key, Callable[[], object]], protocol: ProfileConfig, label: str = "Timing"
+) -> dict[Key, list[list[float]]]:
     """Time each call, and return its milliseconds as ``[round][pass]``.
 
     Every call is warmed up first. Then each round visits them all, so that a machine that slows
     down or heats up affects them alike.
     """
-    times_ms: dict[str, list[list[float]]] = {name: [] for name in calls}
-    with progress(label, len(calls) * (config.warmup + config.rounds * config.passes)) as advance:
+    times_ms: dict[Key, list[list[float]]] = {name: [] for name in calls}
+    with progress(
+        label, len(calls) * (protocol.warmup + protocol.rounds * protocol.passes)
+    ) as advance:
         for call in calls.values():
-            for _ in range(config.warmup):
+            for _ in range(protocol.warmup):
                 call()
-            advance(config.warmup)
-        for _ in range(config.rounds):
+            advance(protocol.warmup)
+        for _ in range(protocol.rounds):
             for name, call in calls.items():
-                times_ms[name].append(time_passes(call, config.passes))
-                advance(config.passes)
+                times_ms[name].append(time_passes(call, protocol.passes))
+                advance(protocol.passes)
     return times_ms
 
 
@@ -47,14 +51,10 @@ def with_timing(row: Measurement, rounds_ms: Sequence[Sequence[float]]) -> Measu
 
 
 def timing_fields(rounds_ms: Sequence[Sequence[float]]) -> dict[str, Any]:
-    """A row's median, p95, rounds, spread and noisy flag, from ``[round][pass]`` times."""
+    """Work out a row's median, p95, rounds, spread and noisy flag, from ``[round][pass]`` times."""
     passes_ms = np.concatenate(rounds_ms)
     median, p95 = (float(x) for x in np.percentile(passes_ms, [50, 95]))
-    return latency_fields(median, p95, [float(np.median(times)) for times in rounds_ms])
-
-
-def latency_fields(median: float, p95: float, medians: Sequence[float]) -> dict[str, Any]:
-    """The same fields, where ``medians`` holds each round's."""
+    medians = [float(np.median(times)) for times in rounds_ms]
     spread = (max(medians) - min(medians)) / median if len(medians) > 1 else None
     return {
         "value": round(median, 6),

@@ -1,28 +1,24 @@
-"""Step 2: a candidate's real costs, in the files that would ship. No weights are needed."""
+"""A candidate's real costs, in the files that would ship. No weights are needed."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
 from featherbench.core.config import ProfileConfig
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
-from featherbench.core.records import Record
-from featherbench.core.resources import EAGER, INT8, fp32_form
+from featherbench.core.resources import CUDA_MEMORY, EAGER, fp32_form
 from featherbench.core.shape import InputShape
-from featherbench.core.versions import source_marks
-from featherbench.export.timing import latency_rows, static_rows
-from featherbench.inference.runtimes import versions_of
-from featherbench.models.user import module_sha256
+from featherbench.core.terminal import spending
+from featherbench.export.cache import cache_folder, tools_of
+from featherbench.export.timing import static_rows, time_exports
+from featherbench.export.untrained import export_untrained
 from featherbench.profiling.machine import describe_machine
-from featherbench.profiling.records import Measurement, costs_in
-from featherbench.profiling.stage import Subject, WorkerRequest
+from featherbench.profiling.records import Measurement, Profile, costs_in
+from featherbench.profiling.request import Subject, WorkerRequest
 from featherbench.runs.search import Tried
 from featherbench.search.budget import HEADROOM, Budget, threads_in
-from featherbench.search.space import SearchEntry, architecture_in
-from featherbench.search.state import place_of, remembered
+from featherbench.search.space import SearchEntry
 
 # A candidate's costs on targets, by its name and then its runtime.
 OnTargets = Mapping[str, Mapping[str, dict[str, float]]]
@@ -30,20 +26,20 @@ OnTargets = Mapping[str, Mapping[str, dict[str, float]]]
 _MOST_INT8_GAIN = 5
 # Shorter rounds catch a shared machine in one quick or slow moment.
 _ROUND_MS = 300
-
-
-class _Timed(Record):
-    costs: dict[str, float] = {}  # noqa: RUF012
-    failure: str | None = None
+# Few steps, so that a candidate keeps its protocol, and with it its timing, from search to search.
+_PASSES = (5, 15, 40, 100)
 
 
 @dataclass(frozen=True)
 class Timer:
+    """Measures candidates against a budget, with heads for ``classes``."""
+
     layout: Layout
     budget: Budget
     classes: int
     on_targets: OnTargets = field(default_factory=dict)
 
+    @spending("timing")
     def judge(self, entry: SearchEntry, shape: InputShape, *, in_full: bool = False) -> Tried:
         """Try the runtimes until one fits with room to spare.
 
@@ -53,23 +49,21 @@ class Timer:
         on_target = self.on_targets.get(tried.name)
         if not budget.limits:
             return tried
-        with TemporaryDirectory() as scratch:
-            export = _Exporter(Path(scratch))
-            for runtime in budget.runtimes:
-                fp32 = tried.timings.get(fp32_form(runtime), {})
-                hopeless = budget.load(fp32) > _MOST_INT8_GAIN and not in_full
-                if hopeless or runtime not in (on_target or [runtime]):
+        for runtime in budget.runtimes:
+            fp32 = tried.timings.get(fp32_form(runtime), {})
+            hopeless = budget.load(fp32) > _MOST_INT8_GAIN and not in_full
+            if hopeless or runtime not in (on_target or [runtime]):
+                continue
+            costs = dict(on_target[runtime]) if on_target else {}
+            if budget.local and budget.load(costs) <= 1:
+                try:
+                    costs |= self._measure(entry, shape, runtime)
+                except FeatherbenchError as error:
+                    failure = str(error)
                     continue
-                costs = dict(on_target[runtime]) if on_target else {}
-                if budget.local and budget.load(costs) <= 1:
-                    timed = self._timed(entry, shape, runtime, export)
-                    if missing := [name for name in budget.local if name not in timed.costs]:
-                        failure = timed.failure or f"{missing[0]} could not be measured."
-                        continue
-                    costs |= {name: timed.costs[name] for name in budget.local}
-                tried.timings[runtime] = costs
-                if budget.load(costs, HEADROOM) <= 1:
-                    break
+            tried.timings[runtime] = costs
+            if budget.load(costs, HEADROOM) <= 1:
+                break
         if not tried.timings:
             return tried.model_copy(update={"fits": False, "out": failure})
         tried.runtime = min(tried.timings, key=lambda r: budget.load(tried.timings[r], HEADROOM))
@@ -78,79 +72,70 @@ class Timer:
             tried.out = budget.excess(tried.costs, tried.runtime)
         return tried
 
-    def _timed(
-        self, entry: SearchEntry, shape: InputShape, runtime: str, export: "_Exporter"
-    ) -> _Timed:
-        network, machine = entry.variant.model, describe_machine()
-        threads = sorted({threads_in(name) or 1 for name in self.budget.local})
-        passes = round(_ROUND_MS / self.budget.milliseconds(entry.counts, shape))
-        config = ProfileConfig(
-            threads=threads, warmup=5, passes=min(max(passes, 5), 100), gpu_passes=50
+    def _measure(self, entry: SearchEntry, shape: InputShape, runtime: str) -> dict[str, float]:
+        """Return every cost that is limited on this machine."""
+        wanted = _ROUND_MS / self.budget.milliseconds(entry.counts, shape)
+        protocol = ProfileConfig(
+            threads=sorted(set(filter(None, map(threads_in, self.budget.local)))) or [1],
+            warmup=5,
+            passes=next((each for each in _PASSES if each >= wanted), _PASSES[-1]),
+            gpu_passes=50,
         )
-        # Checkpoints of one architecture cost the same.
-        built = [network.partition("/")[0], architecture_in(network), module_sha256(network)]
-        key = [*built, shape.size, self.classes]
-        versions = versions_of("onnx" if runtime == EAGER else runtime)
-        tools = [runtime, threads, machine.text, source_marks()["export"], versions]
-        blank = Measurement(
-            model=network,
-            image_size=shape.size,
-            classes=self.classes,
-            machine=machine.name,
-            runtime=runtime,
-            resource="file_mib",
-            value=None,
-        )
+        subject = Subject(entry.variant.model, shape)
+        if runtime == EAGER:
+            costs = _costs(self._eager(subject, protocol))
+        else:
+            costs = _costs(self._exported(subject, runtime, protocol))
+        if missing := [name for name in self.budget.local if name not in costs]:
+            raise FeatherbenchError(f"{missing[0]} could not be measured.")
+        return {name: costs[name] for name in self.budget.local}
 
-        def measure() -> _Timed:
-            how = _eager if runtime == EAGER else export
-            try:
-                found = costs_in(how(blank, shape, config))
-            except FeatherbenchError as error:
-                return _Timed(failure=str(error))
-            return _Timed(costs={name: cost for name, cost in found.items() if cost is not None})
+    @property
+    def _limits_latency(self) -> bool:
+        return any(map(threads_in, self.budget.local))
 
-        def holds(earlier: _Timed) -> bool:
-            """A miss may have been a busy moment, so it is measured again."""
-            return bool(earlier.costs) and self.budget.load(earlier.costs, HEADROOM) <= 1
+    def _has_room(self, rows: list[Measurement]) -> bool:
+        """Say whether an earlier timing stands. A miss may have been a busy moment."""
+        return self.budget.load(_costs(rows), HEADROOM) <= 1
 
-        return remembered(_Timed, place_of(self.layout, "timings", [key, tools]), measure, holds)
-
-
-@dataclass(frozen=True)
-class _Exporter:
-    """One candidate's files in any runtimes. Its int8 files are made from its FP32 ones."""
-
-    scratch: Path
-    counts: dict[Path, list[dict[str, Any]]] = field(default_factory=dict)
-
-    def __call__(
-        self, row: Measurement, shape: InputShape, config: ProfileConfig
+    def _exported(
+        self, subject: Subject, runtime: str, protocol: ProfileConfig
     ) -> list[Measurement]:
-        from featherbench.export.convert import quantize_untrained, write_untrained
+        name = subject.network
+        export = export_untrained(self.layout, name, self.classes, subject.shape, runtime)
+        rows = static_rows(name, export.workload, export.folder, export.counts, describe_machine())
+        if not self._limits_latency:
+            return rows
+        timing = time_exports(
+            self.layout,
+            {export.workload: export.folder},
+            protocol,
+            reuse=lambda earlier: self._has_room(earlier.rows(name, export.workload)),
+        )
+        return rows + timing.rows(name, export.workload)
 
-        assert row.classes
-        fp32, folder = self.scratch / fp32_form(row.runtime), self.scratch / row.runtime
-        if fp32 not in self.counts:
-            written = write_untrained(row.model, row.classes, shape, fp32.name, fp32)
-            self.counts[fp32] = written.counts
-        if row.runtime.endswith(INT8):
-            quantize_untrained(shape, row.runtime, fp32, folder)
-        latencies = latency_rows({folder: row}, config, describe_machine())[folder]
-        return static_rows(row, folder, self.counts[fp32]) + latencies
+    def _eager(self, subject: Subject, protocol: ProfileConfig) -> list[Measurement]:
+        """Measure in this process, since a fresh one would import torch for each candidate."""
+        from featherbench.profiling.worker import run_request
+
+        gpu = any(name.startswith("gpu_") or name in CUDA_MEMORY for name in self.budget.local)
+        asked: list[dict[str, object]] = []
+        if self._limits_latency:
+            asked += [{"threads": threads} for threads in protocol.threads]
+        asked.append({"static": True, "memory": True, "gpu": gpu})
+        key = [subject.key, self.classes, asked, protocol.model_dump(), tools_of(EAGER)]
+        file = cache_folder(self.layout, "timings", key) / "profile.json"
+        with suppress(FeatherbenchError):
+            if self._has_room(earlier := Profile.load(file).measurements):
+                return earlier
+        machine, models = describe_machine(), {subject.network: subject}
+        base = WorkerRequest(
+            models=models, classes=self.classes, machine=machine.name, protocol=protocol
+        )
+        rows = [row for part in asked for row in run_request(base.model_copy(update=part))]
+        Profile(image_size=subject.shape.size, machine=machine, measurements=rows).save(file)
+        return rows
 
 
-def _eager(row: Measurement, shape: InputShape, config: ProfileConfig) -> list[Measurement]:
-    import torch
-
-    from featherbench.profiling.worker import run_request
-
-    assert row.classes
-    models, before = {row.model: Subject(row.model, shape)}, torch.get_num_threads()
-    base = WorkerRequest(models=models, classes=row.classes, machine=row.machine, config=config)
-    asked: list[dict[str, Any]] = [{"threads": n} for n in config.threads]
-    asked.append({"static": True, "devices": True})
-    try:
-        return [each for part in asked for each in run_request(base.model_copy(update=part))]
-    finally:
-        torch.set_num_threads(before)
+def _costs(rows: list[Measurement]) -> dict[str, float]:
+    return {name: cost for name, cost in costs_in(rows).items() if cost is not None}

@@ -3,7 +3,7 @@
 A module imports its runtime's packages only inside its functions, and with their telemetry off.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterable
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Protocol, cast
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.resources import EAGER, fp32_form
+from featherbench.core.system import usable_cores
 from featherbench.inference.runtimes.litert import LitertSession
 from featherbench.inference.runtimes.ncnn import NcnnSession
 from featherbench.inference.runtimes.onnx import OnnxSession, import_onnxruntime
 from featherbench.inference.runtimes.openvino import OpenvinoSession
-from featherbench.inference.session import Floats, Session
+from featherbench.inference.session import Floats, Quantizer, Session
 
 if TYPE_CHECKING:
     from torch import nn
@@ -39,14 +40,20 @@ class Converter(Protocol):
     def convert(self, model: "nn.Module", example: Floats, folder: Path) -> None:
         """Write a model, which is in eval mode, as FP32 files."""
 
-    def quantize(
-        self, fp32: Path, folder: Path, setting: str, batches: Callable[[], Iterator[Floats]]
-    ) -> None:
-        """Write the files in ``fp32`` as int8. Their logits must not be rounded to 8 bits."""
+    def calibrate(self, fp32: Path, batches: Iterable[Floats]) -> Quantizer:
+        """Do the work that all int8 settings share. Their logits must not be rounded to 8 bits."""
 
 
 def session_of(runtime: str) -> type[Session]:
     return SESSIONS[fp32_form(runtime)]
+
+
+def open_for_scoring(runtime: str, folder: Path) -> Session:
+    """Load files for one caller on each usable core, with one thread for each.
+
+    Threads that share a pass spin while they wait, which stalls when another program holds a core.
+    """
+    return session_of(runtime)(folder, threads=1, callers=usable_cores())
 
 
 def converter_of(runtime: str) -> Converter:
@@ -73,9 +80,9 @@ def check_installed(runtime: str) -> None:
 
 
 def versions_of(runtime: str) -> dict[str, str]:
-    """Those of all that shapes a runtime's files."""
-    found = {}
-    for name in ("featherbench", "torch", "torchvision", "timm", "pillow", *packages_of(runtime)):
+    """Return the versions of all that shapes a runtime's files, or eager PyTorch's costs."""
+    found, own = {}, () if runtime == EAGER else packages_of(runtime)
+    for name in ("featherbench", "torch", "torchvision", "timm", "pillow", *own):
         # ONNX Runtime is published under several names.
         found[name] = import_onnxruntime().__version__ if name == "onnxruntime" else version(name)
     return found

@@ -3,12 +3,12 @@
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from featherbench.core.system import usable_cores
-from featherbench.inference.session import Floats, Session, joined
+from featherbench.inference.session import Floats, Quantizer, Session, joined
 
 if TYPE_CHECKING:
     from torch import nn
@@ -72,16 +72,15 @@ def convert(model: "nn.Module", example: Floats, folder: Path) -> None:
     converted.export(str(folder / _TFLITE_FILE))
 
 
-def quantize(
-    fp32: Path, folder: Path, setting: str, batches: Callable[[], Iterator[Floats]]
-) -> None:
-    from ai_edge_quantizer import Quantizer, qtyping, recipe
+def calibrate(fp32: Path, batches: Iterable[Floats]) -> Quantizer:
+    import ai_edge_quantizer
+    from ai_edge_quantizer import qtyping, recipe
     from ai_edge_quantizer.algorithm_manager import AlgorithmName
     from ai_edge_quantizer.utils import tfl_flatbuffer_utils as flatbuffer
 
     content = (fp32 / _TFLITE_FILE).read_bytes()
     network, kinds = flatbuffer.read_model(content), qtyping.TFLOperationName
-    quantizer = Quantizer(content, recipe.static_wi8_ai8())
+    quantizer = ai_edge_quantizer.Quantizer(content, recipe.static_wi8_ai8())
     graph = network.subgraphs[0]
     codes = (network.operatorCodes[each.opcodeIndex].builtinCode for each in graph.operators)
     found = [flatbuffer.TFL_OP_CODE_TO_NAME.get(code) for code in codes]
@@ -98,8 +97,9 @@ def quantize(
             quantizer.update_quantization_recipe(scope, kind, None, AlgorithmName.NO_QUANTIZE)
     (signature,) = network.signatureDefs
     name = signature.inputs[0].name.decode()
-    images = [{name: image[None]} for batch in batches() for image in batch]
+    images = [{name: image[None]} for batch in batches for image in batch]
     ranges = quantizer.calibrate(
         {signature.signatureKey.decode(): images}, num_threads=usable_cores()
     )
-    quantizer.quantize(ranges, enable_progress_report=False).export_model(folder / _TFLITE_FILE)
+    quantized = quantizer.quantize(ranges, enable_progress_report=False)
+    return lambda setting, folder: quantized.export_model(folder / _TFLITE_FILE)

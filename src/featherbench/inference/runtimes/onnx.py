@@ -1,13 +1,17 @@
 """ONNX Runtime. Its file alone takes a batch of any size."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
+from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from featherbench.inference.session import FEATURES, INPUT, OUTPUT, Floats, Session
+import numpy as np
+
+from featherbench.core.system import usable_cores
+from featherbench.inference.session import FEATURES, INPUT, OUTPUT, Floats, Quantizer, Session
 
 if TYPE_CHECKING:
     from torch import nn
@@ -21,6 +25,7 @@ OPSET = 17
 ONNX_FILE = "model.onnx"
 
 _FATAL_ONLY = 4
+_PROVIDERS = ["CPUExecutionProvider"]
 
 
 def import_onnxruntime() -> ModuleType:
@@ -50,9 +55,7 @@ logits = session.run(None, {"images": batch})[0][0]"""
         options = runtime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = _FATAL_ONLY
-        self._session = runtime.InferenceSession(
-            folder / ONNX_FILE, options, ["CPUExecutionProvider"]
-        )
+        self._session = runtime.InferenceSession(folder / ONNX_FILE, options, _PROVIDERS)
         self._names = [each.name for each in self._session.get_outputs()]
 
     def outputs(self, images: Floats) -> list[Floats]:
@@ -83,45 +86,70 @@ def convert(model: "nn.Module", example: Floats, folder: Path) -> None:
         )
 
 
-class _Reader:
-    """Batches in the form that ONNX Runtime's calibration asks for."""
-
-    def __init__(self, batches: Iterator[Floats]) -> None:
-        self._feeds = ({INPUT: batch} for batch in batches)
-
-    def get_next(self) -> dict[str, Floats] | None:
-        return next(self._feeds, None)
-
-
-def quantize(
-    fp32: Path, folder: Path, setting: str, batches: Callable[[], Iterator[Floats]]
-) -> None:
+def calibrate(fp32: Path, batches: Iterable[Floats]) -> Quantizer:
+    """Do as ``quantize_static`` does, but with one pass over the images for all settings."""
     import_onnxruntime()
-    from onnxruntime.quantization import QuantType, quant_pre_process, quantize_static
+    from onnxruntime import quantization
+    from onnxruntime.quantization.calibrate import TensorsData
+    from onnxruntime.quantization.quant_utils import load_model_with_shape_infer
+    from onnxruntime.quantization.registry import QDQRegistry, QLinearOpsRegistry
 
+    operators = sorted({*QDQRegistry, *QLinearOpsRegistry})
     with TemporaryDirectory() as scratch:
         folded = Path(scratch, ONNX_FILE)
-        quant_pre_process(fp32 / ONNX_FILE, folded, skip_symbolic_shape=True)
-        quantize_static(
-            folded,
-            folder / ONNX_FILE,
-            _Reader(batches()),
+        quantization.quant_pre_process(fp32 / ONNX_FILE, folded, skip_symbolic_shape=True)
+        model = load_model_with_shape_infer(folded)
+        calibrator = quantization.MinMaxCalibrater(folded, operators)
+    names, described = calibrator.select_tensors_to_calibrate(model)
+    extremes = _extremes(model, [described[name] for name in sorted(names)], batches)
+
+    def quantize(setting: str, folder: Path) -> None:
+        low, high = (np.nanmean,) * 2 if setting.endswith("averaged") else (np.nanmin, np.nanmax)
+        ranges = {
+            name: (low(each[:, :1], axis=0), high(each[:, 1:], axis=0))
+            for name, each in extremes.items()
+        }
+        quantizer = quantization.QDQQuantizer(
+            deepcopy(model),
             per_channel=True,
             reduce_range=setting.startswith("7bit"),
-            activation_type=QuantType.QUInt8,
-            weight_type=QuantType.QInt8,
-            nodes_to_exclude=_tail(folded),
-            extra_options={
-                "CalibMovingAverage": setting.endswith("averaged"),
-                "OpTypesToExcludeOutputQuantization": ["Gemm"],
-            },
+            weight_qType=quantization.QuantType.QInt8,
+            activation_qType=quantization.QuantType.QUInt8,
+            tensors_range=TensorsData(quantization.CalibrationMethod.MinMax, ranges),
+            nodes_to_quantize=[],
+            nodes_to_exclude=_tail(model),
+            op_types_to_quantize=operators,
+            extra_options={"OpTypesToExcludeOutputQuantization": ["Gemm"]},
         )
+        quantizer.quantize_model()
+        quantizer.model.save_model_to_file(str(folder / ONNX_FILE))
+
+    return quantize
 
 
-def _tail(path: Path) -> list[str]:
-    """The last weighted node and all after it. A Gemm is spared, since it can give floats."""
-    import onnx
+def _extremes(model: Any, tensors: list[Any], batches: Iterable[Floats]) -> dict[str, Floats]:
+    """Find each tensor's least and greatest value in each batch, as ``[batches, 2]``.
 
-    nodes = list(onnx.load(path).graph.node)
+    ONNX Runtime's own calibrator starts a spinning thread for every core of the host.
+    """
+    runtime, watched = import_onnxruntime(), deepcopy(model)
+    del watched.graph.output[:]
+    watched.graph.output.extend(tensors)
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = usable_cores()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = runtime.InferenceSession(watched.SerializeToString(), options, _PROVIDERS)
+    found = [
+        [(a.min(), a.max()) if a.size else (0, 0) for a in session.run(None, {INPUT: batch})]
+        for batch in batches
+    ]
+    by_tensor = np.array(found, np.float32).transpose(1, 0, 2)
+    return {tensor.name: each for tensor, each in zip(tensors, by_tensor, strict=True)}
+
+
+def _tail(model: Any) -> list[str]:
+    """Name the last weighted node and all after it. A Gemm is spared, since it can give floats."""
+    nodes = list(model.graph.node)
     weighted = (at for at, node in enumerate(nodes) if node.op_type in ("Conv", "Gemm", "MatMul"))
     return [node.name for node in nodes[max(weighted, default=0) :] if node.op_type != "Gemm"]

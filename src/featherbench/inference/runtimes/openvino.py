@@ -3,14 +3,14 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
 from featherbench.inference.runtimes import onnx
-from featherbench.inference.session import Floats, Session, joined
+from featherbench.inference.session import Floats, Quantizer, Session, joined
 
 if TYPE_CHECKING:
     from torch import nn
@@ -75,23 +75,27 @@ def convert(model: "nn.Module", example: Floats, folder: Path) -> None:
         _save(network, folder)
 
 
-def quantize(
-    fp32: Path, folder: Path, setting: str, batches: Callable[[], Iterator[Floats]]
-) -> None:
-    network = import_openvino().Core().read_model(fp32 / _IR_FILE)
+def calibrate(fp32: Path, batches: Iterable[Floats]) -> Quantizer:
+    """Load the images. NNCF has no way to share a calibration between settings."""
+    core = import_openvino().Core()
     import nncf
 
-    images = [image[None] for batch in batches() for image in batch]
-    narrow = nncf.OverflowFix.ENABLE if setting == "7bit" else nncf.OverflowFix.DISABLE
-    quantized = nncf.quantize(
-        network,
-        nncf.Dataset(images),
-        preset=nncf.QuantizationPreset.MIXED,
-        subset_size=len(images),
-        ignored_scope=nncf.IgnoredScope(names=_tail(network), validate=False),
-        advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=narrow),
-    )
-    _save(quantized, folder)
+    images = [image[None] for batch in batches for image in batch]
+
+    def quantize(setting: str, folder: Path) -> None:
+        network = core.read_model(fp32 / _IR_FILE)
+        narrow = nncf.OverflowFix.ENABLE if setting == "7bit" else nncf.OverflowFix.DISABLE
+        quantized = nncf.quantize(
+            network,
+            nncf.Dataset(images),
+            preset=nncf.QuantizationPreset.MIXED,
+            subset_size=len(images),
+            ignored_scope=nncf.IgnoredScope(names=_tail(network), validate=False),
+            advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=narrow),
+        )
+        _save(quantized, folder)
+
+    return quantize
 
 
 def _tail(network: Any) -> list[str]:

@@ -5,8 +5,10 @@ import torch
 from torch import nn
 
 from featherbench.core.shape import InputShape
-from featherbench.export.convert import ExportError, write_fp32, write_int8
-from featherbench.inference.runtimes import SESSIONS, converter_of, session_of
+from featherbench.export.convert import write_fp32
+from featherbench.export.errors import ExportError
+from featherbench.export.quantize import write_int8
+from featherbench.inference.runtimes import SESSIONS, session_of
 from featherbench.models.build import build_model
 from featherbench.models.catalogue import CATALOGUE
 from tests.export.networks import Unsupported
@@ -88,8 +90,7 @@ def test_int8_logits_are_not_rounded_to_8_bits(runtime, head, tmp_path):
     model = nn.Sequential(*body, *(usual if head == "linear" else squeezenets))
     images, expected = with_images(model, 8)
     write_fp32(runtime, model, images[:2], tmp_path / "fp32")
-    setting = next(iter(converter_of(runtime).INT8_SETTINGS))
-    write_int8(runtime, tmp_path / "fp32", tmp_path / "int8", setting, lambda: iter([images]))
+    write_int8(runtime, tmp_path / "fp32", tmp_path / "int8", images)
     logits = session_of(runtime)(tmp_path / "int8")(images)
     assert len(np.unique(logits)) > 256
     assert 1e-5 < np.abs(logits[:7] - expected).mean() < 0.02

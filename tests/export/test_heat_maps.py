@@ -8,7 +8,7 @@ from featherbench.core.study import RunKey
 from featherbench.export.heat_maps import looked_at
 from featherbench.export.stage import study_runtime
 from featherbench.inference.records import load_heat_maps
-from featherbench.runs.records import load_predictions, load_run
+from featherbench.runs.records import RUN_FILE, load_predictions, load_run
 from tests.export.studies import network, write_study
 
 
@@ -42,6 +42,17 @@ def test_a_transformer_with_a_class_token_gets_a_map_and_a_linear_model_none():
     (found,) = looked_at(timm.create_model("test_vit", img_size=64).eval(), images, classes)
     assert (found.shape, found.min(), found.max()) == ((4, 4), 0, 255)
     assert looked_at(nn.Sequential(nn.Flatten(), nn.Linear(3 * 64**2, 2)), images, classes) == []
+
+
+def test_only_the_seed_that_would_ship_gets_maps(tmp_path):
+    layout = write_study(tmp_path, (network("Constant"),), seeds=(0, 1))
+    keys = [RunKey(network("Constant"), "hues", "scratch", seed) for seed in (0, 1)]
+    for key, top1 in zip(keys, (10, 20), strict=True):
+        run = load_run(layout.run(key))
+        scores = run.val.model_copy(update={"top1": top1})
+        run.model_copy(update={"val": scores}).save(layout.run(key) / RUN_FILE)
+    study_runtime(layout, "torch")
+    assert [bool(load_heat_maps(layout, "torch", key)) for key in keys] == [False, True]
 
 
 def test_the_eager_stage_keeps_maps_of_the_most_confident_mistakes(tmp_path):

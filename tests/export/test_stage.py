@@ -1,5 +1,7 @@
+"""The runtime stage, the one export behind it, and the focus model's profile."""
+
+import json
 import shutil
-import subprocess
 import sys
 
 import pytest
@@ -7,30 +9,76 @@ from ruamel.yaml import YAML
 from safetensors.torch import load_file, save_file
 from sklearn.metrics import accuracy_score
 
-from featherbench.core.config import Config, ProfileConfig
+from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
-from featherbench.export import stage
-from featherbench.export.stage import study_runtime
-from featherbench.export.timing import blank_row
+from featherbench.core.study import RunKey
+from featherbench.export import convert, timing
+from featherbench.export.exporter import export_run, with_costs
+from featherbench.export.stage import profile_focus, study_runtime
 from featherbench.inference.records import load_runtime, runtime_run_folder
-from featherbench.profiling.records import wide
-from featherbench.profiling.timing import with_timing
-from featherbench.runs.records import load_predictions, load_run
-from tests.export.studies import SMALL, network, write_study
+from featherbench.profiling.records import Profile, wide
+from featherbench.profiling.stage import profile
+from featherbench.runs.records import RUN_FILE, load_predictions, load_run
+from tests.export.studies import SMALL, network, run_without, write_study
 
 BROKEN, FRAGILE = network("Unsupported"), network("Fragile")
+RUNTIMES = ("onnx", "onnx_int8")
+KEY = RunKey(SMALL, "hues", "scratch", 0)
 
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
-    layout = write_study(tmp_path_factory.mktemp("study"), (BROKEN, SMALL, FRAGILE))
-    study_runtime(layout, "onnx")
-    study_runtime(layout, "onnx_int8")
+    """Three models, ranked in two runtimes. Do not write to it."""
+    root = tmp_path_factory.mktemp("study")
+    layout = write_study(root, (BROKEN, SMALL, FRAGILE), runtimes=RUNTIMES)
+    for runtime in RUNTIMES:
+        study_runtime(layout, runtime)
     return layout
 
 
-@pytest.mark.parametrize("runtime", ["onnx", "onnx_int8"])
+@pytest.fixture
+def copy(study, tmp_path):
+    return Layout(shutil.copytree(study.root, tmp_path / "study"))
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """The class of each model that gets converted, and the number of files in each timing."""
+    done = {"converted": [], "timed": []}
+    write, time = convert.write_fp32, timing.time_interleaved
+
+    def writing(runtime, model, *rest):
+        done["converted"].append(type(model).__name__)
+        return write(runtime, model, *rest)
+
+    def in_turns(calls, *rest):
+        done["timed"].append(len(calls))
+        return time(calls, *rest)
+
+    monkeypatch.setattr(convert, "write_fp32", writing)
+    monkeypatch.setattr(timing, "time_interleaved", in_turns)
+    return done
+
+
+def edit(layout, models=None, **keys):
+    content = YAML().load(layout.root / "params.yaml") | keys
+    content["study"]["scratch"] = models or content["study"]["scratch"]
+    YAML().dump(content, layout.root / "params.yaml")
+
+
+def add_twin(layout, **settings):
+    """A variant of SMALL, with its weights."""
+    key = KEY._replace(model="twin")
+    shutil.copytree(layout.run(KEY), layout.run(key))
+    shutil.copy(layout.checkpoint(KEY), layout.checkpoint(key))
+    run = load_run(layout.run(KEY)).model_copy(update={"model": "twin", "variant_of": SMALL})
+    run.save(layout.run(key) / RUN_FILE)
+    edit(layout, [SMALL, FRAGILE, "twin"], variants={"twin": {"model": SMALL, **settings}})
+    return key
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
 def test_a_model_that_cannot_be_exported_is_recorded_and_the_rest_go_on(study, runtime):
     results = load_runtime(study, runtime)
     broken, small, _ = results.runs
@@ -60,15 +108,16 @@ def test_each_runtime_has_its_own_accuracy_and_file(study):
         assert getattr(int8.runs[2], split).top1 == pytest.approx(expected)
 
 
-def test_the_eager_stage_needs_no_runtime_and_no_torch_for_maps_that_it_has(study, tmp_path):
-    shutil.copytree(study.root, tmp_path, dirs_exist_ok=True)
+def test_a_stage_with_nothing_to_convert_needs_no_torch(copy):
     code = (
-        "import runpy, sys; sys.modules.update(torch=None, onnx=None, onnxruntime=None);"
-        "runpy.run_module('featherbench.export.stage', run_name='__main__')"
+        "from pathlib import Path; from featherbench.core.layout import Layout;"
+        "from featherbench.export.stage import study_runtime;"
+        "study_runtime(Layout(Path(sys.argv[1])), 'onnx_int8')"
     )
-    subprocess.run([sys.executable, "-c", code, "torch"], cwd=tmp_path, check=True)
-    assert load_runtime(Layout(tmp_path), "torch").runs == []
-    assert len(list(Layout(tmp_path).runtime("torch").rglob("heat_maps.json"))) == 3
+    shutil.rmtree(copy.runtime("onnx_int8"))
+    done = run_without(["torch", "timm"], code, str(copy.root))
+    assert done.returncode == 0, done.stderr
+    assert len(list(copy.runtime("onnx_int8").rglob("heat_maps.json"))) == 3
 
 
 def test_a_stage_without_its_extra_says_what_to_install(tmp_path, monkeypatch):
@@ -77,69 +126,75 @@ def test_a_stage_without_its_extra_says_what_to_install(tmp_path, monkeypatch):
         study_runtime(Layout(tmp_path), "ncnn")
 
 
-def test_work_is_done_again_only_for_a_new_model_a_new_checkpoint_or_another_speed(
-    tmp_path, monkeypatch
-):
-    converted, timed, speed = [], [], [1.0]
-    convert, time = stage._convert, stage.latency_rows
-    monkeypatch.setattr(
-        stage, "_convert", lambda t, *a: converted.append(t.run.model) or convert(t, *a)
-    )
-    monkeypatch.setattr(stage, "yardstick_ms", lambda: speed[0])
-
-    def steady(folders, *rest):
-        timed.extend(row.model for row in folders.values())
-        found = time(folders, *rest).items()
-        return {at: [row.model_copy(update={"noisy": False}) for row in rows] for at, rows in found}
-
-    def work(*models):
-        params = YAML().load(tmp_path / "params.yaml")
-        params["study"]["scratch"] = list(models)
-        YAML().dump(params, tmp_path / "params.yaml")
-        del converted[:], timed[:]
-        shutil.rmtree(layout.runtime("onnx"), ignore_errors=True)
-        study_runtime(layout, "onnx")
-        return converted, timed
-
-    monkeypatch.setattr(stage, "latency_rows", steady)
-    layout = write_study(tmp_path, (SMALL, BROKEN, FRAGILE))
-    assert work(SMALL, BROKEN) == ([SMALL, BROKEN], [SMALL])
-    before = load_runtime(layout, "onnx")
-    speed[0] = 1.05
-    assert work(SMALL, BROKEN, FRAGILE) == ([FRAGILE], [FRAGILE])
-    after = load_runtime(layout, "onnx")
-    assert (after.runs[:2], wide(after.profile)[SMALL]) == (
-        before.runs,
-        wide(before.profile)[SMALL],
-    )
-    assert (runtime_run_folder(layout, "onnx", after.runs[0].key) / "val_predictions.csv").exists()
-    speed[0] = 1.3
-    assert work(SMALL, FRAGILE) == ([], [SMALL, FRAGILE])
-    weights = load_file(layout.checkpoint(after.runs[0].key))
-    save_file(
-        weights | {"head.bias": weights["head.bias"] + 1}, layout.checkpoint(after.runs[0].key)
-    )
-    assert work(SMALL, FRAGILE) == ([SMALL], [SMALL])
+def test_only_a_changed_run_is_converted_again_and_once_for_both_precisions(copy, work):
+    weights = load_file(copy.checkpoint(KEY))
+    save_file(weights | {"head.bias": weights["head.bias"] + 1}, copy.checkpoint(KEY))
+    for runtime in RUNTIMES:
+        study_runtime(copy, runtime)
+    assert work["converted"] == ["Small"]
 
 
-def test_variants_whose_steady_timings_disagree_are_timed_again(study, monkeypatch, tmp_path):
-    timed, config = [], ProfileConfig()
-    machine = load_runtime(study, "onnx").profile.machine
-    run = load_run(study.run(load_runtime(study, "onnx").runs[0].key))
-    row = blank_row(run, "onnx", machine).model_copy(update={"resource": "cpu_1t_ms"})
-    folders = {tmp_path / name: row.model_copy(update={"model": name}) for name in "abc"}
-    ms, networks = {"a": 1.0, "b": 1.3, "c": 2.0}, {"a": "one", "b": "one", "c": "other"}
+@pytest.mark.parametrize("order", [RUNTIMES, RUNTIMES[::-1]])
+def test_all_runtimes_share_their_turns_and_running_the_stages_again_times_again(copy, work, order):
+    for repeat in (1, 2):
+        before = load_runtime(copy, "onnx").profile
+        for runtime in order:
+            study_runtime(copy, runtime)
+        assert work["timed"] == [4] * repeat
+        assert load_runtime(copy, "onnx").profile != before
+        assert export_run(copy, KEY, "onnx_int8").fp32.costs == export_run(copy, KEY, "onnx").costs
 
-    def steady(wanted, *_):
-        timed.append([row.model for row in wanted.values()])
-        return {at: [with_timing(row, [[ms[row.model]]] * 3)] for at, row in wanted.items()}
 
-    monkeypatch.setattr(stage, "latency_rows", steady)
-    monkeypatch.setattr(stage, "yardstick_ms", lambda: 1.0)
-    for _ in range(3):
-        stage.RuntimeCache(study, "onnx", machine).timed(folders, config, networks.get)
-        ms["b"] = 1.02
-    assert timed == [["a", "b", "c"], ["a", "b"], []]
+def test_twins_share_one_figure_and_a_variant_is_only_in_its_own_runtimes(copy, work):
+    key = add_twin(copy, runtimes=["onnx"])
+    for runtime in RUNTIMES:
+        study_runtime(copy, runtime)
+    assert work["timed"] == [4]
+    costs, int8 = wide(load_runtime(copy, "onnx").profile), load_runtime(copy, "onnx_int8")
+    assert costs["twin"] == costs[SMALL] != costs[FRAGILE]
+    assert [run.model for run in int8.runs] == list(wide(int8.profile)) == [SMALL, FRAGILE]
+    assert not runtime_run_folder(copy, "onnx_int8", key).exists()
+    records = (json.loads(path.read_text()) for path in copy.scratch.glob("exports/*/export.json"))
+    assert sum(record["runtime"] == "onnx_int8" for record in records) == 2
+
+
+def test_a_clone_without_the_cache_gets_the_ranked_file_and_its_figures(copy, work, tmp_path):
+    shutil.rmtree(copy.scratch)
+    exported = with_costs(copy, Config.load(copy.root), export_run(copy, KEY, "onnx_int8"))
+    exported.copy_files(tmp_path / "out")
+    assert work == {"converted": [], "timed": []}
+    ranked = runtime_run_folder(copy, "onnx_int8", KEY) / "model.onnx"
+    assert [file.read_bytes() for file in (tmp_path / "out").iterdir()] == [ranked.read_bytes()]
+    assert wide(exported.costs)[SMALL] == wide(load_runtime(copy, "onnx_int8").profile)[SMALL]
+    assert exported.fp32.test.scores == exported.torch_test.scores == exported.run.test
+
+    ranked.write_bytes(b"cut short")
+    with pytest.raises(FeatherbenchError, match="missing or damaged"):
+        export_run(copy, KEY, "onnx_int8").copy_files(tmp_path / "out")
+
+
+def test_a_run_that_changed_since_it_was_ranked_is_converted_and_timed(copy, work):
+    ranked, weights = export_run(copy, KEY, "onnx"), load_file(copy.checkpoint(KEY))
+    save_file(weights | {"head.bias": weights["head.bias"] + 1}, copy.checkpoint(KEY))
+    exported = with_costs(copy, Config.load(copy.root), export_run(copy, KEY, "onnx"))
+    assert work == {"converted": ["Small"], "timed": [1]}
+    assert exported.record.model_sha256 != ranked.record.model_sha256
+
+
+def test_the_focus_takes_the_studys_figures_and_times_only_what_the_study_lacks(copy, work):
+    variants = {"twin": {"model": SMALL}, "smaller": {"model": SMALL, "image_size": 16}}
+    edit(copy, model="twin", reference="smaller", variants=variants)
+    profile(copy)
+    for _ in range(2):
+        profile_focus(copy)
+    assert work == {"converted": ["Small"], "timed": [1, 1]}
+    focus = Profile.load(copy.profile("focus"))
+    costs, ranked = wide(focus), wide(load_runtime(copy, "onnx").profile)[SMALL]
+    assert len({(row.model, row.resource) for row in focus.measurements}) == len(focus.measurements)
+    assert {name: costs["twin"][name] for name in ranked} == ranked
+    assert costs["smaller"]["cpu_1t_ms"] > 0
+    assert 0 < costs["smaller"]["peak_cpu_mib"] < costs["twin"]["peak_cpu_mib"]
+    assert {row.runtime for row in focus.measurements if row.rounds} == {"onnx"}
 
 
 def test_an_int8_form_that_does_not_exist_is_refused_with_the_cause():

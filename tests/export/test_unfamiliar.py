@@ -12,7 +12,7 @@ from torch import nn
 import featherbench
 from featherbench.core.shape import InputShape
 from featherbench.export import convert
-from featherbench.export.convert import taps_of
+from featherbench.export.convert import ood_feature_maps
 from featherbench.export.ood import fit_features
 from featherbench.inference.bundle import open_bundle
 from featherbench.inference.ood import MahalanobisDetector
@@ -70,10 +70,10 @@ def test_too_few_or_identical_images_set_no_limit():
         ("test_vit", {"img_size": 64}, [(64, 4), (64, 4)]),
     ],
 )
-def test_a_middle_and_a_late_map_are_tapped(name, options, expected):
-    taps = taps_of(timm.create_model(name, **options).eval(), torch.zeros(2, 3, 64, 64))
-    assert [(tap.channels, tap.height) for tap in taps] == expected
-    assert taps[0].depth < taps[1].depth
+def test_a_middle_and_a_late_map_give_the_features(name, options, expected):
+    maps = ood_feature_maps(timm.create_model(name, **options).eval(), torch.zeros(2, 3, 64, 64))
+    assert [(each.channels, each.height) for each in maps] == expected
+    assert maps[0].depth < maps[1].depth
 
 
 @pytest.mark.parametrize("runtime", in_runtimes(*SESSIONS))
@@ -88,8 +88,8 @@ def test_each_runtime_gives_the_logits_and_then_the_pooled_maps(runtime, tmp_pat
         np.testing.assert_allclose(found, own, atol=1e-4)
 
 
-def test_a_network_that_converts_only_without_its_taps_is_still_exported(tmp_path, monkeypatch):
-    monkeypatch.setattr(convert, "Tapped", lambda *_: nn.Linear(1, 1))
+def test_a_network_that_converts_only_without_its_features_is_still_exported(tmp_path, monkeypatch):
+    monkeypatch.setattr(convert, "_WithFeatures", lambda *_: nn.Linear(1, 1))
     images = np.zeros((2, 3, 24, 24), "f4")
     convert.write_fp32("onnx", Small(3), images, tmp_path)
     assert len(session_of("onnx")(tmp_path).outputs(images)) == 1

@@ -32,7 +32,7 @@ def uncountable(num_classes):
 
 
 def with_a_broken_counter(num_classes):
-    from featherbench.profiling.operators import MACS
+    from featherbench.profiling.flops import MACS
 
     MACS["aten::mean"] = None
     return Logged(3, num_classes)

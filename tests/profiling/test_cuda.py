@@ -8,7 +8,8 @@ from torch import nn
 from featherbench.core.config import ProfileConfig
 from featherbench.core.shape import InputShape
 from featherbench.profiling.records import wide
-from featherbench.profiling.stage import Subject, profile_models
+from featherbench.profiling.request import Subject
+from featherbench.profiling.stage import profile_models
 from featherbench.profiling.worker import measure_cuda
 
 pytestmark = pytest.mark.cuda

@@ -8,7 +8,7 @@ from featherbench.core.errors import FeatherbenchError
 from featherbench.core.shape import InputShape
 from featherbench.profiling import stage
 from featherbench.profiling.records import Machine, caveats, wide
-from featherbench.profiling.stage import Subject
+from featherbench.profiling.request import Subject
 
 
 def test_each_thread_count_that_fits_gets_a_fresh_process(nets, monkeypatch):

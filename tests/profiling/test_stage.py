@@ -1,21 +1,24 @@
 import json
+import os
 
 import numpy as np
-import pytest
+import torch
 
 from featherbench.core.layout import Layout
 from featherbench.data.store import write_store
 from featherbench.profiling.records import Profile, wide
-from featherbench.profiling.stage import head_classes, profile
+from featherbench.profiling.stage import profile
 
 
-def write_study(root, **settings):
-    lists = {"pretrained": [], "scratch": ["nets:tiny"], "scratch_long": ["nets:tiny"]}
+def write_study(root, runtimes, **settings):
+    lists = {"pretrained": [], "scratch": ["nets:tiny", "twin"], "scratch_long": ["nets:tiny"]}
     params = {
         "model": "nets:fixed_size",
         "reference": "nets:fixed_size",
         "schedule": "scratch",
         "image_size": 64,
+        "runtimes": runtimes,
+        "variants": {"twin": {"model": "nets:tiny", "recipe": {"lr": 0.1}}},
         "study": {"datasets": ["two", "five"], "seeds": [0], **lists},
         "profile": {"threads": [1], "warmup": 1, "rounds": 2, "passes": 2, **settings},
     }
@@ -26,17 +29,31 @@ def write_study(root, **settings):
     return layout
 
 
-@pytest.mark.parametrize(
-    ("place", "model", "params"),
-    [("study", "nets:tiny", 4 * 5), ("focus", "nets:fixed_size", (3 * 64 * 64 + 1) * 5)],
-)
-def test_the_stage_profiles_its_models_with_the_largest_datasets_head(nets, place, model, params):
-    layout = write_study(nets)
-    profile(layout, place)
-    stored = Profile.load(layout.profile(place))
-    assert {name: costs["params"] for name, costs in wide(stored).items()} == {model: params}
-    assert [len(row.rounds) for row in stored.measurements if row.rounds] == [2]
+def passes(folder):
+    """The process of each forward pass so far."""
+    return [int(line.split()[0]) for line in (folder / "passes.log").read_text().splitlines()]
 
 
-def test_a_configured_head_size_wins(tmp_path):
-    assert head_classes(write_study(tmp_path, num_classes=200)) == 200
+def test_twins_are_timed_once_with_the_largest_datasets_head(nets):
+    layout = write_study(nets, ["torch"], passes=50)
+    profile(layout)
+    stored = Profile.load(layout.profile())
+    costs = wide(stored)
+    assert costs["twin"] == costs["nets:tiny"]
+    assert costs["twin"]["params"] == 4 * 5
+    assert [len(row.rounds) for row in stored.measurements if row.rounds] == [2, 2]
+    assert 100 < len(passes(nets)) < 200
+
+
+def test_without_torch_in_runtimes_nothing_is_timed_and_no_process_starts(nets, capfd):
+    layout, threads = write_study(nets, ["onnx"], num_classes=200), torch.get_num_threads()
+    profile(layout)
+    rows = [row for row in Profile.load(layout.profile()).measurements if row.model == "twin"]
+    measured = {row.resource: row.value for row in rows if row.value is not None}
+    assert measured.keys() == {"params", "fp32_mib", "gmacs", "peak_cpu_mib"}
+    assert measured["params"] == 4 * 200
+    reasons = {row.resource: row.reason for row in rows if row.value is None}
+    assert {"cpu_1t_ms", "gpu_ms"} <= reasons.keys()
+    assert all("add torch to runtimes" in reason for reason in reasons.values())
+    assert set(passes(nets)) == {os.getpid()}
+    assert (torch.get_num_threads(), capfd.readouterr().err) == (threads, "")

@@ -3,7 +3,7 @@ import pytest
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.shape import InputShape
 from featherbench.profiling.records import Machine, Measurement, Profile, wide
-from featherbench.profiling.stage import Subject
+from featherbench.profiling.request import Subject
 from featherbench.profiling.targets import load_target
 
 

@@ -1,7 +1,8 @@
-"""A study and a bundle as format version 1 stored them. Every release must open them whole."""
+"""Bundles, a kit and a study without DVC, as earlier releases stored them, open whole."""
 
 import json
 import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -9,18 +10,80 @@ import pytest
 from featherbench.analysis.stage import analyze
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
+from featherbench.inference.bundle import load_bundle
 from featherbench.pipeline.resolve import resolve
+from featherbench.pipeline.upgrade import upgrade
 from featherbench.report.stage import report
-from featherbench.runs.records import load_predictions, load_run
+from featherbench.runs.records import Run, TeacherResult, load_predictions, load_run
+from featherbench.runs.search import Search
+from tests.stored import unpack_study
 
 RUN = "data/study/runs/tiny_nets:small-toy-scratch-1"
 
 
+@pytest.fixture(scope="module")
+def upgraded(tmp_path_factory):
+    root = unpack_study("v1", tmp_path_factory.mktemp("upgraded"))
+    with chdir(root):
+        list(upgrade(Layout(root)))
+    return root
+
+
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
-    shutil.unpack_archive(Path(__file__).parent / "stored" / "v1.zip", tmp_path)
-    monkeypatch.chdir(tmp_path)
-    return Layout(tmp_path)
+def stored(upgraded, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(upgraded, tmp_path / "study"))
+    return Layout(tmp_path / "study")
+
+
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
+def test_a_bundle_of_each_version_answers_as_it_did(tmp_path, monkeypatch, cli, version):
+    if version == 3:
+        pytest.importorskip("ncnn")
+    name, photos = ("628cb63_taught", "images") if version < 5 else ("628cb63_first_rules", "deep")
+    monkeypatch.chdir(unpack_study(name, tmp_path))
+    folder = Path(f"bundles/{version}")
+    content = json.loads((folder / "bundle.json").read_text())
+    assert content.pop("format_version") == version
+    assert holds(load_bundle(folder).model_dump(mode="json"), content)
+    assert all(content[key] for key in ("rule", "unfamiliar", "fingerprints"))
+
+    then = json.loads(folder.with_suffix(".json").read_text())
+    for row in then:
+        row.update(confidence=pytest.approx(row["confidence"], abs=1e-4))
+    assert json.loads(cli("predict", folder, photos, "--json").stdout) == then
+
+
+def test_a_bundle_of_the_first_release_answers_as_it_did(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(unpack_study("ae012ee_with_dvc", tmp_path))
+    now = json.loads(cli("predict", "bundle", "images", "--json").stdout)
+    then = json.loads(Path("bundle_predictions.json").read_text())
+    assert len(then) == 60
+    for row in then:
+        row.update(confidence=pytest.approx(row["confidence"], abs=1e-5))
+    assert now == [row | {"unsure": False, "unfamiliar": False} for row in then]
+
+
+def test_runs_of_each_version_a_search_and_a_teacher_lose_nothing(tmp_path):
+    for name in ("628cb63_taught", "628cb63_first_rules"):
+        unpack_study(name, tmp_path)
+    files = dict.fromkeys(tmp_path.glob("data/study/runs/*/run.json"), Run)
+    files |= {tmp_path / "search.json": Search}
+    files |= {tmp_path / "data/teacher/toy/teacher.json": TeacherResult}
+    versions = set()
+    for file, kind in files.items():
+        content = json.loads(file.read_text())
+        versions.add(content.pop("format_version"))
+        assert holds(kind.load(file).model_dump(mode="json"), content), file
+    assert versions == {1, 2, 3}
+
+
+def holds(loaded, stored):
+    """Whether every stored value is among the loaded ones."""
+    if isinstance(stored, dict):
+        return all(key in loaded and holds(loaded[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(loaded) == len(stored) and all(map(holds, loaded, stored))
+    return loaded == stored
 
 
 def test_its_params_resolve_and_its_records_give_its_metrics_and_a_report(stored):
@@ -31,7 +94,7 @@ def test_its_params_resolve_and_its_records_give_its_metrics_and_a_report(stored
     shutil.rmtree(stored.analysis)
     resolve(stored)
     assert analyze(stored).runtimes == ["torch", "onnx", "onnx_int8"]
-    assert metrics() == expected
+    assert holds(metrics(), expected)
     assert "tiny_nets:wide" in report(stored).read_text()
 
 

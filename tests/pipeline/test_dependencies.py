@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 
 from featherbench.core.versions import layers_under
 from featherbench.pipeline.project import PIPELINE_FILE
-from featherbench.pipeline.upgrade import stage_bodies
+from featherbench.pipeline.upgrade.yaml_files import stage_bodies
 
 
 @pytest.mark.parametrize(

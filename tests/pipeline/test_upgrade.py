@@ -1,165 +1,295 @@
-"""A study as the first release left it, with its lock file and DVC cache, in today's hands."""
+"""Upgrading studies as earlier releases left them, with their lock files and DVC caches."""
 
 import json
-import re
 import shutil
-from pathlib import Path
+import sys
 
+import numpy as np
 import pytest
+from PIL import Image
 from ruamel.yaml import YAML
 
-from featherbench.core.config import Config, Recipe
+from featherbench.core.config import Config
 from featherbench.core.layout import Layout
+from featherbench.data.store import read_examples
+from featherbench.pipeline import stages
 from featherbench.pipeline.project import PIPELINE_FILE
 from featherbench.pipeline.resolve import resolve
-from featherbench.pipeline.stages import outlook
-from tests.tiny import commit, ran, repro, run, set_params, trained
+from featherbench.runs.records import load_predictions, load_run
+from tests.stored import unpack_study
+from tests.tiny import commit, run, set_params, trained
 
-WIDE = "tiny_nets:wide"
+FIRST, TAUGHT, FIRST_RULES = "ae012ee_with_dvc", "628cb63_taught", "628cb63_first_rules"
+SMALL, WIDE = "tiny_nets:small", "tiny_nets:wide"
+PHOTOS = ["images", "more", "copies", "deep", "misread.zip"]
 
 
 @pytest.fixture
-def old(tmp_path, monkeypatch):
-    """It has three study runs, and an earlier focus run of tiny_nets:steady in its run cache."""
-    root = tmp_path / "old"
-    shutil.unpack_archive(Path(__file__).parents[1] / "stored" / "v1_with_dvc.zip", root)
-    commit(root)
-    monkeypatch.chdir(root)
-    return root
+def stored(tmp_path, monkeypatch):
+    """`stored(name)` unpacks a study, and makes it the current folder."""
+
+    def unpack(name, photos=True):
+        root = unpack_study(name, tmp_path / name)
+        for path in () if photos else (root / each for each in PHOTOS):
+            if path.exists():
+                path.rename(tmp_path / path.name)
+        commit(root)
+        monkeypatch.chdir(root)
+        return root
+
+    return unpack
+
+
+@pytest.fixture
+def upgrade(cli):
+    def run_it():
+        done = cli("upgrade")
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run_it
 
 
 def load(path):
     return YAML(typ="safe").load(path)
 
 
-def files(root):
-    found = (p for p in root.rglob("*") if p.is_file() and ".dvc/tmp" not in p.as_posix())
-    return {path: path.read_bytes() for path in found}
+def files(folder):
+    found = (p for p in folder.rglob("*") if p.is_file())
+    unkept = {"tmp", ".featherbench", "__pycache__"}
+    return {p: p.read_bytes() for p in found if unkept.isdisjoint(p.relative_to(folder).parts)}
+
+
+def sides(root, dataset="toy"):
+    return {example.id: example.split for example in read_examples(Layout(root).split(dataset))}
 
 
 def to_train(root):
+    stages.prepare_for_training(Layout(root))
+    return sorted(map(str, stages.outlook(Layout(root)).outstanding))
+
+
+def scores(root):
+    metrics = load(root / "metrics/study.json")["toy"]
+    return {
+        (schedule, model): own["top1"]
+        for schedule, models in metrics.items()
+        if isinstance(models, dict)
+        for model, own in models.items()
+    }
+
+
+@pytest.mark.parametrize(("name", "model"), [(FIRST, WIDE), (TAUGHT, "pupil")])
+def test_after_a_failed_repro_and_an_upgrade_nothing_trains_even_without_the_photos(
+    stored, upgrade, cli, name, model
+):
+    root = stored(name, photos=False)
+    before, split, checkpoints = scores(root), sides(root), files(root / "data/study/checkpoints")
+    shutil.rmtree(root / "data/inputs")  # As DVC does, before the old `resolve` fails.
+    upgrade()
+    assert json.loads(cli("select", "--json").stdout)["model"]
+    assert to_train(root) == []
+    if name == TAUGHT:
+        assert "teacher@toy" not in stages.outlook(Layout(root)).stale_stages
+        set_params(root, {"runtimes": ["onnx"], "targets": {"board": "board.json"}})
+    stages.repro(Layout(root), "It failed")
+    assert (scores(root), sides(root)) == (before, split)
+    assert files(root / "data/study/checkpoints") == checkpoints
+    assert json.loads(cli("select", "--json").stdout)["current"] is True
+    exported = json.loads(cli("export", model, "--out", root.parent / "new", "--json").stdout)
+    assert exported["top1"] == pytest.approx(before["scratch", model], abs=1e-3)
+    if name == TAUGHT:  # The timings of its kit.
+        assert json.loads(cli("select", "--max", "board.cpu_1t_ms=1", "--json").stdout)["model"]
+        assert cli("select", "--max", "board.cpu_1t_ms=0.0001").returncode == 1
+
+
+@pytest.mark.parametrize("name", [FIRST, TAUGHT])
+def test_upgrade_gives_todays_files_keeps_earlier_experiments_and_runs_once(stored, upgrade, name):
+    root = stored(name)
+    lines = (root / "params.yaml").read_text().splitlines()
+    (root / "plots/templates/curves.json").write_text("{}")
+    said = upgrade()
+    for word in ("dvc.yaml", "dvc.lock", "run cache", "compute.cuda_graph", "curves.json.1.bak"):
+        assert word in said
+    assert load(root / "dvc.yaml") == load(PIPELINE_FILE)
+    gone = set(lines) - set((root / "params.yaml").read_text().splitlines())
+    assert {line.split(":")[0].strip() for line in gone} - {""} == (
+        {"cuda_graph", "resident_data"} | ({"data_rules", "shortcuts"} if name == TAUGHT else set())
+    )
+    before = files(root)
+    assert upgrade() == "This study is already up to date.\n"
+    assert files(root) == before
+
+    # Preparing again gives the very store and split that the upgrade wrote.
+    for folder in ("data/datasets", "data/splits"):
+        shutil.rmtree(root / folder)
     resolve(Layout(root))
-    return sorted(map(str, outlook(Layout(root)).outstanding))
+    for stage in ("prepare", "split"):
+        stages.run_stage(Layout(root), [stage, "toy"], root)
+    assert before.items() >= (files(root / "data/datasets") | files(root / "data/splits")).items()
+    set_params(root, {"model": "tiny_nets:steady"})
+    assert to_train(root) == []
+    set_params(root, {"study.seeds": [42, 7]})
+    assert {key.rpartition("-")[2] for key in to_train(root)} == {"7"}
 
 
-def test_it_trains_nothing_before_or_after_upgrade_and_then_only_a_new_seed(old, cli):
-    def check():
-        output = repro(old)
-        assert {name for name in ran(output) if "toy" in name} <= {"prepare@toy", "teacher@toy"}
-        assert load(old / "metrics/study.json") == scores
-        assert json.loads(cli("select", "--json").stdout)["current"] is True
-        exported = json.loads(cli("export", WIDE, "--out", old.parent / "new", "--json").stdout)
-        assert exported["top1"] == pytest.approx(scores["toy"]["scratch"][WIDE]["top1"], abs=1e-3)
-        return ran(output)
-
-    scores = load(old / "metrics/study.json")
-    check()
-    assert cli("upgrade").returncode == 0
-    assert check() == {"resolve", "teacher@toy", "analyze", "report"}
-    set_params(old, {"study.seeds": [42, 7]})
-    assert to_train(old) == [
-        "tiny_nets:small-toy-pretrained-7",
-        "tiny_nets:small-toy-scratch-7",
-        f"{WIDE}-toy-scratch-7",
-    ]
-    assert trained(repro(old, "train")) == ["tiny_nets:small-toy-pretrained-7"]
+@pytest.mark.parametrize("name", [FIRST, TAUGHT])
+def test_before_an_upgrade_our_commands_and_the_old_first_stage_say_to_run_it(stored, cli, name):
+    root = stored(name)
+    for command in ("select", "plan"):
+        done = cli(command)
+        assert (done.returncode, "Run `featherbench upgrade`" in done.stderr) == (2, True)
+    if name == FIRST:
+        words = load(root / "dvc.yaml")["stages"]["resolve"]["cmd"].split()
+        done = run(root, sys.executable, *words[1:], check=False)
+        assert (done.returncode, "Run `featherbench upgrade`" in done.stdout) == (2, True)
+    else:
+        shutil.copyfile(PIPELINE_FILE, root / "dvc.yaml")
+        assert "Run `featherbench upgrade`" in cli("select").stderr
 
 
 @pytest.mark.slow
-def test_corrected_reading_keeps_the_store_when_its_photos_are_absent(old):
-    before = {path.name: path.read_bytes() for path in (old / "data/datasets/toy").iterdir()}
-    shutil.rmtree(old / "images")
-    output = repro(old, "scratch")
-    assert ran(output) == {"resolve", "prepare@toy"}, output
-    assert {p.name: p.read_bytes() for p in (old / "data/datasets/toy").iterdir()} == before
+def test_the_dvc_command_trains_nothing_after_an_upgrade(stored, upgrade):
+    root = stored(FIRST)
+    assert "featherbench upgrade" in run(root, "dvc", "repro", check=False).stdout
+    upgrade()
+    assert trained(run(root, "dvc", "repro").stdout) == []
 
 
-def test_its_bundle_predicts_as_it_did(old, cli):
-    now = json.loads(cli("predict", "bundle", "images", "--json").stdout)
-    then = json.loads((old / "bundle_predictions.json").read_text())
-    assert len(then) == 60
-    for row in then:
-        row.update(confidence=pytest.approx(row["confidence"], abs=1e-5))
-    assert now == [row | {"unsure": False, "unfamiliar": False} for row in then]
+def test_runs_of_the_first_release_gain_probabilities_and_keep_their_answers(stored, upgrade):
+    root = stored(FIRST)
+    before = files(root / "data/study")
+    upgrade()
+    assert before.items() < files(root / "data/study").items()
+    folders = list(root.glob("data/*/runs/*"))
+    assert len(folders) == 6
+    for folder in folders:
+        answers = load_predictions(folder, "test", load_run(folder).classes)
+        assert answers.probabilities.sum(axis=1) == pytest.approx(1, abs=1e-5)
+        order = np.argsort(-answers.probabilities, axis=1)
+        assert (order[np.arange(len(order)), answers.label_rank - 1] == answers.labels).all()
 
 
-def test_upgrade_gives_todays_pipeline_and_does_nothing_the_second_time(old, cli):
-    settings, params = Config.load(old), (old / "params.yaml").read_text()
-    (old / "plots/templates/curves.json").write_text("{}")
-    (old / "plots/templates/confusion.json").unlink()
-    said = cli("upgrade").stdout
-    for name in ("dvc.yaml", "dvc.lock", "run cache", "image_fit", "variants", "curves.json.1.bak"):
-        assert name in said
-    assert load(old / "dvc.yaml") == load(PIPELINE_FILE)
-    assert Config.load(old) == settings
-    lines = iter((old / "params.yaml").read_text().splitlines())
-    assert all(line in lines for line in params.splitlines())
-    assert not run(old, "git", "diff", "plots/templates").stdout
-
-    before = files(old)
-    assert cli("upgrade").stdout == "This study is already up to date.\n"
-    assert files(old) == before
+def test_a_run_that_cannot_be_scored_is_named_and_a_second_upgrade_carries_it(stored, upgrade):
+    root = stored(FIRST)
+    source = (root / "tiny_nets.py").read_text()
+    (root / "tiny_nets.py").write_text(source.replace("nn.ReLU()", "nn.Softplus(beta=0.01)"))
+    assert f"{WIDE}-toy-scratch-42 could not be scored again" in upgrade()
+    (root / "tiny_nets.py").write_text(source)
+    upgrade()
+    assert to_train(root) == []
 
 
-def test_upgrade_keeps_stale_runs_stale_and_earlier_experiments_restorable(old, cli):
-    set_params(old, {"schedules.pretrained.epochs": 2, "compute.device": "auto"})
-    set_params(old, {"model": "tiny_nets:steady"})
-    shutil.rmtree(old / "images")
-    assert "featherbench upgrade" in cli("select").stderr
-    assert cli("upgrade").returncode == 0
-    assert to_train(old) == ["tiny_nets:small-toy-pretrained-42"]
-    set_params(old, {"compute.precision": "auto"})
-    assert len(to_train(old)) == 4
+@pytest.mark.parametrize("photos", [True, False])
+def test_only_runs_whose_data_was_wrong_train_again_and_test_photos_stay(stored, upgrade, photos):
+    root = stored(FIRST_RULES, photos)
+    before = {name: sides(root, name) for name in ("toy", "deep", "copies")}
+    said = upgrade()
+    assert "copies: copies of a photo lie on two sides" in said
+    assert ('misread: it was read with the classes "Testing", "Training"' in said) == photos
+    assert Config.load(root).recipe.refresh_batch_norm is False
+    wrong = ["copies", "misread"] if photos else ["copies"]
+    assert to_train(root) == [f"{SMALL}-{name}-scratch-42" for name in wrong]
+    assert [sides(root, name) for name in ("toy", "deep")] == [before["toy"], before["deep"]]
+    now = sides(root, "copies")
+    moved = [name for name, side in before["copies"].items() if now[name] != side]
+    assert {(name.partition("/")[0], now[name]) for name in moved} == {("class_0", "train")}
+    assert all(now[name.replace("/m", "/")] == side for name, side in now.items())
+
+    if not photos:
+        (root.parent / "images").rename(root / "images")
+    # Without a ledger, new photos would push some of these to other sides.
+    for index in range(12):
+        noise = np.random.default_rng(index).integers(0, 256, (20, 20, 3), np.uint8)
+        Image.fromarray(noise).save(root / f"images/class_{index % 3}/new_{index}.png")
+    for folder in list((root / "images").iterdir()) if photos else ():  # Known by their pixels.
+        folder.rename(folder.with_name(folder.name.replace("class", "kind")))
+    stages.prepare_for_training(Layout(root))
+    after = {name.replace("kind", "class"): side for name, side in sides(root).items()}
+    assert before["toy"].items() < after.items()
 
 
-def test_upgrade_keeps_the_users_stages_comments_and_line_endings(old, cli):
-    pipeline, params = old / "dvc.yaml", old / "params.yaml"
+def test_tiffs_that_were_read_wrongly_train_again_on_the_same_sides(stored, upgrade):
+    root = stored("ae012ee_tiffs")
+    before = sides(root)
+    assert "were read wrongly" in upgrade()
+    assert to_train(root) == [f"{SMALL}-toy-scratch-42"]
+    assert sides(root) == before
+
+
+def test_stale_runs_stay_stale_and_weights_may_move(stored, upgrade):
+    root = stored(FIRST)
+    set_params(root, {"schedules.scratch.epochs": 3, "compute.device": "auto"})
+    (root / "start.safetensors").rename(root / "moved.safetensors")
+    set_params(root, {"weights": {SMALL: "moved.safetensors"}})
+    upgrade()
+    assert to_train(root) == [f"{model}-toy-scratch-42" for model in (SMALL, WIDE)]
+    content = bytearray((root / "moved.safetensors").read_bytes())
+    content[-4] ^= 1
+    (root / "moved.safetensors").write_bytes(content)
+    assert len(to_train(root)) == 3
+
+
+def test_a_teammate_upgrades_only_the_run_cache(stored, upgrade, tmp_path, monkeypatch):
+    theirs = shutil.copytree(root := stored(FIRST), tmp_path / "theirs")
+    upgrade()
+    for name in ("dvc.yaml", "dvc.lock", "params.yaml", "ledger/toy.csv"):
+        (theirs / name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(root / name, theirs / name)
+    monkeypatch.chdir(theirs)
+    assert upgrade().startswith("DVC's run cache: carried over")
+    set_params(theirs, {"model": "tiny_nets:steady"})
+    assert to_train(theirs) == []
+
+
+def test_upgrade_keeps_the_users_stages_comments_and_line_endings(stored, upgrade):
+    root = stored(FIRST)
+    pipeline, params = root / "dvc.yaml", root / "params.yaml"
     own = "  mine:  # my stage\n    cmd: 'echo \"hi\"'\n    params: [compute]\n\nplots:"
     text = pipeline.read_text().replace("plots:", own)
     text = text.replace("- compute\n", "- compute  # beside\n          # below\n")
     text = text.replace("code/stats.json\n", "code/stats.json  # first\n      - tiny_nets.py\n", 1)
     pipeline.write_text(
-        text.replace(
-            "code/core.json\n      - data/inputs/code/m",
-            "code/core.json  # top\n      - data/inputs/code/m",
-            1,
-        )
+        text.replace("python -m featherbench.report", "nice python3 -m featherbench.report")
     )
-    params.write_text(params.read_text().rstrip(), encoding="utf-8-sig", newline="\r\n")
+    text = params.read_text().replace("\nprofile:", "\n# My own note.\nprofile:")
+    params.write_text(text.rstrip(), encoding="utf-8-sig", newline="\r\n")
     before = params.read_bytes()
-    assert cli("upgrade").returncode == 0
-    for kept in (own, "# beside", "# below", "# first", "# top", "- tiny_nets.py", "<<: *train"):
+    upgrade()
+    for kept in (own, "# beside", "# below", "# first", "- tiny_nets.py", "<<: *train"):
         assert kept in pipeline.read_text()
+    assert "cmd: nice featherbench stage report" in pipeline.read_text()
+    assert b"\r\n\r\n# My own note.\r\nprofile:" in params.read_bytes()
     assert params.read_bytes().count(b"\n") == params.read_bytes().count(b"\r\n")
     assert params.read_bytes().startswith(before[:200])
-    assert to_train(old) == []
+    assert to_train(root) == []
 
 
-def test_keys_that_a_stage_would_hash_are_comments_that_change_nothing_when_taken_up(old, cli):
-    params = old / "params.yaml"
-    recipe, settings = load(params)["recipe"], Config.load(old)
-    assert "recipe.fine_tune as a comment" in cli("upgrade").stdout
-    assert load(params)["recipe"] == recipe
-    params.write_text(re.sub(r"(?m)^  # (\w+:)", r"  \1", params.read_text()))
-    assert set(load(params)["recipe"]) == set(Recipe.model_fields)
-    assert Config.load(old) == settings
+def conflict_in(name):
+    return lambda root: (root / name).write_text("<<<<<<< HEAD\na: [\n")
 
 
-@pytest.mark.parametrize("name", ["dvc.yaml", "dvc.lock", "params.yaml"])
-def test_a_file_that_cannot_be_read_stops_upgrade_before_it_writes(old, cli, name):
-    (old / name).write_text("<<<<<<< HEAD\na: [\n")
-    before = files(old)
+def not_pulled(root):
+    with (root / ".dvc/config").open("a") as file:
+        file.write("['remote \"team\"']\n    url = ../../remote\n")
+    for folder in (".dvc/cache", "data/datasets"):
+        shutil.rmtree(root / folder)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        *(
+            (conflict_in(n), f"{n} is not valid YAML")
+            for n in ("dvc.yaml", "dvc.lock", "params.yaml")
+        ),
+        (lambda root: (root / "images/class_0/000.png").write_text("x"), "Nothing was changed"),
+        (not_pulled, "dvc pull --run-cache"),
+    ],
+)
+def test_what_upgrade_cannot_read_stops_it_before_it_writes(stored, cli, damage, message):
+    damage(root := stored(FIRST))
+    before = files(root)
     done = cli("upgrade")
-    assert (done.returncode, f"{name} is not valid YAML" in done.stderr) == (2, True)
-    assert files(old) == before
-
-
-def test_moved_weights_retrain_nothing_and_other_weights_do(old, cli):
-    (old / "start.safetensors").rename(old / "moved.safetensors")
-    set_params(old, {"weights": {"tiny_nets:small": "moved.safetensors"}})
-    assert to_train(old) == []
-    content = bytearray((old / "moved.safetensors").read_bytes())
-    content[-4] ^= 1
-    (old / "moved.safetensors").write_bytes(content)
-    assert '"tiny_nets:small"' in cli("select").stderr
-    assert to_train(old) == ["tiny_nets:small-toy-pretrained-42"]
+    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+    assert files(root) == before

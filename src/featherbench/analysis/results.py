@@ -456,7 +456,7 @@ class Results(Record):
     ``notes`` says what was skipped, and ``limits`` what these results do not cover.
     """
 
-    VERSION: ClassVar[int] = 2
+    VERSION: ClassVar[int] = 3
 
     score: Score
     image_size: ImageSize

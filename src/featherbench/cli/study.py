@@ -250,9 +250,9 @@ def distribute_command(
 
 
 def upgrade_command() -> None:
-    """Bring a study that an earlier release made up to date. Nothing is trained again.
+    """Bring a study that an earlier release made up to date. Run it once.
 
-    Your values, comments and own stages are kept.
+    Finished runs are kept, and so are your values, comments and own stages.
     """
     layout = Layout.find()
 

@@ -277,9 +277,12 @@ class Config(Section):
         return self.study.runs_of(self.focus_models, self.schedule)
 
     @property
+    def has_students(self) -> bool:
+        return any(self.recipe_of(name).distil for name in self.study.models + self.focus_models)
+
+    @property
     def has_teacher(self) -> bool:
-        taught = (self.recipe_of(name).distil for name in self.study.models + self.focus_models)
-        return bool(self.teacher.model) or any(taught)
+        return bool(self.teacher.model) or self.has_students
 
     def network_of(self, name: str) -> str:
         """The model that is built for a name in the study: a variant's, or else the name itself."""

@@ -1,4 +1,4 @@
-"""The one module that imports DVC, whose public API cannot answer these questions.
+"""Questions to DVC, and changes to its records, for which it has no public API.
 
 Everything used here is private to DVC. ``tests/core/test_dvc_adapter.py`` sets it against what the
 ``dvc`` command does, so run that before you widen DVC's range of versions.
@@ -23,7 +23,11 @@ from dvc.stage.loader import StageLoader
 from dvc.stage.serialize import to_single_stage_lockfile
 from dvc.utils.serialize import dump_yaml, load_yaml
 from dvc_data.hashfile.build import build
+from dvc_data.hashfile.hash import file_md5
+from dvc_data.hashfile.hash_info import HashInfo
 from dvc_data.hashfile.transfer import transfer
+from dvc_data.hashfile.tree import Tree
+from dvc_objects.fs.local import localfs
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import atomic_file
@@ -53,6 +57,18 @@ def file_entry(path: str, text: str) -> dict[str, Any]:
     content = text.encode()
     md5 = hashlib.md5(content, usedforsecurity=False).hexdigest()
     return {"path": path, "hash": "md5", "md5": md5, "size": len(content)}
+
+
+def content_entry(path: Path) -> dict[str, Any]:
+    """Hash a file or folder as an entry names it, which needs no project."""
+    if path.is_file():
+        return {"md5": file_md5(str(path), localfs), "size": path.stat().st_size}
+    files, tree = [file for file in path.rglob("*") if file.is_file()], Tree()
+    for file in files:
+        tree.add(file.relative_to(path).parts, None, HashInfo("md5", file_md5(str(file), localfs)))
+    tree.digest()
+    size = sum(file.stat().st_size for file in files)
+    return {"md5": tree.oid, "size": size, "nfiles": len(files)}
 
 
 class Stage:
@@ -91,7 +107,8 @@ class Stage:
                 differs = file.hash_info.value != file_entry("", texts[path])["md5"]
             else:
                 differs = bool(file.workspace_status())
-            changed += [path] * differs
+            if differs:
+                changed.append(path)
         return changed
 
     def cached_files(self) -> dict[str, Path]:
@@ -171,13 +188,34 @@ class Project:
 
     def cache_run(self, inputs: Entry, folder: Path) -> None:
         """Enter a run that was made elsewhere. ``folder`` stands for its working directory."""
-        cache, outputs = self._repo.cache.local, []
-        for path in (output["path"] for output in inputs["outs"]):
-            staged, meta, content = build(cache, str(folder / path), cache.fs, "md5")
-            transfer(staged, cache, {content.hash_info}, shallow=False)
-            sizes = {"size": meta.size} | ({"nfiles": meta.nfiles} if meta.nfiles else {})
-            outputs.append({"path": path, "hash": "md5", "md5": content.oid, **sizes})
+        paths = (output["path"] for output in inputs["outs"])
+        outputs = [{"path": path, **self.add_to_cache(folder / path)} for path in paths]
         self.add_cached_run(inputs | {"outs": outputs})
+
+    def add_to_cache(self, path: Path) -> dict[str, Any]:
+        """Copy a file or folder into the cache, and return how an entry names its content."""
+        cache = self._repo.cache.local
+        staged, meta, content = build(cache, str(path), cache.fs, "md5")
+        transfer(staged, cache, {content.hash_info}, shallow=False)
+        sizes = {"size": meta.size} | ({"nfiles": meta.nfiles} if meta.nfiles else {})
+        return {"hash": "md5", "md5": content.oid, **sizes}
+
+    def cached(self, md5: str) -> dict[str, Path]:
+        """Find a folder's files in the cache, or a lone file as "". Empty if any is missing."""
+        cache = self._repo.cache.local
+        if not md5 or not (path := Path(cache.oid_to_path(md5))).is_file():
+            return {}
+        if not md5.endswith(".dir"):
+            return {"": path}
+        files = {
+            "/".join(parts): Path(cache.oid_to_path(content.value))
+            for parts, _, content in Tree.load(cache, HashInfo("md5", md5))
+        }
+        return files if all(map(Path.is_file, files.values())) else {}
+
+    @property
+    def has_remote(self) -> bool:
+        return bool(self._repo.config["remote"])
 
     def cached_runs(self) -> Iterator[tuple[Entry, float]]:
         """Each entry of the run cache with its time. Of those alike, DVC takes the newest."""

@@ -72,13 +72,24 @@ def _size_for_each_model(results: Content) -> None:
         row["image_size"] = results["image_size"]
 
 
+def _no_rule_without_probabilities(results: Content) -> None:
+    """Drop the stand-in rule of each candidate whose run had kept no probabilities."""
+    pending = [results.get("budgets"), results.get("decisions")]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, dict) and part.get("adjustable") is False:
+            part["rule"] = None
+        elif isinstance(part, dict | list):
+            pending += part.values() if isinstance(part, dict) else part
+
+
 def _in_onnx(bundle: Content) -> None:
     bundle.setdefault("runtime", "onnx_int8" if bundle["precision"] == "int8" else "onnx")
 
 
 STEPS: dict[str, dict[int, Callable[[Content], None]]] = {
     "Bundle": {2: _defaults_suffice, 3: _in_onnx, 4: _defaults_suffice, 5: _defaults_suffice},
-    "Results": {2: _size_for_each_model},
+    "Results": {2: _size_for_each_model, 3: _no_rule_without_probabilities},
     "Run": {2: _defaults_suffice, 3: _defaults_suffice},
 }
 

@@ -58,12 +58,12 @@ class Ledger:
         return self._gone.get(name) or self._gone.get(_stem(name), {})
 
     @classmethod
-    def open(cls, layout: Layout, store: Store) -> Self:
-        """A built-in dataset never changes, so needs none."""
+    def open(cls, layout: Layout, store: Store, folder: Path) -> Self:
+        """Open the ledger of the store in ``folder``. A built-in dataset needs none."""
         source = store.info.source
         if source.path is None:
             return cls()
-        hashes = read_hashes(layout.dataset(source.name))
+        hashes = read_hashes(folder)
         names = map(_name_hash, store.ids)
         file = layout.ledger(source.name)
         return cls(
@@ -85,6 +85,17 @@ class Ledger:
             pixels, name = self.keys[row]
             entry = self.entries.setdefault(pixels, dict(self._namesake(name)))
             entry.update({"name": name, draw: str(value)})
+
+    def remember_sides(self, sides: Mapping[int, str], config: SplitConfig) -> None:
+        """Enter a split that was drawn without this ledger, given the side of each row."""
+        self.remember(_draw_name(config, "test"), {r: int(s == "test") for r, s in sides.items()})
+        rest = {row: side for row, side in sides.items() if side != "test"}
+        if config.folds:
+            folds = {fold_name(fold): fold for fold in range(config.folds)}
+            numbers = {row: folds[side] for row, side in rest.items() if side in folds}
+            self.remember(_draw_name(config, "fold"), numbers)
+        else:
+            self.remember(_draw_name(config, "val"), {r: int(s == "val") for r, s in rest.items()})
 
     def save(self) -> None:
         if not self.file:
@@ -331,7 +342,7 @@ def _require_every_class(
 def split(layout: Layout, name: str) -> None:
     config = Config.load(layout.root).split
     store = open_store(layout.dataset(name))
-    ledger = Ledger.open(layout, store)
+    ledger = Ledger.open(layout, store, layout.dataset(name))
     is_new = not ledger.entries
     if config.folds:
         names = draw_folds(store.examples, store.info.copies, config, ledger)

@@ -135,7 +135,9 @@ def teacher_input(config: Config, layout: Layout, fetch: bool = True) -> Teacher
     _, source = config.weights_of(name) or (None, None)
     asked = name, config.teacher.image_size, source
     last = last_record(TeacherInput, layout, "resolve", layout.teacher_input) or TeacherInput()
-    further = _unlabelled(config, layout, last.teaching.unlabelled if last.teaching else {})
+    further = {}
+    if config.has_students:  # A teacher that only checks labels needs no further photos.
+        further = _unlabelled(config, layout, last.teaching.unlabelled if last.teaching else {})
     if fetch or layout.user_path(source or name).exists():
         with naming("params.yaml: teacher"):
             teacher = describe_teacher(config, layout)

@@ -118,7 +118,9 @@ stages:
       - data/inputs/machine.json
       - data/inputs/profiled/focus.json
       - data/datasets
-    params: [image_size, profile, runtimes, study.datasets]
+      - data/profiles/study.json
+      - data/runtimes
+    params: [variants, image_size, profile, runtimes, study.datasets]
     outs: [data/profiles/focus.json]
 
   runtime:
@@ -133,7 +135,7 @@ stages:
         - data/splits
         - data/study/checkpoints
         - data/study/runs
-      params: [study, variants, image_size, profile]
+      params: [study, variants, runtimes, image_size, profile]
       outs:
         - data/runtimes/${item}
 

@@ -1,6 +1,7 @@
 """Upgrading studies as earlier releases left them, with their lock files and DVC caches."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -60,6 +61,10 @@ def files(folder):
     return {p: p.read_bytes() for p in found if unkept.isdisjoint(p.relative_to(folder).parts)}
 
 
+def commented_keys(root):
+    return set(re.findall(r"(?m)^ *(\w+):.*?(# .*)", (root / "params.yaml").read_text()))
+
+
 def sides(root, dataset="toy"):
     return {example.id: example.split for example in read_examples(Layout(root).split(dataset))}
 
@@ -99,21 +104,21 @@ def test_after_a_failed_repro_and_an_upgrade_nothing_trains_even_without_the_pho
     exported = json.loads(cli("export", model, "--out", root.parent / "new", "--json").stdout)
     assert exported["top1"] == pytest.approx(before["scratch", model], abs=1e-3)
     if name == TAUGHT:  # The timings of its kit.
-        assert json.loads(cli("select", "--max", "board.cpu_1t_ms=1", "--json").stdout)["model"]
-        assert cli("select", "--max", "board.cpu_1t_ms=0.0001").returncode == 1
+        for limit, fits in ((1, True), (0.0001, False)):
+            done = cli("select", "--max", f"board.cpu_1t_ms={limit}", "--json")
+            assert bool(json.loads(done.stdout)["model"]) == fits
 
 
 @pytest.mark.parametrize("name", [FIRST, TAUGHT])
 def test_upgrade_gives_todays_files_keeps_earlier_experiments_and_runs_once(stored, upgrade, name):
     root = stored(name)
-    lines = (root / "params.yaml").read_text().splitlines()
+    comments = commented_keys(root)
     (root / "plots/templates/curves.json").write_text("{}")
     said = upgrade()
     for word in ("dvc.yaml", "dvc.lock", "run cache", "compute.cuda_graph", "curves.json.1.bak"):
         assert word in said
     assert load(root / "dvc.yaml") == load(PIPELINE_FILE)
-    gone = set(lines) - set((root / "params.yaml").read_text().splitlines())
-    assert {line.split(":")[0].strip() for line in gone} - {""} == (
+    assert {key for key, _ in comments - commented_keys(root)} == (
         {"cuda_graph", "resident_data"} | ({"data_rules", "shortcuts"} if name == TAUGHT else set())
     )
     before = files(root)

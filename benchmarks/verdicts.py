@@ -21,8 +21,8 @@ from featherbench.analysis.candidates import (
     held_out,
 )
 from featherbench.analysis.costs import Costs
+from featherbench.analysis.ranking import Criteria, choose
 from featherbench.analysis.results import Cost, Point, Selection
-from featherbench.analysis.selection import Rules, choose
 from featherbench.core.study import Score
 from featherbench.data.store import Example, fold_name
 from featherbench.runs.predictions import Scores
@@ -125,8 +125,8 @@ def simulate(setting: Setting, rng: np.random.Generator) -> Leaderboard:
         SeedPredictions(split, each, np.ones(each.shape), 1 + (each != labels))
         for each in predicted
     )
-    entrants = [Candidate(Point(model=f"m{i}"), runs, own, own) for i, own in enumerate(answers)]
-    return Leaderboard("made_up", "scratch", entrants, [])
+    candidates = [Candidate(Point(model=f"m{i}"), runs, own, own) for i, own in enumerate(answers)]
+    return Leaderboard("made_up", "scratch", candidates, [])
 
 
 def selections(setting: Setting, trials: int) -> list[Selection]:
@@ -134,8 +134,8 @@ def selections(setting: Setting, trials: int) -> list[Selection]:
     rows = [Cost(model=f"m{i}", resource="params", value=0.9**i) for i in range(setting.models)]
     # Fewer replicates make a large field quick, and change no p.
     replicates = REPLICATES if setting.models == 2 else 1000
-    costs, rules = Costs(rows), Rules(setting.score, "val", ["torch"], replicates)
-    return [choose(simulate(setting, rng), costs, {}, rules) for _ in range(trials)]
+    costs, criteria = Costs(rows), Criteria(setting.score, "val", ["torch"], replicates)
+    return [choose(simulate(setting, rng), costs, {}, criteria) for _ in range(trials)]
 
 
 def any_worse(found: Selection) -> bool:

@@ -97,6 +97,8 @@ def write_study(
                     run.save(layout.run(key, place) / RUN_FILE)
                     _save(answers, layout.run(key, place))
             for runtime, runs in exported.items():
+                if runtime not in study.runtimes_of(key.model):
+                    continue
                 if key.model in unexportable:
                     runs.append(RuntimeRun(**key._asdict(), failure="unsupported operator"))
                     continue
@@ -124,7 +126,7 @@ def write_study(
             "params": count,
             "fp32_mib": count * 4 / 2**20,
             "gmacs": latency(model, 0.01),
-            "cpu_1t_ms": latency(model, 3),
+            "cpu_1t_ms": latency(model, 3) if "torch" in runtimes else None,
             "cpu_4t_ms": latency(model, 2) if gpu else None,
             "peak_cpu_mib": latency(model, 12),
             "gpu_ms": rng.uniform(3, 9) if gpu else None,
@@ -144,7 +146,8 @@ def write_study(
                 found = {"cpu_1t_ms": latency(model, share), "file_mib": 9.5 * share * size[model]}
                 return dict.fromkeys(found) if model in unexportable else found
 
-            own = profile(study.study.models, costs, runtime)
+            listed = [m for m in study.study.models if runtime in study.runtimes_of(m)]
+            own = profile(listed, costs, runtime)
             results = RuntimeResults(runtime=runtime, runs=exported[runtime], profile=own)
         results.save(layout.runtime(runtime) / RUNTIME_FILE)
     for target in targets:

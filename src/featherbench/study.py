@@ -4,12 +4,12 @@ import os
 import warnings
 from collections.abc import Mapping
 from contextlib import chdir
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
+from featherbench.core.resources import Limits
 
 if TYPE_CHECKING:
     import pandas
@@ -61,17 +61,19 @@ class Study:
         A cheaper model is recommended if it is shown to be within ``margin`` points of the choice.
         ``recall`` and ``precision``, as in ``{"glass": 95}``, add to ``require`` in params.yaml.
         """
-        from featherbench.analysis.select import as_json, select
-        from featherbench.analysis.selection import asked_for
+        from featherbench.analysis.output import as_json
+        from featherbench.analysis.select import select
         from featherbench.core.config import Config
+        from featherbench.core.requirements import RequireConfig
         from featherbench.pipeline.freshness import reasons_to_rerun
 
-        asked = asked_for(recall, precision)
-        with chdir(self._layout.root):
-            found = select(self._layout, max or {}, dataset, schedule, margin=margin, asked=asked)
-            outdated = reasons_to_rerun(self._layout)
-        summary = as_json(found, Config.load(self._layout.root))
-        return summary | {"current": not outdated, "warnings": summary["warnings"] + outdated}
+        layout, asked = self._layout, RequireConfig.asked(recall, precision)
+        with chdir(layout.root):
+            config = Config.load(layout.root)
+            selection = select(
+                layout, max or {}, dataset, schedule, config=config, margin=margin, asked=asked
+            )
+            return as_json(selection, config, reasons_to_rerun(layout))
 
     def export(
         self,
@@ -92,36 +94,16 @@ class Study:
         With no ``model``, it is the choice of ``select`` under the limits in ``max``.
         ``recall`` and ``precision`` are as for ``select``, and the bundle keeps to them.
         """
-        from featherbench.analysis.select import what_to_ship
-        from featherbench.analysis.selection import asked_for, required_of
-        from featherbench.core.config import Config
+        from featherbench.core.requirements import RequireConfig
         from featherbench.export.destination import check_replaceable
-        from featherbench.export.trained import choose_run
-        from featherbench.inference.bundle import as_json
-        from featherbench.inference.runtimes import check_installed
-        from featherbench.pipeline.freshness import reasons_to_rerun
+        from featherbench.pipeline.ship import ExportRequest, ship
 
         if out is None:
             raise FeatherbenchError('export needs a folder to write, as in out="bundle".')
         out = Path(out).expanduser()
         check_replaceable(out, "bundle")
-        folder, asked = out.absolute(), asked_for(recall, precision)
+        limits, asked = Limits.of(max or {}), RequireConfig.asked(recall, precision)
+        request = ExportRequest(model, dataset, schedule, seed, runtime, int8, limits, asked)
+        folder = out.absolute()
         with chdir(self._layout.root):
-            config = Config.load(self._layout.root).profile
-            order = what_to_ship(
-                self._layout, model, dataset, schedule, runtime, int8, max or {}, asked
-            )
-            check_installed(order.runtime)
-            trained = choose_run(self._layout, order.model, order.dataset, order.schedule, seed)
-            require = required_of(self._layout, trained.run.dataset, asked)
-            outdated = reasons_to_rerun(self._layout)
-
-            from featherbench.export.bundle import export_bundle
-
-            cautions = partial(order.cautions_of, trained)
-            bundle = export_bundle(
-                trained, folder, config, order.runtime, outdated, order.budget, require, cautions
-            )
-        written = {"bundle": str(out), "top1_study": trained.run.test.top1, **as_json(bundle)}
-        fresh = [text for text in order.warnings if not text.endswith(tuple(bundle.warnings))]
-        return written | {"warnings": [*fresh, *bundle.warnings]}
+            return {"bundle": str(out), **ship(self._layout, request, folder)}

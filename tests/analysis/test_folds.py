@@ -69,3 +69,12 @@ def test_predictions_on_another_fold_are_refused(tmp_path):
     val(layout, 0).to_csv(folder(layout, 1) / "val_predictions.csv", index=False)
     with pytest.raises(FeatherbenchError, match="holds other examples"):
         Study(tmp_path).select()
+
+
+@pytest.mark.parametrize(("seeds", "images"), [([4], 41), ([0, 1], 82)])
+def test_with_fewer_seeds_than_folds_the_rule_rests_on_their_folds_alone(tmp_path, seeds, images):
+    write(tmp_path, seeds)
+    found = Study(tmp_path).select(recall={"class 0": 99})
+    assert found["candidates"][0]["rule"]["images"] == images
+    (unshown,) = (each for each in found["findings"] if each["code"] == "requirement_not_shown")
+    assert "all 3 folds" in unshown["remedy"]

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 from featherbench import FeatherbenchError, Study
-from featherbench.analysis.select import select, what_to_ship
-from featherbench.analysis.selection import shortfall
+from featherbench.analysis.ranking import shortfall
+from featherbench.analysis.select import select
 from featherbench.analysis.stage import analyze
 from featherbench.core.requirements import RequireConfig
 from featherbench.core.study import RunKey
-from featherbench.export.trained import choose_run
 from featherbench.inference.records import runtime_run_folder
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.records import load_predictions, predictions_file
@@ -68,17 +67,12 @@ def test_a_precision_that_helped_to_choose_the_model_is_said_to_be_flattered(riv
     assert not said(recall={GLASS: 80})
 
 
-def test_export_warns_of_a_class_that_is_missed_until_a_threshold_finds_it(rivals):
+def test_a_class_that_is_missed_is_a_finding_until_a_threshold_finds_it(rivals):
     rewrite(rivals, MODELS[0], lambda labels: 9 * np.eye(3)[labels] - [20, 0, 0])
     rewrite(rivals, MODELS[1], lambda labels: 9 * np.eye(3)[labels] - [20, 0, 0])
-    trained = choose_run(rivals, MODELS[0], None, None, None)
     for recall in ({}, {GLASS: 90}):
-        asked = RequireConfig(recall=recall)
-        rule = select(rivals, {}, asked=asked).choice.rule
-        for model in (None, MODELS[0]):
-            order = what_to_ship(rivals, model, None, None, None, False, {}, asked)
-            warnings = order.cautions_of(trained, rule)
-            assert any(f'misses most of "{GLASS}"' in text for text in warnings) == (not recall)
+        findings = select(rivals, {}, asked=RequireConfig(recall=recall)).findings
+        assert any(f'misses most of "{GLASS}"' in each.text for each in findings) == (not recall)
 
 
 def test_needing_a_hundred_times_the_images_ranks_with_being_out_of_reach(rivals):
@@ -93,14 +87,11 @@ def test_needing_a_hundred_times_the_images_ranks_with_being_out_of_reach(rivals
     assert rank("too_few", 30_000) == rank("out_of_reach", None)
 
 
-def test_an_older_run_says_what_it_lacks_and_does_not_win_by_having_no_thresholds(rivals):
+def test_thresholds_for_a_run_without_probabilities_ask_for_the_upgrade(rivals):
     for path in rivals.run(key(MODELS[0])).glob("*.npy"):
         path.unlink()
-    for percent in (95, 99.9):
-        found = Study(rivals.root).select(recall={GLASS: percent})
-        assert [c["verdict"] for c in found["candidates"]] == ["choice", "unmet"]
-        assert (found["model"], found["ties"]) == (MODELS[1], [])
-        assert any('"squeezenet" are from before' in text for text in found["warnings"])
+    with pytest.raises(FeatherbenchError, match="featherbench upgrade"):
+        Study(rivals.root).select(recall={GLASS: 95})
 
 
 def test_too_few_images_are_counted_and_a_miss_on_the_test_set_is_warned_of(rivals):

@@ -11,20 +11,19 @@ from hypothesis import strategies as st
 from featherbench.analysis.candidates import load_exported, load_leaderboard
 from featherbench.analysis.costs import Costs, gather
 from featherbench.analysis.frontiers import frontiers
+from featherbench.analysis.ranking import Criteria, choose, export_command
 from featherbench.analysis.results import Cost, Point
-from featherbench.analysis.select import select, what_to_ship
-from featherbench.analysis.selection import Rules, choose, export_command
+from featherbench.analysis.select import select
 from featherbench.analysis.stage import analyze
 from featherbench.core.config import Config
 from featherbench.core.layout import Layout
-from featherbench.core.requirements import RequireConfig
 from featherbench.core.study import SCHEDULES
 from featherbench.profiling.records import Profile, wide
 from featherbench.stats.paired import against_the_best
 from tests.synthetic import write_study
 
 RUNTIMES = ["torch", "onnx", "onnx_int8"]
-RULES = Rules("top1", "val", RUNTIMES, 100)
+CRITERIA = Criteria("top1", "val", RUNTIMES, 100)
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +35,9 @@ def plain(tmp_path_factory):
 def deployed(tmp_path_factory):
     layout = write_study(tmp_path_factory.mktemp("deployed"), models=5, runtimes=RUNTIMES)
     params, exported = Config.load(layout.root), load_exported(layout, RUNTIMES)
-    contest = load_leaderboard(layout, params, "fashion_sample", "scratch", exported)
+    leaderboard = load_leaderboard(layout, params, "fashion_sample", "scratch", exported)
     profile = Profile.load(layout.profile())
-    return contest, gather(params.study.models, profile, exported, {})
+    return leaderboard, gather(params.study.models, profile, exported, {})
 
 
 @pytest.fixture
@@ -62,13 +61,13 @@ limits = st.dictionaries(
 
 @given(limits, st.floats(1, 10))
 def test_the_choice_fits_and_a_looser_budget_never_lowers_it(deployed, budget, slack):
-    contest, costs = deployed
-    tight = choose(contest, costs, budget, RULES)
-    loose = choose(contest, costs, {name: v * slack for name, v in budget.items()}, RULES)
+    leaderboard, costs = deployed
+    tight = choose(leaderboard, costs, budget, CRITERIA)
+    loose = choose(leaderboard, costs, {name: v * slack for name, v in budget.items()}, CRITERIA)
     fitting = {
-        entrant.point.label: 100 * entrant.val.correct.mean()
-        for entrant in contest.entrants
-        if all((costs.of(entrant.point, n).value or 1e9) <= limit for n, limit in budget.items())
+        candidate.point.label: 100 * candidate.val.correct.mean()
+        for candidate in leaderboard.candidates
+        if all((costs.of(candidate.point, n).value or 1e9) <= limit for n, limit in budget.items())
     }
     assert bool(tight.choice) == bool(fitting)
     if tight.choice:
@@ -79,15 +78,19 @@ def test_the_choice_fits_and_a_looser_budget_never_lowers_it(deployed, budget, s
 
 @given(limits, st.randoms(use_true_random=False))
 def test_shuffling_test_answers_among_models_changes_no_verdict(deployed, budget, random):
-    contest, costs = deployed
-    tests = random.sample([entrant.test for entrant in contest.entrants], len(contest.entrants))
-    shuffled = [replace(e, test=test) for e, test in zip(contest.entrants, tests, strict=True)]
+    leaderboard, costs = deployed
+    tests = random.sample(
+        [candidate.test for candidate in leaderboard.candidates], len(leaderboard.candidates)
+    )
+    shuffled = [
+        replace(e, test=test) for e, test in zip(leaderboard.candidates, tests, strict=True)
+    ]
 
-    def verdict(entrants):
-        found = choose(replace(contest, entrants=entrants), costs, budget, RULES)
+    def verdict(candidates):
+        found = choose(replace(leaderboard, candidates=candidates), costs, budget, CRITERIA)
         return [c and c.label for c in [found.choice, found.cheapest, *found.ties]]
 
-    assert verdict(shuffled) == verdict(contest.entrants)
+    assert verdict(shuffled) == verdict(leaderboard.candidates)
 
 
 def test_perfect_test_predictions_move_only_a_budget_table_that_chooses_on_test(tmp_path):
@@ -107,8 +110,7 @@ def test_the_budget_table_agrees_with_select(plain):
     assert len(rows) == 3
     for row in rows:
         found = select(plain, row.limits, schedule="scratch")
-        assert found == row.model_copy(update={"budget": None, "notes": found.notes})
-        assert set(row.notes) <= set(found.notes)
+        assert found == row.model_copy(update={"budget": None})
 
 
 def test_json_gives_the_best_on_validation_its_test_score_and_its_ties(run, plain):
@@ -135,7 +137,7 @@ def test_the_output_ends_with_the_export_command(run, plain):
 
 
 def test_only_an_int8_choice_is_exported_with_int8(deployed):
-    choice = choose(*deployed, {}, RULES).choice
+    choice = choose(*deployed, {}, CRITERIA).choice
 
     def command(runtime):
         return export_command(choice.model_copy(update={"runtime": runtime}), "photos")
@@ -163,12 +165,12 @@ def test_a_cost_equal_to_its_limit_fits_and_one_above_is_the_nearest_miss(run, p
 
 
 def test_of_misses_that_cost_the_same_the_best_is_the_nearest(deployed, monkeypatch):
-    contest, costs = deployed
-    cost = costs.of(Point(model=next(iter(contest.eager)), runtime="onnx"), "file_mib")
+    leaderboard, costs = deployed
+    cost = costs.of(Point(model=next(iter(leaderboard.eager)), runtime="onnx"), "file_mib")
     monkeypatch.setattr(Costs, "of", lambda *_: cost)
-    rules = replace(RULES, runtimes=["onnx"])
-    nearest = choose(contest, costs, {"file_mib": cost.value / 2}, rules).nearest
-    fitting = choose(contest, costs, {"file_mib": cost.value}, rules).candidates
+    criteria = replace(CRITERIA, runtimes=["onnx"])
+    nearest = choose(leaderboard, costs, {"file_mib": cost.value / 2}, criteria).nearest
+    fitting = choose(leaderboard, costs, {"file_mib": cost.value}, criteria).candidates
     best = sorted((each.val.mean for each in fitting), reverse=True)[:3]
     assert [each.val.mean for each in nearest] == best
 
@@ -228,20 +230,19 @@ def test_the_default_schedule_does_not_hide_a_higher_score(tmp_path):
     limits = {"params": 1e9}
     scores = {s: select(layout, limits, schedule=s).choice.val.mean for s in SCHEDULES}
     assert scores["pretrained"] > scores["scratch"]
-    warned = [text.split(",")[0] for text in select(layout, limits).warnings]
+    warned = [each.text.split(",")[0] for each in select(layout, limits).findings]
     assert warned == [f"With --schedule {s}" for s in SCHEDULES if scores[s] > scores["scratch"]]
-    assert select(layout, limits, schedule="scratch").warnings == []
+    assert select(layout, limits, schedule="scratch").findings == []
 
 
-def test_all_schedules_are_ranked_together_and_the_winner_is_the_one_to_export(run, plain):
+def test_all_schedules_are_ranked_together(run, plain):
     own = {s: select(plain, {}, schedule=s).candidates for s in SCHEDULES}
     found = json.loads(run("--schedule", "all", "--json").stdout)
     scores = {(c.model, s): c.val.mean for s in SCHEDULES for c in own[s]}
     assert {(c["model"], c["schedule"]): c["val"]["mean"] for c in found["candidates"]} == scores
     best = max(scores, key=scores.get)
     assert (found["model"], found["choice_schedule"]) == best
-    order = what_to_ship(plain, None, None, "all", None, False, {}, RequireConfig())
-    assert (order.model, order.schedule) == best
+    assert found["command"].endswith(f"--schedule {best[1]}")
 
 
 def test_select_says_that_eager_times_overstate_only_where_there_are_no_others(plain, tmp_path):
@@ -273,15 +274,17 @@ def with_costs(costs, values):
 
 
 def test_a_targets_rows_in_no_runtime_of_ours_count_beside_those_in_one(deployed):
-    contest, costs = deployed
-    a, b, *_ = contest.eager
+    leaderboard, costs = deployed
+    a, b, *_ = leaderboard.eager
     timed = {(a, "onnx"): {"phone.latency_ms": 2.5}, (b, "torch"): {"phone.latency_ms": 1.0}}
     costs, exported = with_costs(costs, timed), ["onnx", "onnx_int8"]
-    found = choose(contest, costs, {"phone.latency_ms": 2}, replace(RULES, runtimes=exported))
+    found = choose(
+        leaderboard, costs, {"phone.latency_ms": 2}, replace(CRITERIA, runtimes=exported)
+    )
     assert (found.choice.model, found.choice.runtime) == (b, "torch")
     *_, across = (
         each
-        for each in frontiers(contest, costs, "top1", exported, [])
+        for each in frontiers(leaderboard, costs, "top1", exported, [])
         if each.resources == ["phone.latency_ms"]
     )
     assert {(point.model, point.runtime) for point in across.points} == set(timed)
@@ -289,8 +292,8 @@ def test_a_targets_rows_in_no_runtime_of_ours_count_beside_those_in_one(deployed
 
 @pytest.mark.parametrize(("mib", "runtime"), [(10.9, "onnx_int8"), (11.5, "onnx")])
 def test_twice_the_speed_outweighs_a_file_that_is_hardly_larger(deployed, mib, runtime):
-    contest, _ = deployed
-    first = contest.in_runtimes(["onnx"])[0]
+    leaderboard, _ = deployed
+    first = leaderboard.in_runtimes(["onnx"])[0]
     model = first.point.model
     equals = [first, replace(first, point=Point(model=model, runtime="onnx_int8"))]
     values = {
@@ -298,5 +301,33 @@ def test_twice_the_speed_outweighs_a_file_that_is_hardly_larger(deployed, mib, r
         (model, "onnx_int8"): {"file_mib": mib, "cpu_1t_ms": 0.35},
     }
     budget, costs = {"file_mib": 12, "cpu_1t_ms": 3}, with_costs(Costs([]), values)
-    found = choose(replace(contest, entrants=equals), costs, budget, RULES)
+    found = choose(replace(leaderboard, candidates=equals), costs, budget, CRITERIA)
     assert found.choice.runtime == found.cheapest.runtime == runtime
+
+
+def test_a_model_is_ranked_only_in_its_own_runtimes_without_a_word(tmp_path):
+    variants = {"narrow": {"model": "squeezenet", "runtimes": ["onnx"]}}
+    layout = write_study(
+        tmp_path, ["squeezenet", "narrow"], runtimes=RUNTIMES, params={"variants": variants}
+    )
+    found = select(layout, {"cpu_1t_ms": 1e9})
+    assert {(each.model, each.runtime) for each in found.candidates} == {
+        *(("squeezenet", runtime) for runtime in RUNTIMES),
+        ("narrow", "onnx"),
+    }
+    assert (found.unmeasured, found.warnings, analyze(layout).failures) == ([], [], [])
+
+
+def test_a_limit_that_only_eager_pytorch_has_says_to_list_it(tmp_path):
+    found = select(write_study(tmp_path, models=2, runtimes=["onnx"]), {"gpu_ms": 5})
+    assert (found.choice, found.verdict) == (None, "unfit")
+    assert any("add torch to runtimes" in text for text in found.notes)
+
+
+def test_the_verdict_is_the_first_line_and_is_in_the_json(run):
+    limits = ("--max", "params=1")
+    for flags, verdict in ((("--schedule", "all"), "fit"), (limits, "unfit")):
+        found = json.loads(run(*flags, "--json").stdout)
+        assert found["verdict"] == verdict
+        assert run(*flags).stdout.splitlines()[0] == found["verdict_text"]
+    assert found["findings"][0]["code"] == "over_limits"

@@ -7,13 +7,14 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import spearmanr
+from scipy.stats import binomtest, spearmanr
 from sklearn import metrics
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 
 from featherbench.analysis.results import RESULTS_FILE, Results
 from featherbench.analysis.stage import analyze, focus
+from featherbench.analysis.summary import print_summary
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.study import RunKey
 from featherbench.inference.records import load_runtime
@@ -74,6 +75,7 @@ def test_study_metrics_equal_scikit_learn(one_seed):
     assert list(tree[DATASET]) == ["pretrained", "scratch", "scratch_long"]
     assert list(tree[DATASET]["scratch"]) == list(CATALOGUE)
     for model, found in tree[DATASET]["scratch"].items():
+        assert found.pop("test_set").startswith("300-")
         table = stored(layout, model)
         expected = {
             "top1": accuracy(layout, model),
@@ -284,7 +286,6 @@ def test_focus_has_the_same_keys_for_any_model_even_the_reference(tmp_path):
     found = {}
     for model in ("squeezenet", "resnet18"):
         layout = write_study(tmp_path / model, models=2, params={"model": model})
-        shutil.rmtree(layout.dataset(DATASET))
         focus(layout)
         found[model] = read_metrics(layout, "focus")
         assert found[model]["model_name"] == model
@@ -299,3 +300,26 @@ def test_focus_has_the_same_keys_for_any_model_even_the_reference(tmp_path):
 def test_the_reference_in_focus_does_not_differ_from_itself_over_seeds(tmp_path):
     found = focus(write_study(tmp_path, models=2, seeds=2, params={"model": "resnet18"}))
     assert [found[key] for key in ("diff", "ci_low", "ci_high", "p")] == [0, 0, 0, 1]
+
+
+def test_without_eager_timings_the_metrics_take_those_of_an_exported_runtime(tmp_path):
+    layout = write_study(tmp_path, models=2, examples=30, runtimes=["onnx", "onnx_int8"])
+    analyze(layout)
+    timed = wide(load_runtime(layout, "onnx").profile)
+    for model, costs in read_metrics(layout, "resources").items():
+        assert costs["timed_in"] == "onnx"
+        assert costs["cpu_1t_ms"] == pytest.approx(timed[model]["cpu_1t_ms"], rel=1e-5)
+
+
+def test_the_summary_gives_each_datasets_verdict_model_and_score(one_seed, capsys):
+    layout, results = one_seed
+    print_summary(layout)
+    blocks = capsys.readouterr().out.split("\n\n")
+    assert blocks[-1].endswith("Report: plots/report.html\n")
+    for block, dataset in zip(blocks, (DATASET, "cifar10"), strict=True):
+        model = results.leading(dataset).choice.model
+        top1 = accuracy(layout, model, dataset=dataset)
+        low, high = binomtest(round(3 * top1), 300).proportion_ci()
+        assert block.startswith("Fit to ship")
+        assert f"Model:  {model} in" in block
+        assert f"{top1:.1f}% (95% interval {100 * low:.1f} to {100 * high:.1f})" in block

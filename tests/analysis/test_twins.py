@@ -6,8 +6,8 @@ import pytest
 
 from featherbench.analysis.candidates import load_leaderboard
 from featherbench.analysis.costs import Costs
+from featherbench.analysis.ranking import Criteria, choose
 from featherbench.analysis.results import Cost
-from featherbench.analysis.selection import Rules, choose
 from featherbench.analysis.stage import analyze
 from featherbench.core.config import Config
 from featherbench.models.catalogue import CATALOGUE
@@ -32,18 +32,18 @@ def layout(tmp_path_factory):
 @pytest.mark.parametrize("surer", TWINS)
 def test_at_equal_score_and_cost_the_lower_validation_loss_decides(layout, limit, surer):
     params = Config.load(layout.root)
-    contest = load_leaderboard(layout, params, "fashion_sample", "scratch", [])
+    leaderboard = load_leaderboard(layout, params, "fashion_sample", "scratch", [])
 
-    def level(entrant):
-        (run,) = entrant.runs
+    def level(candidate):
+        (run,) = candidate.runs
         loss = {"val_loss": 0.5 if run.model == surer else 0.6}
         history = [epoch.model_copy(update=loss) for epoch in run.history]
         runs = [run.model_copy(update={"history": history})]
-        return replace(entrant, runs=runs, val=contest.entrants[0].val)
+        return replace(candidate, runs=runs, val=leaderboard.candidates[0].val)
 
     costs = Costs([Cost(model=model, resource="cpu_1t_ms", value=1.0) for model in TWINS])
-    tied = replace(contest, entrants=list(map(level, contest.entrants)))
-    found = choose(tied, costs, {"cpu_1t_ms": limit}, Rules("top1", "val", ["torch"], 100))
+    tied = replace(leaderboard, candidates=list(map(level, leaderboard.candidates)))
+    found = choose(tied, costs, {"cpu_1t_ms": limit}, Criteria("top1", "val", ["torch"], 100))
     if limit < 1:
         assert found.nearest[0].model == surer
     else:

@@ -10,21 +10,22 @@ from benchmarks import verdicts
 from benchmarks.verdicts import Setting, rate, simulate
 from featherbench.analysis.candidates import SeedPredictions
 from featherbench.analysis.costs import Costs
+from featherbench.analysis.findings import guessing, weak_classes
+from featherbench.analysis.ranking import Criteria, choose
 from featherbench.analysis.results import Cost
-from featherbench.analysis.selection import Rules, choose
 
 
 def chosen(predicted, sizes, score="top1", margin=2, units=None):
     """Each model is cheaper than the one before it."""
     setting = Setting(score, len(predicted), sizes, seeds=len(np.atleast_2d(predicted[0])))
-    contest, entrants = simulate(setting, np.random.default_rng(0)), []
+    leaderboard, candidates = simulate(setting, np.random.default_rng(0)), []
     split = setting.split if units is None else replace(setting.split, units=units)
-    for entrant, own in zip(contest.entrants, map(np.atleast_2d, predicted), strict=True):
+    for candidate, own in zip(leaderboard.candidates, map(np.atleast_2d, predicted), strict=True):
         answers = SeedPredictions(split, own, np.ones(own.shape), 1 + (own != split.labels))
-        entrants.append(replace(entrant, val=answers, test=answers))
+        candidates.append(replace(candidate, val=answers, test=answers))
     rows = [Cost(model=f"m{i}", resource="params", value=0.5**i) for i in range(len(predicted))]
-    rules = Rules(score, "val", ["torch"], 2000, margin)
-    return choose(replace(contest, entrants=entrants), Costs(rows), {}, rules)
+    criteria = Criteria(score, "val", ["torch"], 2000, margin)
+    return choose(replace(leaderboard, candidates=candidates), Costs(rows), {}, criteria)
 
 
 def wrong_on(rows, size):
@@ -104,19 +105,22 @@ def test_one_diverged_run_does_not_blur_the_other_models():
     assert {each.model for each in found.beaten} == {"m1", "m2", "m3"}
 
 
+def answers(predicted, sizes):
+    split, own = Setting("top1", sizes=sizes).split, np.atleast_2d(predicted)
+    return SeedPredictions(split, own, np.ones(own.shape), 1 + (own != split.labels))
+
+
 @pytest.mark.parametrize("found_rare", [0, 1])
-def test_a_useless_model_on_lopsided_data_is_warned_of(found_rare):
-    predicted = np.repeat([0, 1], [1000 - found_rare, found_rare])
-    found = chosen([predicted], (990, 10))
-    assert (found.guessing.name, found.guessing.val, found.guessing.beaten) == ("0", 99, False)
-    assert {(weak.name, weak.recall) for weak in found.weak} == {("1", 10 * found_rare)}
-    guessing, missing = found.cautions
-    assert ("is not shown to beat" if found_rare else "does not beat") in guessing
-    assert 'misses most of "1"' in missing
+def test_a_useless_model_on_lopsided_data_does_not_beat_guessing(found_rare):
+    own = answers(np.repeat([0, 1], [1000 - found_rare, found_rare]), (990, 10))
+    guess = guessing(own, own, "top1")
+    assert (guess.name, guess.val, guess.beaten) == ("0", 99, False)
+    assert [(weak.name, weak.recall) for weak in weak_classes(own)] == [("1", 10 * found_rare)]
 
 
-def test_a_good_model_gets_the_score_of_guessing_and_no_warning():
+def test_a_good_model_beats_guessing_and_has_no_weak_class():
     labels = np.repeat([0, 1, 2], [30, 90, 20])
-    found = chosen([labels], (30, 90, 20), "macro_f1")
+    own = answers(labels, (30, 90, 20))
+    guess = guessing(own, own, "macro_f1")
     expected = 100 * metrics.f1_score(labels, np.ones(140, dtype=int), average="macro")
-    assert (found.guessing.val, found.cautions) == (pytest.approx(expected), [])
+    assert (guess.val, guess.beaten, weak_classes(own)) == (pytest.approx(expected), True, [])

@@ -12,12 +12,9 @@ def small_study(tmp_path_factory):
 @pytest.fixture(scope="session")
 def small_bundle(small_study, tmp_path_factory):
     """The FP32 bundle of `small_study`. Do not write to it."""
-    from featherbench.core.config import Config
-    from featherbench.export.bundle import export_bundle
-    from featherbench.export.trained import choose_run
+    from featherbench import Study
     from tests.export.studies import SMALL
 
     out = tmp_path_factory.mktemp("bundles") / "small"
-    config = Config.load(small_study.root).profile
-    export_bundle(choose_run(small_study, SMALL, None, None, None), out, config, "onnx")
+    Study(small_study.root).export(SMALL, out)
     return out

@@ -19,7 +19,7 @@ from featherbench.data.store import fold_name, load_split, save_split, write_sto
 from featherbench.models.build import build_model
 from featherbench.models.records import Normalization
 from featherbench.runs.predictions import Predictions
-from featherbench.runs.records import RUN_FILE, Environment, Run, predictions_file
+from featherbench.runs.records import RUN_FILE, Environment, Epoch, Run, predictions_file
 from tests.images import write_class_folders
 
 SIZE = 24
@@ -125,7 +125,7 @@ def _train(layout, key, place, store, rows, inputs):
         epochs=1,
         patience=1,
         best_epoch=1,
-        history=[],
+        history=[Epoch(epoch=1, lr=0.003, train_loss=1, val_loss=1, val=scores["val"], seconds=1)],
         environment=Environment(
             device="cpu", threads=1, precision="fp32", fast_paths=[], versions={}
         ),

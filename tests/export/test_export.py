@@ -49,6 +49,7 @@ def test_an_export_reports_the_studys_accuracy_and_its_real_costs(cli, study):
     assert result["top1"] == result["top1_torch"] == load_run(study.run(KEY)).test.top1 > 90
     assert (result["agreement"], result["n"], result["runtime"]) == (100, 30, "onnx")
     assert [text.split(" to ")[0] for text in result["warnings"]] == ["There is no dvc.lock"]
+    assert (result["verdict"], result["findings"], result["selection"]) == ("fit", [], None)
     assert result["file_mib"] == (out / "model.onnx").stat().st_size / 2**20
     assert result["cpu_1t_ms"] > 0
     assert result["cpu_4096t_ms"] is None
@@ -138,7 +139,7 @@ def test_a_failed_export_leaves_no_bundle_and_spares_the_old_one(
         done = cli("export", network(name), "--out", out, "--json")
         assert (done.returncode, done.stdout) == (2, "")
         assert message in done.stderr
-    assert set(root.iterdir()) == before
+    assert set(root.iterdir()) - {root / ".featherbench"} == before
     assert contents(root / "old") == contents(small_bundle)
 
 
@@ -156,10 +157,23 @@ def test_parity_that_holds_only_because_logits_are_constant_is_flagged(cli, stud
 
 def test_the_card_warns_of_a_model_that_only_guesses(cli, study_of):
     study = study_of(network("Constant"))
-    said = cli("export", network("Constant"), "--out", "b").stderr
-    card = (study.root / "b/README.md").read_text(encoding="utf-8")
+    done = cli("export", network("Constant"), "--out", "b")
+    said, card = done.stderr, (study.root / "b/README.md").read_text(encoding="utf-8")
+    assert done.returncode == 0
+    assert done.stdout.startswith("Unproven: the validation images do not show it to beat")
+    assert card.startswith("**Unproven: the validation images do not show it to beat")
     for words in ("beat guessing", "misses most of"):
         assert said.count(words) == card.count(words) == 1
+
+
+def test_an_unfit_model_is_written_with_its_verdict_and_status_0(cli, study_of):
+    root = study_of(network("Constant")).root
+    both = ["--recall", "class_1=95", "--recall", "class_2=95"]
+    done = cli("export", network("Constant"), "--out", "b", *both, "--json")
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["verdict"]) == (0, "unfit")
+    assert result["findings"][0]["code"] == "requirement_missed"
+    assert (root / "b/README.md").read_text(encoding="utf-8").startswith("**Unfit: on the test")
 
 
 @pytest.mark.parametrize(
@@ -251,6 +265,7 @@ def test_int8_weights_owe_nothing_to_the_test_images_but_depend_on_training_ones
     for blanked in ([], rows["test"], rows["train"]):
         pixels[blanked] = 255
         pixels.flush()
+        shutil.rmtree(study.scratch, ignore_errors=True)  # Its exports are of the earlier pixels.
         assert cli("export", SMALL, "--out", "b", "--int8").returncode == 0
         files.append(contents(study.root / "b")["model.onnx"])
     assert files[0] == files[1] != files[2]

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from featherbench.data.images import load_pixels
-from featherbench.inference.bundle import Fingerprints, load_fingerprints, open_bundle
+from featherbench.inference.bundle import Fingerprints, load_bundle, open_bundle
 
 
 def scenes(count, seed):
@@ -33,5 +33,6 @@ def test_plain_pictures_of_different_colours_are_not_copies():
 
 def test_a_bundle_knows_its_training_and_validation_files(small_study, small_bundle):
     shape, files = open_bundle(small_bundle).shape, (small_study.root / "images").rglob("*.png")
-    found = load_fingerprints(small_bundle).find([load_pixels(f, shape) for f in sorted(files)])
+    known = load_bundle(small_bundle).fingerprints
+    found = known.find([load_pixels(f, shape) for f in sorted(files)])
     assert found == ["train", "val", None] * 30

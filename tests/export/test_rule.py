@@ -36,10 +36,8 @@ def files_of_the_test(layout):
     return sorted((layout.root / "images").rglob("*.png"))[2::3]
 
 
-def test_an_older_run_gets_thresholds_and_the_scores_of_what_is_then_predicted(cli, study_of):
+def test_a_bundles_scores_are_those_of_what_it_then_predicts(cli, study_of):
     layout = study_of({"recall": {"class_0": 60}})
-    for probabilities in layout.root.glob("data/study/runs/*/*.npy"):
-        probabilities.unlink()
     written = json.loads(cli("export", BIASED, "--out", "b", "--json").stdout)
     files = files_of_the_test(layout)
     printed = cli("predict", "b", *files, "--json").stdout
@@ -50,7 +48,6 @@ def test_an_older_run_gets_thresholds_and_the_scores_of_what_is_then_predicted(c
     (recall,) = written["requirements"]
     assert (recall["status"], recall["met"]) == ("shown", True)
     assert recall["value"] == 100 * recall_score(labels, found, average=None)[0]
-    assert json.loads((layout.root / "b/bundle.json").read_bytes())["format_version"] == 4
 
     script = [sys.executable, "b/run.py", *files, "--json"]
     assert subprocess.run(script, capture_output=True, text=True).stdout == printed
@@ -71,7 +68,7 @@ def test_the_share_declined_is_that_of_predicts_unsure_rows(cli, study_of):
 
 def test_with_folds_the_rule_is_that_of_every_folds_answers_in_the_runtime(cli, study_of):
     require = {"recall": {"class_0": 75}, "precision": {"class_1": 50}}
-    layout = study_of({"recall": {"class_0": 20}}, seeds=(0, 1), folds=True)
+    layout = study_of({"recall": {"class_0": 20}}, seeds=(0, 1), folds=True, runtimes=["onnx_int8"])
     assert "not a class" in cli("export", BIASED, "--out", "b", "--recall", "glass=75").stderr
     flags = ["--recall", "class_0=75", "--precision", "class_1=50"]
     assert cli("export", BIASED, "--out", "b", "--int8", "--seed", 1, *flags).returncode == 0
@@ -84,7 +81,3 @@ def test_with_folds_the_rule_is_that_of_every_folds_answers_in_the_runtime(cli, 
     val = {seed: load_predictions(at, "val", bundle.classes) for seed, at in folders.items()}
     assert bundle.rule == Sampling.read(layout, "hues").rule(val, 1, RequireConfig(**require))
     assert (bundle.rule.images, bundle.rule.promises[0].images) == (60, 10)
-
-
-def test_a_bundle_without_thresholds_keeps_the_oldest_format(small_bundle):
-    assert json.loads((small_bundle / "bundle.json").read_bytes())["format_version"] == 1

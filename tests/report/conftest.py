@@ -6,14 +6,14 @@ from tests.report.studies import FORMULA, MARKUP, TEX, analysed
 
 @pytest.fixture(scope="session")
 def nine(tmp_path_factory):
-    """The findings of a study shaped like the quick preset."""
+    """The study of a study shaped like the quick preset."""
     return analysed(tmp_path_factory.mktemp("nine"))[1]
 
 
 @pytest.fixture(scope="session")
 def reported(tmp_path_factory):
     """A reported study with seeds, runtimes, a target and awkward names. Do not write to it."""
-    layout, findings = analysed(
+    layout, study = analysed(
         tmp_path_factory.mktemp("reported"),
         models=["resnet18", "mobilenetv3_small", "mobilenetv4", "nets.own:build"],
         datasets=["cifar10"],
@@ -26,4 +26,4 @@ def reported(tmp_path_factory):
         params={"budgets": {MARKUP: {"fp32_mib": 1000}}},
     )
     report(layout)
-    return layout, findings
+    return layout, study

@@ -62,14 +62,14 @@ def scripted(root, counts, test_counts=None, *, classes=None, params=None):
     return layout, StudyResults(analyze(layout))
 
 
-def decided(layout, findings, search=None):
+def decided(layout, study, search=None):
     """The leading decision, and its words."""
-    decision = load_decisions(layout, findings.results, search)[0]
-    return decision, advise(findings, decision)
+    decision = load_decisions(layout, study.results, search)[0]
+    return decision, advise(study, decision)
 
 
-def changed(findings, **fields):
-    return StudyResults(findings.results.model_copy(update=fields))
+def changed(study, **fields):
+    return StudyResults(study.results.model_copy(update=fields))
 
 
 def read_csv(path):

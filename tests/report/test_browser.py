@@ -121,9 +121,9 @@ def plotting_repo(root, reported):
 
 
 def add_plot_data(root, **shape):
-    layout, findings = analysed(root, examples=60, **shape)
-    colours = model_colours(row.model for row in findings.results.models)
-    write_plot_data(layout, findings, load_curves(layout, findings.results), colours)
+    layout, study = analysed(root, examples=60, **shape)
+    colours = model_colours(row.model for row in study.results.models)
+    write_plot_data(layout, study, load_curves(layout, study.results), colours)
     return set(colours)
 
 

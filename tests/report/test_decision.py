@@ -16,7 +16,6 @@ from featherbench.inference.records import HeatMap, runtime_run_folder, save_hea
 from featherbench.pipeline.search import BUDGET
 from featherbench.report.decision import load_decisions, mistake_pictures
 from featherbench.report.stage import report
-from featherbench.report.tables.costs import flaws
 from featherbench.report.tables.shipped import confusion_matrix as shown_matrix
 from featherbench.runs.records import load_predictions
 from featherbench.runs.rule import decide
@@ -29,14 +28,15 @@ GOOD = [[95, 5], [4, 96]]
 
 def test_a_search_leads_with_what_auto_ships(tmp_path):
     limits = {"file_mib": 1000}
-    budgets = {"first": {"file_mib": 1}, BUDGET: limits}
+    budgets = {BUDGET: limits, "second": {"file_mib": 1}}
+    params = {"budgets": budgets, "search": {"schedule": "pretrained"}}
     shape = FEW | {"datasets": ["other", "photos"], "runtimes": ("onnx", "onnx_int8"), "seeds": 3}
-    layout, findings = analysed(tmp_path, params={"budgets": budgets}, folds=3, **shape)
-    decision, advice = decided(layout, findings, search_of([], schedule="scratch"))
-    auto = select(layout, limits, "photos", "scratch")
-    assert auto.choice != select(layout, limits, "photos", "all").choice
+    layout, study = analysed(tmp_path, params=params, folds=3, **shape)
+    decision, advice = decided(layout, study, search_of([], schedule="pretrained"))
+    auto = select(layout, limits, "photos", "pretrained")
+    assert auto.choice != select(layout, limits, "photos").choice
     assert (advice.model, decision.pick.runtime) == (auto.choice.model, auto.choice.runtime)
-    assert decision.run == choose_run(layout, auto.choice.model, "photos", "scratch", None).run
+    assert decision.run == choose_run(layout, auto.choice.model, "photos", "pretrained", None).run
     assert auto.command in advice.steps[-1].command
 
 
@@ -49,11 +49,12 @@ def test_a_search_leads_with_what_auto_ships(tmp_path):
     ],
 )
 def test_the_first_budget_that_was_measured_leads(tmp_path, budgets, leads, words):
-    layout, findings = analysed(
+    layout, study = analysed(
         tmp_path, params={"budgets": budgets}, analysis={"choose_on": "test"}, **FEW
     )
-    decision, advice = decided(layout, findings)
-    best = max(findings.results.scores, key=lambda row: row.val.top1.mean)
+    decision, advice = decided(layout, study)
+    widest = [row for row in study.results.scores if row.schedule == "scratch"]
+    best = max(widest, key=lambda row: row.val.top1.mean)
     assert (decision.run.model, decision.run.schedule) == (best.model, best.schedule)
     assert decision.selection.budget == leads
     assert words in " ".join([advice.form, *advice.reasons])
@@ -61,22 +62,22 @@ def test_the_first_budget_that_was_measured_leads(tmp_path, budgets, leads, word
 
 def test_a_cheaper_model_is_offered_only_where_it_is_recommended(tmp_path):
     shape = {"models": ["squeezenet"], "runtimes": ("onnx", "litert"), "datasets": ["photos"]}
-    layout, findings = analysed(tmp_path, params={"budgets": {}}, **shape)
-    selection = findings.results.decisions[0]
-    assert "Cheaper" not in " ".join(decided(layout, findings)[1].cost_notes)
+    layout, study = analysed(tmp_path, params={"budgets": {}}, **shape)
+    selection = study.results.decisions[0]
+    assert "Cheaper" not in " ".join(decided(layout, study)[1].cost_notes)
     (other,) = selection.ties
     offer = {"recommended": other, "recommended_command": "featherbench export other"}
-    _, advice = decided(layout, changed(findings, decisions=[selection.model_copy(update=offer)]))
+    _, advice = decided(layout, changed(study, decisions=[selection.model_copy(update=offer)]))
     assert f"within 2 points: {other.label}" in advice.cost_notes[-1]
     assert advice.steps[-1].command == offer["recommended_command"]
 
 
 def test_where_nothing_fits_the_nearest_miss_is_shown_and_not_exported(tmp_path):
     budgets = {"tiny": {"params": 10}, "roomy": {"params": 1e9}}
-    layout, findings = analysed(tmp_path, params={"budgets": budgets}, **FEW)
-    _, advice = decided(layout, findings)
-    assert advice.model == min(FEW["models"], key=lambda m: findings.cost(m, "params").value)
-    assert (advice.level, advice.action[:12]) == ("stop", "Nothing fits")
+    layout, study = analysed(tmp_path, params={"budgets": budgets}, **FEW)
+    _, advice = decided(layout, study)
+    assert advice.model == min(FEW["models"], key=lambda m: study.cost(m, "params").value)
+    assert (advice.verdict, advice.action[:12]) == ("unfit", "Nothing fits")
     assert advice.costs[0].over
     assert [step.command for step in advice.steps] == ["featherbench search --max params=10"]
 
@@ -84,30 +85,30 @@ def test_where_nothing_fits_the_nearest_miss_is_shown_and_not_exported(tmp_path)
 @pytest.mark.slow
 def test_a_study_with_nothing_exported_says_so(tmp_path):
     shape = {"models": ["squeezenet"], "runtimes": ("onnx",), "unexportable": ("squeezenet",)}
-    layout, findings = analysed(tmp_path, params={"budgets": {}}, **shape)
-    assert load_decisions(layout, findings.results, None) == []
+    layout, study = analysed(tmp_path, params={"budgets": {}}, **shape)
+    assert load_decisions(layout, study.results, None) == []
     assert "There is nothing to ship" in report(layout).read_text("utf-8")
 
 
 @pytest.mark.parametrize(
-    ("counts", "test_counts", "level", "words"),
+    ("counts", "test_counts", "verdict", "words"),
     [
-        (GOOD, None, "go", "at least 95% of each class"),
-        ([[0, 6], [0, 594]], None, "stop", "no better than always answering “class 1”: 99%"),
-        ([[50, 50], [50, 50]], None, "stop", "no better than always"),
-        ([[9, 1], [30, 960]], None, "care", "It does find most images of every class"),
-        ([[5, 25], [2, 168]], None, "care", "misses most of “class 0”: it finds 5 of 30 test"),
-        ([[10, 30], [0, 160]], GOOD, "care", "finds 25% of 40 validation images"),
-        ([[52, 48], [47, 53]], GOOD, "care", "do not show that it beats"),
-        (GOOD, [[9, 1], [1, 9]], "care", "With only 20 test images"),
-        (np.diag([50] * 3).tolist(), np.diag([50, 50, 0]).tolist(), "care", "never tested on"),
+        (GOOD, None, "fit", "at least 95% of each class"),
+        ([[0, 6], [0, 594]], None, "unfit", 'always answering "class 1" gets 99.0'),
+        ([[50, 50], [50, 50]], None, "unfit", "does not beat guessing"),
+        ([[9, 1], [30, 960]], None, "fit", "it does find most images of every class"),
+        ([[5, 25], [2, 168]], None, "unproven", 'misses most of "class 0" (it finds 17% of 30'),
+        ([[10, 30], [0, 160]], GOOD, "fit", "finds 25% of 40 in the validation set"),
+        ([[52, 48], [47, 53]], GOOD, "unproven", "do not show it to beat"),
+        (GOOD, [[9, 1], [1, 9]], "unproven", "with only 20 test images"),
+        (np.diag([50] * 3).tolist(), np.diag([50, 50, 0]).tolist(), "unproven", "never tested on"),
     ],
 )
-def test_the_banner_gives_the_reason_for_its_level(tmp_path, counts, test_counts, level, words):
+def test_the_banner_gives_the_reason_for_its_verdict(tmp_path, counts, test_counts, verdict, words):
     _, advice = decided(*scripted(tmp_path, counts, test_counts))
-    assert advice.level == level
-    assert words in " ".join(advice.reasons)
-    assert any("export" in step.command for step in advice.steps) == (level != "stop")
+    assert advice.verdict == verdict
+    assert words in " ".join([advice.trust, *advice.reasons])
+    assert any("export" in str(step.command) for step in advice.steps) == (verdict != "unfit")
 
 
 def test_the_interval_is_the_exact_one(tmp_path):
@@ -118,39 +119,42 @@ def test_the_interval_is_the_exact_one(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("counts", "test_counts", "level", "words"),
+    ("counts", "test_counts", "verdict", "words"),
     [
-        ([[100, 0], [4, 96]], [[100, 0], [4, 96]], "go", "meets each requirement"),
-        ([[100, 0], [4, 96]], [[60, 40], [4, 96]], "stop", "misses the required recall"),
-        ([[8, 0], [4, 96]], [[100, 0], [4, 96]], "care", "more validation images"),
+        ([[100, 0], [4, 96]], [[100, 0], [4, 96]], "fit", "meets each requirement"),
+        ([[100, 0], [4, 96]], [[60, 40], [4, 96]], "unfit", "is missed: 60.0%"),
+        ([[100, 0], [4, 96]], [[88, 12], [4, 96]], "unproven", "may be chance"),
+        ([[8, 0], [4, 96]], [[100, 0], [4, 96]], "unproven", "more validation images"),
     ],
 )
-def test_a_requirement_must_be_shown_and_met(tmp_path, counts, test_counts, level, words):
+def test_a_requirement_must_be_shown_and_met(tmp_path, counts, test_counts, verdict, words):
     params = {"require": {"recall": {"class 0": 90}}}
     decision, advice = decided(*scripted(tmp_path, counts, test_counts, params=params))
-    assert bool(list(flaws(decision.selection))) == (level != "go")
-    assert (advice.level, words in " ".join(advice.reasons)) == (level, True)
+    assert decision.selection.verdict == verdict
+    assert (advice.verdict, words in " ".join([advice.trust, *advice.reasons])) == (verdict, True)
 
 
 def test_a_weak_class_reaches_the_shell_as_one_word(tmp_path):
     name = f"it's $(a) {MARKUP}"
-    _, advice = decided(*scripted(tmp_path, [[5, 25], [2, 168]], classes=[name, "other"]))
+    _, advice = decided(*scripted(tmp_path, [[10, 30], [0, 160]], GOOD, classes=[name, "other"]))
     assert shlex.split(advice.steps[0].command)[-2:] == ["--recall", f"{name}=80"]
 
 
 def test_confusion_and_the_share_declined_are_those_of_the_bundle(tmp_path):
     require = {"recall": {"class 0": 90}, "accuracy_when_sure": 85}
-    layout, findings = analysed(
+    layout, study = analysed(
         tmp_path,
         params={"require": require, "budgets": {}},
         **FEW | {"runtimes": ("onnx_int8",), "classes": 3, "examples": 900, "seeds": 2},
     )
-    decision, advice = decided(layout, findings)
+    decision, advice = decided(layout, study)
     folder = runtime_run_folder(layout, "onnx_int8", decision.run.key)
     raw = load_predictions(folder, "test", decision.run.classes)
     answers, _, unsure = decide(np.log(raw.probabilities), decision.pick.rule.model_dump())
     assert (answers != raw.predicted).any()
-    assert shown_matrix(decision.outcome).counts == confusion_matrix(raw.labels, answers).tolist()
+    assert (
+        shown_matrix(decision.evaluation).counts == confusion_matrix(raw.labels, answers).tolist()
+    )
     assert unsure.any()
     assert f"It declines {unsure.mean():.0%} as unsure" in " ".join(advice.record)
     answer_of = dict(zip(raw.ids, answers, strict=True))
@@ -161,7 +165,7 @@ def test_confusion_and_the_share_declined_are_those_of_the_bundle(tmp_path):
 def test_of_many_classes_the_matrix_keeps_the_worst_and_loses_no_image(tmp_path):
     counts = np.diag([9] * 40)
     counts[37, 2], counts[np.arange(20, 39), np.arange(21, 40)] = 30, 1
-    matrix = shown_matrix(decided(*scripted(tmp_path, counts.tolist()))[0].outcome)
+    matrix = shown_matrix(decided(*scripted(tmp_path, counts.tolist()))[0].evaluation)
     shown = [int(name.split()[1]) for name in matrix.classes]
     assert (len(shown), matrix.left_out) == (15, 25)
     assert matrix.counts[shown.index(37)][shown.index(2)] == 30
@@ -169,8 +173,8 @@ def test_of_many_classes_the_matrix_keeps_the_worst_and_loses_no_image(tmp_path)
 
 
 def test_a_mistake_has_its_own_picture_and_only_a_map_of_its_own_answer(tmp_path):
-    layout, findings = scripted(tmp_path, GOOD, params={"image_size": 8})
-    decision, _ = decided(layout, findings)
+    layout, study = scripted(tmp_path, GOOD, params={"image_size": 8})
+    decision, _ = decided(layout, study)
     first, second, *_ = mistake_pictures(layout, decision)
     corner = np.array([[0, 255], [0, 0]], dtype=np.uint8)
     maps = {first.id: HeatMap(first.answer, corner), second.id: HeatMap(second.label, corner)}
@@ -188,17 +192,15 @@ def test_a_mistake_has_its_own_picture_and_only_a_map_of_its_own_answer(tmp_path
 
 @pytest.mark.slow
 def test_a_teacher_is_set_beside_the_choice_with_its_gains_and_doubts(tmp_path):
-    layout, findings = analysed(
+    layout, study = analysed(
         tmp_path,
         models=["squeezenet", "pupil"],
         teacher=0.97,
         taught={"pupil": "squeezenet"},
         params={"budgets": {}},
     )
-    (teacher,), results = findings.results.teachers, findings.results
-    assert (
-        f"does not ship, scores {teacher.test.mean:.1f}" in decided(layout, findings)[1].record[1]
-    )
+    (teacher,), results = study.results.teachers, study.results
+    assert f"does not ship, scores {teacher.test.mean:.1f}" in decided(layout, study)[1].record[1]
     page = report(layout).read_text("utf-8")
     own = {row.model: row.test.top1.mean for row in results.scores}
     gain = own["pupil"] - own["squeezenet"]

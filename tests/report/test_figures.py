@@ -30,8 +30,8 @@ def _style():
         yield
 
 
-def colours(findings):
-    return model_colours(row.model for row in findings.results.models)
+def colours(study):
+    return model_colours(row.model for row in study.results.models)
 
 
 def drawn_texts(figure, monkeypatch):
@@ -50,19 +50,19 @@ def drawn_texts(figure, monkeypatch):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_no_text_collides_in_any_figure(shape, tmp_path, monkeypatch):
-    layout, findings = analysed(tmp_path, **SHAPES[shape])
-    curves = load_curves(layout, findings.results)
-    contents = sections(findings, curves, colours(findings), published=False)
+    layout, study = analysed(tmp_path, **SHAPES[shape])
+    curves = load_curves(layout, study.results)
+    contents = sections(study, curves, colours(study), published=False)
     charts = [chart for section in contents for chart in section.charts if chart.figure]
     assert len(charts) >= 2
-    own = case(layout, findings, decided(layout, findings)[0], curves, colours(findings))
+    own = case(layout, study, decided(layout, study)[0], curves, colours(study))
     charts += [own.frontiers[0], *own.learning]
     for chart in charts:
         texts = drawn_texts(chart.figure, monkeypatch)
         clashes = [(a, b) for (a, one), (b, two) in combinations(texts, 2) if one.overlaps(two)]
         assert not clashes, chart.name
         if chart.name.startswith(("frontiers", "rank_shift")):
-            assert set(colours(findings)) <= {text.split()[0] for text, _ in texts}
+            assert set(colours(study)) <= {text.split()[0] for text, _ in texts}
 
 
 def test_filled_points_are_those_that_nothing_dominates(nine):
@@ -81,9 +81,9 @@ def test_filled_points_are_those_that_nothing_dominates(nine):
 
 def test_the_choice_is_ringed_as_the_highest_point_left_of_the_budget(tmp_path):
     params = {"budgets": {"own": {"fp32_mib": 6}}, "require": {"recall": {"class 1": 70}}}
-    layout, findings = analysed(tmp_path, params=params, examples=600, classes=3)
-    decision, _ = decided(layout, findings)
-    (chart,) = choice_charts(findings, decision, colours(findings))
+    layout, study = analysed(tmp_path, params=params, examples=600, classes=3)
+    decision, _ = decided(layout, study)
+    (chart,) = choice_charts(study, decision, colours(study))
     (ax,) = chart.figure.axes
     assert [line.get_xdata()[0] for line in ax.lines if line.get_linestyle() == "--"] == [6]
     points = [tuple(line.get_xydata()[0]) for line in ax.lines if line.get_marker() == "o"]
@@ -93,15 +93,15 @@ def test_the_choice_is_ringed_as_the_highest_point_left_of_the_budget(tmp_path):
 
 
 def test_rank_shift_holds_targets_and_runtimes(reported):
-    _, findings = reported
-    places = [place for place in findings.results.latency_ranks if place.ranks]
+    _, study = reported
+    places = [place for place in study.results.latency_ranks if place.ranks]
     again = [
         place.model_copy(update={"resource": f"t{at}.latency_ms"})
         for at in range(9)
         for place in places[:2]
     ]
-    many = StudyResults(findings.results.model_copy(update={"latency_ranks": places + again}))
-    charts = rank_charts(many, colours(findings))
+    many = StudyResults(study.results.model_copy(update={"latency_ranks": places + again}))
+    charts = rank_charts(many, colours(study))
     columns = [chart.figure.axes[0].get_xticklabels() for chart in charts]
     assert (max(map(len, columns)), sum(map(len, columns))) == (8, len(places) + 18)
     assert [chart.name for chart in charts[:2]] == ["rank_shift", "rank_shift-2"]

@@ -8,14 +8,14 @@ from featherbench.report.wording import amount, p_value, percent, share
 from tests.report.studies import analysed, changed
 
 
-def with_pair(findings, a, b, **numbers):
-    pair = findings.results.pairs[0].model_copy(update={"a": a, "b": b, **numbers})
-    return changed(findings, pairs=[pair])
+def with_pair(study, a, b, **numbers):
+    pair = study.results.pairs[0].model_copy(update={"a": a, "b": b, **numbers})
+    return changed(study, pairs=[pair])
 
 
 def test_a_study_of_one_model_answers_no_question(tmp_path):
-    _, findings = analysed(tmp_path, models=1)
-    assert conclusions(findings) == []
+    _, study = analysed(tmp_path, models=1)
+    assert conclusions(study) == []
 
 
 @pytest.mark.parametrize(
@@ -29,15 +29,15 @@ def test_a_study_of_one_model_answers_no_question(tmp_path):
 )
 def test_only_the_adjusted_test_names_a_winner(nine, diff, p_holm, expected):
     numbers = {"diff": diff, "p": 0.001, "p_holm": p_holm}
-    findings = with_pair(nine, "mobilenetv3_small", "mobilenetv4", **numbers)
-    assert questions.mobilenets(findings).verdict == [f"Scratch: {expected}."]
+    study = with_pair(nine, "mobilenetv3_small", "mobilenetv4", **numbers)
+    assert questions.mobilenets(study).verdict == [f"Scratch: {expected}."]
 
 
 def test_only_several_seeds_speak_for_an_architecture(nine):
-    findings = with_pair(nine, "mobilenetv3_small", "mobilenetv4", diff=2.0, p_holm=0.01)
-    seeded = changed(findings, seeds=[1, 2, 3])
+    study = with_pair(nine, "mobilenetv3_small", "mobilenetv4", diff=2.0, p_holm=0.01)
+    seeded = changed(study, seeds=[1, 2, 3])
     assert questions.mobilenets(seeded).verdict == ["Scratch: mobilenetv3_small is better."]
-    for answer in conclusions(findings):
+    for answer in conclusions(study):
         about_scores = answer.section != "latency"
         assert about_scores == any(word in answer.verdict[0] for word in ("trained ", " run "))
 
@@ -104,11 +104,9 @@ def test_a_model_that_cannot_be_exported_is_named(reported):
 
 def test_published_figures_stand_beside_ours_or_beside_not_measured(tmp_path):
     study = {"study": {"pretrained": ["efficientnet_b0"]}}
-    _, findings = analysed(
-        tmp_path, models=["efficientnet_b0"], datasets=["cifar100"], params=study
-    )
-    ours = next(row for row in findings.results.scores if row.schedule == "pretrained")
-    beside = {row["Published"]: row["This study"] for row in published_table(findings).rows}
+    _, study = analysed(tmp_path, models=["efficientnet_b0"], datasets=["cifar100"], params=study)
+    ours = next(row for row in study.results.scores if row.schedule == "pretrained")
+    beside = {row["Published"]: row["This study"] for row in published_table(study).rows}
     assert beside["86.13"] == f"{ours.test.top1.mean:.2f}"
     assert beside["97.29"] == f"{ours.test.top5.mean:.2f}"
     assert beside["97.35"] == beside["3.038"] == beside["0.27"] == "not measured"
@@ -139,17 +137,17 @@ def test_each_latency_is_worded_from_its_own_correlation(nine):
 
 
 def test_three_models_show_no_trend_and_no_correlation(tmp_path):
-    _, findings = analysed(tmp_path, models=["squeezenet", "mobilenetv2", "repvit_m1"])
-    assert questions.newer_is_better(findings).verdict[0].startswith("This study does not show")
-    assert "any of these could be chance" in questions.predictors(findings).verdict[-1]
+    _, study = analysed(tmp_path, models=["squeezenet", "mobilenetv2", "repvit_m1"])
+    assert questions.newer_is_better(study).verdict[0].startswith("This study does not show")
+    assert "any of these could be chance" in questions.predictors(study).verdict[-1]
 
 
 def test_the_budget_table_gives_the_costs_of_the_cheapest_model(tmp_path):
-    _, findings = analysed(tmp_path, params={"budgets": {"any": {"params": 1e9}}}, examples=30)
-    rows = [row for row in budgets_table(findings).rows if row["Budget"] == "any"]
+    _, study = analysed(tmp_path, params={"budgets": {"any": {"params": 1e9}}}, examples=30)
+    rows = [row for row in budgets_table(study).rows if row["Budget"] == "any"]
     assert any(row["Choice"] != row["Cheapest of these"] for row in rows)
     for row in rows:
         assert (
             row["Its costs"]
-            == f"params {amount(findings.cost(row['Cheapest of these'], 'params').value, 5)}"
+            == f"params {amount(study.cost(row['Cheapest of these'], 'params').value, 5)}"
         )

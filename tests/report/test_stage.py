@@ -83,9 +83,9 @@ def test_confusion_counts_are_scikit_learns(reported):
 
 
 def test_membership_shows_support_and_the_joint_frontier(reported):
-    layout, findings = reported
+    layout, study = reported
     (row,) = table(layout, "frontier_membership", Model=MODEL)
-    joint = next(f for f in findings.frontiers(("cifar10", "scratch")) if len(f.resources) > 1)
+    joint = next(f for f in study.frontiers(("cifar10", "scratch")) if len(f.resources) > 1)
     point = next(point for point in joint.points if point.model == MODEL)
     heading = "Joint: FP32 storage + CPU latency, 1 thread"
     assert row[heading] == ("yes" if point.on_frontier else "no")

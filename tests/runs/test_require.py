@@ -1,3 +1,5 @@
+from importlib.resources import files
+
 import pytest
 
 from featherbench import FeatherbenchError
@@ -6,12 +8,14 @@ from featherbench.core.config import Config
 from featherbench.core.params import read_params
 from featherbench.core.requirements import RequireConfig
 
+PRESET = files("featherbench") / "presets" / "quick.yaml"
+
 
 @pytest.fixture
 def parse(tmp_path):
     def parse(text):
         (tmp_path / "params.yaml").write_text(f"require: {text}", encoding="utf-8")
-        return Config.parse(read_params(tmp_path / "params.yaml")).require
+        return Config.parse(read_params(PRESET) | read_params(tmp_path / "params.yaml")).require
 
     return parse
 

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import softmax
+from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
+from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.core.requirements import RequireConfig
 from featherbench.core.shape import InputShape
@@ -14,7 +16,8 @@ from featherbench.data.store import save_split, write_store
 from featherbench.runs.evaluation import Share, check_rule
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.rule import DecisionRule, decide
-from featherbench.runs.thresholds import Sampling, fit_rule, misses_allowed, passes, pool
+from featherbench.runs.thresholds import Sampling, fit_rule, pool
+from featherbench.stats.bounds import misses_allowed, passes
 
 
 def draw(count, seed=0, classes=3, skill=2.0, scale=1.0):
@@ -157,8 +160,8 @@ def test_one_class_gives_up_what_it_can_spare_for_another():
 def test_what_a_weak_model_cannot_do_is_not_shown(require, statuses):
     rule = fit(answers(*draw(3000, skill=0.7)), **require)
     assert [promise.status for promise in rule.promises] == statuses
-    assert " is not shown to hold: " in rule.warnings[0]
-    assert ("unsure of most images" in rule.warnings[-1]) == ("accuracy_when_sure" in require)
+    assert " is not shown to hold: " in next(p.text for p in rule.promises if not p.shown)
+    assert (rule.declined > 50) == ("accuracy_when_sure" in require)
     assert DecisionRule.model_validate_json(rule.model_dump_json()) == rule
 
 
@@ -201,13 +204,23 @@ def test_without_a_rule_the_answer_is_the_softmax():
     assert not unsure.any()
 
 
-def test_an_older_run_can_be_unsure_and_says_what_it_lacks():
+def test_being_unsure_needs_only_the_confidence_and_a_threshold_needs_probabilities():
     val = answers(*draw(3000))
-    require = {"recall": {"a": 97, "b": 70}, "precision": {"c": 98}, "accuracy_when_sure": 95}
-    rule = fit(replace(val, probabilities=None), **require)
-    assert [p.status for p in rule.promises] == ["no_probabilities", "shown"] * 2
-    assert "without training again" in rule.warnings[0]
-    assert rule.declined == pytest.approx(fit(val, accuracy_when_sure=95).declined, abs=0.1)
+    bare = replace(val, probabilities=None)
+    declined = fit(val, accuracy_when_sure=95).declined
+    assert fit(bare, accuracy_when_sure=95).declined == pytest.approx(declined, abs=0.1)
+    with pytest.raises(FeatherbenchError, match="featherbench upgrade"):
+        fit(bare, precision={"c": 98})
+
+
+def test_an_evaluation_agrees_with_scikit_learn():
+    val, test = answers(*draw(400)), answers(*draw(300, seed=1))
+    rule = fit(val, recall={"a": 95})
+    found, given = check_rule(rule, test), decide(np.log(test.probabilities), dict(rule))[0]
+    assert found.confusion.tolist() == metrics.confusion_matrix(test.labels, given).tolist()
+    precision, recall, *_ = metrics.precision_recall_fscore_support(test.labels, given)
+    assert [each.value for each in found.recalls.values()] == pytest.approx(100 * recall)
+    assert [each.value for each in found.precisions.values()] == pytest.approx(100 * precision)
 
 
 @pytest.mark.parametrize(("hits", "count"), [(0, 4), (3, 17), (45, 45)])

@@ -19,7 +19,6 @@ from featherbench.core.resources import EAGER
 from featherbench.core.study import RunKey, Schedule, Score
 from featherbench.data.store import Example, fold_count, fold_name, for_seed, read_examples
 from featherbench.inference.records import RuntimeResults, load_runtime, runtime_run_folder
-from featherbench.runs.evaluation import RuleCheck
 from featherbench.runs.predictions import Indices, Predictions, Scores, score
 from featherbench.runs.records import HeldOut, Run, load_predictions, load_run, predictions_file
 from featherbench.runs.rule import DecisionRule
@@ -174,8 +173,7 @@ def load_answers(folders: Sequence[Path], split: Split) -> SeedPredictions:
 class Candidate:
     """A model in a runtime, with that runtime's own answers. ``runs`` has one for each seed.
 
-    Under requirements the answers follow thresholds, and ``rule``, ``check`` and ``adjustable``
-    are as in a ``Candidate``.
+    Under requirements the answers follow thresholds, and ``rule`` is that of the run that ships.
     """
 
     point: Point
@@ -184,8 +182,6 @@ class Candidate:
     test: SeedPredictions
     folders: Sequence[Path] = ()
     rule: DecisionRule | None = None
-    check: RuleCheck | None = None
-    adjustable: bool = True
 
     def shipped(self, score: Score) -> int:
         """The position of the run that ``export`` ships: the best on its own validation images."""
@@ -212,28 +208,30 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Leaderboard:
-    """``entrants`` holds every model in eager PyTorch, whichever runtimes the study lists.
+    """``candidates`` holds every model in eager PyTorch, whichever runtimes the study lists.
 
-    ``notes`` say how the seeds cover the folds.
+    ``notes`` say how the seeds cover the folds. ``unranked`` holds the eager points of the models
+    whose ``runtimes`` leave PyTorch out.
     """
 
     dataset: str
     schedule: Schedule
-    entrants: list[Candidate]
+    candidates: list[Candidate]
     failures: list[Failure]
     notes: list[str] = field(default_factory=list)
+    unranked: frozenset[Point] = frozenset()
 
     @property
     def eager(self) -> dict[str, Candidate]:
-        return {entrant.point.model: entrant for entrant in self.in_runtimes([EAGER])}
+        return {candidate.point.model: candidate for candidate in self.in_runtimes([EAGER])}
 
     def in_runtimes(self, runtimes: list[str]) -> list[Candidate]:
-        return [entrant for entrant in self.entrants if entrant.point.runtime in runtimes]
+        return [candidate for candidate in self.candidates if candidate.point.runtime in runtimes]
 
     def usual(self, name: HeldOut, score: Score) -> RunNoise | None:
         """The training noise that these models usually have."""
-        own: list[SeedPredictions] = [getattr(entrant, name) for entrant in self.eager.values()]
-        split: Split = getattr(self.entrants[0], name).split
+        own: list[SeedPredictions] = [getattr(candidate, name) for candidate in self.eager.values()]
+        split: Split = getattr(self.candidates[0], name).split
         return usual_noise([each.values(score) for each in own], split.units, split.runs)
 
 
@@ -243,25 +241,25 @@ def load_exported(layout: Layout, runtimes: list[str]) -> list[RuntimeResults]:
 
 def load_leaderboard(
     layout: Layout,
-    params: Config,
+    config: Config,
     dataset: str,
     schedule: Schedule,
     exported: list[RuntimeResults],
     place: Place = "study",
 ) -> Leaderboard:
-    """Read the runs that ``params`` lists, of which there must be at least one."""
-    models = params.focus_models if place == "focus" else params.study.models_of(schedule)
-    keys = {m: [RunKey(m, dataset, schedule, seed) for seed in params.study.seeds] for m in models}
-    runs = {m: [_current_run(layout.run(key, place), params) for key in keys[m]] for m in models}
+    """Read the runs that ``config`` lists, of which there must be at least one."""
+    models = config.focus_models if place == "focus" else config.study.models_of(schedule)
+    keys = {m: [RunKey(m, dataset, schedule, seed) for seed in config.study.seeds] for m in models}
+    runs = {m: [_current_run(layout.run(key, place), config) for key in keys[m]] for m in models}
     examples, classes = read_examples(layout.split(dataset)), runs[models[0]][0].classes
-    seeds = params.study.seeds
+    seeds = config.study.seeds
     val, test = (held_out(examples, name, classes, seeds) for name in ("val", "test"))
 
-    entrants, failures = [], []
+    candidates, failures = [], []
     for model in models:
         folders = [layout.run(key, place) for key in keys[model]]
-        entrants.append(_entrant(Point(model=model), runs[model], folders, val, test))
-        for results in exported:
+        candidates.append(_candidate(Point(model=model), runs[model], folders, val, test))
+        for results in (each for each in exported if each.runtime in config.runtimes_of(model)):
             point = Point(model=model, runtime=results.runtime)
             if reason := _failure(results, keys[model]):
                 failures.append(
@@ -269,9 +267,10 @@ def load_leaderboard(
                 )
             else:
                 folders = [runtime_run_folder(layout, point.runtime, key) for key in keys[model]]
-                entrants.append(_entrant(point, runs[model], folders, val, test))
+                candidates.append(_candidate(point, runs[model], folders, val, test))
     notes = list(fold_notes(fold_count(examples), seeds, len(val.ids)))
-    return Leaderboard(dataset, schedule, entrants, failures, notes)
+    unranked = frozenset(Point(model=m) for m in models if EAGER not in config.runtimes_of(m))
+    return Leaderboard(dataset, schedule, candidates, failures, notes, unranked)
 
 
 def fold_notes(folds: int, seeds: list[int], images: int) -> Iterator[str]:
@@ -290,18 +289,18 @@ def fold_notes(folds: int, seeds: list[int], images: int) -> Iterator[str]:
         yield "Some seeds share a fold. Their answers are averaged, and each image counts once."
 
 
-def _entrant(
+def _candidate(
     point: Point, runs: list[Run], folders: list[Path], val: Split, test: Split
 ) -> Candidate:
     return Candidate(point, runs, load_answers(folders, val), load_answers(folders, test), folders)
 
 
-def _current_run(folder: Path, params: Config) -> Run:
+def _current_run(folder: Path, config: Config) -> Run:
     run = load_run(folder)
-    if run.shape.direct != params.shape_of(run.model):
+    if run.shape.direct != config.shape_of(run.model):
         raise FeatherbenchError(
             f"{run.key} was trained at {run.shape}, and params.yaml now says "
-            f"{params.shape_of(run.model)}. Run `dvc repro`."
+            f"{config.shape_of(run.model)}. Run `dvc repro`."
         )
     return run
 

@@ -154,12 +154,14 @@ _GAINS: list[tuple[Schedule, Schedule]] = [
 ]
 
 
-def model_pairs(contests: list[Leaderboard], score: Score, config: AnalysisConfig) -> list[PairRow]:
-    """Each two models of a contest are compared at most once, so that Holm counts them once."""
+def model_pairs(
+    leaderboards: list[Leaderboard], score: Score, config: AnalysisConfig
+) -> list[PairRow]:
+    """Each two models of a leaderboard are compared at most once, so that Holm counts them once."""
     rows = []
-    for contest in contests:
-        eager = contest.eager
-        wanted = [(pair.a, pair.b, True) for pair in config.pairs if _holds(contest, pair)]
+    for leaderboard in leaderboards:
+        eager = leaderboard.eager
+        wanted = [(pair.a, pair.b, True) for pair in config.pairs if _holds(leaderboard, pair)]
         if config.all_pairs:
             wanted += [(a, b, False) for a, b in combinations(eager, 2)]
         distinct: dict[frozenset[str], tuple[str, str, bool]] = {}
@@ -168,8 +170,8 @@ def model_pairs(contests: list[Leaderboard], score: Score, config: AnalysisConfi
         rows += [
             PairRow(
                 **dict(difference(eager[a].test, eager[b].test, score, config.replicates)),
-                dataset=contest.dataset,
-                schedule=contest.schedule,
+                dataset=leaderboard.dataset,
+                schedule=leaderboard.schedule,
                 a=a,
                 b=b,
                 listed=listed,
@@ -179,11 +181,11 @@ def model_pairs(contests: list[Leaderboard], score: Score, config: AnalysisConfi
     return adjusted(rows)
 
 
-def skipped_pairs(contests: list[Leaderboard], pairs: list[Pair]) -> list[str]:
-    models = {model for contest in contests for model in contest.eager}
+def skipped_pairs(leaderboards: list[Leaderboard], pairs: list[Pair]) -> list[str]:
+    models = {model for leaderboard in leaderboards for model in leaderboard.eager}
     notes = []
     for pair in pairs:
-        if any(_holds(contest, pair) for contest in contests):
+        if any(_holds(leaderboard, pair) for leaderboard in leaderboards):
             continue
         if absent := [model for model in (pair.a, pair.b) if model not in models]:
             why = f'the study has no model "{absent[0]}".{suggest(absent[0], sorted(models))}'
@@ -193,10 +195,15 @@ def skipped_pairs(contests: list[Leaderboard], pairs: list[Pair]) -> list[str]:
     return notes
 
 
-def schedule_gains(contests: list[Leaderboard], score: Score, replicates: int) -> list[ScheduleRow]:
-    eager = {(contest.dataset, contest.schedule): contest.eager for contest in contests}
+def schedule_gains(
+    leaderboards: list[Leaderboard], score: Score, replicates: int
+) -> list[ScheduleRow]:
+    eager = {
+        (leaderboard.dataset, leaderboard.schedule): leaderboard.eager
+        for leaderboard in leaderboards
+    }
     rows = []
-    for dataset in dict.fromkeys(contest.dataset for contest in contests):
+    for dataset in dict.fromkeys(leaderboard.dataset for leaderboard in leaderboards):
         for a, b in _GAINS:
             first, second = eager.get((dataset, a), {}), eager.get((dataset, b), {})
             for model in (model for model in first if model in second):
@@ -215,31 +222,33 @@ def schedule_gains(contests: list[Leaderboard], score: Score, replicates: int) -
     return adjusted(rows)
 
 
-def runtime_changes(contests: list[Leaderboard], score: Score, replicates: int) -> list[RuntimeRow]:
+def runtime_changes(
+    leaderboards: list[Leaderboard], score: Score, replicates: int
+) -> list[RuntimeRow]:
     rows = []
-    for contest in contests:
-        for own in (e for e in contest.entrants if e.point.runtime != EAGER):
-            eager = contest.eager[own.point.model]
+    for leaderboard in leaderboards:
+        for own in (e for e in leaderboard.candidates if e.point.runtime != EAGER):
+            eager = leaderboard.eager[own.point.model]
             rows.append(
                 RuntimeRow(
                     **dict(difference(own.test, eager.test, score, replicates, same_runs=True)),
                     **dict(own.point),
-                    dataset=contest.dataset,
-                    schedule=contest.schedule,
+                    dataset=leaderboard.dataset,
+                    schedule=leaderboard.schedule,
                 )
             )
     return adjusted(rows)
 
 
-def leader(contest: Leaderboard, score: Score, replicates: int) -> Leader:
-    best, *others = sorted(contest.eager.values(), key=lambda e: -e.test.scores.of(score).mean)
-    usual = list(filter(None, [contest.usual("test", score)] * 2))
+def leader(leaderboard: Leaderboard, score: Score, replicates: int) -> Leader:
+    best, *others = sorted(leaderboard.eager.values(), key=lambda e: -e.test.scores.of(score).mean)
+    usual = list(filter(None, [leaderboard.usual("test", score)] * 2))
     gaps = [difference(best.test, other.test, score, replicates, usual=usual) for other in others]
     gaps = adjusted_for_the_best(gaps, best.test, [other.test for other in others])
     verdicts = {other.point.model: gap.verdict for other, gap in zip(others, gaps, strict=True)}
     return Leader(
-        dataset=contest.dataset,
-        schedule=contest.schedule,
+        dataset=leaderboard.dataset,
+        schedule=leaderboard.schedule,
         model=best.point.model,
         ties=[model for model in verdicts if verdicts[model] == "tie"],
         beats=[model for model in verdicts if verdicts[model] == "worse"],
@@ -248,29 +257,35 @@ def leader(contest: Leaderboard, score: Score, replicates: int) -> Leader:
     )
 
 
-def _holds(contest: Leaderboard, pair: Pair) -> bool:
-    return pair.schedule in (None, contest.schedule) and {pair.a, pair.b} <= contest.eager.keys()
+def _holds(leaderboard: Leaderboard, pair: Pair) -> bool:
+    return (
+        pair.schedule in (None, leaderboard.schedule)
+        and {pair.a, pair.b} <= leaderboard.eager.keys()
+    )
 
 
 def teacher_row(
-    layout: Layout, contests: Sequence[Leaderboard], score: Score
+    layout: Layout, leaderboards: Sequence[Leaderboard], score: Score
 ) -> tuple[TeacherRow | None, list[str]]:
-    """The teacher of these contests' dataset, if it has one, and why it could not be read."""
-    dataset, entrants = contests[0].dataset, [e for c in contests for e in c.eager.values()]
+    """The teacher of these leaderboards' dataset, if it has one, and why it could not be read."""
+    dataset, candidates = (
+        leaderboards[0].dataset,
+        [e for c in leaderboards for e in c.eager.values()],
+    )
     try:
         found = load_teacher(layout, dataset)
         if found.model is None:
             return None, []
-        folders = [teacher_run(layout, dataset, run.seed) for run in entrants[0].runs]
+        folders = [teacher_run(layout, dataset, run.seed) for run in candidates[0].runs]
         val, test = (
             load_answers(folders, own.split).scores.of(score)
-            for own in (entrants[0].val, entrants[0].test)
+            for own in (candidates[0].val, candidates[0].test)
         )
     except FeatherbenchError as error:
         return None, [f"The teacher's score is left out: {error}"]
 
-    untaught = [entrant for entrant in entrants if not entrant.runs[0].teacher]
-    rival = max(untaught or entrants, key=lambda entrant: entrant.val.scores.of(score).mean)
+    untaught = [candidate for candidate in candidates if not candidate.runs[0].teacher]
+    rival = max(untaught or candidates, key=lambda candidate: candidate.val.scores.of(score).mean)
     its, doubt = rival.val.scores.of(score).mean, None
     if val.mean <= its:
         doubt = (
@@ -285,24 +300,26 @@ def ceiling(row: TeacherRow | None) -> Ceiling | None:
     return Ceiling(**dict(row)) if row else None
 
 
-def teaching_gains(contests: list[Leaderboard], score: Score, replicates: int) -> list[TeachingRow]:
+def teaching_gains(
+    leaderboards: list[Leaderboard], score: Score, replicates: int
+) -> list[TeachingRow]:
     rows = [
         TeachingRow(
             **dict(difference(taught.test, twin.test, score, replicates)),
-            dataset=contest.dataset,
-            schedule=contest.schedule,
+            dataset=leaderboard.dataset,
+            schedule=leaderboard.schedule,
             taught=taught.point.model,
             untaught=twin.point.model,
         )
-        for contest in contests
-        for taught, twin in _twins(contest)
+        for leaderboard in leaderboards
+        for taught, twin in _twins(leaderboard)
         if twin
     ]
     return adjusted(rows)
 
 
-def without_twins(contests: list[Leaderboard]) -> list[str]:
-    alone = {own.point.model: None for c in contests for own, twin in _twins(c) if not twin}
+def without_twins(leaderboards: list[Leaderboard]) -> list[str]:
+    alone = {own.point.model: None for c in leaderboards for own, twin in _twins(c) if not twin}
     text = (
         f"What teaching gave {some(alone)} is not measured. To see it, add a variant that differs "
         "only in `distil: false`, under the same schedule."
@@ -310,13 +327,13 @@ def without_twins(contests: list[Leaderboard]) -> list[str]:
     return [text] if alone else []
 
 
-def _twins(contest: Leaderboard) -> list[tuple[Candidate, Candidate | None]]:
+def _twins(leaderboard: Leaderboard) -> list[tuple[Candidate, Candidate | None]]:
     """Each taught model, with the model that differs from it in nothing else."""
-    entrants = contest.eager.values()
-    untaught = [entrant for entrant in entrants if not entrant.runs[0].teacher]
+    candidates = leaderboard.eager.values()
+    untaught = [candidate for candidate in candidates if not candidate.runs[0].teacher]
     return [
         (own, next((e for e in untaught if _setup(e.runs[0]) == _setup(own.runs[0])), None))
-        for own in entrants
+        for own in candidates
         if own.runs[0].teacher
     ]
 

@@ -61,7 +61,16 @@ class Costs:
         found = self._index.get((point.model, point.runtime, name))
         if not found and name in COUNTS:
             found = self._index.get((point.model, EAGER, name))
-        return found or Cost(**point.model_dump(), resource=name, value=None)
+        return found or Cost(model=point.model, runtime=point.runtime, resource=name, value=None)
+
+    def headline(self, point: Point, limits: Mapping[str, float]) -> dict[str, float]:
+        """Return every limited cost, and a speed and a size where no limit gives one."""
+        names = list(limits)
+        timed = [column.name for column in self.columns if column.main and column.kind == "latency"]
+        for usual in (timed, ["file_mib", "fp32_mib"]):
+            if set(usual).isdisjoint(limits):
+                names += [name for name in usual if self.of(point, name).value][:1]
+        return {name: self.of(point, name).value or 0 for name in names}
 
     def runtimes_with(self, name: str) -> list[str]:
         """The runtimes in which some model has a value of this resource."""

@@ -1,66 +1,125 @@
-"""What a reader must know of a model and of the results: weaknesses, mistakes and limits."""
+"""Assessing the run that would ship. Every finding about a model is made here."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from featherbench.analysis.candidates import (
-    Candidate,
-    Leaderboard,
-    SeedPredictions,
-    fold_notes,
-    held_out,
-    summarize,
-)
+from featherbench.analysis.candidates import SeedPredictions, held_out, joined
 from featherbench.analysis.comparisons import difference
-from featherbench.analysis.costs import Costs
-from featherbench.analysis.results import (
-    ClassRow,
-    DatasetRow,
-    Diagnosis,
-    Guessing,
-    MachineRow,
-    Mistake,
-    ModelRow,
-    Point,
-    RunRow,
-    Summary,
-    WeakClass,
-)
+from featherbench.analysis.results import Guessing, WeakClass
+from featherbench.core.config import Config
 from featherbench.core.errors import some
 from featherbench.core.layout import Layout
-from featherbench.core.resources import EAGER
+from featherbench.core.requirements import RequireConfig
+from featherbench.core.resources import Limits
 from featherbench.core.study import Score
-from featherbench.data.checks import identity, leak_warning
-from featherbench.data.store import INFO_FILE, DatasetInfo, fold_count, for_seed, read_examples
-from featherbench.models.catalogue import CATALOGUE
-from featherbench.profiling.records import Profile
+from featherbench.data.checks import leak_warning
+from featherbench.data.store import INFO_FILE, DatasetInfo, Example, read_examples
+from featherbench.runs.evaluation import Evaluation, check_rule
+from featherbench.runs.predictions import Predictions
 from featherbench.runs.records import Run
+from featherbench.runs.rule import DecisionRule
+from featherbench.runs.thresholds import Sampling
+from featherbench.runs.verdict import Assessment, Finding
 
-_MOST_NAMED = 5
+# An interval wider than this many points says too little to ship on.
+_WIDEST_POINTS = 20
+_EXAMPLE_RECALL = 80
+_MOST_NAMED = 3
 _SPLITS = {"val": "validation", "test": "test"}
+_REPRO = "dvc repro"
 
 
-def guessing(entrant: Candidate, score: Score) -> Guessing:
-    """What always answering the largest class scores, and whether the entrant is shown above it."""
-    split = entrant.val.split
-    largest = int(np.bincount(split.labels).argmax())
-    val, test = (_always(largest, own) for own in (entrant.val, entrant.test))
-    gap = difference(entrant.val, val, score, replicates=1)  # only its p is read
+class Assessed(NamedTuple):
+    assessment: Assessment
+    guessing: Guessing
+    weak: list[WeakClass]
+
+
+@dataclass(frozen=True)
+class Assessor:
+    """What all the models of one dataset are judged by."""
+
+    score: Score
+    require: RequireConfig
+    examples: list[Example]
+    sampling: Sampling
+    leak: str | None
+
+    @classmethod
+    def read(cls, layout: Layout, config: Config, dataset: str, asked: RequireConfig) -> Self:
+        """Read a dataset's splits. ``asked`` adds to the requirements in ``config``."""
+        return cls(
+            config.score,
+            _requirements(layout, config, dataset, asked),
+            read_examples(layout.split(dataset)),
+            Sampling.read(layout, dataset, config),
+            leak_warning(layout, dataset),
+        )
+
+    def assess(
+        self,
+        run: Run,
+        val: Mapping[int, Predictions],
+        test: Predictions,
+        rule: DecisionRule | None = None,
+        limits: Limits | None = None,
+    ) -> Assessed:
+        """Score a run under its rule, which is fitted here unless ranking has already done so.
+
+        The predictions are raw, and of the runtime that ships. ``val`` maps seeds to theirs: with
+        folds all of them count, and otherwise only the run's own. ``limits`` go into the remedies.
+        """
+        rule = rule or self.sampling.rule(val, run.seed, self.require)
+        evaluation = check_rule(rule, test, self.sampling.units_of(test.ids))
+        seeds = sorted(val) if self.sampling.folds else [run.seed]
+        on_val = joined(
+            (rule.apply(val[seed])[0] for seed in seeds),
+            held_out(self.examples, "val", run.classes, seeds),
+        )
+        on_test = joined(
+            [rule.apply(test)[0]], held_out(self.examples, "test", run.classes, [run.seed])
+        )
+        guess, weak = guessing(on_val, on_test, self.score), weak_classes(on_val, on_test)
+        findings = [
+            *_of_requirements(rule, evaluation, self._more_validation(seeds)),
+            *_of_guessing(guess, evaluation, self.score, run),
+            *_of_evidence(evaluation, on_val),
+            *_of_weak_classes(weak, run, limits or Limits()),
+        ]
+        if self.leak:
+            findings.append(Finding(code="leak", severity="warning", text=self.leak))
+        assessment = Assessment(rule=rule, evaluation=evaluation, findings=[])
+        return Assessed(assessment.with_findings(findings), guess, weak)
+
+    def _more_validation(self, seeds: Sequence[int]) -> str:
+        if not (folds := self.sampling.folds):
+            return "Add photos, or validate on more of them with split.folds: 5 and five seeds."
+        if len({seed % folds for seed in seeds}) < folds:
+            return f"Add photos, or validate on all {folds} folds with more study.seeds."
+        return "Add photos, or change what is under require in params.yaml."
+
+
+def guessing(val: SeedPredictions, test: SeedPredictions, score: Score) -> Guessing:
+    """Score always answering the largest class, and test on validation whether it is beaten."""
+    largest = int(np.bincount(val.split.labels).argmax())
+    always_val, always_test = _always(largest, val), _always(largest, test)
+    gap = difference(val, always_val, score, replicates=1)  # only its p is read
     return Guessing(
-        name=split.classes[largest],
-        val=val.scores.of(score).mean,
-        test=test.scores.of(score).mean,
+        name=val.split.classes[largest],
+        val=always_val.scores.of(score).mean,
+        test=always_test.scores.of(score).mean,
         beaten=gap.model_copy(update={"p_holm": gap.p}).better == "a",
     )
 
 
-def weak_classes(entrant: Candidate) -> list[WeakClass]:
-    """The classes of which it misses more than half, on either split. The worst come first."""
+def weak_classes(*splits: SeedPredictions) -> list[WeakClass]:
+    """List the classes of which more than half are missed, with the worst first."""
     found = []
-    for answers in (entrant.val, entrant.test):
+    for answers in splits:
         split = answers.split
         images = np.bincount(split.labels)
         hits = np.bincount(split.labels, answers.correct.mean(axis=0))
@@ -76,31 +135,18 @@ def weak_classes(entrant: Candidate) -> list[WeakClass]:
     return sorted(found, key=lambda weak: weak.recall)
 
 
-def cautions(label: str, entrant: Candidate, guess: Guessing, score: Score) -> Iterator[str]:
-    own = entrant.val.scores.of(score).mean
-    if not guess.beaten:
-        yield (
-            f"{label} {'is not shown to' if own > guess.val else 'does not'} beat guessing the "
-            f"largest class: it has validation {score} {own:.2f}, and always answering "
-            f'"{guess.name}" has {guess.val:.2f}.'
-        ) + f" On {len(entrant.val.split.labels):,} images that could be luck." * (own > guess.val)
-    worst: dict[str, WeakClass] = {}
-    for weak in weak_classes(entrant):
-        worst.setdefault(weak.name, weak)
-    if worst:
-        named = [
-            f'"{weak.name}" (it finds {weak.recall:.0f}% of {weak.images} in the '
-            f"{_SPLITS[weak.split]} set)"
-            for weak in list(worst.values())[:_MOST_NAMED]
-        ]
-        more = f" and {len(worst) - len(named)} more classes" * (len(worst) > len(named))
-        yield (
-            f"{label} misses most of {', '.join(named)}{more}. Add images of such a class, or "
-            "require a recall for it."
-        )
-    split = entrant.val.split
-    if absent := [split.classes[c] for c in np.setdiff1d(range(len(split.classes)), split.labels)]:
-        yield f"There are no validation images of {some(absent)}, so the choice ignores them."
+def _requirements(
+    layout: Layout, config: Config, dataset: str, asked: RequireConfig
+) -> RequireConfig:
+    stated = config.require
+    if not stated.merged(asked).listed:
+        return stated
+    classes = {
+        name: DatasetInfo.load(layout.dataset(name) / INFO_FILE).classes
+        for name in config.study.datasets
+    }
+    stated.checked(list(dict.fromkeys(name for own in classes.values() for name in own)))
+    return stated.within(classes[dataset]).merged(asked.checked(classes[dataset]))
 
 
 def _always(answer: int, like: SeedPredictions) -> SeedPredictions:
@@ -109,153 +155,120 @@ def _always(answer: int, like: SeedPredictions) -> SeedPredictions:
     return SeedPredictions(like.split, predicted, np.ones(predicted.shape), ranks)
 
 
-MISTAKES = 12
-
-
-def diagnoses(contest: Leaderboard, score: Score) -> list[Diagnosis]:
-    eager = contest.eager
-    best = max(eager, key=lambda model: eager[model].val.scores.of(score).mean)
-    found = []
-    for model, entrant in eager.items():
-        seed = entrant.shipped(score)
-        found.append(
-            Diagnosis(
-                dataset=contest.dataset,
-                schedule=contest.schedule,
-                model=model,
-                best=model == best,
-                classes=_by_class(entrant.test),
-                seed=entrant.runs[seed].seed,
-                mistakes=_confident_mistakes(entrant.test, seed),
+def _of_requirements(
+    rule: DecisionRule, evaluation: Evaluation, more_validation: str
+) -> Iterator[Finding]:
+    change = "Add photos, or change what is under require in params.yaml."
+    for outcome in evaluation.outcomes:
+        if not outcome.met:
+            yield Finding(
+                code="requirement_missed" if outcome.plainly_missed else "requirement_unconfirmed",
+                severity="unfit" if outcome.plainly_missed else "unproven",
+                text=f"On the test set, {outcome.text[0].lower()}{outcome.text[1:]}",
+                remedy=change,
+                command=_REPRO,
             )
+    for promise in rule.promises:
+        if not promise.shown:
+            yield Finding(
+                code="requirement_not_shown",
+                severity="unproven",
+                text=promise.text,
+                remedy=more_validation if promise.status == "too_few" else change,
+                command=_REPRO,
+            )
+    if rule.declined > 50:
+        text = f"It is unsure of most images: {rule.declined:.0f}% of those in validation."
+        yield Finding(code="mostly_unsure", severity="warning", text=text)
+
+
+def _of_guessing(
+    guess: Guessing, evaluation: Evaluation, score: Score, run: Run
+) -> Iterator[Finding]:
+    own, always = getattr(evaluation.scores, score), f'always answering "{guess.name}"'
+    if own <= guess.test + 1e-9:
+        text = (
+            f"It does not beat guessing, with a test {score} of {own:.1f} where {always} gets "
+            f"{guess.test:.1f}"
         )
-    return found
-
-
-def _by_class(answers: SeedPredictions) -> list[ClassRow]:
-    labels, classes = answers.split.labels, answers.split.classes
-    actual = np.bincount(labels, minlength=len(classes))
-    named = np.stack([np.bincount(seed, minlength=len(classes)) for seed in answers.predicted])
-    hits = np.stack([np.bincount(labels[seed], minlength=len(classes)) for seed in answers.correct])
-    return [
-        ClassRow(
-            name=name,
-            images=int(actual[index]),
-            precision=_percent(hits[:, index], named[:, index]),
-            recall=_percent(hits[:, index], actual[index]),
+        # Finding a rare class can cost more right answers than it gains, and still be the point.
+        if all(2 * share.hits > share.n for share in evaluation.weakest.values()):
+            text += ", though it does find most images of every class."
+            yield Finding(code="guessing", severity="warning", text=text)
+        else:
+            remedy = _how_to_retrain(evaluation, run)
+            yield Finding(
+                code="guessing", severity="unfit", text=f"{text}.", remedy=remedy, command=_REPRO
+            )
+    elif not guess.beaten:
+        yield Finding(
+            code="guessing_not_beaten",
+            severity="unproven",
+            text=f"The validation images do not show it to beat guessing, which is {always}.",
+            remedy="Add photos, and train again.",
+            command=_REPRO,
         )
-        for index, name in enumerate(classes)
-    ]
 
 
-def _percent(part: NDArray[np.integer], whole: NDArray[np.integer]) -> Summary | None:
-    return summarize(100 * part / whole) if np.all(whole) else None
-
-
-def _confident_mistakes(answers: SeedPredictions, seed: int) -> list[Mistake]:
-    split, confidence = answers.split, answers.confidence[seed]
-    wrong = np.flatnonzero(~answers.correct[seed])
-    return [
-        Mistake(
-            id=split.ids[row],
-            label=split.classes[split.labels[row]],
-            prediction=split.classes[answers.predicted[seed, row]],
-            confidence=float(confidence[row]),
+def _how_to_retrain(evaluation: Evaluation, run: Run) -> str:
+    sizes = [share.n for share in evaluation.weakest.values()]
+    if max(sizes) > 3 * min(sizes) and not run.recipe.get("class_weights"):
+        return (
+            "The classes are uneven, so set recipe.class_weights: true and score: "
+            "balanced_accuracy in params.yaml, and train again."
         )
-        for row in wrong[np.argsort(-confidence[wrong], kind="stable")[:MISTAKES]]
-    ]
+    more = "photos" if run.schedule == "pretrained" else "photos or pretrained models"
+    return f"Check the labels of its mistakes, add {more}, and train again."
 
 
-def dataset_row(layout: Layout, name: str, seeds: list[int]) -> DatasetRow:
-    info = DatasetInfo.load(layout.dataset(name) / INFO_FILE)
-    examples = read_examples(layout.split(name))
-    sizes = Counter(example.split for example in for_seed(examples, seeds[0]))
-    groups = [example.group for example in examples if example.group]
-    return DatasetRow(
-        **info.model_dump(include={"classes", "height", "width", "derived_from_imagenet", "notes"}),
-        name=name,
-        train=sizes["train"],
-        val=len(held_out(examples, "val", info.classes, seeds).ids),
-        folds=fold_count(examples) or None,
-        test=sizes["test"],
-        grouped=len(set(groups)) < len(groups),
-        duplicates=len(info.duplicates),
-        test_set=identity(layout, name),
-        leak=leak_warning(layout, name),
-        skipped=len(info.skipped),
+def _of_evidence(evaluation: Evaluation, val: SeedPredictions) -> Iterator[Finding]:
+    low, high = evaluation.accuracy.interval or (0, 100)
+    if high - low > _WIDEST_POINTS:
+        count = evaluation.accuracy.n
+        images = "1 test image" if count == 1 else f"{count:,} test images"
+        if evaluation.units < count:
+            images += " in 1 group" if evaluation.units == 1 else f" in {evaluation.units} groups"
+        yield Finding(
+            code="few_test_images",
+            severity="unproven",
+            text=f"With only {images}, its true accuracy could be anywhere from {low:.0f}% to "
+            f"{high:.0f}%.",
+            remedy="Check it on more labelled photos, with `featherbench evaluate`.",
+        )
+    if untested := [name for name, share in evaluation.recalls.items() if not share.n]:
+        yield Finding(
+            code="untested_classes",
+            severity="unproven",
+            text=f"It was never tested on {some(untested)}, which the test set lacks.",
+            remedy="Add photos of those classes.",
+        )
+    classes = val.split.classes
+    if absent := [classes[at] for at in np.setdiff1d(range(len(classes)), val.split.labels)]:
+        text = f"There are no validation images of {some(absent)}, so the choice ignores them."
+        yield Finding(code="unvalidated_classes", severity="warning", text=text)
+
+
+def _of_weak_classes(weak: list[WeakClass], run: Run, limits: Limits) -> Iterator[Finding]:
+    worst: dict[str, WeakClass] = {}
+    for each in weak:
+        worst.setdefault(each.name, each)
+    if not worst:
+        return
+    named = ", ".join(
+        f'"{each.name}" (it finds {each.recall:.0f}% of {each.images} in the '
+        f"{_SPLITS[each.split]} set)"
+        for each in list(worst.values())[:_MOST_NAMED]
     )
-
-
-def model_row(run: Run, profile: Profile) -> ModelRow:
-    entry = CATALOGUE.get(run.network)
-    title = entry.title if entry else run.model
-    if run.variant_of:
-        title = f"A variant of {run.variant_of}"
-    if run.teacher:
-        title += ", taught"
-    own = [row for row in profile.measurements if row.model == run.model]
-    return ModelRow(
-        model=run.model,
-        title=title,
-        image_size=run.image_size,
-        year=entry.year if entry else None,
-        library=run.library,
-        architecture=run.architecture,
-        uncounted=sorted({operator for row in own for operator in row.uncounted}),
+    if len(worst) > _MOST_NAMED:
+        named += f" and {len(worst) - _MOST_NAMED} more"
+    words = ["featherbench", "select", "--dataset", run.dataset, "--schedule", run.schedule]
+    yield Finding(
+        code="weak_classes",
+        severity="warning",
+        text=f"It misses most of {named}.",
+        remedy=f'If "{weak[0].name}" matters, add photos of it, or see what it costs to find, say, '
+        f"{_EXAMPLE_RECALL}% of it.",
+        command=shlex.join(
+            [*words, *limits.flags, "--recall", f"{weak[0].name}={_EXAMPLE_RECALL}"]
+        ),
     )
-
-
-def run_row(run: Run) -> RunRow:
-    return RunRow(**dict(run), epochs_run=len(run.history), train_seconds=run.train_seconds)
-
-
-def machine_rows(profile: Profile, targets: Mapping[str, Profile]) -> list[MachineRow]:
-    return [
-        MachineRow(
-            target=target,
-            machine=own.machine,
-            classes=next((row.classes for row in own.measurements), None),
-        )
-        for target, own in [(None, profile), *targets.items()]
-    ]
-
-
-def limits(
-    runs: list[Run], datasets: list[DatasetRow], machines: list[MachineRow], costs: Costs
-) -> Iterator[str]:
-    seeds = list({run.seed for run in runs})
-    if len(seeds) == 1:
-        yield (
-            "Each model was trained with one seed, so training noise is not covered. The results "
-            "are about these trained models and not their architectures, which another seed could "
-            "reorder. Add seeds to study.seeds to cover it."
-        )
-    for dataset in datasets:
-        for text in fold_notes(dataset.folds or 0, seeds, dataset.val):
-            yield f"{dataset.name}: {text}"
-        if dataset.derived_from_imagenet:
-            yield (
-                f"{dataset.name} derives from ImageNet, so it is not independent of ImageNet "
-                "pretraining."
-            )
-        if dataset.grouped:
-            yield f"{dataset.name} has groups, which intervals and resamples treat as whole units."
-    for column in costs.columns:
-        if column.main and column.reason:
-            yield f"{column.label} was not measured: {column.reason.rstrip('.')}."
-    noisy = (Point(model=row.model, runtime=row.runtime) for row in costs.rows if row.noisy)
-    if labels := dict.fromkeys(point.label for point in noisy):
-        yield f"Timings were noisy for {some(labels)}. Profile again on a quiet machine."
-    for row in machines[1:]:
-        if row.classes is None:
-            eager = EAGER in costs.runtimes_with(f"{row.target}.latency_ms")
-            yield (
-                f"The latencies on {row.target} come from another tool. They are set against the "
-                f"accuracy {'in PyTorch' if eager else 'of our files'}, which that tool's "
-                "conversion may not keep."
-            )
-        elif row.classes != machines[0].classes:
-            yield (
-                f"{row.target} was profiled with {row.classes} classes, and this machine with "
-                f"{machines[0].classes}."
-            )

@@ -96,20 +96,20 @@ def _generator(name: str) -> np.random.Generator:
 
 
 def frontiers(
-    contest: Leaderboard, costs: Costs, score: Score, runtimes: list[str], joint: list[str]
+    leaderboard: Leaderboard, costs: Costs, score: Score, runtimes: list[str], joint: list[str]
 ) -> list[Frontier]:
-    resampled = resample_scores({e.point: e.test for e in contest.entrants}, score)
+    resampled = resample_scores({e.point: e.test for e in leaderboard.candidates}, score)
     found = []
     for names, among in _plan(costs, runtimes, joint):
-        entrants = contest.in_runtimes(among)
+        candidates = leaderboard.in_runtimes(among)
         unmeasured = [
-            e.point for e in entrants if any(costs.of(e.point, n).value is None for n in names)
+            e.point for e in candidates if any(costs.of(e.point, n).value is None for n in names)
         ]
-        measured = [entrant for entrant in entrants if entrant.point not in unmeasured]
+        measured = [candidate for candidate in candidates if candidate.point not in unmeasured]
         found.append(
             Frontier(
-                dataset=contest.dataset,
-                schedule=contest.schedule,
+                dataset=leaderboard.dataset,
+                schedule=leaderboard.schedule,
                 resources=names,
                 runtimes=among,
                 points=_points(measured, costs, names, score, resampled) if measured else [],
@@ -150,29 +150,29 @@ def _plan(
 
 
 def _points(
-    entrants: list[Candidate],
+    candidates: list[Candidate],
     costs: Costs,
     names: list[str],
     score: Score,
     resampled: Mapping[Point, Floats],
 ) -> list[FrontierPoint]:
-    scores = [entrant.test.scores.of(score) for entrant in entrants]
-    rows = [[costs.of(entrant.point, name) for name in names] for entrant in entrants]
+    scores = [candidate.test.scores.of(score) for candidate in candidates]
+    rows = [[costs.of(candidate.point, name) for name in names] for candidate in candidates]
     values = np.array([[cost.value for cost in row] for row in rows])
     member = on_frontier([summary.mean for summary in scores], values)
     support = on_frontiers(
-        np.column_stack([resampled[entrant.point] for entrant in entrants]),
+        np.column_stack([resampled[candidate.point] for candidate in candidates]),
         np.array([[resample_cost(cost) for cost in row] for row in rows]).transpose(2, 0, 1),
     ).mean(axis=0)
     return [
         FrontierPoint(
-            **dict(entrant.point),
+            **dict(candidate.point),
             score=scores[index],
             costs=values[index].tolist(),
             on_frontier=bool(member[index]),
             support=float(support[index]),
         )
-        for index, entrant in enumerate(entrants)
+        for index, candidate in enumerate(candidates)
     ]
 
 
@@ -194,13 +194,15 @@ def cost_correlations(costs: Costs) -> Iterator[Correlation]:
             yield _correlate(family, x, y, None, costs.by_model(x), costs.by_model(y))
 
 
-def score_correlations(contests: list[Leaderboard], score: Score) -> Iterator[Correlation]:
+def score_correlations(leaderboards: list[Leaderboard], score: Score) -> Iterator[Correlation]:
     years = {model: entry.year for model, entry in CATALOGUE.items()}
     for schedule in SCHEDULES:
         scores = {
-            contest.dataset: {m: e.test.scores.of(score).mean for m, e in contest.eager.items()}
-            for contest in contests
-            if contest.schedule == schedule
+            leaderboard.dataset: {
+                m: e.test.scores.of(score).mean for m, e in leaderboard.eager.items()
+            }
+            for leaderboard in leaderboards
+            if leaderboard.schedule == schedule
         }
         for x, y in combinations(scores, 2):
             yield _correlate("dataset_dataset", x, y, schedule, scores[x], scores[y])

@@ -10,14 +10,14 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from featherbench.core.records import Record
-from featherbench.core.resources import EAGER
+from featherbench.core.resources import EAGER, Limits
 from featherbench.core.shape import Fit, ImageSize
 from featherbench.core.study import Schedule, Score
 from featherbench.models.records import Weights
 from featherbench.profiling.records import Machine
-from featherbench.runs.evaluation import RuleCheck
 from featherbench.runs.records import Environment, HeldOut, LabelIssue
 from featherbench.runs.rule import DecisionRule
+from featherbench.runs.verdict import Assessment, Finding, Verdict, verdict_of
 from featherbench.stats.variance import ALPHA
 
 RESULTS_FILE = "results.json"
@@ -327,10 +327,9 @@ class CandidateRow(Point):
     """A point under a budget. ``over`` holds cost divided by limit, for each broken limit.
 
     ``behind`` is the choice minus this point, on the split that decided. ``seed`` is the run that
-    ``export`` ships. An older record names neither that nor the ``schedule``.
+    ``export`` ships.
 
-    Under requirements the scores are those with thresholds. ``rule`` is that run's, and ``check``
-    is how it does on the test set. An older run is not ``adjustable``, and gets no thresholds.
+    Under requirements the scores are those with thresholds. ``rule`` is that run's.
     """
 
     schedule: Schedule | None = None
@@ -341,8 +340,6 @@ class CandidateRow(Point):
     over: dict[str, float] = {}
     behind: Difference | None = None
     rule: DecisionRule | None = None
-    check: RuleCheck | None = None
-    adjustable: bool = True
 
 
 class Guessing(Row):
@@ -367,14 +364,17 @@ class Selection(Row):
     ``ties`` fit too and cannot be told apart from the choice. ``cheapest`` is the one of the
     choice and its ties that is lowest in ``cheapest_by``. ``recommended`` is the lowest of the
     choice and those that are shown to be within ``margin`` points of it. ``command`` exports the
-    choice. ``cautions`` put ``guessing`` and ``weak`` in words, where they are bad news.
+    choice.
 
     ``unmet`` fit the limits but show fewer of the requirements than the choice does, so they are
-    not compared with it. ``shortfalls`` say what is not shown, or is missed on the test set.
+    not compared with it.
+
+    ``assessment``, ``guessing`` and ``weak`` are of the run that ships, or of the nearest miss's.
+    ``select``, the report, a bundle's card and ``auto`` all render this one record.
     """
 
     budget: str | None
-    limits: dict[str, float]
+    limits: Limits
     dataset: str
     schedule: Schedule | Literal["all"]
     score: Score
@@ -395,10 +395,27 @@ class Selection(Row):
     recommended_command: str | None = None
     guessing: Guessing | None = None
     weak: list[WeakClass] = []
-    cautions: list[str] = []
     unmet: list[CandidateRow] = []
-    shortfalls: list[str] = []
+    assessment: Assessment | None = None
+    recommended_findings: list[Finding] = []
     teacher: Ceiling | None = None
+
+    @property
+    def pick(self) -> CandidateRow | None:
+        """The choice, or else the nearest miss."""
+        return self.choice or next(iter(self.nearest), None)
+
+    @property
+    def findings(self) -> list[Finding]:
+        if self.assessment:
+            return self.assessment.findings
+        costs = " and ".join(self.limits)
+        text = f"No model has {costs} measured." if self.unmeasured else "No model was exported."
+        return [Finding(code="not_measured", severity="unfit", text=text)]
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self.findings)
 
     @property
     def candidates(self) -> list[CandidateRow]:
@@ -451,8 +468,8 @@ class Diagnosis(Row):
 class Results(Record):
     """``pairs``, ``runtime_changes`` and the two kinds of gains are each one family for Holm.
 
-    ``budgets`` has a selection for each schedule. ``decisions`` are made on validation over all
-    schedules at once: for each dataset, under each budget and then under none.
+    ``budgets`` has a selection for each schedule. ``decisions`` are what ``select`` gives:
+    for each dataset, under each budget in turn and then under none.
     ``notes`` says what was skipped, and ``limits`` what these results do not cover.
     """
 
@@ -486,3 +503,11 @@ class Results(Record):
     diagnoses: list[Diagnosis]
     notes: list[str]
     limits: list[str]
+
+    def decisions_on(self, dataset: str) -> list[Selection]:
+        return [each for each in self.decisions if each.dataset == dataset]
+
+    def leading(self, dataset: str) -> Selection:
+        """Return the decision under the first budget whose costs were measured."""
+        decisions = self.decisions_on(dataset)
+        return next((each for each in decisions if each.pick), decisions[-1])

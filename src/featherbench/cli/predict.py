@@ -18,8 +18,12 @@ from featherbench.core.errors import FeatherbenchError, note, printable
 from featherbench.core.terminal import progress
 
 if TYPE_CHECKING:
-    from featherbench.inference.evaluate import Against, Evaluation
+    from featherbench.inference.evaluate import Against, PhotoResults
     from featherbench.runs.evaluation import Share
+
+
+_MOST_IN_A_MATRIX = 12
+_COMMONEST = 10
 
 
 def predict_command(
@@ -36,10 +40,6 @@ def predict_command(
     from featherbench.inference.predict import print_labels
 
     print_labels(open_bundle(bundle), paths, as_csv, as_json, progress)
-
-
-_MOST_IN_A_MATRIX = 12
-_COMMONEST = 10
 
 
 def evaluate_command(
@@ -93,15 +93,16 @@ def evaluate_command(
         )
 
 
-def _print_summary(found: "Evaluation", bundle: Path, against: Path | None) -> None:
-    total = found.accuracy
+def _print_summary(found: "PhotoResults", bundle: Path, against: Path | None) -> None:
+    own = found.evaluation
+    total = own.accuracy
     lines = [
         f"{bundle} ({found.model}) is right on {total.hits:,} of {total.n:,} photos: "
         f"{total.value:.1f}% (95% interval {_range(total)})."
     ]
     if found.unsure:
-        sure = "" if not found.when_sure.n else f", and right on {_percent(found.when_sure)}%"
-        lines.append(f"It is unsure of {found.unsure:.1f}%{sure}{' of the rest' * bool(sure)}.")
+        rest = f", and right on {_percent(own.when_sure)}% of the rest" if own.when_sure.n else ""
+        lines.append(f"It is unsure of {found.unsure:.1f}%{rest}.")
     if found.unfamiliar is not None:
         lines.append(f"It flags {found.unfamiliar:.1f}% as unlike its training photos.")
     lines += ["", *(each.text for each in found.requirements)]
@@ -114,18 +115,19 @@ def _print_summary(found: "Evaluation", bundle: Path, against: Path | None) -> N
     other = found.against
     print_table(
         ["class", "photos", "recall (%)", "95% interval", "precision (%)"]
-        + [f"recall in {against} (%)"] * bool(other),
+        + ([f"recall in {against} (%)"] if other else []),
         [
-            [name, f"{own.n:,}", _percent(own), _range(own), _percent(found.precisions[name])]
-            + ([_percent(other.recalls[name])] if other else [])
-            for name, own in found.recalls.items()
+            [name, f"{share.n:,}", _percent(share), _range(share), _percent(own.precisions[name])]
+            + ([_percent(other.evaluation.recalls[name])] if other else [])
+            for name, share in own.recalls.items()
         ],
     )
     print()
-    _print_confusion(list(found.recalls), found.confusion)
+    _print_confusion(own.classes, own.confusion.tolist())
 
 
 def _comparison(other: "Against", folder: Path | None) -> str:
+    from featherbench.stats.paired import seed_notes
     from featherbench.stats.variance import ALPHA
 
     result = other.comparison
@@ -133,10 +135,11 @@ def _comparison(other: "Against", folder: Path | None) -> str:
     if result.p < ALPHA:
         verdict = f"It is {'more' if result.diff > 0 else 'less'} accurate than {folder}."
     # Two bundles are two trained models, so what other seeds would do is beside the point.
-    verdict = " ".join([verdict, *(line for line in result.notes if "seed" not in line)])
+    verdict = " ".join([verdict, *(line for line in result.notes if line not in seed_notes(1, 1))])
     p = f"= {result.p:.3f}" if result.p >= 0.001 else "< 0.001"
     return (
-        f"Against {folder} ({other.model}, {_percent(other.accuracy)}%): {result.diff:+.1f} points "
+        f"Against {folder} ({other.model}, {_percent(other.evaluation.accuracy)}%): "
+        f"{result.diff:+.1f} points "
         f"(95% interval {result.ci_low:+.1f} to {result.ci_high:+.1f}, p {p}).\n{verdict}"
     )
 

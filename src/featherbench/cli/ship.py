@@ -20,6 +20,7 @@ from featherbench.cli.options import (
 )
 from featherbench.core.errors import apart_from, note, printable
 from featherbench.core.layout import Layout
+from featherbench.core.resources import Limits
 from featherbench.core.shape import InputShape
 from featherbench.study import Study
 
@@ -53,6 +54,8 @@ def select_command(
         recall=asked.recall,
         precision=asked.precision,
     )
+    if not as_json:
+        print(printable(found["verdict_text"]), flush=True)
     for text in [*found["notes"], *(f"warning: {warning}" for warning in found["warnings"])]:
         note(text)
     if as_json:
@@ -62,16 +65,16 @@ def select_command(
 
 
 def _print(found: Json) -> None:
-    limits = ", ".join(f"{name} <= {limit:,.10g}" for name, limit in found["limits"].items())
+    limits = Limits(found["limits"]).text
     schedule = "all schedules" if found["schedule"] == "all" else found["schedule"]
     print(f"{found['dataset']}, {schedule}, {limits or 'no limits'}\n")
     header = ["model", "input", f"val {found['score']}", *found["cheapest_by"]]
     if not found["candidates"]:
-        if not found["nearest"]:
+        if misses := [[*_cells(each, found), _excess(each)] for each in found["nearest"]]:
+            print("Nothing fits. The nearest misses:")
+            print_table([*header, "over"], misses)
+        else:
             print("Nothing fits: no model has all of these costs measured.")
-            return
-        print("Nothing fits. The nearest misses:")
-        print_table([*header, "over"], ([*_cells(c, found), _excess(c)] for c in found["nearest"]))
         return
     print_table(
         [*header, "behind the choice (95%)", "adjusted p", "verdict"],
@@ -79,6 +82,12 @@ def _print(found: Json) -> None:
     )
     (choice, *others), guess = found["candidates"], found["guessing"]
     print(f"\nChoice: {_label(choice, found)}, with test {found['score']} {_score(choice['test'])}")
+    shipped = found["evaluation"]
+    print(
+        f"Seed {found['seed']} would ship. It is right on {shipped['top1']:.2f}% of "
+        f"{shipped['n']:,} test images (95% interval {shipped['top1_interval'][0]:.1f} to "
+        f"{shipped['top1_interval'][1]:.1f})"
+    )
     print(
         f'Guessing the largest class, "{printable(guess["name"])}", scores {guess["val"]:.2f} on '
         f"validation and {guess['test']:.2f} on test"
@@ -130,7 +139,8 @@ def _advice(found: Json) -> str:
 def _label(candidate: Json, found: Json) -> str:
     from featherbench.analysis.results import Point
 
-    return Point(**candidate).label + f", {candidate['schedule']}" * (found["schedule"] == "all")
+    label = Point(**candidate).label
+    return f"{label}, {candidate['schedule']}" if found["schedule"] == "all" else label
 
 
 def _cells(candidate: Json, found: Json) -> list[str]:
@@ -206,6 +216,7 @@ def export_command(
     if as_json:
         print_json(written)
     else:
+        print(printable(written["verdict_text"]), end="\n\n")
         print_table(["Measure", "Value"], figure_rows(load_bundle(Path(folder))))
     for warning in written["warnings"]:
         note(f"warning: {warning}")
@@ -222,13 +233,13 @@ def kit_command(
     from featherbench.export.destination import check_replaceable
 
     layout, folder = Layout.find(), out.expanduser().absolute()
-    settings = Config.load(layout.root)
+    config = Config.load(layout.root)
     check_replaceable(folder, "kit")
 
     from featherbench.export.kit import write_kit
 
     with chdir(layout.root):
-        kit = write_kit(layout, folder, settings, settings.profile)
+        kit = write_kit(layout, folder, config, config.profile)
     note(
         f"Wrote {out}, with {len(kit.entries)} to time and {len(kit.unsupported)} left out. Copy "
         "it to the device, and in it run: python run.py --time --out ../pi.json\nIts README.md "

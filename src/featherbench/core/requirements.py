@@ -1,13 +1,13 @@
 """The ``require`` section of ``params.yaml``: what a model must do to be fit to ship."""
 
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, ValidationError
 
 from featherbench.core.errors import FeatherbenchError, some, suggest
-from featherbench.core.params import NullIsEmpty, Section
+from featherbench.core.params import NullIsEmpty, Section, explain
 
 Kind = Literal["recall", "precision", "accuracy_when_sure"]
 
@@ -43,6 +43,16 @@ class RequireConfig(Section):
     precision: ByClass = Field(default_factory=dict)
     accuracy_when_sure: Percent | None = None
     confidence: Annotated[Percent, Field(ge=50, lt=100)] = 90
+
+    @classmethod
+    def asked(
+        cls, recall: Mapping[str, float] | None, precision: Mapping[str, float] | None
+    ) -> Self:
+        """Check the requirements that a caller gives as arguments."""
+        try:
+            return cls.model_validate({"recall": recall, "precision": precision})
+        except ValidationError as error:
+            raise FeatherbenchError(explain(cls, error)) from None
 
     @property
     def listed(self) -> list[Requirement]:

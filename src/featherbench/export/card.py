@@ -10,9 +10,12 @@ from featherbench.inference.predict import BUNDLE_FILE
 from featherbench.inference.runtimes import session_of
 from featherbench.models.checkpoints import licence_of
 from featherbench.profiling.records import Measurement
+from featherbench.runs.verdict import deciding, verdict_text
 from featherbench.tables.write import NOT_MEASURED, markdown_text
 
 _CARD = """\
+**{verdict}**
+
 # `{model}` in {label}
 
 An image classifier of {classes} classes, exported and checked by featherbench.
@@ -113,6 +116,8 @@ def figure_rows(bundle: Bundle) -> list[tuple[str, str]]:
         ("Balanced accuracy (%)", f"{check.test.balanced_accuracy:.2f}"),
         ("Largest FP32 logit error", f"{check.fp32_logit_error:.1e}"),
     ]
+    if check.top1_interval:
+        rows.insert(4, ("Its 95% interval", "{:.1f} to {:.1f}".format(*check.top1_interval)))
     if levels := bundle.preprocessing.levels:
         rows.insert(2, ("Black and white levels", f"{levels[0]:g} and {levels[1]:g}"))
     rows += _rule_rows(bundle)
@@ -192,7 +197,10 @@ def card_text(bundle: Bundle) -> str:
         ("Checkpoint SHA-256", source.checkpoint_sha256),
         ("Exported with", ", ".join(f"{name} {each}" for name, each in source.versions.items())),
     ]
+    # The first line already gives the finding that decides the verdict, which comes first.
+    warnings = bundle.warnings[1:] if deciding(bundle.findings) else bundle.warnings
     return _CARD.format(
+        verdict=_as_text(verdict_text(bundle.findings)),
         model=source.model,
         label=RUNTIME_LABELS[bundle.runtime],
         title=session.TITLE,
@@ -202,7 +210,7 @@ def card_text(bundle: Bundle) -> str:
         deciding=_BY_THRESHOLDS if bundle.has_thresholds else _CALIBRATED,
         batch="batch" if fp32_form(bundle.runtime) == "onnx" else 1,
         classes=len(bundle.classes),
-        warnings="".join(f"\n**Warning:** {_as_text(warning)}\n" for warning in bundle.warnings),
+        warnings="".join(f"\n**Warning:** {_as_text(warning)}\n" for warning in warnings),
         figures=markdown_text(["Measure", "Value"], figure_rows(bundle)),
         origin=markdown_text(["Item", "Value"], origin),
         bundle_file=BUNDLE_FILE,

@@ -23,9 +23,12 @@ from featherbench.models.records import Weights
 from featherbench.profiling.records import Machine, Measurement
 from featherbench.runs.predictions import Scores
 from featherbench.runs.rule import DecisionRule
+from featherbench.runs.verdict import Finding, Verdict, verdict_json
 
 Pixels = NDArray[np.uint8]
 Seen = Literal["train", "val"]
+
+CARD_FILE = "README.md"
 
 _MOST_DIFFERENT_BITS = 10
 
@@ -58,12 +61,6 @@ class Fingerprints(BaseModel, frozen=True):
         return found
 
 
-def load_fingerprints(folder: Path) -> Fingerprints | None:
-    """``None`` for a bundle from before they were kept."""
-
-    return load_bundle(folder).fingerprints
-
-
 def _holds(text: str, views: NDArray[np.uint8]) -> bool:
     known, wanted = _words(text), views.view(np.uint64).T
     different = np.bitwise_count(known[:, None] ^ wanted[:, :, None]).sum(axis=0, dtype=np.uint8)
@@ -73,9 +70,6 @@ def _holds(text: str, views: NDArray[np.uint8]) -> bool:
 @cache
 def _words(text: str) -> NDArray[np.uint64]:
     return np.ascontiguousarray(unpack(text, np.uint64, BYTES // 8).T, np.uint64)
-
-
-CARD_FILE = "README.md"
 
 
 class Provenance(BaseModel, frozen=True):
@@ -102,11 +96,12 @@ class Check(BaseModel, frozen=True):
 
     Both answer by the bundle's rule, but for ``top1_without_rule``. ``fp32_logit_error`` is of the
     FP32 export, which an int8 file is made from. ``declined`` is the percentage of unsure answers,
-    and ``requirements`` holds each ``runs.checks.Outcome`` with its ``text``.
+    and ``requirements`` holds each ``RequirementCheck`` with its ``text``.
     """
 
     images: int
     test: Scores
+    top1_interval: list[float] | None = None
     test_torch: Scores
     agreement: float
     fp32_logit_error: float
@@ -130,7 +125,8 @@ class Bundle(Record):
     """``current`` says whether the study was up to date at the export, if that was checked.
 
     ``model_sha256`` is of the runtime's files, end to end. ``run.py`` times them by ``protocol``.
-    An older bundle has no ``rule``, ``unfamiliar`` or ``fingerprints``.
+    ``warnings`` begins with the texts of the ``findings``. An older bundle has no ``verdict``,
+    ``rule``, ``unfamiliar`` or ``fingerprints``.
     """
 
     VERSION: ClassVar[int] = 5
@@ -147,6 +143,8 @@ class Bundle(Record):
     protocol: ProfileConfig | None = None
     costs: list[Measurement]
     int8: Int8Effect | None
+    verdict: Verdict | None = None
+    findings: list[Finding] = Field(default_factory=list)
     warnings: list[str]
     current: bool | None = None
     rule: DecisionRule | None = None
@@ -160,15 +158,17 @@ class Bundle(Record):
 
 
 def as_json(bundle: Bundle) -> dict[str, Any]:
-    """What ``export --json`` prints of a bundle."""
+    """Return what ``export --json`` prints of a bundle that was just written."""
     check, effect, rule = bundle.check, bundle.int8, bundle.rule
     return {
+        **verdict_json(bundle.findings),
         **bundle.provenance.model_dump(include={"model", "dataset", "schedule", "seed", "fused"}),
         **bundle.preprocessing.model_dump(mode="json", include={"image_size", "image_fit"}),
         "runtime": bundle.runtime,
         "precision": bundle.precision,
         "n": check.images,
         **check.test.model_dump(),
+        "top1_interval": check.top1_interval,
         "top1_torch": check.test_torch.top1,
         "agreement": check.agreement,
         "fp32_logit_error": check.fp32_logit_error,

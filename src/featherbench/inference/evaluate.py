@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from statistics import fmean
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -21,15 +20,15 @@ from featherbench.data.sources import open_source
 from featherbench.data.store import Example
 from featherbench.inference.bundle import (
     Bundle,
-    Fingerprints,
     load_bundle,
-    load_fingerprints,
     open_bundle,
 )
 from featherbench.inference.predict import Answer, Predictor
-from featherbench.runs.evaluation import RequirementCheck, Share, outcomes_of
-from featherbench.runs.predictions import Indices, confusion
+from featherbench.runs.evaluation import Evaluation, RequirementCheck, Share, outcomes_of
+from featherbench.runs.predictions import Indices, Predictions
 from featherbench.stats.paired import Comparison, compare, unit_numbers
+
+Names = NDArray[np.object_]
 
 
 class LabelledAnswer(NamedTuple):
@@ -42,25 +41,20 @@ class Against:
     """The other bundle. ``comparison`` is the first bundle's top-1 minus this one's."""
 
     model: str
-    accuracy: Share
-    recalls: dict[str, Share]
+    evaluation: Evaluation
     comparison: Comparison
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """``confusion`` has a row for each true class, in the order of ``recalls``.
+class PhotoResults:
+    """``evaluation`` is of all the photos, and ``requirements`` of those new to the bundle.
 
     What an older bundle cannot tell is ``None``. ``unreadable`` maps an id to a reason.
     """
 
     model: str
-    accuracy: Share
-    recalls: dict[str, Share]
-    precisions: dict[str, Share]
-    confusion: list[list[int]]
+    evaluation: Evaluation
     unsure: float | None
-    when_sure: Share
     unfamiliar: float | None
     requirements: list[RequirementCheck]
     against: Against | None
@@ -76,10 +70,6 @@ class Evaluation:
         return all(each.met for each in self.requirements)
 
     @property
-    def balanced_accuracy(self) -> float:
-        return fmean(each.value for each in self.recalls.values() if each.value is not None)
-
-    @property
     def predictions(self) -> list[dict[str, Any]]:
         """A row for each photo, in the form that ``compare`` reads."""
         grouped = any(example.group for example, _ in self.rows)
@@ -90,26 +80,29 @@ class Evaluation:
         ]
 
     def as_json(self) -> dict[str, Any]:
-        other = self.against
+        own, other = self.evaluation, self.against
         return {
             "model": self.model,
-            "n": self.accuracy.n,
-            "top1": self.accuracy.value,
-            "top1_interval": _interval(self.accuracy),
-            "balanced_accuracy": self.balanced_accuracy,
-            "recall": _values(self.recalls),
-            "recall_interval": {name: _interval(each) for name, each in self.recalls.items()},
-            "precision": _values(self.precisions),
-            "classes": list(self.recalls),
-            "confusion": self.confusion,
+            "n": own.accuracy.n,
+            "top1": own.accuracy.value,
+            "top1_interval": own.accuracy.interval,
+            "balanced_accuracy": own.scores.balanced_accuracy,
+            "recall": _values(own.recalls),
+            "recall_interval": {name: each.interval for name, each in own.recalls.items()},
+            "precision": _values(own.precisions),
+            "classes": list(own.recalls),
+            "confusion": own.confusion.tolist(),
             "unsure": self.unsure,
-            "accuracy_when_sure": None if self.unsure is None else self.when_sure.value,
+            "accuracy_when_sure": None if self.unsure is None else own.when_sure.value,
             "unfamiliar": self.unfamiliar,
             "requirements": [each.model_dump() for each in self.requirements],
             "met": self.met,
             "against": other
-            and {"model": other.model, "top1": other.accuracy.value}
-            | {"recall": _values(other.recalls), **asdict(other.comparison)},
+            and {"model": other.model, "top1": other.evaluation.accuracy.value}
+            | {
+                "recall": {name: other.evaluation.recalls[name].value for name in own.classes},
+                **asdict(other.comparison),
+            },
             "trained_on": self.trained_on,
             "validated_on": self.validated_on,
             "unreadable": list(self.unreadable),
@@ -120,13 +113,6 @@ class Evaluation:
 
 def _values(shares: dict[str, Share]) -> dict[str, float | None]:
     return {name: share.value for name, share in shares.items()}
-
-
-def _interval(share: Share) -> list[float | None] | None:
-    return [share.ci_low, share.ci_high] if share.n else None
-
-
-Names = NDArray[np.object_]
 
 
 @dataclass(frozen=True)
@@ -143,12 +129,11 @@ class _Model:
     folder: Path
     bundle: Bundle
     predictor: Predictor
-    fingerprints: Fingerprints | None
 
     @classmethod
     def open(cls, folder: Path) -> Self:
         bundle = load_bundle(folder)
-        return cls(folder, bundle, Predictor(open_bundle(folder)), load_fingerprints(folder))
+        return cls(folder, bundle, Predictor(open_bundle(folder)))
 
     def label(self, listing: Listing) -> list[_Labelled | str]:
         """For each photo, the answer that ``predict`` gives, or why it cannot be read."""
@@ -162,7 +147,8 @@ class _Model:
     def _batch(self, contents: Sequence[Content]) -> list[_Labelled | str]:
         read = [self._pixels(content) for content in contents]
         pixels = [each for each in read if not isinstance(each, str)]
-        seen = self.fingerprints.find(pixels) if self.fingerprints and pixels else None
+        known = self.bundle.fingerprints
+        seen = known.find(pixels) if known and pixels else None
         labelled = (
             _Labelled(answer, seen[at] if seen else None, hashlib.sha256(image.tobytes()).digest())
             for at, (image, answer) in enumerate(
@@ -207,12 +193,16 @@ class _Scored:
     def correct(self) -> NDArray[np.bool_]:
         return np.asarray(self.labels == self.predicted)
 
-    def share(self, rows: NDArray[np.bool_] | slice = slice(None)) -> Share:
-        return Share.of(self.correct[rows], self.units[rows])
-
-    def by_class(self, column: Names, classes: list[str]) -> dict[str, Share]:
-        correct, rows = self.correct, {name: column == name for name in classes}
-        return {name: Share.of(correct[own], self.units[own]) for name, own in rows.items()}
+    def evaluation(self, classes: list[str]) -> Evaluation:
+        """Score all the photos. ``classes`` gains any further label or answer at its end."""
+        classes = [*classes, *sorted({*self.labels, *self.predicted} - set(classes))]
+        index = {name: position for position, name in enumerate(classes)}
+        labels, predicted = (np.array([index[n] for n in c]) for c in (self.labels, self.predicted))
+        # Of the label's rank, a bundle's answer tells only whether it is the first.
+        ranks = np.where(self.correct, 1, len(classes))
+        answers = Predictions(classes, [], labels, predicted, np.ones(len(labels)), ranks)
+        found = Evaluation.of(answers, self.unsure, self.units, RequireConfig())
+        return found.model_copy(update={"scores": found.scores.model_copy(update={"top5": None})})
 
     def outcomes(self, require: RequireConfig) -> list[RequirementCheck]:
         """On the photos that are new to the bundle, since the others would pass any gate."""
@@ -227,7 +217,7 @@ def evaluate(
     against: Path | None = None,
     flags: RequireConfig | None = None,
     reading: Reading = AS_FOUND,
-) -> Evaluation:
+) -> PhotoResults:
     """``flags`` adds to the bundle's own requirements. It moves none of the bundle's thresholds."""
     models = [_Model.open(each) for each in (folder, against) if each is not None]
     bundle = models[0].bundle
@@ -240,9 +230,7 @@ def evaluate(
     examples, found, unreadable = _readable(listing, results, photos)
     ours, *theirs = (_Scored.of(m, examples, own) for m, own in zip(models, found, strict=True))
 
-    classes = [*bundle.classes, *sorted(set(ours.labels) - set(bundle.classes))]
-    index = {name: position for position, name in enumerate(classes)}
-    actual, given = (np.array([index[n] for n in each]) for each in (ours.labels, ours.predicted))
+    evaluation = ours.evaluation(bundle.classes)
     flagged = 100 * float(np.mean([each.answer.unfamiliar for each in found[0]]))
     warnings += _photo_warnings(examples, found[0], bundle.classes)
     outcomes = list(dict.fromkeys(each for own in required for each in ours.outcomes(own)))
@@ -251,19 +239,15 @@ def evaluate(
     if lacks := models[0].predictor.shipped.lacks:
         warnings.append(lacks)
     can_flag = bundle.unfamiliar is not None and not bundle.unfamiliar.reason
-    return Evaluation(
+    return PhotoResults(
         model=bundle.provenance.model,
-        accuracy=ours.share(),
-        recalls=ours.by_class(ours.labels, classes),
-        precisions=ours.by_class(ours.predicted, classes),
-        confusion=confusion(actual, given, len(classes)).tolist(),
-        unsure=100 * float(ours.unsure.mean()) if bundle.rule else None,
-        when_sure=ours.share(~ours.unsure),
+        evaluation=evaluation,
+        unsure=evaluation.declined if bundle.rule else None,
         unfamiliar=flagged if can_flag else None,
         requirements=outcomes,
-        against=_against(ours, theirs[0], classes) if theirs else None,
-        trained_on=_ids(examples, ours.seen == "train") if models[0].fingerprints else None,
-        validated_on=_ids(examples, ours.seen == "val") if models[0].fingerprints else None,
+        against=_against(ours, theirs[0], evaluation.classes) if theirs else None,
+        trained_on=_ids(examples, ours.seen == "train") if bundle.fingerprints else None,
+        validated_on=_ids(examples, ours.seen == "val") if bundle.fingerprints else None,
         unreadable=unreadable,
         warnings=warnings,
         rows=[
@@ -295,8 +279,7 @@ def _readable(
 def _against(ours: _Scored, theirs: _Scored, classes: list[str]) -> Against:
     return Against(
         model=theirs.model.bundle.provenance.model,
-        accuracy=theirs.share(),
-        recalls=theirs.by_class(theirs.labels, classes),
+        evaluation=theirs.evaluation(classes),
         comparison=compare(ours.correct, theirs.correct, groups=ours.units),
     )
 
@@ -340,7 +323,7 @@ def _photo_warnings(
 
 def _seen_warnings(scored: _Scored, examples: list[Example], gated: bool) -> list[str]:
     folder, new = scored.model.folder, scored.seen == ""
-    if scored.model.fingerprints is None:
+    if scored.model.bundle.fingerprints is None:
         return [
             f"{folder} does not list its training photos, so these could not be checked against "
             "them. Export it again to add the list; that trains nothing."
@@ -352,7 +335,8 @@ def _seen_warnings(scored: _Scored, examples: list[Example], gated: bool) -> lis
         if (ids := _ids(examples, scored.seen == split))
     ]
     if warnings and new.any():
-        warnings[-1] += f" On the other {new.sum():,}, its top-1 is {scored.share(new).value:.1f}%."
+        top1 = 100 * scored.correct[new].mean()
+        warnings[-1] += f" On the other {new.sum():,}, its top-1 is {top1:.1f}%."
     if warnings and gated:
         warnings[-1] += f" Requirements are checked on new photos alone, and {new.sum():,} are new."
     return warnings

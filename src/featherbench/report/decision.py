@@ -2,8 +2,6 @@
 
 import io
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,103 +10,25 @@ from PIL import Image
 from featherbench.analysis.results import CandidateRow, DatasetRow, Results, Selection, TeacherRow
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
-from featherbench.core.requirements import RequireConfig
 from featherbench.core.resources import EAGER
 from featherbench.core.study import RunKey
 from featherbench.data.images import resize
 from featherbench.data.store import open_store
 from featherbench.inference.records import load_heat_maps, runtime_run_folder
-from featherbench.runs.evaluation import RuleCheck, Share, check_rule
-from featherbench.runs.predictions import Indices, Predictions, confusion
-from featherbench.runs.records import HeldOut, Run, load_predictions, load_run
-from featherbench.runs.rule import DecisionRule
+from featherbench.runs.evaluation import Evaluation
+from featherbench.runs.records import Run, load_predictions, load_run
 from featherbench.runs.search import Search
-from featherbench.runs.thresholds import Sampling
+from featherbench.runs.verdict import Assessment
 
-Flags = NDArray[np.bool_]
-
-
-@dataclass(frozen=True)
-class Rate:
-    """``hits`` of ``total`` images, at least one, as a percentage with its 95% interval."""
-
-    hits: int
-    total: int
-    percent: float
-    interval: tuple[float, float]
-
-    @classmethod
-    def of(cls, hits: Flags, units: Indices) -> Self:
-        share = Share.of(hits, units)
-        return cls(share.hits, share.n, share.value or 0, (share.ci_low or 0, share.ci_high or 0))
-
-
-@dataclass(frozen=True)
-class ScoredRun:
-    """``test`` holds the answers under ``rule``, and ``units`` numbers each image's group."""
-
-    rule: DecisionRule
-    test: Predictions
-    unsure: Flags
-    units: Indices
-    check: RuleCheck
-
-    @classmethod
-    def of(cls, rule: DecisionRule, raw: Predictions, units: Indices) -> Self:
-        return cls(rule, *rule.apply(raw), units, check_rule(rule, raw, units))
-
-    @cached_property
-    def right(self) -> Rate:
-        return Rate.of(self.test.correct, self.units)
-
-    @cached_property
-    def recalls(self) -> dict[str, Rate]:
-        """Of the classes that have test images, with the weakest first."""
-        return self._by_class(self.test.labels)
-
-    @cached_property
-    def precisions(self) -> dict[str, Rate]:
-        """Of the classes that were ever answered."""
-        return self._by_class(self.test.predicted)
-
-    def _by_class(self, indices: Indices) -> dict[str, Rate]:
-        correct = self.test.correct
-        rates = [
-            (name, Rate.of(correct[rows], self.units[rows]))
-            for index, name in enumerate(self.test.classes)
-            if (rows := indices == index).any()
-        ]
-        return dict(sorted(rates, key=lambda each: (each[1].percent, -each[1].total)))
-
-    @cached_property
-    def counts(self) -> NDArray[np.int64]:
-        return confusion(self.test.labels, self.test.predicted, len(self.test.classes))
-
-    @property
-    def errors(self) -> NDArray[np.int64]:
-        return self.counts - np.diag(self.counts.diagonal())
-
-    def mix_ups(self, most: int) -> list[tuple[str, str, int]]:
-        """The commonest mistakes, each as the label, the answer and how often."""
-        errors, names = self.errors, self.test.classes
-        cells = np.argsort(-errors, axis=None, kind="stable")[:most]
-        pairs = zip(*np.unravel_index(cells, errors.shape), strict=True)
-        return [(names[a], names[b], int(errors[a, b])) for a, b in pairs if errors[a, b]]
-
-    def confident_mistakes(self, most: int) -> Indices:
-        wrong = np.flatnonzero(~self.test.correct)
-        return wrong[np.argsort(-self.test.confidence[wrong], kind="stable")[:most]]
-
-
-# The budget that a search writes to params.yaml.
-BUDGET = "search"
+_MISTAKES, _SUSPECTS, _SIDE_PX = 12, 24, 160
+_DIMMED, _GLOW = 0.45, (255, 170, 0)
 
 
 @dataclass(frozen=True)
 class Decision:
-    """``pick`` is the choice of ``selection``, or its nearest miss where nothing fits.
+    """A dataset's leading selection, with its ``pick``, that one's ``run`` and its ``assessment``.
 
-    ``selections`` holds every budget's, and the one without limits, in order of precedence.
+    ``selections`` holds every budget's in turn, and last the one without limits.
     """
 
     dataset: DatasetRow
@@ -116,56 +36,11 @@ class Decision:
     selections: list[Selection]
     pick: CandidateRow
     run: Run
-    outcome: ScoredRun
+    assessment: Assessment
 
-
-def load_decisions(layout: Layout, results: Results, search: Search | None) -> list[Decision]:
-    """A search's dataset comes first. One on which no model could be exported has no decision."""
-    if not results.decisions:
-        raise FeatherbenchError("The analysis is from an earlier release. Run `dvc repro`.")
-    searched = search.dataset if search else None
-    found = []
-    for dataset in sorted(results.datasets, key=lambda row: row.name != searched):
-        selections = _by_precedence(results, dataset.name, search)
-        if lead := next((each for each in selections if each.choice or each.nearest), None):
-            pick = lead.choice or lead.nearest[0]
-            assert pick.schedule is not None
-            assert pick.seed is not None
-            run = load_run(layout.run(RunKey(pick.model, dataset.name, pick.schedule, pick.seed)))
-            found.append(
-                Decision(dataset, lead, selections, pick, run, _outcome(layout, results, run, pick))
-            )
-    return found
-
-
-def _by_precedence(results: Results, dataset: str, search: Search | None) -> list[Selection]:
-    """The search's budget, under its schedule as ``auto`` chooses; the others; then no limits."""
-    own = {each.budget: each for each in results.decisions if each.dataset == dataset}
-    if search:
-        wanted = (BUDGET, dataset, search.schedule, "val")
-        for each in results.budgets:
-            if (each.budget, each.dataset, each.schedule, each.chosen_on) == wanted:
-                own[BUDGET] = each
-    return sorted(own.values(), key=lambda each: each.budget != BUDGET)
-
-
-def _outcome(layout: Layout, results: Results, run: Run, pick: CandidateRow) -> ScoredRun:
-    def answers(seed: int, split: HeldOut) -> Predictions:
-        key = run.key._replace(seed=seed)
-        exported = runtime_run_folder(layout, pick.runtime, key)
-        folder = layout.run(key) if pick.runtime == EAGER else exported
-        return load_predictions(folder, split, run.classes)
-
-    sampling, test = Sampling.read(layout, run.dataset), answers(run.seed, "test")
-    # With nothing required, a bundle still calibrates its confidence.
-    rule = pick.rule or sampling.rule(
-        {seed: answers(seed, "val") for seed in results.seeds}, run.seed, RequireConfig()
-    )
-    return ScoredRun.of(rule, test, sampling.units_of(test.ids))
-
-
-_MISTAKES, _SUSPECTS, _SIDE_PX = 12, 24, 160
-_DIMMED, _GLOW = 0.45, (255, 170, 0)
+    @property
+    def evaluation(self) -> Evaluation:
+        return self.assessment.evaluation
 
 
 @dataclass(frozen=True)
@@ -181,14 +56,35 @@ class Picture:
     unsure: bool = False
 
 
+def load_decisions(layout: Layout, results: Results, search: Search | None) -> list[Decision]:
+    """A search's dataset comes first. One on which no model could be exported has no decision."""
+    if not results.decisions or any(e.pick and not e.assessment for e in results.decisions):
+        raise FeatherbenchError("The analysis is out of date. Run `dvc repro`.")
+    searched = search.dataset if search else None
+    found = []
+    for dataset in sorted(results.datasets, key=lambda row: row.name != searched):
+        lead, selections = results.leading(dataset.name), results.decisions_on(dataset.name)
+        if (pick := lead.pick) and lead.assessment:
+            assert pick.schedule is not None
+            assert pick.seed is not None
+            run = load_run(layout.run(RunKey(pick.model, dataset.name, pick.schedule, pick.seed)))
+            found.append(Decision(dataset, lead, selections, pick, run, lead.assessment))
+    return found
+
+
 def mistake_pictures(layout: Layout, decision: Decision) -> list[Picture]:
     """The most confident mistakes, each as the model was shown it."""
-    run, outcome, test = decision.run, decision.outcome, decision.outcome.test
+    run, runtime = decision.run, decision.pick.runtime
+    folder = (
+        layout.run(run.key) if runtime == EAGER else runtime_run_folder(layout, runtime, run.key)
+    )
+    test, unsure = decision.assessment.rule.apply(load_predictions(folder, "test", run.classes))
+    wrong = np.flatnonzero(~test.correct)
     store = open_store(layout.dataset(run.dataset))
     rows = {example: row for row, example in enumerate(store.ids)}
-    maps = load_heat_maps(layout, decision.pick.runtime, run.key)
+    maps = load_heat_maps(layout, runtime, run.key)
     pictures = []
-    for at in outcome.confident_mistakes(_MISTAKES):
+    for at in wrong[np.argsort(-test.confidence[wrong], kind="stable")[:_MISTAKES]]:
         example, answer = test.ids[at], test.classes[test.predicted[at]]
         photo = _thumbnail(resize(Image.fromarray(store.images[rows[example]]), run.shape))
         found = maps.get(example)
@@ -201,7 +97,7 @@ def mistake_pictures(layout: Layout, decision: Decision) -> list[Picture]:
                 _png(photo),
                 float(test.confidence[at]),
                 heat,
-                bool(outcome.unsure[at]),
+                bool(unsure[at]),
             )
         )
     return pictures

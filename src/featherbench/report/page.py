@@ -77,39 +77,39 @@ class Case:
 
 def case(
     layout: Layout,
-    findings: StudyResults,
+    study: StudyResults,
     decision: Decision,
     curves: list[Curve],
     colours: dict[str, str],
 ) -> Case:
     return Case(
         decision,
-        advise(findings, decision),
-        choice_charts(findings, decision, colours),
-        choices_table(findings, decision),
-        confusion_matrix(decision.outcome),
+        advise(study, decision),
+        choice_charts(study, decision, colours),
+        choices_table(study, decision),
+        confusion_matrix(decision.evaluation),
         shipped_table(decision),
         requirements_table(decision),
         mistake_pictures(layout, decision),
-        learning_charts(findings, decision, curves, colours),
+        learning_charts(study, decision, curves, colours),
     )
 
 
-def conclusions(findings: StudyResults) -> list[Conclusion]:
+def conclusions(study: StudyResults) -> list[Conclusion]:
     """The answers to those of the paper's questions that the study has the runs for."""
     found = [
-        questions.newer_is_better(findings),
-        questions.pretrained_models(findings),
-        questions.efficient_models(findings),
-        questions.predictors(findings),
-        questions.schedules(findings),
-        questions.mobilenets(findings),
+        questions.newer_is_better(study),
+        questions.pretrained_models(study),
+        questions.efficient_models(study),
+        questions.predictors(study),
+        questions.schedules(study),
+        questions.mobilenets(study),
     ]
     return [conclusion for conclusion in found if conclusion]
 
 
 def sections(
-    findings: StudyResults,
+    study: StudyResults,
     curves: list[Curve],
     colours: dict[str, str],
     *,
@@ -117,74 +117,72 @@ def sections(
     search: Search | None = None,
 ) -> list[PageSection]:
     found = [
-        PageSection("scores", "Scores", [], [scores.scores_table(findings)]),
+        PageSection("scores", "Scores", [], [scores.scores_table(study)]),
         PageSection(
             "year",
             "Release year",
-            [year_chart(findings, colours)],
-            [scores.years_table(findings)],
+            [year_chart(study, colours)],
+            [scores.years_table(study)],
             needs_figure=True,
         ),
         PageSection(
             "frontiers",
             "Frontiers",
-            frontier_charts(findings, colours, across_runtimes=False),
+            frontier_charts(study, colours, across_runtimes=False),
             [
-                costs.membership_table(findings, across_runtimes=False),
-                costs.resources_table(findings),
+                costs.membership_table(study, across_runtimes=False),
+                costs.resources_table(study),
             ],
         ),
         PageSection(
             "latency",
             "Latency",
-            rank_charts(findings, colours),
+            rank_charts(study, colours),
             [
-                costs.latency_table(findings),
-                costs.ranks_table(findings),
-                scores.spearman_table(findings),
+                costs.latency_table(study),
+                costs.ranks_table(study),
+                scores.spearman_table(study),
             ],
         ),
         PageSection(
             "schedules",
             "Schedules",
-            list(schedule_charts(findings, curves, colours)),
-            [scores.schedules_table(findings), scores.gains_table(findings)],
+            list(schedule_charts(study, curves, colours)),
+            [scores.schedules_table(study), scores.gains_table(study)],
         ),
         PageSection(
             "pairs",
             "Model against model",
-            [pairs_chart(findings), mobilenet_chart(findings, curves, colours)],
-            [scores.pairs_table(findings)],
+            [pairs_chart(study), mobilenet_chart(study, curves, colours)],
+            [scores.pairs_table(study)],
         ),
-        PageSection("budgets", "Budgets", [], [costs.budgets_table(findings)]),
+        PageSection("budgets", "Budgets", [], [costs.budgets_table(study)]),
     ]
-    if set(findings.results.runtimes) - {EAGER}:
-        charts = frontier_charts(findings, colours, across_runtimes=True)
+    if set(study.results.runtimes) - {EAGER}:
+        charts = frontier_charts(study, colours, across_runtimes=True)
         tables = [
-            scores.runtimes_table(findings),
-            scores.changes_table(findings),
-            costs.membership_table(findings, across_runtimes=True),
+            scores.runtimes_table(study),
+            scores.changes_table(study),
+            costs.membership_table(study, across_runtimes=True),
         ]
-        charts, answer = [runtimes_chart(findings), *charts], questions.runtimes(findings)
+        charts, answer = [runtimes_chart(study), *charts], questions.runtimes(study)
         found.append(PageSection("runtimes", "Runtimes", charts, tables, answer))
-    if EAGER not in findings.results.runtimes:  # What the study ranks comes before the paper's.
+    if EAGER not in study.results.runtimes:  # What the study ranks comes before the paper's.
         found.sort(key=lambda section: section.name not in ("scores", "budgets", "runtimes"))
     if search:
         found.insert(
             0, PageSection("search", "Search", [search_chart(search)], [search_table(search)])
         )
-    if findings.results.teachers:
-        charts, tables = [teaching_chart(findings)], [scores.teaching_table(findings)]
-        found.insert(
-            0, PageSection("teaching", "Teaching", charts, tables, questions.gains(findings))
-        )
+    if study.results.teachers:
+        charts, tables = [teaching_chart(study)], [scores.teaching_table(study)]
+        found.insert(0, PageSection("teaching", "Teaching", charts, tables, questions.gains(study)))
     if published:
-        found.append(PageSection("published", "Published figures", [], [published_table(findings)]))
+        found.append(PageSection("published", "Published figures", [], [published_table(study)]))
     origins = [
-        scores.datasets_table(findings),
-        scores.models_table(findings),
-        scores.machines_table(findings),
-        scores.runs_table(findings),
+        scores.datasets_table(study),
+        scores.models_table(study),
+        scores.machines_table(study),
+        scores.runs_table(study),
     ]
     return [*found, PageSection("provenance", "Provenance", [], origins)]
 
@@ -193,7 +191,7 @@ _PAGE_DPI = 96
 
 
 def render_page(
-    findings: StudyResults,
+    study: StudyResults,
     cases: list[Case],
     sections: list[PageSection],
     pictures: Mapping[str, bytes],
@@ -214,9 +212,9 @@ def render_page(
     environment.filters["width"] = _width_px
     environment.globals.update(wording=wording, pictures=pictures)
     return environment.get_template("report.html").render(
-        findings=findings,
-        results=findings.results,
-        conclusions=conclusions(findings),
+        study=study,
+        results=study.results,
+        conclusions=conclusions(study),
         cases=cases,
         sections=[section for section in sections if section.applies],
         suspects=suspects,

@@ -74,12 +74,12 @@ _MOST_CLASSES = 20
 
 
 def write_plot_data(
-    layout: Layout, findings: StudyResults, curves: list[Curve], colours: dict[str, str]
+    layout: Layout, study: StudyResults, curves: list[Curve], colours: dict[str, str]
 ) -> None:
     for name, rows in [
-        ("frontiers", _frontiers(findings, colours)),
-        ("curves", _curves(findings, curves, colours)),
-        ("confusion", _confusions(layout, findings)),
+        ("frontiers", _frontiers(study, colours)),
+        ("curves", _curves(study, curves, colours)),
+        ("confusion", _confusions(layout, study)),
     ]:
         lines = ",\n".join(json.dumps(row, allow_nan=False) for row in rows)
         write_text(layout.plots / "data" / f"{name}.json", f"[\n{lines}\n]\n")
@@ -89,21 +89,21 @@ def _band(mean: float, sd: float) -> Datum:
     return {"score": round(mean, 4), "low": round(mean - sd, 4), "high": round(mean + sd, 4)}
 
 
-def _frontiers(findings: StudyResults, colours: dict[str, str]) -> Iterator[Datum]:
+def _frontiers(study: StudyResults, colours: dict[str, str]) -> Iterator[Datum]:
     frontiers = [
         (group, frontier)
-        for group, across in product(findings.contests, (False, True))
-        for frontier in findings.drawable(group, across_runtimes=across)
+        for group, across in product(study.comparable, (False, True))
+        for frontier in study.drawable(group, across_runtimes=across)
     ]
     for order, (group, frontier) in enumerate(frontiers):
         cost = resource(frontier.resources[0])
-        across = ", across runtimes" * (frontier.runtimes != [EAGER])
+        across = ", across runtimes" if frontier.runtimes != [EAGER] else ""
         for point in frontier.points:
             yield {
                 "panel": f"{group}{across}|{cost.label}",
                 "order": order,
                 "model": point.label,
-                "label": point.label + f" [{share(point.support)}]" * (point.support > 0),
+                "label": point.label + (f" [{share(point.support)}]" if point.support > 0 else ""),
                 "colour": colours[point.model],
                 "cost": point.costs[0],
                 **_band(point.score.mean, point.score.sd or 0),
@@ -111,13 +111,11 @@ def _frontiers(findings: StudyResults, colours: dict[str, str]) -> Iterator[Datu
                 "support": point.support,
                 "last": True,
                 "cost_title": f"{cost.heading}, log scale",
-                "score_title": f"Test {findings.score_name} (%)",
+                "score_title": f"Test {study.score_name} (%)",
             }
 
 
-def _curves(
-    findings: StudyResults, curves: list[Curve], colours: dict[str, str]
-) -> Iterator[Datum]:
+def _curves(study: StudyResults, curves: list[Curve], colours: dict[str, str]) -> Iterator[Datum]:
     for curve in curves:
         mean = curve.mean
         for epoch, (minutes, score, sd) in enumerate(
@@ -125,29 +123,29 @@ def _curves(
         ):
             yield {
                 "panel": str(curve.group),
-                "order": list(findings.ranked).index(curve.group),
+                "order": list(study.ranked).index(curve.group),
                 "model": curve.model,
                 "colour": colours[curve.model],
                 "epoch": epoch,
                 "minutes": round(minutes, 5),
                 **_band(score, sd),
                 "last": epoch == len(mean.score),
-                "score_title": f"Validation {findings.score_name} (%)",
+                "score_title": f"Validation {study.score_name} (%)",
             }
 
 
-def _confusions(layout: Layout, findings: StudyResults) -> Iterator[Datum]:
-    classes = {dataset.name: dataset.classes for dataset in findings.results.datasets}
-    shown = [(g, row.model) for g, rows in findings.ranked.items() for row in rows[:_MATRICES]]
+def _confusions(layout: Layout, study: StudyResults) -> Iterator[Datum]:
+    classes = {dataset.name: dataset.classes for dataset in study.results.datasets}
+    shown = [(g, row.model) for g, rows in study.ranked.items() for row in rows[:_MATRICES]]
     for order, (group, model) in enumerate(shown):
         names = classes[group.dataset]
         counts = np.zeros((len(names), len(names)), dtype=np.int64)
-        for seed in findings.results.seeds:
+        for seed in study.results.seeds:
             found = load_predictions(layout.run(RunKey(model, *group, seed)), "test", names)
             counts += confusion(found.labels, found.predicted, len(names))
         errors = counts - np.diag(counts.diagonal())
         worst = np.argsort(-errors.sum(axis=0) - errors.sum(axis=1), kind="stable")[:_MOST_CLASSES]
-        part = f"|the {len(worst)} most confused classes" * (len(worst) < len(names))
+        part = f"|the {len(worst)} most confused classes" if len(worst) < len(names) else ""
         for actual, predicted in product(sorted(worst), repeat=2):
             count = int(counts[actual, predicted])
             yield {

@@ -74,8 +74,8 @@ _BETWEEN_DATASETS = "0.98, 0.77, 0.73"
 _Line = tuple[str, str, object]
 
 
-def published_table(findings: StudyResults) -> ReportTable:
-    sections = {name: _on_dataset(findings, index) for index, name in enumerate(_DATASETS)}
+def published_table(study: StudyResults) -> ReportTable:
+    sections = {name: _on_dataset(study, index) for index, name in enumerate(_DATASETS)}
     rows: list[Cells] = [
         {
             "Dataset": dataset,
@@ -83,7 +83,7 @@ def published_table(findings: StudyResults) -> ReportTable:
             "Published": theirs,
             "This study": str(ours) if ours else NOT_MEASURED,
         }
-        for dataset, lines in (sections | {"": _on_machines(findings)}).items()
+        for dataset, lines in (sections | {"": _on_machines(study)}).items()
         for what, theirs, ours in lines
         if theirs
     ]
@@ -96,49 +96,49 @@ def published_table(findings: StudyResults) -> ReportTable:
     return ReportTable("published", "Published figures beside this study's", caption, rows)
 
 
-def _on_dataset(findings: StudyResults, index: int) -> Iterator[_Line]:
+def _on_dataset(study: StudyResults, index: int) -> Iterator[_Line]:
     dataset = _DATASETS[index]
     pretrained = Group(dataset, "pretrained")
     for (model, schedule), values in _TOP1.items():
-        row = findings.scores(Group(dataset, schedule), model)
+        row = study.scores(Group(dataset, schedule), model)
         yield f"{model}, {schedule}: top-1 (%)", values[index], row and spread(row.test.top1)
     for model, values in _TOP5.items():
-        row = findings.scores(pretrained, model)
+        row = study.scores(pretrained, model)
         top5 = row and row.test.top5 and spread(row.test.top5)
         yield f"{model}, pretrained: top-5 (%)", values[index], top5
-    rivals = [row.test.top1.mean for row in findings.ranked.get(pretrained, [])]
-    row = findings.scores(pretrained, "repvit_m1")
+    rivals = [row.test.top1.mean for row in study.ranked.get(pretrained, [])]
+    row = study.scores(pretrained, "repvit_m1")
     place = row and f"{1 + sum(top1 > row.test.top1.mean for top1 in rivals)} of {len(rivals)}"
     yield "repvit_m1, pretrained: place by top-1", _REPVIT_PLACE[index], place
     for schedule, values in _B0_MINUTES.items():
-        row = findings.scores(Group(dataset, schedule), _B0)
+        row = study.scores(Group(dataset, schedule), _B0)
         ours = row and spread(minutes(row.train_seconds))
         yield f"{_B0}, {schedule}: training time (minutes)", values[index], ours
-    if findings.results.score == "top1":
-        yield from _rankings(findings, index)
+    if study.results.score == "top1":
+        yield from _rankings(study, index)
 
 
-def _rankings(findings: StudyResults, index: int) -> Iterator[_Line]:
+def _rankings(study: StudyResults, index: int) -> Iterator[_Line]:
     dataset = _DATASETS[index]
     for schedule, values in _V3_MINUS_V4.items():
-        pair = findings.pair(Group(dataset, schedule), OLDER_MOBILENET, NEWER_MOBILENET)
+        pair = study.pair(Group(dataset, schedule), OLDER_MOBILENET, NEWER_MOBILENET)
         ours = pair and f"{pair.diff:+.2f} ({interval(pair)})"
         yield f"{OLDER_MOBILENET} − {NEWER_MOBILENET}, {schedule}: top-1", values[index], ours
-    drawn = findings.drawable(Group(dataset, "pretrained"))
+    drawn = study.drawable(Group(dataset, "pretrained"))
     frontiers = {f.resources[0]: members(f) for f in drawn if f.resources[0] in _SIX}
     if dataset.startswith("cifar"):
         for name, theirs in _CIFAR_FRONTIERS.items():
             yield f"pretrained: on the {name} frontier", theirs, ", ".join(frontiers.get(name, []))
     count = f"{sum(_B0 in on for on in frontiers.values())} of {len(frontiers)} measured"
-    trained = findings.scores(Group(dataset, "pretrained"), _B0)
+    trained = study.scores(Group(dataset, "pretrained"), _B0)
     yield f"{_B0}, pretrained: frontiers that it is on", "6 of 6", trained and count
 
 
-def _on_machines(findings: StudyResults) -> Iterator[_Line]:
+def _on_machines(study: StudyResults) -> Iterator[_Line]:
     for (model, name), theirs in _COSTS.items():
-        cost = findings.cost(model, name)
+        cost = study.cost(model, name)
         yield f"{model}: {name}", theirs, cost and measured(cost.value)
-    eager = {p.resource: p.ranks for p in findings.results.latency_ranks if p.runtime == EAGER}
+    eager = {p.resource: p.ranks for p in study.results.latency_ranks if p.runtime == EAGER}
     for (model, name), theirs in _RANKS.items():
         ranks = eager.get(name, {})
         yield (
@@ -147,11 +147,11 @@ def _on_machines(findings: StudyResults) -> Iterator[_Line]:
             model in ranks and f"{ranks[model]:g} of {len(ranks)}",
         )
     for (family, x, y), theirs in _SPEARMAN.items():
-        row = next((r for r in findings.correlations(family) if {r.x, r.y} == {x, y}), None)
+        row = next((r for r in study.correlations(family) if {r.x, r.y} == {x, y}), None)
         yield f"Spearman: {x} with {y}", theirs, row and row.n and rho(row)
     between = [
         row
-        for row in findings.correlations("dataset_dataset")
+        for row in study.correlations("dataset_dataset")
         if row.schedule == "pretrained" and {row.x, row.y} <= set(_DATASETS)
     ]
     ours = ", ".join(map(rho, sorted(between, key=lambda row: -(row.rho or 0))))

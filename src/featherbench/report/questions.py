@@ -52,9 +52,9 @@ class Conclusion:
     number: int | None = None
 
 
-def newer_is_better(findings: StudyResults) -> Conclusion | None:
+def newer_is_better(study: StudyResults) -> Conclusion | None:
     question, section = "Do newer lightweight CNNs perform better?", "year"
-    rows = [row for row in findings.correlations("year_score") if row.rho is not None]
+    rows = [row for row in study.correlations("year_score") if row.rho is not None]
     if not rows:
         return None
     # A schedule of a few models cannot show a trend, and would only dilute one that can.
@@ -69,10 +69,10 @@ def newer_is_better(findings: StudyResults) -> Conclusion | None:
         trends[("rises" if row.rho > 0 else "falls") if p < ALPHA else "unclear"] += 1
         test = "not tested" if row.p is None else f"Holm-adjusted {p_is(p)}"
         details.append(
-            f"{group}: Spearman's ρ between year and {findings.score_name} is {rho(row)} over "
-            f"{row.n} models ({test}). {_by_age(findings, group)}"
+            f"{group}: Spearman's ρ between year and {study.score_name} is {rho(row)} over "
+            f"{row.n} models ({test}). {_by_age(study, group)}"
         )
-    score, among = findings.score_name, findings.among
+    score, among = study.score_name, study.among
     if trends["unclear"] == len(rows):
         text = (
             f"This study does not show it. {among}, {score} has no clear trend with release year."
@@ -88,11 +88,11 @@ def newer_is_better(findings: StudyResults) -> Conclusion | None:
     return Conclusion(question, section, [text], details)
 
 
-def _by_age(findings: StudyResults, group: Group) -> str:
+def _by_age(study: StudyResults, group: Group) -> str:
     dated = [
-        (findings.years[row.model], row.test.of(findings.results.score).mean, row.model)
-        for row in findings.ranked[group]
-        if row.model in findings.years
+        (study.years[row.model], row.test.of(study.results.score).mean, row.model)
+        for row in study.ranked[group]
+        if row.model in study.years
     ]
     pairs = [(old, new) for old, new in combinations(sorted(dated), 2) if old[0] != new[0]]
     ahead = sum(new[1] > old[1] for old, new in pairs)
@@ -103,68 +103,70 @@ def _by_age(findings: StudyResults, group: Group) -> str:
     )
 
 
-def pretrained_models(findings: StudyResults) -> Conclusion | None:
-    measures = listing(["top-1", "macro F1", *["top-5"] * findings.has_top5])
-    leaders = {Group(row.dataset, row.schedule): row for row in findings.results.leaders}
-    groups = sorted(findings.ranked, key=lambda group: SCHEDULES.index(group.schedule))
+def pretrained_models(study: StudyResults) -> Conclusion | None:
+    measures = listing(["top-1", "macro F1", *["top-5"] * study.has_top5])
+    leaders = {Group(row.dataset, row.schedule): row for row in study.results.leaders}
+    groups = sorted(study.ranked, key=lambda group: SCHEDULES.index(group.schedule))
     details = [
-        _standing(findings, group, leaders[group])
+        _standing(study, group, leaders[group])
         for group in groups
-        if group.schedule == "pretrained" or group in findings.contests
+        if group.schedule == "pretrained" or group in study.comparable
     ]
     details += dict.fromkeys(note for leader in leaders.values() for note in leader.notes)
-    contests = [group for group in groups if len(findings.ranked[group]) > 1]
-    if not contests:
+    comparable = [group for group in groups if len(study.ranked[group]) > 1]
+    if not comparable:
         return None
     verdicts = [
-        _highest(findings, [leaders[group] for group in contests if group.schedule == schedule])
-        for schedule in dict.fromkeys(group.schedule for group in contests)
+        _highest(study, [leaders[group] for group in comparable if group.schedule == schedule])
+        for schedule in dict.fromkeys(group.schedule for group in comparable)
     ]
-    pretrained = "pretrained " * any(group.schedule == "pretrained" for group in contests)
+    pretrained = (
+        "pretrained " if any(group.schedule == "pretrained" for group in comparable) else ""
+    )
     question = f"How do the {pretrained}models compare in {measures}?"
     return Conclusion(question, "scores", verdicts, details, number=1)
 
 
-def _highest(findings: StudyResults, leaders: list[Leader]) -> str:
+def _highest(study: StudyResults, leaders: list[Leader]) -> str:
     datasets: dict[str, list[str]] = {}
     for leader in leaders:
-        shared = " (jointly)" * bool(_level_with(findings, leader))
+        shared = " (jointly)" if _level_with(study, leader) else ""
         datasets.setdefault(leader.model + shared, []).append(leader.dataset)
     highest = ", and ".join(f"{model} on {listing(names)}" for model, names in datasets.items())
     clear = [leader.dataset for leader in leaders if not leader.ties + leader.untested]
-    model = "model" if findings.several_seeds else "trained model"
+    model = "model" if study.several_seeds else "trained model"
     sure = (
         f"The lead over every other {model} holds up on {listing(clear)}."
         if clear
         else f"No {model} is shown to be better than all the others."
     )
-    return f"{capital(leaders[0].schedule)}: first in {findings.score_name} is {highest}. {sure}"
+    return f"{capital(leaders[0].schedule)}: first in {study.score_name} is {highest}. {sure}"
 
 
-def _level_with(findings: StudyResults, leader: Leader) -> list[str]:
+def _level_with(study: StudyResults, leader: Leader) -> list[str]:
     """The other models that have exactly the leader's score."""
-    rows = findings.ranked[Group(leader.dataset, leader.schedule)]
-    means = {row.model: row.test.of(findings.results.score).mean for row in rows}
+    rows = study.ranked[Group(leader.dataset, leader.schedule)]
+    means = {row.model: row.test.of(study.results.score).mean for row in rows}
     top = means.pop(leader.model)
     return [model for model, mean in means.items() if math.isclose(mean, top)]
 
 
-def _standing(findings: StudyResults, group: Group, leader: Leader) -> str:
-    rows = findings.ranked[group]
+def _standing(study: StudyResults, group: Group, leader: Leader) -> str:
+    rows = study.ranked[group]
     first = next(row for row in rows if row.model == leader.model)
     scores = listing(
         f"{spread(summary)}% {title}"
         for name, title in SCORES.items()
         if (summary := getattr(first.test, name))
-        and (name != "balanced_accuracy" or name == findings.results.score)
+        and (name != "balanced_accuracy" or name == study.results.score)
     )
     if len(rows) == 1:
         return f"{group}: {first.model}, the only model, scores {scores}."
-    last = f"{rows[-1].model}, at {spread(rows[-1].test.of(findings.results.score))}%"
+    last = f"{rows[-1].model}, at {spread(rows[-1].test.of(study.results.score))}%"
     text = f"{group}: {first.model} is first of {len(rows)} models, with {scores}. Last is {last}."
-    if level := _level_with(findings, leader):
+    if level := _level_with(study, leader):
         text += f" The first place is shared with {listing(level, 8)}."
-    it = "the leader" if findings.several_seeds else "the leader, as trained here,"
+    it = "the leader" if study.several_seeds else "the leader, as trained here,"
     if leader.beats:
         text += f" In an adjusted test, {it} is better than {listing(leader.beats, 8)}."
     if leader.ties:
@@ -174,8 +176,8 @@ def _standing(findings: StudyResults, group: Group, leader: Leader) -> str:
     return text
 
 
-def _tally(findings: StudyResults, rows: Sequence[Difference], a: str, b: str) -> str:
-    if not findings.several_seeds:
+def _tally(study: StudyResults, rows: Sequence[Difference], a: str, b: str) -> str:
+    if not study.several_seeds:
         a, b = (f"this {side} run" for side in (a, b))
     counts = Counter(verdict(row, a, b) for row in rows)
     if len(counts) == 1:
@@ -183,16 +185,16 @@ def _tally(findings: StudyResults, rows: Sequence[Difference], a: str, b: str) -
     return listing(f"{text} in {count} of {len(rows)}" for text, count in counts.items())
 
 
-def _gain(findings: StudyResults, name: str, rows: list[ScheduleRow]) -> str:
+def _gain(study: StudyResults, name: str, rows: list[ScheduleRow]) -> str:
     ratios = [row.time_ratio for row in rows if row.time_ratio]
     time = f", in {span(ratios, '.2f')} times the training time" if ratios else ""
     points = span([row.diff for row in rows], "+.2f")
-    return f"{name}: {points} points{time} ({_tally(findings, rows, rows[0].a, rows[0].b)})."
+    return f"{name}: {points} points{time} ({_tally(study, rows, rows[0].a, rows[0].b)})."
 
 
-def schedules(findings: StudyResults) -> Conclusion | None:
+def schedules(study: StudyResults) -> Conclusion | None:
     question = "What do pretraining and a longer scratch schedule buy, and at what cost in time?"
-    gains = findings.results.schedule_gains
+    gains = study.results.schedule_gains
     if not gains:
         return None
 
@@ -204,10 +206,10 @@ def schedules(findings: StudyResults) -> Conclusion | None:
         f"Pretraining, against {baseline}": between("pretrained", baseline),
         "The longer scratch schedule": between("scratch_long", "scratch"),
     }
-    verdicts = [_gain(findings, name, rows) for name, rows in changes.items() if rows]
+    verdicts = [_gain(study, name, rows) for name, rows in changes.items() if rows]
     details = []
     for row in gains:
-        a, b = (findings.scores(Group(row.dataset, side), row.model) for side in (row.a, row.b))
+        a, b = (study.scores(Group(row.dataset, side), row.model) for side in (row.a, row.b))
         assert a is not None
         assert b is not None
         times = " against ".join(amount(side.train_seconds.mean / 60) for side in (a, b))
@@ -218,18 +220,18 @@ def schedules(findings: StudyResults) -> Conclusion | None:
     return Conclusion(question, "schedules", verdicts, details, number=4)
 
 
-def mobilenets(findings: StudyResults) -> Conclusion | None:
+def mobilenets(study: StudyResults) -> Conclusion | None:
     question, section = "Does MobileNetV4-Conv-S improve on MobileNetV3-Small?", "pairs"
     both = (NEWER_MOBILENET, OLDER_MOBILENET)
     tested: dict[str, list[Difference]] = {}
     details = []
-    for group in findings.ranked:
-        new, old = (findings.scores(group, model) for model in both)
+    for group in study.ranked:
+        new, old = (study.scores(group, model) for model in both)
         if not new or not old:
             continue
-        scores = (f"{spread(row.test.of(findings.results.score))}%" for row in (new, old))
-        text = f"{group}: {findings.score_name} of V4 and V3 is {listing(scores)}"
-        if pair := findings.pair(group, *both):
+        scores = (f"{spread(row.test.of(study.results.score))}%" for row in (new, old))
+        text = f"{group}: {study.score_name} of V4 and V3 is {listing(scores)}"
+        if pair := study.pair(group, *both):
             tested.setdefault(group.schedule, []).append(pair)
             details.append(f"{text}. V4 minus V3 is {evidence(pair)}.")
         else:
@@ -237,8 +239,7 @@ def mobilenets(findings: StudyResults) -> Conclusion | None:
     if not tested:
         return None
     verdicts = (
-        f"{capital(schedule)}: {_tally(findings, rows, *both)}."
-        for schedule, rows in tested.items()
+        f"{capital(schedule)}: {_tally(study, rows, *both)}." for schedule, rows in tested.items()
     )
     return Conclusion(question, section, list(verdicts), details, number=5)
 
@@ -247,42 +248,41 @@ def mobilenets(findings: StudyResults) -> Conclusion | None:
 _CLOSE, _LOOSE = 0.8, 0.5
 
 
-def efficient_models(findings: StudyResults) -> Conclusion | None:
+def efficient_models(study: StudyResults) -> Conclusion | None:
     question, section = "Which models are Pareto efficient?", "frontiers"
-    groups = [g for g in findings.contests if len(findings.ranked[g]) > 1 and findings.drawable(g)]
+    groups = [g for g in study.comparable if len(study.ranked[g]) > 1 and study.drawable(g)]
     if not groups:
         return None
     verdicts, details = [], []
     for schedule in dict.fromkeys(group.schedule for group in groups):
-        frontiers = [f for g in groups if g.schedule == schedule for f in findings.drawable(g)]
+        frontiers = [f for g in groups if g.schedule == schedule for f in study.drawable(g)]
         counts = Counter(model for frontier in frontiers for model in members(frontier))
         most = max(counts.values())
         names = [model for model, count in counts.items() if count == most]
         extent = "all" if most == len(frontiers) else f"the most, {most} of"
         others = listing(model for model, count in counts.most_common() if count < most)
         verdicts.append(
-            f"{capital(schedule)}{', as trained here' * (not findings.several_seeds)}: "
+            f"{capital(schedule)}{'' if study.several_seeds else ', as trained here'}: "
             f"{listing(names)} {'is' if len(names) == 1 else 'are'} on "
             f"{extent} {counted(len(frontiers), 'measured frontier')}."
-            + f" On at least one: {others}."
-            * bool(others)
+            + (f" On at least one: {others}." if others else "")
         )
     for group in groups:
         details += [
             f"{frontier_name(frontier)} ({group}): {_members(frontier)}."
-            for frontier in findings.frontiers(group)
+            for frontier in study.frontiers(group)
             if frontier.points
         ]
-    absent = (frontier_name(f) for g in groups for f in findings.frontiers(g) if not f.points)
+    absent = (frontier_name(f) for g in groups for f in study.frontiers(g) if not f.points)
     if names := list(dict.fromkeys(absent)):
         details.append(f"These are {NOT_MEASURED}: {'; '.join(names)}.")
-    return Conclusion(question, section, [*verdicts, *_in_eager(findings)], details, number=2)
+    return Conclusion(question, section, [*verdicts, *_in_eager(study)], details, number=2)
 
 
-def _in_eager(findings: StudyResults) -> list[str]:
+def _in_eager(study: StudyResults) -> list[str]:
     """The paper's questions are about eager PyTorch, which needs saying beside other runtimes."""
     said = "This is in eager PyTorch, as in the paper. See Runtimes for the exported files."
-    return [said] if set(findings.results.runtimes) - {EAGER} else []
+    return [said] if set(study.results.runtimes) - {EAGER} else []
 
 
 def _members(frontier: Frontier) -> str:
@@ -290,9 +290,9 @@ def _members(frontier: Frontier) -> str:
     return listing(f"{label} [{support[label]}]" for label in members(frontier))
 
 
-def predictors(findings: StudyResults) -> Conclusion | None:
+def predictors(study: StudyResults) -> Conclusion | None:
     question, section = "How well do theoretical costs predict measured latency?", "latency"
-    rows = findings.correlations("cost_latency")
+    rows = study.correlations("cost_latency")
     defined = [row for row in rows if row.rho is not None]
     if not defined:
         return None
@@ -311,22 +311,22 @@ def predictors(findings: StudyResults) -> Conclusion | None:
     for latency in dict.fromkeys(row.y for row in rows):
         own = [row for row in defined if row.y == latency]
         found = listing(f"{rho(row)} with {resource(row.x).label}" for row in own)
-        lacking = NOT_MEASURED if findings.columns[latency].reason else "not defined"
+        lacking = NOT_MEASURED if study.columns[latency].reason else "not defined"
         text = f"Spearman's ρ is {found}, over {own[0].n} models" if own else lacking
         details.append(f"{resource(latency).label}: {text}.")
-    for place in findings.results.latency_ranks:
+    for place in study.results.latency_ranks:
         best = min(place.ranks.values(), default=None)
         if fastest := [model for model, rank in place.ranks.items() if rank == best]:
             details.append(f"Lowest median in {place.label}: {listing(fastest)}.")
-    return Conclusion(question, section, [*verdicts, *_in_eager(findings)], details, number=3)
+    return Conclusion(question, section, [*verdicts, *_in_eager(study)], details, number=3)
 
 
 def _strength(value: float) -> str:
     return "well" if value >= _CLOSE else "loosely" if value >= _LOOSE else "poorly"
 
 
-def runtimes(findings: StudyResults) -> Conclusion | None:
-    results = findings.results
+def runtimes(study: StudyResults) -> Conclusion | None:
+    results = study.results
     verdicts, details = [], []
     for runtime in (name for name in results.runtimes if name != EAGER):
         changes = [row for row in results.runtime_changes if row.runtime == runtime]
@@ -335,8 +335,8 @@ def runtimes(findings: StudyResults) -> Conclusion | None:
         parts = []
         if changes:
             points = span([row.diff for row in changes], "+.2f")
-            by_model = ", depending on the model" * (len({row.diff for row in changes}) > 1)
-            parts.append(f"{findings.score_name} changes by {points} points{by_model}")
+            by_model = ", depending on the model" if len({row.diff for row in changes}) > 1 else ""
+            parts.append(f"{study.score_name} changes by {points} points{by_model}")
         if worse:
             parts.append(f"the loss is clear for {listing(dict.fromkeys(r.model for r in worse))}")
         elif changes:
@@ -357,33 +357,33 @@ def runtimes(findings: StudyResults) -> Conclusion | None:
 _VERDICTS = {"a": "a clear gain", "b": "a clear loss", None: "no clear difference"}
 
 
-def gains(findings: StudyResults) -> Conclusion:
-    results = findings.results
+def gains(study: StudyResults) -> Conclusion:
+    results = study.results
     verdicts: list[str] = []
     details: list[str] = []
     for row in results.teachers:
         text = (
             f"On {row.dataset}, {row.model} scores {spread(row.test)}% in test "
-            f"{findings.score_name}, and {spread(row.val)}% on validation."
+            f"{study.score_name}, and {spread(row.val)}% on validation."
         )
         if row.unlabelled:
             text += f" It labelled {counted(row.unlabelled, 'further photo')} for its students."
         verdicts += filter(None, [text, row.doubt])
         details += row.notes
-    verdicts += [_teaching_gain(findings, row) for row in results.teaching_gains]
+    verdicts += [_teaching_gain(study, row) for row in results.teaching_gains]
     if results.teaching_gains:
         details.append(
             "A student usually takes more steps than its twin, and those are part of its gain. "
             "These verdicts are adjusted for the taught pairs alone, so the stricter test of all "
             "pairs of models can call a clear gain a tie."
         )
-    if results.teaching_gains and not findings.several_seeds:
+    if results.teaching_gains and not study.several_seeds:
         details.append("With one seed, each figure is about two trained models.")
     return Conclusion("What did the teacher give?", "teaching", verdicts, details)
 
 
-def _teaching_gain(findings: StudyResults, row: TeachingRow) -> str:
-    where = f" ({Group(row.dataset, row.schedule)})" * (len(findings.ranked) > 1)
+def _teaching_gain(study: StudyResults, row: TeachingRow) -> str:
+    where = f" ({Group(row.dataset, row.schedule)})" if len(study.ranked) > 1 else ""
     text = f"{row.taught} is {row.diff:+.2f} points from the untaught {row.untaught}{where}"
     if row.p_holm is None:
         return f"{text}; no test applies."

@@ -76,7 +76,7 @@ class StudyResults:
         return {group: rows for group, rows in groups.items() if rows}
 
     @cached_property
-    def contests(self) -> list[Group]:
+    def comparable(self) -> list[Group]:
         """The groups with models to compare, or every group in a study that has no such one."""
         several = [group for group, rows in self.ranked.items() if len(rows) > 1]
         return several or list(self.ranked)
@@ -116,10 +116,10 @@ class StudyResults:
 
     def cost_of(self, point: Point, column: str) -> Cost:
         """As a budget counts it: an exported model takes the counts of its network."""
-        return self._all_costs.of(Point(model=point.model, runtime=point.runtime), column)
+        return self.all_costs.of(point, column)
 
     @cached_property
-    def _all_costs(self) -> Costs:
+    def all_costs(self) -> Costs:
         return Costs(self.results.costs)
 
     def scores(self, group: Group, model: str) -> ScoreRow | None:

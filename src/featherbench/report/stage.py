@@ -24,7 +24,7 @@ def report(layout: Layout) -> Path:
     """Write the figures, tables and plot data, and the page, whose path is returned."""
     published = Config.load(layout.root).analysis.published
     results = Results.load(layout.analysis / RESULTS_FILE)
-    findings, curves = StudyResults(results), load_curves(layout, results)
+    study, curves = StudyResults(results), load_curves(layout, results)
     search = SearchInput.load(layout.search_input).search if layout.search_input.exists() else None
     decisions = load_decisions(layout, results, search)
     colours = model_colours(row.model for row in results.models)
@@ -39,8 +39,8 @@ def report(layout: Layout) -> Path:
     ):
         if letters:
             warnings.filterwarnings("ignore", "Glyph .* missing")
-        cases = [case(layout, findings, each, curves, colours) for each in decisions]
-        contents = sections(findings, curves, colours, published=published, search=search)
+        cases = [case(layout, study, each, curves, colours) for each in decisions]
+        contents = sections(study, curves, colours, published=published, search=search)
         charts = [chart for each in cases for chart in each.frontiers + each.learning]
         charts += [chart for section in contents for chart in section.charts]
         pictures = {
@@ -53,13 +53,13 @@ def report(layout: Layout) -> Path:
             *(table for each in cases for table in (each.choices, each.classes)),
             *(each.requirements for each in cases if each.requirements.rows),
             *(table for section in contents for table in section.tables),
-            *(class_table(findings, every_model=every) for every in (False, True)),
+            *(class_table(study, every_model=every) for every in (False, True)),
         ]:
             table.save(folder)
 
-    write_plot_data(layout, findings, curves, colours)
+    write_plot_data(layout, study, curves, colours)
     write_page_template(layout.plots / "page" / "template.html", layout.scratch)
     suspects = [(row, suspect_pictures(layout, row)) for row in results.teachers if row.suspects]
     page = layout.plots / "report.html"
-    write_text(page, render_page(findings, cases, contents, pictures, suspects, paper=published))
+    write_text(page, render_page(study, cases, contents, pictures, suspects, paper=published))
     return page

@@ -1,5 +1,6 @@
-"""Counting whether requirements are met, on images that had no part in setting the rule."""
+"""Scoring a model's answers under a rule, on images that had no part in setting that rule."""
 
+from collections import Counter
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from pydantic import BaseModel
 from featherbench.core.requirements import RequireConfig
 from featherbench.runs.predictions import Indices, Predictions, Scores
 from featherbench.runs.rule import DecisionRule, Required
-from featherbench.runs.thresholds import interval, worth
+from featherbench.stats.bounds import interval, worth
 
 
 class Share(BaseModel, frozen=True):
@@ -27,6 +28,16 @@ class Share(BaseModel, frozen=True):
         low, high = interval(weight * hits, weight * n) if n else (None, None)
         return cls(hits=hits, n=n, value=100 * hits / n if n else None, ci_low=low, ci_high=high)
 
+    @property
+    def interval(self) -> list[float] | None:
+        return None if self.ci_low is None or self.ci_high is None else [self.ci_low, self.ci_high]
+
+    @property
+    def text(self) -> str:
+        if self.value is None:
+            return "not measured"
+        return f"{self.value:.1f}% (95% interval {self.ci_low:.1f} to {self.ci_high:.1f})"
+
 
 class RequirementCheck(Required, Share, frozen=True):
     """``met`` compares the counted value with the requirement, and is ``None`` without images."""
@@ -40,38 +51,88 @@ class RequirementCheck(Required, Share, frozen=True):
             why = {"recall": "is of that class", "precision": "was given that class"}
             lack = why.get(self.kind, "got a sure answer")
             return f"{subject} is not measured: no unseen image {lack}."
-        chance = not self.met and self.ci_high >= self.percent
-        return (
+        text = (
             f"{subject} is {'met' if self.met else 'missed'}: {self.value:.1f}% ({self.hits:,} of "
-            f"{self.n:,}; 95% interval {self.ci_low:.1f} to {self.ci_high:.1f})."
-            + " With so few images, that may be chance."
-            * chance
+            f"{self.n:,}; 95% interval {self.ci_low:.1f} to {self.ci_high:.1f})"
         )
-
-
-class RuleCheck(BaseModel, frozen=True):
-    """A rule on the test set: the scores under it, and the percent of images that it declines."""
-
-    scores: Scores
-    declined: float
-    outcomes: list[RequirementCheck]
+        if self.met or self.plainly_missed:
+            return f"{text}."
+        return f"{text}, which with so few images may be chance."
 
     @property
-    def warnings(self) -> list[str]:
-        return [f"On the test set: {each.text}" for each in self.outcomes if not each.met]
+    def plainly_missed(self) -> bool:
+        return not self.met and self.ci_high is not None and self.ci_high < self.percent
 
 
-def check_rule(rule: DecisionRule, test: Predictions, units: Indices | None = None) -> RuleCheck:
-    ruled, unsure = rule.apply(test)
-    names = np.array(test.classes, dtype=object)
-    units = np.arange(len(unsure)) if units is None else units
-    return RuleCheck(
-        scores=ruled.scores,
-        declined=100 * float(unsure.mean()),
-        outcomes=outcomes_of(
-            rule.require, names[test.labels], names[ruled.predicted], unsure, units
-        ),
-    )
+class Evaluation(BaseModel, frozen=True):
+    """One model's answers on one set of images.
+
+    ``units`` counts the independent images or groups, and ``declined`` is the percentage of unsure
+    answers. ``recalls`` and ``precisions`` hold every class, in order. ``mistakes`` holds a label,
+    an answer and how often it was given, with the commonest first.
+    """
+
+    scores: Scores
+    accuracy: Share
+    units: int
+    recalls: dict[str, Share]
+    precisions: dict[str, Share]
+    mistakes: list[tuple[str, str, int]]
+    declined: float
+    when_sure: Share
+    outcomes: list[RequirementCheck]
+
+    @classmethod
+    def of(
+        cls, answers: Predictions, unsure: NDArray[np.bool_], units: Indices, require: RequireConfig
+    ) -> Self:
+        """Score answers that already follow their rule."""
+        labels, predicted, right = answers.labels, answers.predicted, answers.correct
+        names = np.array(answers.classes, dtype=object)
+
+        def by_class(column: Indices) -> dict[str, Share]:
+            rows = {name: column == index for index, name in enumerate(answers.classes)}
+            return {name: Share.of(right[own], units[own]) for name, own in rows.items()}
+
+        wrong = Counter(
+            sorted(zip(labels[~right].tolist(), predicted[~right].tolist(), strict=True))
+        )
+        return cls(
+            scores=answers.scores,
+            accuracy=Share.of(right, units),
+            units=len(np.unique(units)),
+            recalls=by_class(labels),
+            precisions=by_class(predicted),
+            mistakes=[(names[a], names[b], count) for (a, b), count in wrong.most_common()],
+            declined=100 * float(unsure.mean()),
+            when_sure=Share.of(right[~unsure], units[~unsure]),
+            outcomes=outcomes_of(require, names[labels], names[predicted], unsure, units),
+        )
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.recalls)
+
+    @property
+    def weakest(self) -> dict[str, Share]:
+        """The recalls of the classes that have images, with the lowest first."""
+        tested = [(name, share) for name, share in self.recalls.items() if share.n]
+        return dict(sorted(tested, key=lambda each: (each[1].hits / each[1].n, -each[1].n)))
+
+    @property
+    def confusion(self) -> NDArray[np.int64]:
+        """Counts with a row for each true class and a column for each answer."""
+        index = {name: position for position, name in enumerate(self.recalls)}
+        counts = np.diag([share.hits for share in self.recalls.values()])
+        for label, answer, count in self.mistakes:
+            counts[index[label], index[answer]] = count
+        return counts
+
+
+def check_rule(rule: DecisionRule, test: Predictions, units: Indices | None = None) -> Evaluation:
+    """Apply a rule to a model's raw answers, and score them."""
+    units = np.arange(len(test.ids)) if units is None else units
+    return Evaluation.of(*rule.apply(test), units, rule.require)
 
 
 def outcomes_of(

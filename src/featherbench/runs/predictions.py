@@ -52,7 +52,7 @@ _COLUMNS = ["id", "label", "prediction", "confidence", "label_rank"]
 class Predictions:
     """``labels`` and ``predicted`` index ``classes``. A ``label_rank`` of 1 is a right answer.
 
-    ``probabilities`` is [images, classes], or ``None`` for a run from before they were kept. Near 1
+    ``probabilities`` is [images, classes], or ``None`` where only the answers are known. Near 1
     a probability rounds, but the small ones in its row still tell how near it is.
     """
 

@@ -8,15 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from featherbench.core.errors import FeatherbenchError
 from featherbench.core.requirements import Kind, RequireConfig
 from featherbench.runs.predictions import Predictions
 
 Reals = NDArray[np.float64]
 Chosen = NDArray[np.intp]
 Thresholds = Iterable[tuple[int, float]]
+Status = Literal["shown", "too_few", "out_of_reach", "conflict"]
 
 # Stored probabilities end near e^-87, so logits and probabilities agree only above that.
 LOWEST_LOGIT = -80
+# A predictions file rounds the confidence to six decimals.
+_ROUNDING = 5e-7
 
 
 def decide(
@@ -24,7 +28,7 @@ def decide(
 ) -> tuple[Chosen, Reals, NDArray[np.bool_]]:
     """Each image's class, the confidence in it, and whether that is too low to be sure.
 
-    ``rule`` is a ``Rule`` as JSON. Without one, the answer is the top class and its softmax.
+    ``rule`` is a ``DecisionRule`` as JSON. Without one, it is the top class and its softmax.
     """
     if rule is None:
         rule = {"claims": [], "floors": [], "slope": 1, "shift": 0, "sure_from": None}
@@ -86,12 +90,6 @@ def judge_odds(
     return confidence, odds < (-np.inf if rule["sure_from"] is None else rule["sure_from"])
 
 
-Status = Literal["shown", "too_few", "out_of_reach", "conflict", "no_probabilities"]
-
-# A predictions file rounds the confidence to six decimals.
-_ROUNDING = 5e-7
-
-
 class Required(BaseModel, frozen=True):
     """``label`` is the class, and ``None`` for the accuracy when sure."""
 
@@ -129,11 +127,6 @@ class Promise(Required, frozen=True):
 
     @property
     def _reason(self) -> str:
-        if self.status == "no_probabilities":
-            return (
-                "this run is from before every class's probability was kept, so no threshold "
-                "could be tried. `featherbench export` sets one without training again."
-            )
         if self.status == "conflict":
             return "it conflicts with another requirement. Lower one, or train a better model."
         if self.percent == 100:
@@ -142,9 +135,11 @@ class Promise(Required, frozen=True):
             return "no useful threshold reaches it. Lower it, or train a better model."
         which = "" if self.label is None else f' of "{self.label}"'
         about = "" if self.kind == "recall" and not self.grouped else "about "
+        images = "image" if self.more == 1 else "images"
+        source = ", from new groups" if self.grouped else ""
         return (
-            f"it needs {about}{self.more:,} more validation image{'s' * (self.more > 1)}{which}"
-            f"{', from new groups' * self.grouped}, beyond the {self.images:,} that there are."
+            f"it needs {about}{self.more:,} more validation {images}{which}{source}, beyond the "
+            f"{self.images:,} that there are."
         )
 
 
@@ -171,12 +166,6 @@ class DecisionRule(BaseModel, frozen=True):
     def shown(self) -> bool:
         return all(promise.shown for promise in self.promises)
 
-    @property
-    def warnings(self) -> list[str]:
-        unshown = [promise.text for promise in self.promises if not promise.shown]
-        idle = f"It is unsure of most images: {self.declined:.0f}% of those in validation."
-        return unshown + [idle] * (self.declined > 50)
-
     def apply(self, answers: Predictions) -> tuple[Predictions, NDArray[np.bool_]]:
         """A run's answers as a bundle with this rule would give them, and which are unsure."""
         chosen, odds = chosen_and_odds(answers, self.claims, self.floors)
@@ -195,9 +184,12 @@ class DecisionRule(BaseModel, frozen=True):
         return ruled, unsure
 
 
-def logits_of(answers: Predictions) -> Reals | None:
+def logits_of(answers: Predictions) -> Reals:
     if answers.probabilities is None:
-        return None
+        raise FeatherbenchError(
+            "Thresholds need every class's probability, which some of this study's predictions "
+            "lack. Run `featherbench upgrade`, and then `dvc repro`."
+        )
     chances = np.fmax(answers.probabilities, np.finfo(np.float32).tiny)
     return level_logits(np.log(chances, dtype=np.float64))
 
@@ -205,12 +197,10 @@ def logits_of(answers: Predictions) -> Reals | None:
 def chosen_and_odds(
     answers: Predictions, claims: list[tuple[int, float]], floors: list[tuple[int, float]]
 ) -> tuple[Chosen, Reals]:
-    """An older run's top confidence is enough for this, as long as there are no thresholds."""
-    logits = logits_of(answers)
-    if logits is None:
-        if claims or floors:
-            raise ValueError("thresholds need every class's probability")
+    """Return each image's class and its log-odds. With no thresholds, a confidence is enough."""
+    if answers.probabilities is None and not (claims or floors):
         top = np.clip(np.nan_to_num(answers.confidence), _ROUNDING, 1 - _ROUNDING)
         return answers.predicted.astype(np.intp), np.log(top / (1 - top), dtype=np.float64)
+    logits = logits_of(answers)
     chosen = choose_classes(logits, claims, floors) if claims or floors else answers.predicted
     return chosen.astype(np.intp), log_odds_of(logits, chosen.astype(np.intp))

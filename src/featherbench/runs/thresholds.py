@@ -7,14 +7,13 @@ Precisions are then met among the images that are left. Last comes the point of 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cached_property
 from itertools import compress
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import brentq, minimize
-from scipy.special import bdtr, betaincinv, gammaln, rel_entr, xlogy
+from scipy.optimize import minimize
 
 from featherbench.core.config import Config
 from featherbench.core.layout import Layout
@@ -34,85 +33,15 @@ from featherbench.runs.rule import (
     lead_of,
     logits_of,
 )
-
-
-def worth(units: Indices) -> float:
-    """The share of an independent image that each counts as, were a unit's images all alike."""
-    sizes = np.unique(units, return_counts=True)[1]
-    return float(sizes.sum() / np.square(sizes).sum()) if len(units) else 1.0
-
-
-def interval(hits: float, count: float) -> tuple[float, float]:
-    """Clopper and Pearson's 95% interval, in percent."""
-    low = betaincinv(hits, count - hits + 1, 0.025) if hits > 0 else 0
-    high = betaincinv(hits + 1, count - hits, 0.975) if hits < count else 1
-    return 100 * float(low), 100 * float(high)
-
-
-def fewest_images(rate: float, risk: float) -> float:
-    """How many images show a rate if all of them are right. No number shows a rate of 1."""
-    return math.ceil(math.log(risk) / math.log(rate) - 1e-9) if rate < 1 else math.inf
-
-
-@cache
-def misses_allowed(count: int, rate: float, risk: float, counted: bool = False) -> int:
-    """How many of a class's images a threshold may leave out. It is -1 if even none is too many.
-
-    The threshold is an order statistic, so the true recall falls short with a chance of at most
-    ``risk``, whatever the scores are. With ``counted``, so does the recall that is counted on as
-    many new images, which asks more, since that count has noise of its own.
-    """
-    misses = np.flatnonzero(bdtr(np.arange(count), count, 1 - rate) <= risk * (1 + 1e-9))
-    if counted:
-        # With old and new images in one order: the chance that just so many old ones lie under
-        # the new one whose loss fails the count.
-        lost = _too_many(count, rate)
-        orders = _log_orders(misses, lost - 1) + _log_orders(count - misses, count - lost)
-        misses = misses[np.cumsum(np.exp(orders - _log_orders(count, count))) <= risk]
-    return int(misses.max(initial=-1))
-
-
-def beyond_the_lowest(scores: Reals, count: int, rate: float, risk: float) -> float:
-    """How far under the lowest of the sorted scores a threshold must lie to have this risk.
-
-    No image tells, so this takes their lowest quarter to thin out as an exponential tail does.
-    """
-    lowest = scores[: len(scores) // 4 + 2]
-    scale = np.sum(lowest[-1] - lowest) / max(len(lowest) - 1, 1)
-    return float(scale) * math.log(max(risk ** (-1 / _too_many(count, rate)) - 1, 1))
-
-
-def _log_orders(old: Indices | int, new: int) -> Reals:
-    return np.asarray(gammaln(old + new + 1) - gammaln(old + 1) - gammaln(new + 1))
-
-
-def _too_many(count: int, rate: float) -> int:
-    return math.floor(count * (1 - rate) + 1e-9) + 1
-
-
-def passes(
-    right: NDArray[np.floating], wrong: NDArray[np.floating], count: float, rate: float, risk: float
-) -> NDArray[np.bool_]:
-    """Which cuts of a ranking of ``count`` answers show that the answers above have this rate.
-
-    This is Wald's sequential test, run down the ranking. By Ville's inequality the chance that any
-    cut passes wrongly is at most ``risk``, so every cut may be tried and the loosest one kept.
-    """
-    if count + 1e-9 < fewest_images(rate, risk):
-        return np.zeros(len(right), dtype=bool)
-    bar = -math.log(risk)
-    # The test is sharpest against the least rate that all the answers together could show.
-    better = 1.0
-    if count * divergence(better, rate) > bar:
-        better = brentq(lambda other: count * divergence(other, rate) - bar, rate, 1)
-    evidence = xlogy(right, better / rate) + xlogy(wrong, (1 - better) / (1 - rate))
-    return np.greater_equal(evidence, bar - 1e-9)
-
-
-def divergence(seen: Reals | float, rate: float) -> Reals:
-    """The evidence against ``rate`` that each image gives, when the rate ``seen`` is counted."""
-    return np.asarray(rel_entr(seen, rate) + rel_entr(1 - seen, 1 - rate))
-
+from featherbench.stats.bounds import (
+    beyond_the_lowest,
+    divergence,
+    fewest_images,
+    misses_allowed,
+    passes,
+    worth,
+)
+from featherbench.stats.bounds import interval as interval
 
 Mask = NDArray[np.bool_]
 
@@ -135,10 +64,10 @@ class Sampling:
     rivals: int
 
     @classmethod
-    def read(cls, layout: Layout, dataset: str) -> Self:
+    def read(cls, layout: Layout, dataset: str, config: Config | None = None) -> Self:
         examples = read_examples(layout.split(dataset))
         duplicates = DatasetInfo.load(layout.dataset(dataset) / INFO_FILE).copies
-        lineup = Config.load(layout.root).study
+        lineup = (config or Config.load(layout.root)).study
         rivals = max(1, len({(run.model, run.schedule) for run in lineup.runs}))
         return cls(fold_count(examples), unit_of_each(examples, duplicates), rivals)
 
@@ -178,9 +107,9 @@ def fit_rule(
     """
     require = require.checked(val.classes)
     units = np.arange(len(val.ids)) if units is None else units
-    given = val, logits_of(val), units, require, rivals
+    given = val, units, require, rivals
     fit = _Fit(*given, headroom=True)
-    if any(promise.status in ("conflict", "no_probabilities") for promise in fit.promises):
+    if any(promise.status == "conflict" for promise in fit.promises):
         fit = max(fit, _Fit(*given, headroom=False), key=lambda f: sum(p.shown for p in f.promises))
     chosen, odds = chosen_and_odds(val, fit.claims, fit.floors)
     slope, shift = _calibration(odds, chosen == val.labels, worth(units))
@@ -222,7 +151,6 @@ class _Fit:
     """Each kind of requirement has a method, which adds to the thresholds that are set so far."""
 
     val: Predictions
-    logits: Reals | None
     units: Indices
     require: RequireConfig
     rivals: int
@@ -233,6 +161,10 @@ class _Fit:
 
     def __post_init__(self) -> None:
         self.promises: list[Promise] = [getattr(self, w.kind)(w) for w in self.require.listed]
+
+    @cached_property
+    def logits(self) -> Reals:
+        return logits_of(self.val)
 
     @property
     def risk(self) -> float:
@@ -247,20 +179,15 @@ class _Fit:
         risk = self.risk / self.rivals if self.headroom else self.risk
         allowed = misses_allowed(count, rate, risk, self.headroom)
         spare = int(max(allowed, 0) / weight + 1e-9)
-        status: Status
-        if self.logits is None:
-            missed = np.count_nonzero(self.val.predicted[own] != index)
-            status = "shown" if missed <= spare else "no_probabilities"
-        else:
-            # Earlier claims were set on other classes' images, so this one stays exact.
-            free = claim_classes(self.logits[own], self.claims) < 0
-            leads, taken = np.sort(lead_of(self.logits[own], index)[free]), np.sum(~free)
-            status = "shown" if taken <= spare else "conflict"
-            if len(leads):
-                least = leads[min(spare - taken if taken <= spare else spare, len(leads) - 1)]
-                if allowed < 0 and count >= needed:
-                    least -= beyond_the_lowest(leads, count, rate, risk)
-                self.claims.append((index, float(least) - _SLACK))
+        # Earlier claims were set on other classes' images, so this one stays exact.
+        free = claim_classes(self.logits[own], self.claims) < 0
+        leads, taken = np.sort(lead_of(self.logits[own], index)[free]), np.sum(~free)
+        status: Status = "shown" if taken <= spare else "conflict"
+        if len(leads):
+            least = leads[min(spare - taken if taken <= spare else spare, len(leads) - 1)]
+            if allowed < 0 and count >= needed:
+                least -= beyond_the_lowest(leads, count, rate, risk)
+            self.claims.append((index, float(least) - _SLACK))
         if count < needed:
             return self._promise(wanted, "too_few", own, needed / (weight * max(own.sum(), 1)))
         return self._promise(wanted, status, own)
@@ -271,15 +198,13 @@ class _Fit:
         # One class must be left to take the images that the others give up.
         can_withhold = len(self.floors) + 1 < len(self.val.classes)
         leads = np.full(len(own), np.inf)
-        if self.logits is not None and can_withhold:
+        if can_withhold:
             free = claim_classes(self.logits, self._strict_claims) != index
             leads[free] = lead_of(self.logits, index)[free]
         least, status, growth = self._cut(leads[given], own[given], given, wanted)
-        if self.logits is not None and can_withhold:
+        if can_withhold:
             self.floors.append((index, 0.0 if least is None else min(max(least, 0), _ABOVE_ALL)))
-        if status == "out_of_reach" and self.logits is None:
-            status = "no_probabilities"
-        elif status == "out_of_reach" and np.isinf(leads[given]).any():
+        if status == "out_of_reach" and np.isinf(leads[given]).any():
             status = "conflict"
         return self._promise(wanted, status, own, growth)
 

@@ -1,1 +1,1 @@
-"""The figures, each drawn from the findings alone."""
+"""The figures, each drawn from the study alone."""

@@ -30,18 +30,16 @@ _REACH = 20
 _CURVE_PT = (310.0, 165.0)
 
 
-def choice_charts(
-    findings: StudyResults, decision: Decision, colours: dict[str, str]
-) -> list[Chart]:
+def choice_charts(study: StudyResults, decision: Decision, colours: dict[str, str]) -> list[Chart]:
     """One for each cost that a budget limits, those of the leading budget first."""
     limited = [name for each in decision.selections for name in each.limits]
     names = dict.fromkeys([*decision.selection.cheapest_by, *limited])
-    charts = (_against(findings, decision, name, colours) for name in list(names)[:_MOST_CHARTS])
+    charts = (_against(study, decision, name, colours) for name in list(names)[:_MOST_CHARTS])
     return [chart for chart in charts if chart]
 
 
 def _against(
-    findings: StudyResults, decision: Decision, name: str, colours: dict[str, str]
+    study: StudyResults, decision: Decision, name: str, colours: dict[str, str]
 ) -> Chart | None:
     about, pick = resource(name), decision.pick
     everyone = {
@@ -49,7 +47,7 @@ def _against(
         for each in decision.selections
         for row in each.candidates + each.nearest
     }
-    points = [(row, x) for row in everyone.values() if (x := findings.cost_of(row, name).value)]
+    points = [(row, x) for row in everyone.values() if (x := study.cost_of(row, name).value)]
     if not points:
         return None
 
@@ -68,7 +66,7 @@ def _against(
         if not (filled or is_pick(row) or len(points) <= _MOST_LABELS):
             return ""
         name = row.label if len(runtimes) > 1 else row.model
-        return name + f", {row.schedule}" * (len(schedules) > 1)
+        return name + (f", {row.schedule}" if len(schedules) > 1 else "")
 
     def marker(row: CandidateRow) -> str:
         return "x" if row.rule and not row.rule.shown else MARKERS[row.runtime]
@@ -83,10 +81,10 @@ def _against(
     panel = Panel(dots, f"{about.heading}, log scale", log=True, frontier=True, also_x=also)
     ringed = "the choice" if decision.selection.choice else "the nearest miss"
     key = f"Ringed: {ringed}. On the line: nothing is both cheaper and better."
-    key += " Shaded: over the budget." * (decision.selection in near)
-    key += " Crosses: a requirement is not shown." * any(dot.marker == "x" for dot in dots)
+    key += " Shaded: over the budget." if decision.selection in near else ""
+    key += " Crosses: a requirement is not shown." if any(dot.marker == "x" for dot in dots) else ""
     title = f"{about.label} and score"
-    figure, (ax,) = draw_panels([panel], title, key, f"Validation {findings.score_name} (%)")
+    figure, (ax,) = draw_panels([panel], title, key, f"Validation {study.score_name} (%)")
     for each in near:
         limit, leads = each.limits[name], each is decision.selection
         ax.axvline(limit, color=INK if leads else FAINT, lw=1, ls="--" if leads else ":")
@@ -105,15 +103,15 @@ def _against(
         )
     if list(runtimes) == [EAGER] and about.kind != "static":
         caption.append(f"Measured in {RUNTIME_LABELS[EAGER]}.")
-    if findings.several_seeds:
+    if study.several_seeds:
         caption.append("Bars are one standard deviation over seeds.")
     return Chart(f"choice-{decision.dataset.name}-{name}", title, " ".join(caption), figure)
 
 
 def learning_charts(
-    findings: StudyResults, decision: Decision, curves: list[Curve], colours: dict[str, str]
+    study: StudyResults, decision: Decision, curves: list[Curve], colours: dict[str, str]
 ) -> list[Chart]:
-    run, score = decision.run, findings.results.score
+    run, score = decision.run, study.results.score
     epochs, colour = [epoch.epoch for epoch in run.history], colours[run.model]
     rivals = [c for c in curves if c.group == (run.dataset, run.schedule) and c.model != run.model]
     rivals = sorted(rivals, key=lambda curve: -curve.mean.score.max())[:_MOST_RIVALS]
@@ -125,9 +123,7 @@ def learning_charts(
     for curve in rivals:
         mean, name = curve.mean, _short(curve.model)
         upper.plot(mean.epoch, mean.score, ".-", color=colours[curve.model], lw=1, ms=3, label=name)
-    upper.set(
-        ylabel=f"Validation {findings.score_name} (%)", yticks=percent_ticks(*upper.get_ylim())
-    )
+    upper.set(ylabel=f"Validation {study.score_name} (%)", yticks=percent_ticks(*upper.get_ylim()))
 
     by_loss, (lower,) = panels(1, _CURVE_PT, "Loss by epoch", kept)
     for field, label, dash in [("train_loss", "training", ":"), ("val_loss", "validation", "-")]:
@@ -145,12 +141,12 @@ def learning_charts(
         under = (0, -36 / _CURVE_PT[1])
         ax.legend(lines, labels, loc="upper left", bbox_to_anchor=under, ncols=columns)
     others = f"the best {counted(len(rivals), 'other model')} under the same schedule"
-    others += ", averaged over seeds" * findings.several_seeds
+    others += ", averaged over seeds" if study.several_seeds else ""
     return [
         Chart(
             f"learning-{run.dataset}",
             "Score by epoch",
-            f"Thick: {run.model}, seed {run.seed}. Thin: {others}." * bool(rivals),
+            (f"Thick: {run.model}, seed {run.seed}. Thin: {others}." if rivals else ""),
             by_score,
         ),
         Chart(

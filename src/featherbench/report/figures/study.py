@@ -33,40 +33,41 @@ from featherbench.report.wording import amount, capital, interval, listing, rho,
 
 
 def frontier_charts(
-    findings: StudyResults, colours: dict[str, str], *, across_runtimes: bool
+    study: StudyResults, colours: dict[str, str], *, across_runtimes: bool
 ) -> list[Chart]:
     return [
-        _frontier_chart(findings, group, frontiers, colours)
-        for group in findings.contests
-        if (frontiers := findings.drawable(group, across_runtimes=across_runtimes))
+        _frontier_chart(study, group, frontiers, colours)
+        for group in study.comparable
+        if (frontiers := study.drawable(group, across_runtimes=across_runtimes))
     ]
 
 
 def _frontier_chart(
-    findings: StudyResults, group: Group, frontiers: list[Frontier], colours: dict[str, str]
+    study: StudyResults, group: Group, frontiers: list[Frontier], colours: dict[str, str]
 ) -> Chart:
     across = frontiers[0].runtimes != [EAGER]
-    title = f"{capital(findings.score_name)} against cost{', across runtimes' * across}: {group}"
+    scope = ", across runtimes" if across else ""
+    title = f"{capital(study.score_name)} against cost{scope}: {group}"
     key = (
         "Up and to the left is better. Filled points are on the frontier. In brackets: the share "
-        f"of resamples that put a model there, unless none did. {findings.spread_note}"
+        f"of resamples that put a model there, unless none did. {study.spread_note}"
     )
     key += "" if across else " Costs on this machine are those of eager PyTorch."
     by_name = {frontier.resources[0]: members(frontier) for frontier in frontiers}
     repeats = "params" in by_name and by_name.get("fp32_mib") == by_name["params"]
     shown = [f for f in frontiers if not (repeats and f.resources == ["fp32_mib"])]
     content = [_frontier_panel(frontier, colours) for frontier in shown]
-    figure, _ = draw_panels(content, title, key, f"Test {findings.score_name} (%)")
+    figure, _ = draw_panels(content, title, key, f"Test {study.score_name} (%)")
     absent = [
         f"{resource(f.resources[0]).label} ({listing(p.label for p in f.unmeasured)})"
         if f.points
         else resource(f.resources[0]).label
-        for f in findings.frontiers(group, across_runtimes=across)
+        for f in study.frontiers(group, across_runtimes=across)
         if len(f.resources) == 1 and (f.unmeasured or not f.points)
     ]
     caption = f"Left out as not measured: {'; '.join(absent)}." if absent else ""
-    caption += " FP32 storage has the same frontier as parameters." * repeats
-    name = f"frontiers{'_runtimes' * across}-{group.dataset}-{group.schedule}"
+    caption += " FP32 storage has the same frontier as parameters." if repeats else ""
+    name = f"frontiers{'_runtimes' if across else ''}-{group.dataset}-{group.schedule}"
     return Chart(name, title, caption.strip(), figure)
 
 
@@ -84,26 +85,29 @@ def _frontier_panel(frontier: Frontier, colours: dict[str, str]) -> Panel:
     ]
     log = all(dot.x > 0 for dot in dots)
     return Panel(
-        dots, resource(frontier.resources[0]).heading + ", log scale" * log, log, frontier=True
+        dots,
+        resource(frontier.resources[0]).heading + (", log scale" if log else ""),
+        log,
+        frontier=True,
     )
 
 
-def year_chart(findings: StudyResults, colours: dict[str, str]) -> Chart:
-    title = f"{capital(findings.score_name)} against release year"
-    found = {(row.y, row.schedule): row for row in findings.correlations("year_score")}
+def year_chart(study: StudyResults, colours: dict[str, str]) -> Chart:
+    title = f"{capital(study.score_name)} against release year"
+    found = {(row.y, row.schedule): row for row in study.correlations("year_score")}
     content = {}
-    for group, rows in findings.ranked.items():
+    for group, rows in study.ranked.items():
         dots = [
-            Dot(row.model, year, row.test.of(findings.results.score), colours[row.model])
+            Dot(row.model, year, row.test.of(study.results.score), colours[row.model])
             for row in rows
-            if (year := findings.years.get(row.model))
+            if (year := study.years.get(row.model))
         ]
         if len({dot.x for dot in dots}) > 1:
             content[group] = Panel(dots, "Release year")
     if not content:
         return Chart("release_year", title, "it takes models of two known release years")
-    y_title = f"Test {findings.score_name} (%)"
-    figure, axes = draw_panels(list(content.values()), title, findings.spread_note, y_title)
+    y_title = f"Test {study.score_name} (%)"
+    figure, axes = draw_panels(list(content.values()), title, study.spread_note, y_title)
     for (group, panel), ax in zip(content.items(), axes, strict=True):
         ax.set_xticks(sorted({int(dot.x) for dot in panel.dots}))
         trend = f" (ρ {rho(found[group])})" if group in found else ""
@@ -117,47 +121,45 @@ _FOREST_ROW_PT, _WIDTH_PT = 15.0, 280.0
 _Entry = tuple[Group, str, Difference]
 
 
-def pairs_chart(findings: StudyResults) -> Chart:
+def pairs_chart(study: StudyResults) -> Chart:
     name, title = "paired_differences", "Paired differences between models"
-    pairs = sorted(findings.results.pairs, key=lambda row: not row.listed)
+    pairs = sorted(study.results.pairs, key=lambda row: not row.listed)
     if not pairs:
         return Chart(name, title, "analysis.pairs names no two models of this study")
     entries = [(Group(row.dataset, row.schedule), f"{row.a} − {row.b}", row) for row in pairs]
-    return _forest_chart(findings, entries, name, title)
+    return _forest_chart(study, entries, name, title)
 
 
-def runtimes_chart(findings: StudyResults) -> Chart:
+def runtimes_chart(study: StudyResults) -> Chart:
     name, title = "runtime_changes", "What each runtime does to the score"
     entries = [
         (Group(row.dataset, row.schedule), f"{row.model}: {row.runtime} − torch", row)
-        for row in findings.results.runtime_changes
+        for row in study.results.runtime_changes
     ]
     if not entries:
         return Chart(name, title, "no model could be exported")
-    return _forest_chart(findings, entries, name, title)
+    return _forest_chart(study, entries, name, title)
 
 
-def teaching_chart(findings: StudyResults) -> Chart:
+def teaching_chart(study: StudyResults) -> Chart:
     name, title = "teaching_gains", "What teaching gave each model"
     entries = [
         (Group(row.dataset, row.schedule), f"{row.taught} − {row.untaught}", row)
-        for row in findings.results.teaching_gains
+        for row in study.results.teaching_gains
     ]
     if not entries:
         return Chart(name, title, "no model was trained both with and without the teacher")
-    return _forest_chart(findings, entries, name, title)
+    return _forest_chart(study, entries, name, title)
 
 
-def _forest_chart(
-    findings: StudyResults, entries: Sequence[_Entry], name: str, title: str
-) -> Chart:
+def _forest_chart(study: StudyResults, entries: Sequence[_Entry], name: str, title: str) -> Chart:
     key = (
         "Bars are 95% intervals, each taken alone. A filled point is a difference that holds after "
         "Holm's adjustment. "
-    ) + ("Points are means over seeds." if findings.several_seeds else findings.spread_note)
+    ) + ("Points are means over seeds." if study.several_seeds else study.spread_note)
     if len(entries) > _MOST_ROWS:
         key += f" These are the first {_MOST_ROWS} of {len(entries):,}; the table has them all."
-    x_title = f"Difference in test {findings.score_name} (percentage points)"
+    x_title = f"Difference in test {study.score_name} (percentage points)"
     return Chart(name, title, "", _draw(entries[:_MOST_ROWS], title, key, x_title))
 
 
@@ -188,10 +190,10 @@ _MOST_COLUMNS = 8
 _NAME, _TITLE = "rank_shift", "Latency rank in each environment"
 
 
-def rank_charts(findings: StudyResults, colours: dict[str, str]) -> list[Chart]:
+def rank_charts(study: StudyResults, colours: dict[str, str]) -> list[Chart]:
     """As many as it takes to stay legible. One latency's runtimes stay together."""
     by_resource: dict[str, list[LatencyRanks]] = {}
-    for place in (place for place in findings.results.latency_ranks if place.ranks):
+    for place in (place for place in study.results.latency_ranks if place.ranks):
         by_resource.setdefault(place.resource, []).append(place)
     pages: list[list[LatencyRanks]] = []
     for places in by_resource.values():
@@ -249,7 +251,7 @@ def _name_lines(
         x, end = ends[model]
         measured = x == len(rows) - 1
         ax.plot([x, edge], [end, y], color=colours[model] if measured else FAINT, lw=0.7, ls=":")
-        ax.text(edge, y, f" {model}" + " (not measured)" * (not measured), va="center")
+        ax.text(edge, y, f" {model}" + (" (not measured)" if not measured else ""), va="center")
 
 
 def _caption(places: list[LatencyRanks], models: list[str], alone: bool) -> str:
@@ -266,38 +268,38 @@ _X_TITLES = {"epoch": "Epoch", "minutes": "Cumulative training time (minutes)"}
 
 
 def schedule_charts(
-    findings: StudyResults, curves: list[Curve], colours: dict[str, str]
+    study: StudyResults, curves: list[Curve], colours: dict[str, str]
 ) -> Iterator[Chart]:
     """One chart for each model that was trained under two or more schedules."""
-    models = Counter(row.model for row in findings.results.schedule_gains)
+    models = Counter(row.model for row in study.results.schedule_gains)
     if not models:
         yield Chart("schedules", "Schedules compared", "no model was trained under two schedules")
     for model, _ in models.most_common():
         own = [curve for curve in curves if curve.model == model]
         # No name holds a plus, and Windows allows no colon.
         name = f"schedules-{model.replace(':', '+')}"
-        yield _curve_chart(findings, own, colours, name, f"Schedules compared: {model}")
+        yield _curve_chart(study, own, colours, name, f"Schedules compared: {model}")
 
 
-def mobilenet_chart(findings: StudyResults, curves: list[Curve], colours: dict[str, str]) -> Chart:
+def mobilenet_chart(study: StudyResults, curves: list[Curve], colours: dict[str, str]) -> Chart:
     both = (OLDER_MOBILENET, NEWER_MOBILENET)
     chosen = [
         curve
         for curve in curves
-        if curve.model in both and all(findings.scores(curve.group, model) for model in both)
+        if curve.model in both and all(study.scores(curve.group, model) for model in both)
     ]
     name, title = "mobilenet_v3_v4", "MobileNetV3-Small against MobileNetV4-Conv-S"
     if not chosen:
         return Chart(name, title, "the two were not trained under the same schedule")
-    return _curve_chart(findings, chosen, colours, name, title)
+    return _curve_chart(study, chosen, colours, name, title)
 
 
 def _curve_chart(
-    findings: StudyResults, curves: list[Curve], colours: dict[str, str], name: str, title: str
+    study: StudyResults, curves: list[Curve], colours: dict[str, str], name: str, title: str
 ) -> Chart:
     datasets = list(dict.fromkeys(curve.group.dataset for curve in curves))
-    key = findings.spread_note
-    if findings.several_seeds:
+    key = study.spread_note
+    if study.several_seeds:
         key += " The mean ends where the first seed stopped; thin lines are the seeds."
     figure, axes = panels(2 * len(datasets), _SIZE_PT, title, key)
     for index, ax in enumerate(axes):
@@ -305,7 +307,7 @@ def _curve_chart(
         for curve in curves:
             if curve.group.dataset == dataset:
                 _trace(ax, curve, x, colours[curve.model], len({c.model for c in curves}) > 1)
-        ax.set(xlabel=_X_TITLES[x], ylabel=f"Validation {findings.score_name} (%)")
+        ax.set(xlabel=_X_TITLES[x], ylabel=f"Validation {study.score_name} (%)")
         ax.set_title(wrapped(dataset, _SIZE_PT[0], 10))
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=x == "epoch", min_n_ticks=1))
         ax.set_yticks(percent_ticks(*ax.get_ylim()))
@@ -329,5 +331,5 @@ def _trace(ax: Axes, curve: Curve, x: str, colour: str, name_model: bool) -> Non
         marker=marker,
         ms=4,
         markevery=max(1, len(mean.score) // 10),
-        label=f"{curve.model}, " * name_model + curve.group.schedule,
+        label=(f"{curve.model}, " if name_model else "") + curve.group.schedule,
     )

@@ -1,1 +1,1 @@
-"""The tables, each built from the findings alone."""
+"""The tables, each built from the study alone."""

@@ -1,6 +1,6 @@
 """Tables of costs, and of the choices that they allow."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from featherbench.analysis.results import MARGIN, CandidateRow, Cost, FrontierPoint, Selection
 from featherbench.core.resources import EAGER, resource
@@ -13,7 +13,8 @@ from featherbench.report.tables.table import (
     measured,
     over_seeds,
 )
-from featherbench.report.wording import NOT_MEASURED, amount, listing, quoted, sentence, share
+from featherbench.report.wording import NOT_MEASURED, amount, listing, sentence, share
+from featherbench.runs.verdict import verdict_text
 
 
 def cost_cell(cost: Cost | None) -> Cell:
@@ -22,10 +23,10 @@ def cost_cell(cost: Cost | None) -> Cell:
     return measured(cost.value if cost else None)
 
 
-def _reasons(findings: StudyResults, names: Iterable[str]) -> str:
+def _reasons(study: StudyResults, names: Iterable[str]) -> str:
     by_reason: dict[str, list[str]] = {}
     for name in names:
-        if reason := findings.columns[name].reason:
+        if reason := study.columns[name].reason:
             by_reason.setdefault(reason, []).append(resource(name).label)
     return " ".join(
         sentence(f"{listing(labels)}: {NOT_MEASURED}; {reason}")
@@ -33,27 +34,27 @@ def _reasons(findings: StudyResults, names: Iterable[str]) -> str:
     )
 
 
-def resources_table(findings: StudyResults) -> ReportTable:
+def resources_table(study: StudyResults) -> ReportTable:
     names = [
         column.name
-        for column in findings.results.columns
+        for column in study.results.columns
         if column.kind != "latency" and not column.name.endswith(("file_mib", "peak_process_mib"))
     ]
     rows: list[Cells] = [
         {"Model": row.model}
-        | findings.input_cell(row.model)
-        | {resource(name).heading: cost_cell(findings.cost(row.model, name)) for name in names}
-        for row in findings.results.models
+        | study.input_cell(row.model)
+        | {resource(name).heading: cost_cell(study.cost(row.model, name)) for name in names}
+        for row in study.results.models
     ]
-    caption = f"Eager PyTorch, for one image of {findings.inputs_note}. {_reasons(findings, names)}"
+    caption = f"Eager PyTorch, for one image of {study.inputs_note}. {_reasons(study, names)}"
     return ReportTable("resources", "Static resources and memory", caption, rows)
 
 
-def latency_table(findings: StudyResults) -> ReportTable:
-    names = [column.name for column in findings.results.columns if column.kind == "latency"]
+def latency_table(study: StudyResults) -> ReportTable:
+    names = [column.name for column in study.results.columns if column.kind == "latency"]
     rows: list[Cells] = []
     for name in names:
-        costs = [cost for cost in findings.results.costs if cost.resource == name]
+        costs = [cost for cost in study.results.costs if cost.resource == name]
         for cost in sorted(costs, key=lambda c: (c.runtime != EAGER, c.runtime, c.value or 0)):
             rounds = None if cost.spread is None else 100 * cost.spread
             foreign = name.endswith("latency_ms") and cost.runtime == EAGER
@@ -62,7 +63,7 @@ def latency_table(findings: StudyResults) -> ReportTable:
                     "Environment": resource(name).label,
                     "Runtime": "another tool" if foreign else cost.runtime,
                     "Model": cost.model,
-                    **findings.input_cell(cost.model),
+                    **study.input_cell(cost.model),
                     "Median (ms)": measured(cost.value),
                     "p95 (ms)": measured(cost.p95),
                     "Spread between rounds (%)": measured(rounds),
@@ -72,16 +73,16 @@ def latency_table(findings: StudyResults) -> ReportTable:
     caption = (
         "Batch 1, and torch is eager PyTorch. A latency leaves out preprocessing. The spread is "
         "the range of the rounds' medians, as a share of the median. Variants of one network at "
-        f"one input size share their timings. {_reasons(findings, names)}"
+        f"one input size share their timings. {_reasons(study, names)}"
     )
     return ReportTable("latency", "Latency", caption, rows)
 
 
-def ranks_table(findings: StudyResults) -> ReportTable:
-    places = findings.results.latency_ranks
+def ranks_table(study: StudyResults) -> ReportTable:
+    places = study.results.latency_ranks
     rows: list[Cells] = [
         {"Model": row.model} | {p.label: measured(p.ranks.get(row.model)) for p in places}
-        for row in findings.results.models
+        for row in study.results.models
         if places
     ]
     caption = "Rank 1 is the fastest. Tied models share the mean of their ranks."
@@ -95,10 +96,10 @@ def _membership(point: FrontierPoint | None) -> Cell:
     return NumberCell(f"{text} [{share(point.support)}]", text, {"support": point.support})
 
 
-def membership_table(findings: StudyResults, *, across_runtimes: bool) -> ReportTable:
+def membership_table(study: StudyResults, *, across_runtimes: bool) -> ReportTable:
     rows: list[Cells] = []
-    for group in findings.ranked:
-        frontiers = findings.frontiers(group, across_runtimes=across_runtimes)
+    for group in study.ranked:
+        frontiers = study.frontiers(group, across_runtimes=across_runtimes)
         points = [{point.label: point for point in frontier.points} for frontier in frontiers]
         everyone = (p.label for f in frontiers for p in [*f.points, *f.unmeasured])
         for label in dict.fromkeys(everyone):
@@ -107,8 +108,8 @@ def membership_table(findings: StudyResults, *, across_runtimes: bool) -> Report
                 cells[frontier_name(frontier)] = _membership(own.get(label))
             rows.append(cells)
     caption = (
-        f"Whether no other model has at least this test {findings.score_name} at no more cost. In "
-        f"brackets: the share of {findings.results.resamples:,} resamples of examples, seeds and "
+        f"Whether no other model has at least this test {study.score_name} at no more cost. In "
+        f"brackets: the share of {study.results.resamples:,} resamples of examples, seeds and "
         "timing rounds that put the model on the frontier. A joint frontier weighs its costs "
         "together."
     )
@@ -129,23 +130,12 @@ def costs_text(candidate: CandidateRow, names: Iterable[str]) -> str:
     return ", ".join(f"{name} {amount(v, 5)}" for name, v in costs.items() if v is not None)
 
 
-def flaws(selection: Selection) -> Iterator[str]:
-    """What is wrong with the choice, briefly enough for a cell."""
-    if selection.guessing and not selection.guessing.beaten:
-        yield "Not shown to beat guessing."
-    if weak := dict.fromkeys(quoted(each.name) for each in selection.weak):
-        yield f"Misses most of {listing(weak, 1)}."
-    if (choice := selection.choice) and choice.rule and choice.check:
-        if not all(outcome.met for outcome in choice.check.outcomes):
-            yield "A requirement is not met in the test."
-        elif not choice.rule.shown:
-            yield "A requirement is not shown."
-
-
-def budgets_table(findings: StudyResults) -> ReportTable:
+def budgets_table(study: StudyResults) -> ReportTable:
     rows: list[Cells] = []
-    for row in findings.results.budgets:
-        choice, remarks = row.choice, [*flaws(row), *row.warnings]
+    for row in study.results.budgets:
+        choice = row.choice
+        remarks = [verdict_text(row.findings)] if choice else []
+        remarks += [each.text for each in row.findings if each.code == "near_limit"] + row.warnings
         if not choice and row.nearest:
             misses = (f"{miss.label} ({costs_text(miss, row.limits)})" for miss in row.nearest)
             remarks.append(f"Nearest misses: {listing(misses)}.")
@@ -153,7 +143,7 @@ def budgets_table(findings: StudyResults) -> ReportTable:
             remarks.append(f"Not tested against {listing(p.label for p in row.untested)}.")
         if row.unmeasured:
             remarks.append(f"Cost not measured for {listing(p.label for p in row.unmeasured)}.")
-        score = findings.score_name
+        score = study.score_name
         rows.append(
             {
                 "Budget": row.budget or "",
@@ -171,17 +161,17 @@ def budgets_table(findings: StudyResults) -> ReportTable:
                 "Recommended": row.recommended.label if row.recommended else "",
             }
         )
-    on_test = any(row.chosen_on == "test" for row in findings.results.budgets)
+    on_test = any(row.chosen_on == "test" for row in study.results.budgets)
     basis = (
         "Chosen by point estimates on the test set, so the choice's test score is optimistic."
         if on_test
         else "Chosen on the validation set; the test score played no part."
     )
-    if findings.results.runtimes == [EAGER]:
+    if study.results.runtimes == [EAGER]:
         basis += " Costs are those of eager PyTorch, which is slower than an exported file."
     caption = (
         f"{basis} A tie is not proof of equality, so a cheaper model is recommended only if it is "
-        f"shown to be within {MARGIN:g} points. {findings.spread_note}"
+        f"shown to be within {MARGIN:g} points. {study.spread_note}"
     )
     return ReportTable(
         "budgets", "Best model under each budget", caption, rows, "no budget applies"

@@ -31,84 +31,84 @@ def run_cells(dataset: str, schedule: str, model: str) -> Cells:
     return {"Dataset": dataset, "Schedule": schedule, "Model": model}
 
 
-def scores_table(findings: StudyResults) -> ReportTable:
+def scores_table(study: StudyResults) -> ReportTable:
     rows = [
         run_cells(*group, row.model)
-        | findings.input_cell(row.model)
+        | study.input_cell(row.model)
         | {
             f"{capital(title)} (%)": over_seeds(getattr(row.test, name), missing=NOT_DEFINED)
             for name, title in SCORES.items()
-            if name != "top5" or findings.has_top5
+            if name != "top5" or study.has_top5
         }
-        | {f"Validation {findings.score_name} (%)": over_seeds(row.val.of(findings.results.score))}
-        for group, ranked in findings.ranked.items()
+        | {f"Validation {study.score_name} (%)": over_seeds(row.val.of(study.results.score))}
+        for group, ranked in study.ranked.items()
         for row in ranked
     ]
     caption = (
         "In eager PyTorch, with no thresholds. On the test set, but for the last column. "
-        f"{findings.spread_note}"
+        f"{study.spread_note}"
     )
     return ReportTable("scores", "Scores", caption, rows)
 
 
-def _test_score(findings: StudyResults, row: ScoreRow) -> Cells:
-    return {f"Test {findings.score_name} (%)": over_seeds(row.test.of(findings.results.score))}
+def _test_score(study: StudyResults, row: ScoreRow) -> Cells:
+    return {f"Test {study.score_name} (%)": over_seeds(row.test.of(study.results.score))}
 
 
-def schedules_table(findings: StudyResults) -> ReportTable:
-    digits = 1 if findings.several_seeds else 0
+def schedules_table(study: StudyResults) -> ReportTable:
+    digits = 1 if study.several_seeds else 0
     rows = [
         run_cells(*group, model)
-        | _test_score(findings, row)
+        | _test_score(study, row)
         | {
             "Training time (minutes)": over_seeds(minutes(row.train_seconds)),
             "Epochs run": over_seeds(row.epochs_run, digits),
             "Best epoch": over_seeds(row.best_epoch, digits),
         }
-        for model in dict.fromkeys(gain.model for gain in findings.results.schedule_gains)
-        for group in findings.ranked
-        if (row := findings.scores(group, model))
+        for model in dict.fromkeys(gain.model for gain in study.results.schedule_gains)
+        for group in study.ranked
+        if (row := study.scores(group, model))
     ]
-    caption = f"Time covers training and validation. {findings.spread_note}"
+    caption = f"Time covers training and validation. {study.spread_note}"
     absent = "no model was trained under two schedules"
     return ReportTable("schedules", "Schedules: score and training time", caption, rows, absent)
 
 
-def years_table(findings: StudyResults) -> ReportTable:
+def years_table(study: StudyResults) -> ReportTable:
     rows = [
         run_cells(*group, row.model)
-        | {"Year": str(findings.years[row.model])}
-        | _test_score(findings, row)
-        for group in findings.contests
-        for row in sorted(findings.ranked[group], key=lambda r: findings.years.get(r.model, 0))
-        if row.model in findings.years
+        | {"Year": str(study.years[row.model])}
+        | _test_score(study, row)
+        for group in study.comparable
+        for row in sorted(study.ranked[group], key=lambda r: study.years.get(r.model, 0))
+        if row.model in study.years
     ]
     absent = "none of the models compared has a known release year"
-    caption = f"{findings.spread_note} Variants are left out."
+    caption = f"{study.spread_note} Variants are left out."
     return ReportTable("release_year", "Scores by release year", caption, rows, absent)
 
 
-def runtimes_table(findings: StudyResults) -> ReportTable:
-    results = findings.results
+def runtimes_table(study: StudyResults) -> ReportTable:
+    results = study.results
     deployed = {cost.resource for cost in results.costs if cost.runtime != EAGER and cost.value}
-    columns = [name for name in findings.columns if name in deployed]
+    columns = [name for name in study.columns if name in deployed]
     scored = {(Group(r.dataset, r.schedule), r.model, r.runtime): r for r in results.scores}
     failed = {(Group(r.dataset, r.schedule), r.model, r.runtime): r for r in results.failures}
     rows = []
     for key in (
         (group, row.model, runtime)
-        for group, ranked in findings.ranked.items()
+        for group, ranked in study.ranked.items()
         for row in ranked
         for runtime in dict.fromkeys([EAGER, *results.runtimes])
     ):
         group, model, runtime = key
-        cells = run_cells(*group, model) | findings.input_cell(model) | {"Runtime": runtime}
+        cells = run_cells(*group, model) | study.input_cell(model) | {"Runtime": runtime}
         if key in scored:
-            cells |= _test_score(findings, scored[key])
+            cells |= _test_score(study, scored[key])
             for name in columns:
-                cells[resource(name).heading] = cost_cell(findings.cost(model, name, runtime))
+                cells[resource(name).heading] = cost_cell(study.cost(model, name, runtime))
         else:
-            cells[f"Test {findings.score_name} (%)"] = NOT_MEASURED
+            cells[f"Test {study.score_name} (%)"] = NOT_MEASURED
             cells |= {resource(name).heading: NOT_MEASURED for name in columns}
         if key in failed:
             cells["Note"] = f"could not be exported: {failed[key].reason}"
@@ -116,13 +116,13 @@ def runtimes_table(findings: StudyResults) -> ReportTable:
     return ReportTable(
         "runtimes",
         "Models in each runtime",
-        f"Each row pairs a runtime's costs with that runtime's own score. {findings.spread_note}",
+        f"Each row pairs a runtime's costs with that runtime's own score. {study.spread_note}",
         rows if set(results.runtimes) - {EAGER} else [],
         "runtimes in params.yaml lists eager PyTorch alone",
     )
 
 
-def class_table(findings: StudyResults, *, every_model: bool) -> ReportTable:
+def class_table(study: StudyResults, *, every_model: bool) -> ReportTable:
     rows = [
         run_cells(found.dataset, found.schedule, found.model)
         | {
@@ -131,13 +131,13 @@ def class_table(findings: StudyResults, *, every_model: bool) -> ReportTable:
             "Precision (%)": over_seeds(row.precision, missing=NOT_DEFINED),
             "Recall (%)": over_seeds(row.recall, missing=NOT_DEFINED),
         }
-        for found in findings.results.diagnoses
+        for found in study.results.diagnoses
         if found.best or every_model
         for row in found.classes
     ]
     caption = (
         "For the model of each dataset and schedule that did best on validation. Precision is not "
-        f"defined for a class that a run never predicted. {findings.spread_note}"
+        f"defined for a class that a run never predicted. {study.spread_note}"
     )
     name = "per_class_all" if every_model else "per_class"
     return ReportTable(name, "Precision and recall by class", caption, rows)
@@ -175,10 +175,10 @@ def _test(row: Difference, a: str, b: str) -> Cells:
     }
 
 
-def _caption(findings: StudyResults, rows: Sequence[Difference]) -> str:
+def _caption(study: StudyResults, rows: Sequence[Difference]) -> str:
     methods = "; ".join(dict.fromkeys(row.method for row in rows))
     parts = [
-        f"Test {findings.score_name}, on the same examples. A side is better only when its p, "
+        f"Test {study.score_name}, on the same examples. A side is better only when its p, "
         "adjusted by Holm's method over this table, is under 0.05. Intervals are not adjusted.",
         f"Method: {methods}",
         *dict.fromkeys(note for row in rows for note in row.notes),
@@ -186,18 +186,18 @@ def _caption(findings: StudyResults, rows: Sequence[Difference]) -> str:
     return " ".join(map(sentence, parts))
 
 
-def pairs_table(findings: StudyResults) -> ReportTable:
-    pairs = findings.results.pairs
+def pairs_table(study: StudyResults) -> ReportTable:
+    pairs = study.results.pairs
     rows: list[Cells] = [
         {"Dataset": row.dataset, "Schedule": row.schedule} | _test(row, row.a, row.b)
         for row in pairs
     ]
     absent = "analysis.pairs names no two models of this study"
-    return ReportTable("paired", "Paired comparisons", _caption(findings, pairs), rows, absent)
+    return ReportTable("paired", "Paired comparisons", _caption(study, pairs), rows, absent)
 
 
-def gains_table(findings: StudyResults) -> ReportTable:
-    gains = findings.results.schedule_gains
+def gains_table(study: StudyResults) -> ReportTable:
+    gains = study.results.schedule_gains
     rows: list[Cells] = [
         {"Dataset": row.dataset, "Model": row.model}
         | _test(row, row.a, row.b)
@@ -206,29 +206,29 @@ def gains_table(findings: StudyResults) -> ReportTable:
     ]
     absent = "no model was trained under two schedules"
     return ReportTable(
-        "schedule_gains", "Differences between schedules", _caption(findings, gains), rows, absent
+        "schedule_gains", "Differences between schedules", _caption(study, gains), rows, absent
     )
 
 
-def changes_table(findings: StudyResults) -> ReportTable:
-    changes = findings.results.runtime_changes
+def changes_table(study: StudyResults) -> ReportTable:
+    changes = study.results.runtime_changes
     rows = [
         run_cells(row.dataset, row.schedule, row.model) | _test(row, row.runtime, EAGER)
         for row in changes
     ]
     title, absent = "Each runtime against eager PyTorch", "only one runtime has results"
-    return ReportTable("runtime_changes", title, _caption(findings, changes), rows, absent)
+    return ReportTable("runtime_changes", title, _caption(study, changes), rows, absent)
 
 
-def teaching_table(findings: StudyResults) -> ReportTable:
-    gains = findings.results.teaching_gains
+def teaching_table(study: StudyResults) -> ReportTable:
+    gains = study.results.teaching_gains
     rows: list[Cells] = [
         {"Dataset": row.dataset, "Schedule": row.schedule} | _test(row, row.taught, row.untaught)
         for row in gains
     ]
     absent = "no model was trained both with and without the teacher"
     return ReportTable(
-        "teaching_gains", "Taught (A) against untaught (B)", _caption(findings, gains), rows, absent
+        "teaching_gains", "Taught (A) against untaught (B)", _caption(study, gains), rows, absent
     )
 
 
@@ -238,7 +238,7 @@ def _sides(row: Correlation) -> Cells:
     return {"X": resource(row.x).label, "Y": resource(row.y).label}
 
 
-def spearman_table(findings: StudyResults) -> ReportTable:
+def spearman_table(study: StudyResults) -> ReportTable:
     rows: list[Cells] = [
         {"Family": title}
         | _sides(row)
@@ -250,16 +250,16 @@ def spearman_table(findings: StudyResults) -> ReportTable:
             "Note": row.reason or "",
         }
         for family, title in _FAMILIES.items()
-        for row in findings.correlations(family)
+        for row in study.correlations(family)
     ]
     caption = (
         "Over models: 1 is the same order, and −1 the reverse. Datasets rank models by their mean "
-        f"test {findings.score_name}. These p are not adjusted."
+        f"test {study.score_name}. These p are not adjusted."
     )
     return ReportTable("spearman", "Spearman rank correlations", caption, rows)
 
 
-def datasets_table(findings: StudyResults) -> ReportTable:
+def datasets_table(study: StudyResults) -> ReportTable:
     rows: list[Cells] = [
         {
             "Dataset": row.name,
@@ -276,7 +276,7 @@ def datasets_table(findings: StudyResults) -> ReportTable:
                 + row.notes
             ),
         }
-        for row in findings.results.datasets
+        for row in study.results.datasets
     ]
     return ReportTable(
         "datasets",
@@ -286,13 +286,13 @@ def datasets_table(findings: StudyResults) -> ReportTable:
     )
 
 
-def models_table(findings: StudyResults) -> ReportTable:
-    weights = {run.model: run.weights for run in findings.results.runs if run.weights}
+def models_table(study: StudyResults) -> ReportTable:
+    weights = {run.model: run.weights for run in study.results.runs if run.weights}
     rows: list[Cells] = [
         {
             "Model": row.model,
             "Name": row.title,
-            "Input (px)": findings.inputs[row.model],
+            "Input (px)": study.inputs[row.model],
             "Year": str(row.year or "unknown"),
             "Library": row.library,
             "Architecture": row.architecture,
@@ -300,13 +300,13 @@ def models_table(findings: StudyResults) -> ReportTable:
             "SHA-256": weights[row.model].sha256 if row.model in weights else "",
             "Left out of GMACs": ", ".join(row.uncounted),
         }
-        for row in findings.results.models
+        for row in study.results.models
     ]
     caption = "Weights apply to the pretrained schedule. The others start from random ones."
     return ReportTable("models", "Models and checkpoints", caption, rows)
 
 
-def runs_table(findings: StudyResults) -> ReportTable:
+def runs_table(study: StudyResults) -> ReportTable:
     rows: list[Cells] = [
         run_cells(run.dataset, run.schedule, run.model)
         | {
@@ -321,12 +321,12 @@ def runs_table(findings: StudyResults) -> ReportTable:
             "Fast paths": ", ".join(run.environment.fast_paths),
             "Versions": ", ".join(map(" ".join, run.environment.versions.items())),
         }
-        for run in findings.results.runs
+        for run in study.results.runs
     ]
     return ReportTable("runs", "Training runs", "One row for each seed.", rows)
 
 
-def machines_table(findings: StudyResults) -> ReportTable:
+def machines_table(study: StudyResults) -> ReportTable:
     headings = {
         "name": "Machine",
         "cpu": "CPU",
@@ -341,6 +341,6 @@ def machines_table(findings: StudyResults) -> ReportTable:
         {"Target": row.target or "this study"}
         | {heading: getattr(row.machine, key, None) or "" for key, heading in headings.items()}
         | {"Classes in the head": row.classes or ""}
-        for row in findings.results.machines
+        for row in study.results.machines
     ]
     return ReportTable("machines", "Machines", "Where costs were measured.", rows)

@@ -6,9 +6,9 @@ import numpy as np
 
 from featherbench.core.resources import resource
 from featherbench.core.shape import InputShape
-from featherbench.report.decision import Decision, Rate, ScoredRun
+from featherbench.report.decision import Decision
 from featherbench.report.results import StudyResults
-from featherbench.report.tables.costs import costs_text, flaws, limits_text
+from featherbench.report.tables.costs import costs_text, limits_text
 from featherbench.report.tables.table import (
     Cell,
     Cells,
@@ -18,7 +18,9 @@ from featherbench.report.tables.table import (
     over_seeds,
 )
 from featherbench.report.wording import NOT_DEFINED, NOT_MEASURED, SCORES
+from featherbench.runs.evaluation import Evaluation, Share
 from featherbench.runs.search import Search
+from featherbench.runs.verdict import verdict_text
 
 _MOST_CLASSES = 15
 
@@ -33,11 +35,11 @@ class Matrix:
     left_out: int
 
 
-def confusion_matrix(outcome: ScoredRun) -> Matrix:
+def confusion_matrix(evaluation: Evaluation) -> Matrix:
     """Of many classes, those in the commonest mistakes."""
-    names, counts = list(outcome.test.classes), outcome.counts
-    mixed = (name for *pair, _ in outcome.mix_ups(_MOST_CLASSES**2) for name in pair)
-    kept = list(dict.fromkeys([*list(outcome.recalls)[:3], *mixed, *names]))[:_MOST_CLASSES]
+    names, counts = evaluation.classes, evaluation.confusion
+    mixed = (name for *pair, _ in evaluation.mistakes for name in pair)
+    kept = list(dict.fromkeys([*list(evaluation.weakest)[:3], *mixed, *names]))[:_MOST_CLASSES]
     shown = sorted(map(names.index, kept))
     part = counts[np.ix_(shown, shown)]
     elsewhere = counts[shown].sum(axis=1) - part.sum(axis=1)
@@ -45,15 +47,15 @@ def confusion_matrix(outcome: ScoredRun) -> Matrix:
     return Matrix([names[at] for at in shown], part.tolist(), elsewhere.tolist(), left_out)
 
 
-def _rate(rate: Rate | None) -> Cell:
-    if rate is None:
+def _rate(share: Share) -> Cell:
+    if share.value is None or not share.interval:
         return NOT_DEFINED
-    low, high = rate.interval
-    text = f"{rate.percent:.1f} ({low:.0f} to {high:.0f})"
-    return NumberCell(text, rate.percent, {"low": low, "high": high})
+    low, high = share.interval
+    text = f"{share.value:.1f} ({low:.0f} to {high:.0f})"
+    return NumberCell(text, share.value, {"low": low, "high": high})
 
 
-def choices_table(findings: StudyResults, decision: Decision) -> ReportTable:
+def choices_table(study: StudyResults, decision: Decision) -> ReportTable:
     rows: list[Cells] = []
     for each in decision.selections:
         row: Cells = {"Budget": each.budget or "none", "Limits": limits_text(each)}
@@ -61,20 +63,20 @@ def choices_table(findings: StudyResults, decision: Decision) -> ReportTable:
             cheaper = next(iter(each.offered[1:]), None)
             row |= {
                 "Choice": each.label_of(choice),
-                f"Validation {findings.score_name} (%)": over_seeds(choice.val, 1),
-                f"Test {findings.score_name} (%)": over_seeds(choice.test, 1),
+                f"Validation {study.score_name} (%)": over_seeds(choice.val, 1),
+                f"Test {study.score_name} (%)": over_seeds(choice.test, 1),
                 "Its costs": costs_text(choice, choice.costs),
                 f"Cheaper, within {each.margin:g} points": each.label_of(cheaper)
                 if cheaper
                 else "",
-                "Note": " ".join(flaws(each)),
+                "Note": verdict_text(each.findings),
             }
         else:
             row["Choice"] = "nothing fits" if each.nearest else NOT_MEASURED
         rows.append(row)
     caption = (
-        "Each is the best on validation images. The page leads with a search's budget, or else "
-        f"with the first under budgets in params.yaml. {findings.spread_note}"
+        "Each is the best on validation images. The page leads with the first "
+        f"under budgets in params.yaml. {study.spread_note}"
     )
     return ReportTable(
         f"choices-{decision.dataset.name}", "The choice under each budget", caption, rows
@@ -82,26 +84,25 @@ def choices_table(findings: StudyResults, decision: Decision) -> ReportTable:
 
 
 def requirements_table(decision: Decision) -> ReportTable:
-    outcome = decision.outcome
-    promises = {each.name: each for each in outcome.rule.promises}
+    promises = {each.name: each for each in decision.assessment.rule.promises}
     rows: list[Cells] = [
         {"On validation images": promises[each.name].text, "On the test set": each.text}
-        for each in outcome.check.outcomes
+        for each in decision.evaluation.outcomes
     ]
     caption = "Thresholds were set on validation images. The test set only checks them."
     return ReportTable(f"requirements-{decision.dataset.name}", "Requirements", caption, rows)
 
 
 def shipped_table(decision: Decision) -> ReportTable:
-    outcome = decision.outcome
+    evaluation = decision.evaluation
     rows: list[Cells] = [
         {
             "Class": name,
-            "Test images": outcome.recalls[name].total if name in outcome.recalls else 0,
-            "Found: recall (%)": _rate(outcome.recalls.get(name)),
-            "Right when answered: precision (%)": _rate(outcome.precisions.get(name)),
+            "Test images": evaluation.recalls[name].n,
+            "Found: recall (%)": _rate(evaluation.recalls[name]),
+            "Right when answered: precision (%)": _rate(evaluation.precisions[name]),
         }
-        for name in dict.fromkeys([*outcome.recalls, *outcome.test.classes])
+        for name in dict.fromkeys([*evaluation.weakest, *evaluation.classes])
     ]
     caption = (
         f"{decision.pick.label}, seed {decision.run.seed}, with the weakest class first. "

@@ -1,0 +1,357 @@
+"""Ranking candidates: the best within limits, how the others compare, and the nearest misses."""
+
+import math
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from featherbench.analysis.candidates import (
+    Candidate,
+    Leaderboard,
+    SeedPredictions,
+    joined,
+    read_run,
+)
+from featherbench.analysis.comparisons import adjusted_for_the_best, caveats, difference
+from featherbench.analysis.costs import Costs
+from featherbench.analysis.results import MARGIN, CandidateRow, Point, Selection
+from featherbench.core.errors import some
+from featherbench.core.requirements import RequireConfig
+from featherbench.core.resources import CUDA_MEMORY, EAGER, INT8, Limits, fp32_form, resource
+from featherbench.core.study import Score
+from featherbench.runs.records import HeldOut
+from featherbench.runs.thresholds import Sampling
+
+# A model that needs more than this many times the images is no nearer than one that cannot do it.
+# What a recall needs does not depend on the model.
+_MOST_GROWTH = 10
+NEAREST = 3
+# Rounds that follow each other closely agree better than timings on different days do.
+LEAST_TIMING_NOISE = 0.05
+# One network's files differ a little in size from one runtime or input to the next.
+SAME_COST = 0.02
+# The kinds of cost that no exported file has.
+_EAGER_ONLY = ("gpu_ms", "gpu_p95_ms", "peak_cpu_mib", *CUDA_MEMORY)
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """What a study's selections share. ``chosen_on`` is the only split that decides anything."""
+
+    score: Score
+    chosen_on: HeldOut
+    runtimes: list[str]
+    replicates: int
+    margin: float = MARGIN
+
+
+def choose(
+    among: Leaderboard | Sequence[Leaderboard],
+    costs: Costs,
+    limits: Mapping[str, float],
+    criteria: Criteria,
+    budget: str | None = None,
+) -> Selection:
+    """Choose in one leaderboard, or in several of one dataset under the schedule "all".
+
+    A cost equal to its limit fits, and one that was not measured does not.
+    """
+    limits = Limits(limits)
+    leaderboards = [among] if isinstance(among, Leaderboard) else among
+    for_eager = [name for name in limits if costs.needs_eager(name, criteria.runtimes)]
+    runtimes = [*criteria.runtimes, EAGER] if for_eager else criteria.runtimes
+    candidates = {
+        (candidate.point.label, str(leaderboard.schedule)): candidate
+        for leaderboard in leaderboards
+        for candidate in leaderboard.in_runtimes(runtimes)
+        if for_eager or candidate.point not in leaderboard.unranked
+    }
+    points = list(dict.fromkeys(candidate.point for candidate in candidates.values()))
+    scale = dict(limits) or {_usual_cost(costs, points): 1.0}
+    unmeasured = [p for p in points if any(costs.of(p, name).value is None for name in limits)]
+    measured = [
+        _row(candidate, costs, limits, list(scale), criteria)
+        # This order settles a tie in both score and cost, as between variants of one network.
+        for candidate in sorted(candidates.values(), key=lambda each: each.val_loss)
+        if candidate.point not in unmeasured
+    ]
+    fitting = [row for row in measured if not row.over]
+    found = Selection(
+        budget=budget,
+        limits=limits,
+        dataset=leaderboards[0].dataset,
+        schedule=among.schedule if isinstance(among, Leaderboard) else "all",
+        score=criteria.score,
+        chosen_on=criteria.chosen_on,
+        margin=criteria.margin,
+        cheapest_by=list(scale),
+        nearest=[] if fitting else _nearest(measured, scale, criteria),
+        unmeasured=unmeasured,
+        warnings=[],
+        notes=[
+            *(
+                f"{name} has figures that belong to none of this study's runtimes, so those are "
+                "ranked with the scores in eager PyTorch."
+                for name in for_eager
+            ),
+            *_unmeasured_notes(unmeasured, costs, limits, runtimes),
+            *dict.fromkeys(
+                f"{failure.label} could not be exported: {failure.reason}"
+                for leaderboard in leaderboards
+                for failure in leaderboard.failures
+            ),
+            *(leaderboards[0].notes if criteria.chosen_on == "val" else []),
+        ],
+    )
+    if not fitting:
+        return found
+
+    def candidate_of(row: CandidateRow) -> Candidate:
+        return candidates[row.label, str(row.schedule)]
+
+    least = min(map(shortfall, fitting))
+    choice, *others = _ranked([c for c in fitting if shortfall(c) == least], scale, criteria)
+    if unmet := [c for c in fitting if shortfall(c) != least]:
+        found = found.model_copy(update={"unmet": _ranked(unmet, scale, criteria)})
+    others = _compared(
+        choice, others, list(map(candidate_of, [choice, *others])), leaderboards, criteria
+    )
+    return _with_comparisons(found, choice, others, scale)
+
+
+def with_thresholds(
+    leaderboard: Leaderboard, require: RequireConfig, sampling: Sampling, score: Score
+) -> Leaderboard:
+    """Give each point its own thresholds, set on its validation answers in its own runtime."""
+    if not require.listed:
+        return leaderboard
+    ruled = [_ruled(each, require, sampling, score) for each in leaderboard.candidates]
+    return replace(leaderboard, candidates=ruled)
+
+
+def shortfall(row: CandidateRow) -> tuple[int, int]:
+    """How many requirements it cannot be set to meet, and how many are not shown."""
+    promises = row.rule.promises if row.rule else []
+    unshown = [promise for promise in promises if not promise.shown]
+    near = [
+        promise.kind == "recall" or (promise.more or 0) <= _MOST_GROWTH * promise.images
+        for promise in unshown
+        if promise.status == "too_few"
+    ]
+    return len(unshown) - sum(near), len(unshown)
+
+
+def _ruled(
+    candidate: Candidate, require: RequireConfig, sampling: Sampling, score: Score
+) -> Candidate:
+    val, test = (
+        [read_run(folder, split, run) for run, folder in enumerate(candidate.folders)]
+        for split in (candidate.val.split, candidate.test.split)
+    )
+    by_seed = {run.seed: own for run, own in zip(candidate.runs, val, strict=True)}
+    if sampling.folds:
+        rules = [sampling.rule(by_seed, candidate.runs[0].seed, require)] * len(by_seed)
+    else:
+        rules = [sampling.rule(by_seed, seed, require) for seed in by_seed]
+    ruled_val, ruled_test = (
+        [rule.apply(own)[0] for rule, own in zip(rules, side, strict=True)] for side in (val, test)
+    )
+    return replace(
+        candidate,
+        val=joined(ruled_val, candidate.val.split),
+        test=joined(ruled_test, candidate.test.split),
+        rule=rules[candidate.shipped(score)],
+    )
+
+
+def export_command(row: CandidateRow, dataset: str) -> str:
+    words = ["featherbench", "export", row.model, "--out", "bundle"]
+    words += ["--dataset", dataset, "--schedule", str(row.schedule)]
+    if fp32_form(row.runtime) not in (EAGER, "onnx"):
+        words += ["--runtime", fp32_form(row.runtime)]
+    for kind, label, percent in row.rule.require.listed if row.rule else []:
+        if label is not None:
+            words += [f"--{kind}", f"{label}={percent:.10g}"]
+    return shlex.join([*words, "--int8"] if row.runtime.endswith(INT8) else words)
+
+
+def _row(
+    candidate: Candidate, costs: Costs, limits: Limits, shown: list[str], criteria: Criteria
+) -> CandidateRow:
+    own = {name: costs.of(candidate.point, name).value for name in shown}
+    return CandidateRow(
+        **dict(candidate.point),
+        schedule=candidate.runs[0].schedule,
+        seed=candidate.runs[candidate.shipped(criteria.score)].seed,
+        val=candidate.val.scores.of(criteria.score),
+        test=candidate.test.scores.of(criteria.score),
+        costs=own,
+        rule=candidate.rule,
+        over=limits.over(own),
+    )
+
+
+def _ranked(
+    fitting: list[CandidateRow], scale: Mapping[str, float], criteria: Criteria
+) -> list[CandidateRow]:
+    """By score, and the cheaper first among equals."""
+
+    def score(row: CandidateRow) -> float:
+        return float(getattr(row, criteria.chosen_on).mean)
+
+    top = max(map(score, fitting))
+    choice = _least([each for each in fitting if score(each) == top], scale)
+    return sorted(fitting, key=lambda c: (c is not choice, -score(c), _expense(c, scale)))
+
+
+def _nearest(
+    misses: list[CandidateRow], scale: Mapping[str, float], criteria: Criteria
+) -> list[CandidateRow]:
+    """The least over first. Of those that are as good as equally over, the best leads."""
+    if not (misses := sorted(misses, key=lambda each: _expense(each, scale))):
+        return []
+    near = _near_the_least(misses, scale)
+    return [*_ranked(near, scale, criteria), *misses[len(near) :]][:NEAREST]
+
+
+def _compared(
+    choice: CandidateRow,
+    others: list[CandidateRow],
+    candidates: list[Candidate],
+    leaderboards: Sequence[Leaderboard],
+    criteria: Criteria,
+) -> list[CandidateRow]:
+    """The others, each with how far it is behind. ``candidates`` are the choice's and theirs."""
+    answers: list[SeedPredictions] = [
+        getattr(candidate, criteria.chosen_on) for candidate in candidates
+    ]
+    noise = {
+        str(each.schedule): each.usual(criteria.chosen_on, criteria.score) for each in leaderboards
+    }
+    gaps = []
+    for other, own in zip(others, answers[1:], strict=True):
+        usual = [each for side in (choice, other) if (each := noise[str(side.schedule)])]
+        same = (other.model, other.schedule) == (choice.model, choice.schedule)
+        gaps.append(
+            difference(
+                answers[0], own, criteria.score, criteria.replicates, same_runs=same, usual=usual
+            )
+        )
+    gaps = adjusted_for_the_best(gaps, answers[0], answers[1:])
+    return [c.model_copy(update={"behind": gap}) for c, gap in zip(others, gaps, strict=True)]
+
+
+def _with_comparisons(
+    found: Selection, choice: CandidateRow, others: list[CandidateRow], scale: Mapping[str, float]
+) -> Selection:
+    def within_margin(other: CandidateRow) -> bool:
+        most = other.behind.ci_high if other.behind else None
+        return most is not None and most <= found.margin
+
+    def saves(other: CandidateRow) -> bool:
+        costs = ((other.costs[name], choice.costs[name]) for name in scale)
+        return any(own and its and own * (1 + SAME_COST) < its for own, its in costs)
+
+    ties, beaten, untested = (
+        [other for other in others if other.behind and other.behind.verdict == verdict]
+        for verdict in ("tie", "worse", "untested")
+    )
+    recommended = _least([choice, *filter(saves, filter(within_margin, others))], scale)
+    cheapest = _least([choice, *ties], scale)
+    found = found.model_copy(
+        update={
+            "choice": choice,
+            "ties": ties,
+            "beaten": beaten,
+            "untested": untested,
+            "cheapest": cheapest,
+            "recommended": recommended,
+            "command": export_command(choice, found.dataset),
+            "recommended_command": export_command(recommended, found.dataset),
+        }
+    )
+    notes = [*found.notes, *caveats([other.behind for other in others if other.behind])]
+    if (gap := cheapest.behind) and not within_margin(cheapest):
+        notes.append(
+            f"A tie is not proof of equality: {found.label_of(cheapest)} is {gap.diff:.1f} points "
+            f"behind the choice, and could be {gap.ci_high:.1f} behind."
+        )
+    rivals = {(each.model, each.schedule) for each in found.candidates}
+    shown = [each for each in choice.rule.promises if each.shown] if choice.rule else []
+    # A recall's threshold already allows for the choosing.
+    if len(rivals) > 1 and (names := [each.name for each in shown if each.kind != "recall"]):
+        notes.append(
+            f"The choice is the best of {len(rivals)} models on the images that showed its "
+            f"{' and '.join(names)}, which favours luck. Its check on the test set does not."
+        )
+    return found.model_copy(update={"notes": notes})
+
+
+def _expense(row: CandidateRow, scale: Mapping[str, float]) -> list[float]:
+    """Its shares of the limits, largest first."""
+    shares = ((row.costs[name], limit) for name, limit in scale.items())
+    return sorted((math.inf if c is None else c / limit for c, limit in shares), reverse=True)
+
+
+def _near_the_least(rows: list[CandidateRow], scale: Mapping[str, float]) -> list[CandidateRow]:
+    """Those whose largest share is as good as equal to the lowest, in the order given."""
+    bound = min(_expense(each, scale)[0] for each in rows) * (1 + SAME_COST)
+    return [each for each in rows if _expense(each, scale)[0] <= bound]
+
+
+def _least(rows: list[CandidateRow], scale: Mapping[str, float]) -> CandidateRow:
+    """Where the largest shares are as good as equal, the other limits decide."""
+    near = _near_the_least(rows, scale)
+    return min(near, key=lambda each: (_expense(each, scale)[1:], _expense(each, scale)))
+
+
+def _usual_cost(costs: Costs, points: list[Point]) -> str:
+    """What "cheapest" means without a limit: the first latency that every point has."""
+    for column in costs.columns:
+        timed = column.main and column.kind == "latency"
+        if timed and all(costs.of(point, column.name).value for point in points):
+            return column.name
+    return "params"
+
+
+def timing_warnings(point: Point, costs: Costs, limits: Mapping[str, float]) -> Iterator[str]:
+    """Warn only where timing noise could change whether the point fits."""
+    close = {}
+    for name, limit in limits.items():
+        cost = costs.of(point, name)
+        value, timed = cost.value or 0, resource(name).kind == "latency"
+        noise = max(cost.spread or 0, LEAST_TIMING_NOISE) if timed else 0
+        if value * (1 - noise) > limit:
+            return
+        if value * (1 + noise) > limit:
+            close[name] = value, noise
+    for name, (value, noise) in close.items():
+        yield (
+            f"{point.label} has {name} {value:.4g}, within timing noise ({noise:.0%}) of the limit "
+            f"{limits[name]:g}. Another timing could put it on the other side."
+        )
+
+
+def _unmeasured_notes(
+    points: list[Point], costs: Costs, limits: Mapping[str, float], runtimes: list[str]
+) -> Iterator[str]:
+    for name in limits:
+        if missing := [p for p in points if costs.of(p, name).value is None]:
+            reason = costs.of(missing[0], name).reason
+            yield (
+                f"{name} was not measured{f' ({reason})' if reason else ''}, which criteria out "
+                f"{some(point.label for point in missing)}.{how_to_measure(name, costs, runtimes)}"
+            )
+
+
+def how_to_measure(name: str, costs: Costs, runtimes: list[str]) -> str:
+    measured = costs.runtimes_with(name)
+    if unlisted := [runtime for runtime in measured if runtime not in (*runtimes, EAGER)]:
+        return f" It was in {some(unlisted)}: add that to runtimes in params.yaml."
+    if name in _EAGER_ONLY and EAGER not in runtimes:
+        return " Only eager PyTorch has it: add torch to runtimes in params.yaml."
+    if name == "file_mib" and runtimes == [EAGER]:
+        return " Only an exported model has a file: add onnx to runtimes in params.yaml."
+    if resource(name).target and measured == [EAGER] and runtimes != [EAGER]:
+        return " To time the exported files on that target, use `featherbench kit`."
+    return ""

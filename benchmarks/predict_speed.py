@@ -26,9 +26,11 @@ import psutil
 from PIL import Image
 
 from featherbench.cli.predict import predict_command
+from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 from featherbench.core.system import usable_cores
 from featherbench.data.images import find_images, load_pixels
+from featherbench.export.untrained import export_untrained
 from featherbench.inference.bundle import Bundle, Check, Provenance, open_bundle
 from featherbench.inference.predict import BUNDLE_FILE, Predictor, files_sha256
 from featherbench.inference.session import Preprocessing
@@ -51,9 +53,9 @@ MEMORY_IMAGES = 1600
 
 def write_bundle(folder: Path, name: str, runtime: str) -> Path:
     """A bundle that is fit for timing only: it has no data, so its scores are placeholders."""
-    from featherbench.export.convert import write_untrained
-
-    write_untrained(name, 10, InputShape.of(224), runtime, folder)
+    with TemporaryDirectory() as scratch:
+        export = export_untrained(Layout(Path(scratch)), name, 10, InputShape.of(224), runtime)
+        shutil.copytree(export.folder, folder, dirs_exist_ok=True)
     zero = Scores(top1=0, top5=None, macro_f1=0, balanced_accuracy=0)
     texts = {name: "" for name, field in Provenance.model_fields.items() if field.annotation is str}
     Bundle(

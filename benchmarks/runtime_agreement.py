@@ -18,13 +18,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from featherbench.core.config import ProfileConfig
+from featherbench.core.layout import Layout
 from featherbench.core.resources import RUNTIME_LABELS, fp32_form
 from featherbench.core.shape import InputShape
-from featherbench.export.convert import write_untrained
-from featherbench.export.timing import latency_rows
+from featherbench.export.timing import time_exports
+from featherbench.export.untrained import export_untrained
 from featherbench.inference.runtimes.onnx import import_onnxruntime
 from featherbench.profiling.machine import describe_machine
-from featherbench.profiling.records import Measurement
 
 MODELS = ("mobilenetv3_small", "resnet18")
 SHAPE = InputShape.of(224)
@@ -95,31 +95,19 @@ TOOLS = {"onnx": onnx_ms, "openvino": openvino_ms, "ncnn": ncnn_ms, "litert": li
 
 def main() -> int:
     machine, worst = describe_machine(), 0.0
-    config = ProfileConfig(threads=[1], warmup=WARMUP, rounds=1, passes=PASSES)
+    protocol = ProfileConfig(threads=[1], warmup=WARMUP, rounds=1, passes=PASSES)
     print(
         f"{machine.name}\n{'model':<20}{'runtime':<15}{'ours, ms':>9}{'theirs, ms':>12}{'ratio':>7}"
     )
     for runtime in sys.argv[1:] or list(RUNTIME_LABELS)[1:]:
         for model in MODELS:
             with TemporaryDirectory() as name:
-                folder = Path(name)
-                write_untrained(model, 10, SHAPE, runtime, folder)
-                row = Measurement(
-                    model=model,
-                    image_size=SHAPE.size,
-                    classes=10,
-                    machine="",
-                    runtime=runtime,
-                    resource="",
-                    value=None,
-                )
-                turns = [
-                    (
-                        latency_rows({folder: row}, config, machine)[folder][0].value,
-                        TOOLS[fp32_form(runtime)](folder),
-                    )
-                    for _ in range(TURNS)
-                ]
+                layout, turns = Layout(Path(name)), []
+                export = export_untrained(layout, model, 10, SHAPE, runtime)
+                for _ in range(TURNS):
+                    timing = time_exports(layout, {export.workload: export.folder}, protocol)
+                    (row,) = timing.rows(model, export.workload)
+                    turns.append((row.value, TOOLS[fp32_form(runtime)](export.folder)))
             ours, theirs = np.median(turns, axis=0)
             ratio = median(a / b for a, b in turns)
             worst = max(worst, abs(ratio - 1))

@@ -13,7 +13,7 @@ from featherbench.core.errors import FeatherbenchError, exit_on_error
 from featherbench.core.layout import Layout
 from featherbench.core.resources import EAGER, RUNTIME_LABELS, cpu_latency
 from featherbench.core.study import SCHEDULES
-from featherbench.inference.records import load_runtime
+from featherbench.inference.records import RuntimeRun, load_runtime
 from featherbench.profiling.records import Measurement, Profile
 from featherbench.tables.write import markdown_text
 
@@ -24,15 +24,19 @@ def cost_cell(row: Measurement | None) -> str | None:
     return f"{row.value:.2f}" + (" (noisy)" if row.noisy else "")
 
 
+def agreement_cell(run: RuntimeRun | None) -> str | None:
+    return run and (run.failure or f"{run.agreement:.1f}")
+
+
 def tables(layout: Layout, dataset: str | None, schedule: str | None, threads: int) -> str:
-    params = Config.load(layout.root)
-    study = params.study
+    config = Config.load(layout.root)
+    study = config.study
     dataset = dataset or study.datasets[0]
     schedule = schedule or max(SCHEDULES, key=lambda name: len(study.models_of(name)))
     keys = [key for key in study.runs if key[1:] == (dataset, schedule, study.seeds[0])]
     if not keys:
         raise FeatherbenchError(f"The study has no {schedule} runs on {dataset}.")
-    exported = [name for name in Config.load(layout.root).runtimes if name != EAGER]
+    exported = [name for name in config.runtimes if name != EAGER]
     results = [load_runtime(layout, runtime) for runtime in exported]
     profiles = [Profile.load(layout.profile()), *(result.profile for result in results)]
     costs = {(m.model, m.runtime, m.resource): m for p in profiles for m in p.measurements}
@@ -48,12 +52,10 @@ def tables(layout: Layout, dataset: str | None, schedule: str | None, threads: i
         ),
         "Test images with PyTorch's answer (%)": (
             exported,
-            lambda key, runtime: (
-                runs[key, runtime].failure or f"{runs[key, runtime].agreement:.1f}"
-            ),
+            lambda key, runtime: agreement_cell(runs.get((key, runtime))),
         ),
     }
-    text = f"{dataset}, {schedule}, {params.shape}, on {profiles[0].machine.name}.\n"
+    text = f"{dataset}, {schedule}, {config.shape}, on {profiles[0].machine.name}.\n"
     for title, (runtimes, cell) in cells.items():
         rows = [[key.model, *(cell(key, runtime) for runtime in runtimes)] for key in keys]
         text += f"\n{title}\n\n{markdown_text(['Model', *map(RUNTIME_LABELS.get, runtimes)], rows)}"

@@ -108,7 +108,11 @@ def measure(root: Path, options: argparse.Namespace) -> Iterator[dict[str, Any]]
         row = {"model": model, "runtime": runtime, "trained_on": name}
         row |= caught(root / "bundle", name, images)
         if name == next(iter(datasets)):
-            with patch("featherbench.export.convert.taps_of", return_value=[]):
+            # An export is cached, so the one without features needs a cache of its own.
+            with (
+                patch("featherbench.export.convert.ood_feature_maps", return_value=[]),
+                patch.object(Layout, "scratch", layout.scratch / "plain"),
+            ):
                 study.export(model, root / "plain", dataset=name, runtime=runtime)
             row["latency"] = latency(root / "bundle", root / "plain")
         print(json.dumps(row), flush=True)

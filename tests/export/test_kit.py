@@ -2,15 +2,20 @@
 
 import json
 import shutil
+from contextlib import chdir
 
 import pytest
 
 from featherbench import Study
+from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
-from featherbench.inference.records import Kit
-from featherbench.profiling.records import Profile
+from featherbench.core.layout import Layout
+from featherbench.export.kit import write_kit
+from featherbench.inference.records import Kit, load_runtime
+from featherbench.pipeline.stages import repro
+from featherbench.profiling.records import Profile, wide
 from tests.export.bare import bare_python
-from tests.tiny import NETS, commit, repro, run, set_params, tiny_study, trained
+from tests.tiny import NETS, commit, run, set_params, tiny_study
 
 pytestmark = pytest.mark.xdist_group("kit")
 
@@ -46,13 +51,17 @@ def root(tmp_path_factory):
     tiny_study(root, changes)
     (root / "tiny_nets.py").write_text(NETS + MORE_NETS)
     commit(root)
-    run(root, "featherbench", "kit", "--out", root.parent / "kit")
+    layout, config = Layout(root), Config.load(root)
+    with chdir(root):
+        write_kit(layout, root.parent / "kit", config, config.profile)
     assert not (root / "data" / "study" / "runs").exists()
     python = bare_python(root.parent / "device", "onnx")
     done = python(root.parent / "kit" / "run.py", "--time", "--out", root / "pi.json")
     assert done.returncode == 0, done.stderr
     set_params(root, {"targets": {"pi": "pi.json"}})
-    assert len(trained(repro(root, "analyze"))) == 3
+    with chdir(root):
+        repro(layout, "The study failed", "analyze")
+    assert len(list((root / "data" / "study" / "runs").iterdir())) == 3
     return root
 
 
@@ -90,6 +99,8 @@ def test_a_targets_latency_and_a_file_size_choose_an_int8_file(
     assert (written["model"], written["runtime"]) == (found["model"], "onnx_int8")
     assert written["top1"] == pytest.approx(found["test_score"])
     assert written["file_mib"] == found["costs"]["file_mib"]
+    ranked = load_runtime(Layout(root), "onnx_int8").profile
+    assert written["cpu_1t_ms"] == wide(ranked)[found["model"]]["cpu_1t_ms"]
 
 
 def test_export_takes_the_choice_among_what_it_is_asked_for(root, sizes, tmp_path):

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import subprocess
 import sys
+from itertools import product
 
 import pytest
 from ruamel.yaml import YAML
@@ -13,8 +15,8 @@ from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.core.study import RunKey
-from featherbench.export import convert, timing
 from featherbench.export.exporter import export_run, with_costs
+from featherbench.export.kit import write_kit
 from featherbench.export.stage import profile_focus, study_runtime
 from featherbench.inference.records import load_runtime, runtime_run_folder
 from featherbench.profiling.records import Profile, wide
@@ -40,25 +42,6 @@ def study(tmp_path_factory):
 @pytest.fixture
 def copy(study, tmp_path):
     return Layout(shutil.copytree(study.root, tmp_path / "study"))
-
-
-@pytest.fixture
-def work(monkeypatch):
-    """The class of each model that gets converted, and the number of files in each timing."""
-    done = {"converted": [], "timed": []}
-    write, time = convert.write_fp32, timing.time_interleaved
-
-    def writing(runtime, model, *rest):
-        done["converted"].append(type(model).__name__)
-        return write(runtime, model, *rest)
-
-    def in_turns(calls, *rest):
-        done["timed"].append(len(calls))
-        return time(calls, *rest)
-
-    monkeypatch.setattr(convert, "write_fp32", writing)
-    monkeypatch.setattr(timing, "time_interleaved", in_turns)
-    return done
 
 
 def edit(layout, models=None, **keys):
@@ -195,6 +178,24 @@ def test_the_focus_takes_the_studys_figures_and_times_only_what_the_study_lacks(
     assert costs["smaller"]["cpu_1t_ms"] > 0
     assert 0 < costs["smaller"]["peak_cpu_mib"] < costs["twin"]["peak_cpu_mib"]
     assert {row.runtime for row in focus.measurements if row.rounds} == {"onnx"}
+
+
+def test_a_kit_packs_and_times_twins_once_and_keeps_to_a_variants_runtimes(copy, work, tmp_path):
+    add_twin(copy, runtimes=["onnx"])
+    edit(copy, [SMALL, "twin"], profile={"threads": [1], "warmup": 1, "rounds": 1, "passes": 3})
+    config, out = Config.load(copy.root), tmp_path / "kit"
+    entries = write_kit(copy, out, config, config.profile).entries
+    assert [(e.model, e.runtime) for e in entries] == [
+        *product([SMALL], RUNTIMES),
+        ("twin", "onnx"),
+    ]
+    assert (len(list(out.rglob("model.onnx"))), work["converted"]) == (2, [])
+    command = [sys.executable, out / "run.py", "--time", "--out", tmp_path / "pi.json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stderr.count("Round 1 of 1") == 2
+    rows = Profile.load(tmp_path / "pi.json").measurements
+    ms = {(row.model, row.runtime): row.value for row in rows if row.threads}
+    assert ms["twin", "onnx"] == ms[SMALL, "onnx"] > 0
 
 
 def test_an_int8_form_that_does_not_exist_is_refused_with_the_cause():

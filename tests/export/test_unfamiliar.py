@@ -26,14 +26,14 @@ def features(rng, count, widths=(8, 24)):
     return [(2 + rng.normal(size=(count, w)) / np.arange(1, w + 1)).astype("f4") for w in widths]
 
 
-def familiar(flag):
+def detector(flag):
     return MahalanobisDetector.of(map(dict, flag.usual), flag.limit)
 
 
 def test_the_distance_is_mahalanobis_under_scikit_learns_ledoit_wolf():
     rng = np.random.default_rng(0)
     train, val, new = (features(rng, count, [12]) for count in (80, 30, 20))
-    found = familiar(fit_features(train, np.arange(80), val)).clouds[0]
+    found = detector(fit_features(train, np.arange(80), val)).gaussians[0]
     fit = LedoitWolf().fit(normalize(train[0]))
     expected = cdist(normalize(new[0]), [fit.location_], "mahalanobis", VI=fit.precision_)[:, 0]
     ratio = np.exp([found.log_distance(row) for row in new[0]]) / expected**2
@@ -48,11 +48,11 @@ def test_new_images_are_flagged_at_the_stated_rate(val_images, copies):
         train = [each.repeat(copies, axis=0) for each in features(rng, 120 // copies)]
         flag = fit_features(train, np.arange(120) // copies, features(rng, val_images))
         stated.append(flag.false_flags)
-        found.append(100 * np.mean(familiar(flag).flags(features(rng, 400))))
+        found.append(100 * np.mean(detector(flag).flags(features(rng, 400))))
     assert 4.5 < np.mean(stated) <= 5
     assert np.mean(found) == pytest.approx(np.mean(stated), abs=1.5)
-    assert all(familiar(flag).flags([each - 2 for each in features(rng, 20)]))
-    assert familiar(flag).flags([each * np.nan for each in features(rng, 1)]) == [True]
+    assert all(detector(flag).flags([each - 2 for each in features(rng, 20)]))
+    assert detector(flag).flags([each * np.nan for each in features(rng, 1)]) == [True]
 
 
 def test_too_few_or_identical_images_set_no_limit():

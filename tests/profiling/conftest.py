@@ -31,13 +31,6 @@ def uncountable(num_classes):
     return Uncountable(3, num_classes)
 
 
-def with_a_broken_counter(num_classes):
-    from featherbench.profiling.flops import MACS
-
-    MACS["aten::mean"] = None
-    return Logged(3, num_classes)
-
-
 def fixed_size(num_classes):
     return nn.Sequential(nn.Flatten(), nn.Linear(3 * 64 * 64, num_classes))
 

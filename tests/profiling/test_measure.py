@@ -7,8 +7,10 @@ from featherbench.core.config import ProfileConfig
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.shape import InputShape
 from featherbench.profiling import stage
+from featherbench.profiling.flops import MACS
 from featherbench.profiling.records import Machine, caveats, wide
 from featherbench.profiling.request import Subject
+from featherbench.profiling.worker import run_request
 
 
 def test_each_thread_count_that_fits_gets_a_fresh_process(nets, monkeypatch):
@@ -31,7 +33,8 @@ def test_each_thread_count_that_fits_gets_a_fresh_process(nets, monkeypatch):
     assert caveats(profile)[0].startswith("not measured: cpu_4t_ms: 4 threads exceed")
 
 
-def test_a_model_that_cannot_be_counted_keeps_its_other_costs(nets):
+def test_a_model_that_cannot_be_counted_keeps_its_other_costs(nets, monkeypatch):
+    monkeypatch.setattr(stage, "_run_in_fresh_process", run_request)
     config = ProfileConfig(threads=[10_000])
     profile = stage.profile_models(
         {"nets:uncountable": Subject("nets:uncountable", InputShape.of(16))}, 2, 16, config
@@ -42,8 +45,9 @@ def test_a_model_that_cannot_be_counted_keeps_its_other_costs(nets):
     assert "nets:uncountable fails while counted: no counting here" in caveats(profile)[0]
 
 
-def test_a_fault_of_the_counter_fails_the_command(nets, cli):
-    done = cli("profile", "nets:with_a_broken_counter", "--static", "--json")
+def test_a_fault_of_the_counter_fails_the_command(nets, cli, monkeypatch):
+    monkeypatch.setitem(MACS, "aten::mean", None)
+    done = cli("profile", "nets:tiny", "--static", "--json")
     assert (done.returncode, done.stdout) == (2, "")
     assert "GMACs cannot be counted" in done.stderr
     assert "aten::mean" in done.stderr

@@ -9,6 +9,7 @@ from featherbench.export.trained import Trained
 from featherbench.inference.records import HeatMap
 from featherbench.models.build import load_trained
 from featherbench.models.features import FeatureMap, feature_maps, watching
+from featherbench.models.threads import share_cores
 from featherbench.runs.predictions import Predictions
 
 _MISTAKES = 24
@@ -18,14 +19,15 @@ _LARGEST_SIDE = 16
 
 
 def heat_maps(trained: Trained, test: Predictions) -> dict[str, HeatMap]:
-    """For the most confident mistakes of a run. Empty if its network has no feature map."""
-    order = np.argsort(-test.confidence, kind="stable")
-    wrong: list[int] = order[~test.correct[order]][:_MISTAKES].tolist()
+    """Map a run's most confident mistakes. There are none if its network has no feature map."""
+    surest = np.argsort(-test.confidence, kind="stable")
+    wrong: list[int] = surest[~test.correct[surest]][:_MISTAKES].tolist()
     if not wrong:
         return {}
     run, row_of = trained.run, {trained.store.ids[row]: row for row in trained.rows["test"]}
     model = load_trained(run.network, len(run.classes), run.shape, trained.checkpoint)
     images = np.concatenate(list(trained.batches(np.array([row_of[test.ids[at]] for at in wrong]))))
+    share_cores()
     maps = looked_at(model, torch.from_numpy(images), torch.from_numpy(test.predicted[wrong]))
     return {
         test.ids[at]: HeatMap(run.classes[test.predicted[at]], values)
@@ -34,7 +36,7 @@ def heat_maps(trained: Trained, test: Predictions) -> dict[str, HeatMap]:
 
 
 def looked_at(model: nn.Module, images: Tensor, classes: Tensor) -> list[NDArray[np.uint8]]:
-    """For each image, from 0 where least speaks for its class to 255 where most does."""
+    """Map each image, from 0 where least speaks for its class to 255 where most does."""
     blocks = [each for each in feature_maps(model.requires_grad_(False), images[:1]) if each.block]
     for source in reversed([each for each in blocks if each.cells >= _FEWEST_CELLS] or blocks):
         # A transformer's class token leaves the patches of its last layers without a gradient.

@@ -1,4 +1,4 @@
-"""Setting a bundle's test for unfamiliar images, on the features of the files that ship."""
+"""Fitting a bundle's out-of-distribution detector, on the features of the files that ship."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,22 +15,23 @@ FALSE_FLAGS_PERCENT = 5
 _MOST_IMAGES = 5000
 _ENOUGH_VALIDATION = 500
 _FOLDS = 10
-_DOUBT_IMAGES = 10
+# Shrinks the shift between validation and training distances, as if so many images showed none.
+_PRIOR_IMAGES = 10
 _LEAST_SPREAD = 1e-5
 
 
 def fit_unfamiliar(trained: Trained, session: Session, sampling: Sampling) -> Unfamiliar:
-    """Test images only check the result."""
+    """Fit the detector on training and validation images. Test images only check the result."""
     if len(session.outputs(next(trained.batches(trained.rows["train"][:1])))) == 1:
         return Unfamiliar(reason="no feature map could be exported from inside its network")
     rows = {name: _sample(each) for name, each in trained.rows.items()}
     train, val, test = (trained.outputs(session, rows[s])[1:] for s in ("train", "val", "test"))
     units = sampling.units_of([trained.store.ids[row] for row in rows["train"]])
-    flag = fit_features(train, units, val)
-    if flag.limit is None:
-        return flag
-    flags = MahalanobisDetector.of(map(dict, flag.usual), flag.limit).flags(test)
-    return flag.model_copy(update={"test_flagged": 100 * float(np.mean(flags))})
+    fitted = fit_features(train, units, val)
+    if fitted.limit is None:
+        return fitted
+    flags = MahalanobisDetector.of(map(dict, fitted.usual), fitted.limit).flags(test)
+    return fitted.model_copy(update={"test_flagged": 100 * float(np.mean(flags))})
 
 
 def fit_features(train: list[Floats], units: Indices, val: list[Floats]) -> Unfamiliar:
@@ -44,12 +45,12 @@ def fit_features(train: list[Floats], units: Indices, val: list[Floats]) -> Unfa
         return Unfamiliar(reason="its features are not finite")
     if not any(_directions(each).std(axis=0).max() > _LEAST_SPREAD for each in train):
         return Unfamiliar(reason="its features are the same for every training photo")
-    clouds = [_cloud(each) for each in train]
-    distances = _log_distances(clouds, val)
+    gaussians = [_fit_gaussian(each) for each in train]
+    distances = _log_distances(gaussians, val)
     if len(val[0]) < _ENOUGH_VALIDATION and folds.max() >= _FOLDS // 2:
         more = np.concatenate([_left_out(train, folds == fold) for fold in np.unique(folds)])
         # The network has seen these, so they give the spread, and validation gives the level.
-        shift = (distances - more.mean(axis=0)).sum(axis=0) / (len(distances) + _DOUBT_IMAGES)
+        shift = (distances - more.mean(axis=0)).sum(axis=0) / (len(distances) + _PRIOR_IMAGES)
         distances = np.concatenate([distances, more + shift])
     # A new image is as likely to take any place among these, and this many lie past the limit.
     beyond = (len(distances) + 1) * FALSE_FLAGS_PERCENT // 100
@@ -62,10 +63,10 @@ def fit_features(train: list[Floats], units: Indices, val: list[Floats]) -> Unfa
     return Unfamiliar(
         false_flags=100 * beyond / (len(distances) + 1),
         images=len(distances),
-        limit=np.sort(distances @ weights)[-beyond] + 1e-3,  # Rounding must not flag a tie.
+        limit=np.sort(distances @ weights)[-beyond] + 1e-3,  # Rounding must not fitted a tie.
         usual=[
             Usual(width=rows.shape[1], weight=weight, rows=pack(rows, STORED_AS))
-            for rows, weight in zip(clouds, weights, strict=True)
+            for rows, weight in zip(gaussians, weights, strict=True)
         ],
     )
 
@@ -75,12 +76,14 @@ def _sample(rows: Indices) -> Indices:
 
 
 def _left_out(train: list[Floats], own: NDArray[np.bool_]) -> NDArray[np.float64]:
-    return _log_distances([_cloud(each[~own]) for each in train], [each[own] for each in train])
+    return _log_distances(
+        [_fit_gaussian(each[~own]) for each in train], [each[own] for each in train]
+    )
 
 
-def _log_distances(clouds: list[Floats], features: list[Floats]) -> NDArray[np.float64]:
-    pairs = zip(map(Gaussian.of, clouds), features, strict=True)
-    return np.array([[cloud.log_distance(row) for row in rows] for cloud, rows in pairs]).T
+def _log_distances(gaussians: list[Floats], features: list[Floats]) -> NDArray[np.float64]:
+    pairs = zip(map(Gaussian.of, gaussians), features, strict=True)
+    return np.array([[each.log_distance(row) for row in rows] for each, rows in pairs]).T
 
 
 def _directions(features: Floats) -> NDArray[np.float64]:
@@ -89,8 +92,8 @@ def _directions(features: Floats) -> NDArray[np.float64]:
     return directions
 
 
-def _cloud(features: Floats) -> Floats:
-    """A cloud's rows, as stored: a Ledoit-Wolf covariance, level but for its main axes."""
+def _fit_gaussian(features: Floats) -> Floats:
+    """Fit a Ledoit-Wolf covariance, level but for its main axes, as rows for ``Gaussian.of``."""
     from sklearn.covariance import ledoit_wolf_shrinkage
 
     directions = _directions(features)

@@ -40,6 +40,8 @@ from featherbench.runs.records import (
 
 @dataclass(frozen=True)
 class Trained:
+    """A finished run with its checkpoint, and the ``rows`` of its store in each split."""
+
     layout: Layout
     run: Run
     checkpoint: Path
@@ -73,7 +75,7 @@ class Trained:
         return Preprocessing(**self.run.shape.fields, **self.run.normalization.model_dump())
 
     def pixels(self, rows: Indices) -> Iterator[NDArray[np.uint8]]:
-        """Stored images, resized as `predict` resizes the files that they came from."""
+        """Yield stored images, resized as `predict` resizes the files that they came from."""
         shape = self.run.shape
         return (resize(Image.fromarray(self.store.images[row]), shape) for row in rows)
 
@@ -125,7 +127,7 @@ def agreement(a: Predictions, b: Predictions) -> float:
 
 
 def places_of(layout: Layout, config: Config) -> dict[RunKey, Place]:
-    """Every run that can be exported, and where it is kept."""
+    """List every run that can be exported, and where it is kept."""
     places: dict[RunKey, Place] = dict.fromkeys(config.study.runs, "study")
     for key in config.focus_runs:
         if key not in places or not (layout.run(key) / RUN_FILE).exists():

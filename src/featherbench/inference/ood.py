@@ -12,9 +12,17 @@ from numpy.typing import DTypeLike, NDArray
 
 from featherbench.core.errors import FeatherbenchError
 
+AXES = 64
+STORED_AS = "<f2"
+
+_Vectors = NDArray[np.float32]
+_TINY = 1e-30
+# Float32 cannot tell smaller squared distances apart.
+_NEAREST = 1e-6
+
 
 def pack(values: NDArray[np.generic], dtype: DTypeLike) -> str:
-    """Base64 of zlib, whose checksum also shows damage."""
+    """Encode an array as Base64 of zlib, whose checksum also shows damage."""
     return base64.b64encode(zlib.compress(values.astype(dtype).tobytes())).decode()
 
 
@@ -25,15 +33,6 @@ def unpack(text: str, dtype: DTypeLike, columns: int) -> NDArray[np.generic]:
         raise FeatherbenchError(
             f"bundle.json is damaged: an array in it cannot be read ({error}). Copy it again."
         ) from None
-
-
-AXES = 64
-STORED_AS = "<f2"
-
-_Vectors = NDArray[np.float32]
-_TINY = 1e-30
-# Float32 cannot tell smaller squared distances apart.
-_NEAREST = 1e-6
 
 
 class Gaussian(NamedTuple):
@@ -51,7 +50,7 @@ class Gaussian(NamedTuple):
 
     @classmethod
     def of(cls, rows: NDArray[Any], weight: float = 1) -> Self:
-        """``rows`` holds the centre, and then the axes."""
+        """Make one from rows that hold the centre, and then the axes."""
         centre, axes = rows[0].astype(float), rows[1:].astype(float)
         pull = centre - axes.T @ (axes @ centre)
         base = 1 + float(centre @ pull)
@@ -66,32 +65,34 @@ class Gaussian(NamedTuple):
 
 @dataclass(frozen=True)
 class MahalanobisDetector:
-    """A cloud for each of a network's feature outputs, and the distance at which to flag."""
+    """A Gaussian for each of a network's feature outputs, and the distance at which to flag."""
 
-    clouds: list[Gaussian]
+    gaussians: list[Gaussian]
     limit: float
 
     @classmethod
     def of(cls, usual: Iterable[Mapping[str, Any]], limit: float) -> Self:
-        """From a bundle's record."""
-        clouds = [Gaussian.of(unpack(e["rows"], STORED_AS, e["width"]), e["weight"]) for e in usual]
-        return cls(clouds, limit)
+        """Read the detector in a bundle's record."""
+        gaussians = [
+            Gaussian.of(unpack(e["rows"], STORED_AS, e["width"]), e["weight"]) for e in usual
+        ]
+        return cls(gaussians, limit)
 
     @classmethod
     def costing_as(cls, widths: Iterable[int]) -> Self:
-        """For timing alone: it does the arithmetic of a fitted one."""
+        """Make a detector for timing alone, which does the arithmetic of a fitted one."""
         return cls([Gaussian.of(np.full((min(AXES + 1, n), n), 1 / n)) for n in widths], 0)
 
     @property
     def widths(self) -> list[int]:
-        return [len(cloud.pull) for cloud in self.clouds]
+        return [len(gaussian.pull) for gaussian in self.gaussians]
 
     def flags(self, features: Sequence[_Vectors]) -> list[bool]:
-        """Features that are not finite are unfamiliar too."""
+        """Say for each image whether it is past the limit, or has features that are not finite."""
         found = []
         for image in range(len(features[0])):
             total = 0.0
-            for at, cloud in enumerate(self.clouds):
-                total += cloud.weight * cloud.log_distance(features[at][image])
+            for at, gaussian in enumerate(self.gaussians):
+                total += gaussian.weight * gaussian.log_distance(features[at][image])
             found.append(not total <= self.limit)
         return found

@@ -31,6 +31,10 @@ BUNDLE_FILE = "bundle.json"
 KIT_FILE = "kit.json"
 COPY_AGAIN = "Copy the whole folder again, or write it anew with featherbench."
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Progress = Callable[[str, int], AbstractContextManager[Callable[[float], None]]]
+
 
 def files_sha256(folder: Path, runtime: str) -> str:
     return file_sha256(*(folder / name for name in session_of(runtime).FILES))
@@ -38,6 +42,8 @@ def files_sha256(folder: Path, runtime: str) -> str:
 
 @dataclass(frozen=True)
 class Shipped:
+    """A model in a bundle or a kit: its files, and how to feed and read it."""
+
     model: str
     runtime: str
     folder: Path
@@ -78,7 +84,7 @@ class Shipped:
         return f"This bundle never calls an image unfamiliar: {reason}." if reason else None
 
     @cached_property
-    def familiar(self) -> MahalanobisDetector | None:
+    def detector(self) -> MahalanobisDetector | None:
         flag = self.unfamiliar
         return (
             MahalanobisDetector.of(flag["usual"], flag["limit"]) if flag and flag["usual"] else None
@@ -118,13 +124,13 @@ class Shipped:
             raise FeatherbenchError(f"{misfit}: {' '.join(str(error).split())}") from None
         if logits.shape != (1, len(self.classes)):
             raise FeatherbenchError(f"The record is damaged: {misfit}. {COPY_AGAIN}")
-        if self.familiar and self.familiar.widths != [each.shape[1] for each in features]:
+        if self.detector and self.detector.widths != [each.shape[1] for each in features]:
             raise FeatherbenchError(f"The record is of another model's features. {COPY_AGAIN}")
         return session
 
 
 def read_folder(home: Path) -> tuple[list[Shipped], dict[str, Any]]:
-    """The models of a bundle or a kit, and its whole record, with the standard library alone."""
+    """Read a bundle's or a kit's models and its whole record, with the standard library alone."""
     path = home / (KIT_FILE if (home / KIT_FILE).exists() else BUNDLE_FILE)
     try:
         record = json.loads(path.read_bytes())
@@ -135,10 +141,6 @@ def read_folder(home: Path) -> tuple[list[Shipped], dict[str, Any]]:
         return [Shipped.of(record["provenance"]["model"], home, record)], record
     except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
         raise FeatherbenchError(f"{path} is missing or damaged: {error}. {COPY_AGAIN}") from None
-
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Answer(NamedTuple):
@@ -162,6 +164,7 @@ class Label:
 
 
 LabelOrError = Label | UnreadableImageError
+_COLUMNS = ("path", *Answer._fields)
 
 
 def list_images(paths: Iterable[Path]) -> tuple[list[Path], list[UnreadableImageError]]:
@@ -181,6 +184,8 @@ def list_images(paths: Iterable[Path]) -> tuple[list[Path], list[UnreadableImage
 
 
 class Predictor:
+    """A loaded bundle, which labels images on every usable core."""
+
     def __init__(self, shipped: Shipped) -> None:
         self.shipped, self._workers = shipped, usable_cores()
         self._session = shipped.open(callers=self._workers)
@@ -192,7 +197,7 @@ class Predictor:
     def in_batches(
         self, work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item]
     ) -> Iterator[Result]:
-        """Hold only a few batches at a time.
+        """Yield the results of ``work`` in order, holding only a few batches at a time.
 
         Each core takes whole batches, from decoding to logits, so none idles whichever of the two
         is slower.
@@ -201,12 +206,12 @@ class Predictor:
         return map_batches(work, items, step, self._workers)
 
     def answers(self, pixels: Sequence[NDArray[np.uint8]]) -> list[Answer]:
-        """For images that have the model's size."""
+        """Classify images that have the model's size."""
         if not pixels:
             return []
         logits, *features = self._session.outputs(self.shipped.batch(pixels))
-        familiar = self.shipped.familiar
-        flags = familiar.flags(features) if familiar else [False] * len(pixels)
+        detector = self.shipped.detector
+        flags = detector.flags(features) if detector else [False] * len(pixels)
         decided = decide(logits, self.shipped.rule)
         return [
             Answer(self.shipped.classes[best], round(float(chance), 6), bool(unsure), unfamiliar)
@@ -227,15 +232,10 @@ class Predictor:
         return [outcomes[path] for path in files]
 
 
-Progress = Callable[[str, int], AbstractContextManager[Callable[[float], None]]]
-
-_COLUMNS = ("path", *Answer._fields)
-
-
 def print_labels(
     shipped: Shipped, paths: list[Path], as_csv: bool, as_json: bool, progress: Progress
 ) -> None:
-    """Unreadable files are named, and are an error once the rest are labelled."""
+    """Print a row for each image. Unreadable files are an error once the rest are labelled."""
     if as_csv and as_json:
         raise FeatherbenchError("--csv and --json cannot be used together. Give one of them.")
     predictor = Predictor(shipped)
@@ -315,6 +315,6 @@ def _printable(cell: object) -> str:
 
 
 def _width(text: str) -> int:
-    """The terminal's columns that it takes."""
+    """Count the terminal's columns that a text takes."""
     spacing = [c for c in text if not unicodedata.combining(c)]
     return len(spacing) + sum(unicodedata.east_asian_width(c) in "WF" for c in spacing)

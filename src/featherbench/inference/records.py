@@ -75,7 +75,7 @@ def load_runtime(layout: Layout, runtime: str) -> RuntimeResults:
 
 
 def runtime_run_folder(layout: Layout, runtime: str, key: RunKey) -> Path:
-    """Where a run's predictions in this runtime are, for ``runs.records.load_predictions``."""
+    """Return the folder of a run's ranked files, and of their predictions."""
     return layout.runtime(runtime) / "runs" / str(key)
 
 
@@ -123,7 +123,7 @@ def save_heat_maps(folder: Path, maps: Mapping[str, HeatMap]) -> None:
 
 
 def load_heat_maps(layout: Layout, runtime: str, key: RunKey) -> dict[str, HeatMap]:
-    """Of a run's most confident test mistakes in PyTorch, by image id. There may be none."""
+    """Read the maps of a run's most confident test mistakes in PyTorch, by image id, if any."""
     path = runtime_run_folder(layout, runtime, key) / HEAT_MAPS_FILE
     return {
         name: HeatMap(prediction, np.array([list(bytes.fromhex(row)) for row in rows], np.uint8))

@@ -49,19 +49,19 @@ class Session(ABC):
 
 
 def joined(outputs: list[list[Floats]]) -> list[Floats]:
-    """The outputs of several passes, as those of one."""
+    """Join the outputs of several passes, as those of one."""
     return (
         outputs[0] if len(outputs) == 1 else list(map(np.concatenate, zip(*outputs, strict=True)))
     )
 
 
 def one_pass(session: Session, shape: InputShape) -> Callable[[], object]:
-    """What a latency is the time of: the network, and the test for an unfamiliar image."""
+    """Make the call that a latency times: the network, and the out-of-distribution test."""
     image = np.random.default_rng(0).standard_normal((1, *shape.chw), np.float32)
     if not (features := session.outputs(image)[1:]):
         return lambda: session.outputs(image)
-    familiar = MahalanobisDetector.costing_as([each.shape[1] for each in features])
-    return lambda: familiar.flags(session.outputs(image)[1:])
+    detector = MahalanobisDetector.costing_as([each.shape[1] for each in features])
+    return lambda: detector.flags(session.outputs(image)[1:])
 
 
 class Preprocessing(BaseModel, frozen=True, allow_inf_nan=False):
@@ -86,7 +86,7 @@ class Preprocessing(BaseModel, frozen=True, allow_inf_nan=False):
 
 
 def batch_size(shape: InputShape) -> int:
-    """Enough images to spread the cost of a call, and few enough to keep memory small."""
+    """Pick enough images to spread the cost of a call, and few enough to keep memory small."""
     return min(max(_BATCH_PIXELS // (shape.height * shape.width), 1), _LARGEST_BATCH)
 
 

@@ -15,6 +15,7 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from featherbench.core.errors import FeatherbenchError
+from featherbench.profiling.records import CountFields
 
 
 def _convolution(out: Tensor, _x: Tensor, weight: Tensor, *_: Any) -> int:
@@ -129,8 +130,8 @@ class CounterError(FeatherbenchError):
         )
 
 
-def count_fields(model: nn.Module, name: str, image: torch.Tensor) -> list[dict[str, Any]]:
-    """The fields of a model's rows for ``params``, ``fp32_mib`` and ``gmacs``."""
+def count_fields(model: nn.Module, name: str, image: torch.Tensor) -> list[CountFields]:
+    """Work out the fields of a model's rows for ``params``, ``fp32_mib`` and ``gmacs``."""
     params = count_parameters(model)
     try:
         gmacs: dict[str, Any] = dict(
@@ -149,12 +150,12 @@ def count_fields(model: nn.Module, name: str, image: torch.Tensor) -> list[dict[
 
 
 def count_parameters(model: nn.Module) -> int:
-    """Every parameter once, frozen or shared. Buffers such as batch-norm statistics are not."""
+    """Count every parameter once, frozen or shared. Batch norm's statistics are buffers."""
     return sum(parameter.numel() for parameter in model.parameters())
 
 
 def count_gmacs(model: nn.Module, image: torch.Tensor) -> tuple[float, dict[str, int]]:
-    """The count of a pass in eval mode, and the operators it leaves out with how often each ran.
+    """Count a pass in eval mode, and say how often each operator that is left out ran.
 
     ``image`` is ``[1, 3, height, width]``. One multiply-accumulate is one MAC. Any error other
     than a ``CounterError`` is the model's.

@@ -20,7 +20,7 @@ def describe_machine() -> Machine:
 
 
 def machine_fields() -> dict[str, Any]:
-    """What the standard library can tell, which is all that a bundle's ``run.py`` has."""
+    """Describe the machine with the standard library, which is all that ``run.py`` has."""
     cpu, cores, gpu = _cpu_name(), usable_cores(), nvidia_gpu()
     return {
         "name": ", ".join(filter(None, (cpu, _count(cores, "core"), gpu))),
@@ -33,7 +33,7 @@ def machine_fields() -> dict[str, Any]:
 
 
 def too_many_threads(threads: int, cores: int | None) -> str | None:
-    """Why this thread count cannot be measured on so many usable cores; nothing when it can."""
+    """Return the reason, if any, why a thread count cannot be measured on so many cores."""
     if cores is None or threads <= cores:
         return None
     return f"{threads} threads exceed the machine's {_count(cores, 'usable core')}"

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from featherbench.core.config import Config, ProfileConfig
@@ -70,9 +71,11 @@ def profile_models(
     machine = describe_machine()
 
     def measure(base: WorkerRequest) -> list[Measurement]:
+        if static_only:
+            return _run_here(base.model_copy(update={"static": True}))
         rows: list[Measurement] = []
         timed: list[int | None] = []
-        for threads in [] if static_only else protocol.threads:
+        for threads in protocol.threads:
             if reason := too_many_threads(threads, machine.usable_cores):
                 column = cpu_latency(threads)
                 rows += [base.row(n, column, threads=threads, reason=reason) for n in base.models]
@@ -80,7 +83,7 @@ def profile_models(
                 timed.append(threads)
         # Importing torch takes seconds, so the first process also does all that is not timed.
         first, *others = timed or [None]
-        untimed = {"static": True, "memory": not static_only, "gpu": not static_only}
+        untimed = {"static": True, "memory": True, "gpu": True}
         for asked in ({"threads": first, **untimed}, *({"threads": n} for n in others)):
             rows += _run_in_fresh_process(base.model_copy(update=asked))
         return rows
@@ -128,15 +131,20 @@ def _once_for_twins(
 
 
 def _without_timing(request: WorkerRequest) -> list[Measurement]:
-    """Count in this process, since counts and tensor memory do not depend on what else it did."""
-    from featherbench.profiling.worker import run_request
-
     columns: dict[str, int | None] = {cpu_latency(n): n for n in request.protocol.threads}
-    return run_request(request.model_copy(update={"static": True, "memory": True})) + [
+    return _run_here(request.model_copy(update={"static": True, "memory": True})) + [
         request.row(name, column, threads=threads, reason=NOT_RANKED)
         for name in request.models
         for column, threads in (columns | dict.fromkeys(("gpu_ms", *CUDA_MEMORY))).items()
     ]
+
+
+def _run_here(request: WorkerRequest) -> list[Measurement]:
+    """Measure counts or tensor memory, which do not depend on what else this process has done."""
+    from featherbench.profiling.worker import run_request
+
+    with redirect_stdout(sys.stderr):  # Whatever a user's model prints must stay out of --json.
+        return run_request(request)
 
 
 def _run_in_fresh_process(request: WorkerRequest) -> list[Measurement]:
@@ -150,7 +158,7 @@ def _run_in_fresh_process(request: WorkerRequest) -> list[Measurement]:
         done = subprocess.run(
             [sys.executable, "-P", "-c", _WORKER, request_file, result_file],
             env=inherited | DRIVER_ORDER | pools,
-            stdout=_STDERR,  # Whatever a user's model prints must stay out of --json.
+            stdout=_STDERR,
             check=False,
         )
         if done.returncode != 0:

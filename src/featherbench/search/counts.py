@@ -16,7 +16,7 @@ _SMALL = InputShape.of(SMALL_SIDE)
 
 
 def count(name: str, shape: InputShape) -> Counts:
-    """Under ``torch.device("meta")`` this takes no memory, for the networks that allow it."""
+    """Count a fused network. Under ``torch.device("meta")`` most networks take no memory."""
     model, outputs = _fused(name, shape), []
 
     def keep(layer: nn.Module, inputs: Any, output: Tensor) -> None:

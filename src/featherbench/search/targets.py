@@ -30,20 +30,20 @@ _TIMES_SLOWER = (4, 8, 2, 16, 1, 32, 0.5)
 _FOR_EACH_SPEED = 5
 
 
-def target_files(params: Config, budget: Budget) -> dict[str, str]:
-    """Each target that a limit names, with its file. By default that is ``NAME.json``."""
+def target_files(config: Config, budget: Budget) -> dict[str, str]:
+    """Map each target that a limit names to its file. By default that is ``NAME.json``."""
     names = filter(None, (resource(name).target for name in budget.limits))
-    return {name: params.targets.get(name, f"{name}.json") for name in names}
+    return {name: config.targets.get(name, f"{name}.json") for name in names}
 
 
 def read_targets(
-    layout: Layout, params: Config, budget: Budget
+    layout: Layout, config: Config, budget: Budget
 ) -> dict[str, dict[str, dict[str, float]]]:
-    """The candidates that have every figure that the limits ask of targets."""
+    """Read the costs of the candidates that have every figure that the limits ask of targets."""
     found: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
-    for target, file in target_files(params, budget).items():
+    for target, file in target_files(config, budget).items():
         if (path := layout.user_path(file)).exists():
-            for row in load_target(target, path, params.image_size, {}).measurements:
+            for row in load_target(target, path, config.image_size, {}).measurements:
                 for column, cost in costs_in([row]).items():
                     if cost is not None and f"{target}.{column}" in budget.limits:
                         found[row.model, row.runtime][f"{target}.{column}"] = cost
@@ -57,7 +57,7 @@ def read_targets(
 def timed_there(
     entries: list[SearchEntry], on_targets: OnTargets, budget: Budget
 ) -> list[SearchEntry]:
-    """Each with the sizes that fit on the targets, and the smallest that was seen not to."""
+    """Narrow each entry to the sizes that fit on the targets, and the smallest that did not."""
     found = []
     for entry in entries:
         timed = [shape for shape in entry.shapes if entry.name_at(shape) in on_targets]
@@ -71,13 +71,16 @@ def timed_there(
 
 def write_candidates_kit(
     layout: Layout,
-    params: Config,
+    config: Config,
     budget: Budget,
     entries: list[SearchEntry],
     downloads: Downloads,
     clock: Clock,
 ) -> Path:
-    """The study's own models go in too, since the file that comes back replaces any older one."""
+    """Write a kit of candidates, and return its folder.
+
+    The study's own models go in too, since the file that comes back replaces any older one.
+    """
     from featherbench.export.kit import write_kit
 
     variants: dict[str, Variant] = {}
@@ -96,20 +99,20 @@ def write_candidates_kit(
         raise FeatherbenchError(
             "No candidate for a kit can be built and has weights that can be had."
         )
-    lineup = params.study.model_copy(
-        update={"pretrained": [*variants, *params.study.models], "scratch": [], "scratch_long": []}
+    lineup = config.study.model_copy(
+        update={"pretrained": [*variants, *config.study.models], "scratch": [], "scratch_long": []}
     )
     threads = {threads_in(name.rpartition(".")[2]) or 1 for name in budget.limits}
-    brief = params.profile.model_copy(
+    brief = config.profile.model_copy(
         update={"threads": sorted(threads), "warmup": 5, "passes": 20}
     )
-    packed = params.with_variants(variants).model_copy(update={"study": lineup})
+    packed = config.with_variants(variants).model_copy(update={"study": lineup})
     write_kit(layout, layout.root / KIT_FOLDER, packed, brief, lambda: clock.left > 0)
     return layout.root / KIT_FOLDER
 
 
 def _spread(budget: Budget, entries: list[SearchEntry]) -> list[tuple[SearchEntry, InputShape]]:
-    """The planner's first picks at each speed, in turns, so that a short kit has some of each."""
+    """Interleave the planner's first picks at each speed, so that a short kit has some of each."""
     latencies = [
         limit * n
         for name, limit in budget.limits.items()

@@ -140,11 +140,17 @@ def _extremes(model: Any, tensors: list[Any], batches: Iterable[Floats]) -> dict
     options.intra_op_num_threads = usable_cores()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = runtime.InferenceSession(watched.SerializeToString(), options, _PROVIDERS)
-    found = [
-        [(a.min(), a.max()) if a.size else (0, 0) for a in session.run(None, {INPUT: batch})]
-        for batch in batches
-    ]
-    by_tensor = np.array(found, np.float32).transpose(1, 0, 2)
+
+    def of_image(image: Floats) -> list[tuple[float, float]]:
+        # One image at a time, since every tensor of the network is held at once.
+        values = session.run(None, {INPUT: image[None]})
+        return [(each.min(), each.max()) if each.size else (0, 0) for each in values]
+
+    found = []
+    for batch in batches:
+        own = np.array([of_image(image) for image in batch], np.float32)
+        found.append([own[..., 0].min(axis=0), own[..., 1].max(axis=0)])
+    by_tensor = np.array(found).transpose(2, 0, 1)
     return {tensor.name: each for tensor, each in zip(tensors, by_tensor, strict=True)}
 
 

@@ -182,6 +182,7 @@ stages:
     cmd: featherbench stage focus
     deps:
       - data/inputs/code/analysis.json
+      - data/datasets
       - data/splits
       - data/focus/runs
       - data/profiles/focus.json

@@ -9,7 +9,7 @@ image_fit: stretch         # how a photo is brought to that shape: stretch, pad 
 score: top1                # picks checkpoints and ranks models: top1, macro_f1 or balanced_accuracy
 
 study:                     # one run for each model, dataset and seed of each schedule
-  datasets: [fashion_sample]   # names from the datasets section
+  datasets: [fashion_sample] # names from the datasets section
   seeds: [42]              # a list; three or more let intervals cover training noise well
   pretrained: [resnet18]   # fine-tuned from ImageNet weights; any of the three lists may be []
   scratch:                 # trained from random weights
@@ -25,6 +25,17 @@ study:                     # one run for each model, dataset and seed of each sc
   scratch_long: [resnet18] # trained from random weights, for longer
 
 variants: {}               # models with their own settings, as r18_64: {model: resnet18, image_size: 64}
+
+search:                    # the field of `featherbench search` and `auto`
+  models: ["*"]            # patterns of published models, such as "mobilenet*" or resnet18
+  exclude: []              # patterns to leave out
+  candidates: []           # further models or variants, such as your own
+  sizes: []                # input sizes; [] for the usual ones up to image_size
+  schedule: pretrained     # scratch needs no checkpoints
+  non_commercial: false    # true lets in checkpoints whose licence is non-commercial
+  download_mib: 1000       # the most that one search downloads
+  train_images: 2000       # the most training images that a candidate sees in the race
+  finalists: 3             # how many are written to variants
 
 weights:                   # a hub id or a file in place of a model's own ImageNet checkpoint
   resnet18: timm/resnet18.a1_in1k   # applies to the pretrained schedule only
@@ -46,7 +57,7 @@ teacher:                   # a large frozen model that teaches recipes with dist
   most_unlabelled: null    # how many of a dataset's unlabelled photos to use; null for all
 
 recipe:                    # the same for every run
-  lr: 0.001                # AdamW's learning rate in the first epoch
+  lr: 0.001                # AdamW's highest learning rate, before fine_tune scales it
   min_lr: 0.00001          # where the cosine schedule ends
   weight_decay: 0.0001     # AdamW's decoupled weight decay
   betas: [0.9, 0.999]      # AdamW's decay rates
@@ -58,9 +69,13 @@ recipe:                    # the same for every run
   eval_batch_size: 64      # images in an evaluation step
   refresh_batch_norm: true # recompute batch-norm statistics before each validation
   normalization: checkpoint    # the pretrained checkpoint's own mean and deviation, or imagenet
+  warmup: null             # the share of steps over which lr rises, and it then moves each step; or null
+  fine_tune: false         # pretrained runs: probe the head, fix batch norm, and scale lr to the weights
+  frozen: 0                # pretrained runs: the share of the network, from its input, that does not train
+  squeezenet_bias: 10      # where SqueezeNet's new head starts, which keeps its ReLU open
   distil: false            # true learns from the teacher too, and from unlabelled photos
   augment:                 # drawn anew for each image in each epoch
-    crop_scale: [0.8, 1.0] # the crop's share of the image's area
+    crop_scale: [0.8, 1.0]  # the crop's share of the image's area
     crop_ratio: [0.9, 1.1] # the crop's width over its height
     flip: 0.5              # the chance of a horizontal flip; 0 turns it off
     brightness: 0.15       # colour jitter; 0 turns this part off
@@ -69,9 +84,9 @@ recipe:                    # the same for every run
     hue: 0.05              # likewise, as a share of the colour circle
 
 schedules:                 # the most epochs, and how many without a better score end a run
-  pretrained: {epochs: 4, patience: 5}      # for study.pretrained
-  scratch: {epochs: 5, patience: 5}         # for study.scratch
-  scratch_long: {epochs: 10, patience: 15}  # for study.scratch_long
+  pretrained: {epochs: 4, patience: 5}       # for study.pretrained
+  scratch: {epochs: 5, patience: 5}          # for study.scratch
+  scratch_long: {epochs: 10, patience: 15}   # for study.scratch_long
 
 compute:                   # how training runs
   device: auto             # cpu, cuda, mps, or auto for the best one present

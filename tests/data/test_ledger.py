@@ -12,8 +12,8 @@ from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.data.inputs import describe_dataset
 from featherbench.data.prepare import prepare
-from featherbench.data.split import split
-from featherbench.data.store import read_examples
+from featherbench.data.split import Ledger, split
+from featherbench.data.store import open_store, read_examples
 from featherbench.pipeline.resolve import resolve
 from tests.tiny import prepared_study, set_params, tiny_study
 
@@ -147,3 +147,15 @@ def test_a_class_that_is_renamed_and_converted_at_once_keeps_its_sides(tmp_path)
     assert {
         n.replace("other", "class_0").replace("jpg", "png"): side for n, side in after
     } == before
+
+
+@pytest.mark.parametrize("folds", [None, 3])
+def test_a_split_that_is_entered_into_a_ledger_is_drawn_again_as_it_was(tmp_path, folds):
+    layout = tiny_study(tmp_path, {"split.folds": folds})
+    before = sides(layout)
+    assert sides(layout, {"split.seed": 1}) != before
+    layout.ledger("toy").unlink()
+    ledger = Ledger.open(layout, open_store(layout.dataset("toy")), layout.dataset("toy"))
+    ledger.remember_sides(dict(enumerate(before.values())), Config.load(tmp_path).split)
+    ledger.save()
+    assert sides(layout) == before

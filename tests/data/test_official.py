@@ -26,6 +26,7 @@ def md5(path):
 def serve(tmp_path, monkeypatch):
     """`serve(name, archive)` makes a file in tmp_path the official download of a dataset."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(builtin, "RETRIES", 0)
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

@@ -119,7 +119,7 @@ def test_upgrade_gives_todays_files_keeps_earlier_experiments_and_runs_once(stor
         assert word in said
     assert load(root / "dvc.yaml") == load(PIPELINE_FILE)
     assert {key for key, _ in comments - commented_keys(root)} == (
-        {"cuda_graph", "resident_data"} | ({"data_rules", "shortcuts"} if name == TAUGHT else set())
+        {"cuda_graph", "resident_data"} | ({"data_rules"} if name == TAUGHT else set())
     )
     before = files(root)
     assert upgrade() == "This study is already up to date.\n"
@@ -233,6 +233,17 @@ def test_stale_runs_stay_stale_and_weights_may_move(stored, upgrade):
     content[-4] ^= 1
     (root / "moved.safetensors").write_bytes(content)
     assert len(to_train(root)) == 3
+
+
+def test_shortcuts_go_from_the_recipe_and_from_variants_and_nothing_trains(stored, upgrade):
+    root = stored(TAUGHT)
+    for name in ("params.yaml", "dvc.lock"):  # As in a study of the custom preset.
+        text = (root / name).read_text()
+        (root / name).write_text(re.sub(r"(?m)^( +)(clip_norm:)", r"\1shortcuts: true\n\1\2", text))
+    said = upgrade()
+    assert "removed recipe.shortcuts" in said
+    assert "removed variants.cut.recipe.shortcuts" in said
+    assert to_train(root) == []
 
 
 def test_a_teammate_upgrades_only_the_run_cache(stored, upgrade, tmp_path, monkeypatch):

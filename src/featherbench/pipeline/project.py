@@ -32,10 +32,44 @@ PRESETS = ("quick", "paper", "custom")
 
 
 def preset_text(name: str) -> str:
+    """Return a preset as a whole ``params.yaml``, with its comments.
+
+    ``custom.yaml`` has every key, and the other files hold only what differs from it. In them, a
+    bare ``key:`` opens a section. Any other line replaces the whole entry of its key, and takes
+    over that one's comment if it has none.
+    """
     if name not in PRESETS:
         hint = suggest(name, PRESETS) or f" The presets are {', '.join(PRESETS)}."
         raise FeatherbenchError(f'no preset "{name}".{hint}')
-    return (PACKAGE / "presets" / f"{name}.yaml").read_text(encoding="utf-8")
+    (_, base), (heading, own) = _read_preset("custom"), _read_preset(name)
+    return f"{heading}\n\n{_overridden(base, own, '')}"
+
+
+def _read_preset(name: str) -> list[str]:
+    """Split a file into its heading and its keys."""
+    text = (PACKAGE / "presets" / f"{name}.yaml").read_text(encoding="utf-8")
+    return text.split("\n\n", 1)
+
+
+def _overridden(base: str, overrides: str, indent: str) -> str:
+    entries = _entries(base, indent)
+    for key, entry in _entries(overrides, indent).items():
+        line, _, body = entry.partition("\n")
+        old_line, _, old_body = entries[key].partition("\n")
+        if line == f"{indent}{key}:":
+            line, body = old_line, _overridden(old_body, body, indent + "  ")
+        elif " # " not in line:
+            column = old_line.index(" # ")
+            line = line.ljust(column) + old_line[column:]
+        gap = entries[key][len(entries[key].rstrip()) :]
+        entries[key] = f"{line}\n{body}".rstrip() + gap
+    return "".join(entries.values())
+
+
+def _entries(text: str, indent: str) -> dict[str, str]:
+    """Map each key at this depth to its line, with all the lines under it."""
+    parts = re.split(rf"(?m)^(?={indent}\w+:)", text)
+    return {part.partition(":")[0].strip(): part for part in parts if part}
 
 
 def with_dataset(

@@ -255,6 +255,7 @@ def read_lines(path: Path, tell: Tell = note) -> list[str]:
 
 def _decoded(path: Path, tell: Tell) -> str:
     fits = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=float("inf"))
+    # The library's own best fit can be Windows-1252 for a short file that is valid UTF-8.
     found = min(fits, key=lambda fit: fit.encoding == "cp1252", default=None)
     guessed = found is not None and found.encoding == "cp1252"
     if found is None or "\0" in (text := str(found)) or (guessed and found.chaos > 0.2):

@@ -89,34 +89,34 @@ def top1(job: Job, layout: Layout) -> float:
     return score
 
 
-def flips_found(tutor: ProbedTeacher, seed: int) -> tuple[float, float]:
+def flips_found(teacher: ProbedTeacher, seed: int) -> tuple[float, float]:
     """The percentage of flips that are suspects, and that of suspects that are flips."""
-    rng, store = np.random.default_rng(seed), tutor.store
+    rng, store = np.random.default_rng(seed), teacher.store
     examples, classes = list(store.examples), store.info.classes
     rows = rng.choice(len(examples), round(FLIPPED * len(examples)), replace=False)
     for row in rows:
         other = (store.labels[row] + rng.integers(1, len(classes))) % len(classes)
         examples[row] = replace(examples[row], label=classes[other])
-    suspects = {each.id for each in find_label_issues(examples, tutor.own.features)}
+    suspects = {each.id for each in find_label_issues(examples, teacher.labelled.features)}
     found = len(suspects & {store.ids[row] for row in rows})
     return 100 * found / len(rows), 100 * found / len(suspects)
 
 
 def measure(layout: Layout, folder: Path, labels: int, seeds: list[int]) -> dict[str, list[float]]:
-    tutor = set_up(layout, {"path": str(folder)}, seeds)
-    recall, precision = zip(*(flips_found(tutor, seed) for seed in seeds), strict=True)
+    teacher = set_up(layout, {"path": str(folder)}, seeds)
+    recall, precision = zip(*(flips_found(teacher, seed) for seed in seeds), strict=True)
     found = {"flips found": list(recall), "suspects that are flips": list(precision)}
     print(found, flush=True)
 
-    tutor = set_up(layout, with_few_labels(layout, folder, labels), seeds)
+    teacher = set_up(layout, with_few_labels(layout, folder, labels), seeds)
     (job,) = read_jobs(layout, [RunKey("resnet18", "photos", "pretrained", seeds[0])])
-    shown = epoch_images(labels + len(tutor.kept), job.duration.epochs, job.recipe.batch_size)
+    shown = epoch_images(labels + len(teacher.kept), job.duration.epochs, job.recipe.batch_size)
     epochs = round(job.duration.epochs * shown / labels)
     longer = Duration(epochs=epochs, patience=epochs)
     stiffer = job.recipe.changed({"frozen": 0.65})
     closer = stiffer.changed({"augment": {"crop_scale": (0.6, 1.0)}})
     found |= {
-        "teacher": [tutor.predictions(seeds[0], "test").scores.top1],
+        "teacher": [teacher.predictions(seeds[0], "test").scores.top1],
         "taught": scores(layout, "taught", seeds),
         "untaught": scores(layout, "resnet18", seeds),
         "untaught, as long": scores(layout, "resnet18", seeds, duration=longer),

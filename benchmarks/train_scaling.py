@@ -57,7 +57,7 @@ def saving_share(study: Path, model: str) -> tuple[float, float, int]:
     epoch_seconds = (time.perf_counter() - started) / 5 * trainer.steps_per_epoch
     best = {name: tensor.clone() for name, tensor in trainer.model.state_dict().items()}
     started = time.perf_counter()
-    save_state(study, State("", trainer.state_dict(), best, []))
+    save_state(study, State("", trainer.state_dict(), best, [], None))
     return time.perf_counter() - started, epoch_seconds, len(trainer.rows)
 
 

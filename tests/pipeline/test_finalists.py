@@ -6,7 +6,7 @@ from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.core.study import Variant
-from featherbench.pipeline.project import PRESETS, preset_text
+from featherbench.pipeline.project import PRESETS, preset_text, with_dataset
 from featherbench.pipeline.search import write_finalists
 from tests.search.records import search_of
 
@@ -64,3 +64,11 @@ def test_a_file_from_the_first_release_gains_the_sections(tmp_path):
     assert (settings.study.scratch, settings.study.pretrained) == (["a"], [])
     assert (settings.schedule, list(settings.budgets)) == ("scratch", ["search"])
     assert comments((tmp_path / "params.yaml").read_text()) == comments(text)
+
+
+def test_a_presets_taught_twins_go_with_it_and_the_search_leads_the_budgets(tmp_path):
+    (tmp_path / "params.yaml").write_text(with_dataset(preset_text("custom"), "photos", "more"))
+    config, dropped = write(tmp_path, "a", limits={"file_mib": 3})
+    assert (config.study.models, list(config.variants), len(dropped)) == (["a"], ["a"], 8)
+    assert list(config.budgets) == ["search", "small", "fast"]
+    assert list(write(tmp_path, "a", limits={})[0].budgets) == ["small", "fast"]

@@ -20,7 +20,7 @@ def test_only_the_epochs_that_an_interrupted_run_has_left_count(
     monkeypatch.setattr(plan, "prepare_for_training", lambda _: None)
     monkeypatch.setattr(plan, "outlook", lambda _: Outlook([], [job.key], set()))
     monkeypatch.setattr(plan, "_startup_seconds", lambda: 0)
-    monkeypatch.setattr(plan, "run_trial", lambda *_: StepTiming(setting, 10, 0, 0, 1))
+    monkeypatch.setattr(plan, "time_steps", lambda *_: StepTiming(setting, 10, 0, 0, 0, 0, 1))
 
     def say(line):
         if "epoch 2/" in line:

@@ -12,10 +12,12 @@ from featherbench.core.config import Config
 from featherbench.core.study import RunKey
 from featherbench.data.prepare import prepare
 from featherbench.data.split import split
-from featherbench.pipeline.resolve import shared_inputs
+from featherbench.data.store import load_split, open_store
+from featherbench.pipeline.resolve import resolve, shared_inputs
 from featherbench.runs.records import load_run
 from featherbench.search.state import Clock, OutOfTime
-from featherbench.search.trials import Sample, Trial, thinned
+from featherbench.search.trials import Trial
+from featherbench.training.loop import thinned
 from featherbench.training.stage import train_run
 from tests.search.studies import OWN, found_by, searchable
 from tests.tiny import NETS, epochs_in, prepared_study, run, set_params
@@ -111,19 +113,31 @@ def test_a_stopped_search_goes_on_and_trains_no_epoch_twice(tmp_path, search, mo
         assert scores[:2] == curves(whole)[name][:2]
 
 
-def test_a_run_of_the_race_is_the_studys_run_even_if_put_down_after_each_epoch(tmp_path):
-    variants = {"v": {"model": "tiny_nets:small", "image_size": 12}}
+def test_the_study_takes_up_a_trial_and_ends_as_if_it_had_trained_it_all(tmp_path, capsys):
+    variants = {"v": {"model": "tiny_nets:small", "image_size": 12, "recipe": {"lr": 0.01}}}
     changes = {"search": OWN, "variants": variants, "study.scratch": ["v"], "image_size": 16}
-    layout = prepared_study(tmp_path, changes)
-    train_run(layout, key := RunKey("v", "toy", "scratch", 42))
-    settings, sample, lines = Config.load(tmp_path), Sample.draw(layout, "toy", 2000), []
-    for _ in range(3):
-        lane = Trial(layout, settings, "toy", sample, "v").train_epoch(NO_HURRY, lines.append)
-    history = load_run(layout.run(key)).history
-    assert lane.scores == [epoch.val.top1 for epoch in history]
-    assert re.findall(r"loss (\S+)", " ".join(lines)) == [f"{e.train_loss:.3f}" for e in history]
+    whole, raced = (prepared_study(tmp_path / name, changes) for name in ("whole", "raced"))
+    train_run(whole, key := RunKey("v", "toy", "scratch", 42))
+    config, lines = Config.load(raced.root), []
+    for _ in range(2):
+        curve = Trial(raced, config, key).train_epoch(NO_HURRY, lines.append)
     with pytest.raises(OutOfTime):
-        Trial(layout, settings, "toy", sample, "tiny_nets:wide").train_epoch(Clock(0), print)
+        Trial(raced, config, key).train_epoch(Clock(0), lines.append)
+    capsys.readouterr()
+    train_run(raced, key)
+    assert [epoch for _, epoch in epochs_in(" ".join(lines) + capsys.readouterr().out)] == [1, 2, 3]
+    assert raced.checkpoint(key).read_bytes() == whole.checkpoint(key).read_bytes()
+    scores = [epoch.val.top1 for epoch in load_run(whole.run(key)).history]
+    assert (curve.scores, Trial(raced, config, key).curve().scores) == (scores[:2], scores)
+
+
+def test_a_large_dataset_is_raced_on_a_sample_that_the_study_does_not_take_up(tmp_path, search):
+    layout = searchable(tmp_path / "study", OWN | {"train_images": 20})
+    name = found_by(search())["finalists"][0]["name"]
+    resolve(layout)
+    key = RunKey(name, "toy", "scratch", 42)
+    assert Trial(layout, Config.load(layout.root), key, 20).curve().scores
+    assert not Trial(layout, Config.load(layout.root), key).curve().scores
 
 
 def test_the_probe_is_near_scikit_learns_on_the_same_features(tmp_path):
@@ -137,10 +151,14 @@ def test_the_probe_is_near_scikit_learns_on_the_same_features(tmp_path):
     kernel = torch.zeros(3, 3, 1, 1).index_fill(1, torch.tensor([2]), 1)
     save_file({"0.weight": kernel, "0.bias": torch.zeros(3)}, tmp_path / "blue.safetensors")
     set_params(tmp_path, {"weights": {"probe_nets:flat": "blue.safetensors"}})
-    sample = Sample.draw(layout, "toy", 2000)
-    ours = Trial(layout, Config.load(tmp_path), "toy", sample, "probe_nets:flat").probe(NO_HURRY)
-    blue = sample.store.images[sample.train, ..., 2].mean(axis=(1, 2))[:, None]
-    scaled, labels = (blue - blue.mean()) / blue.std(), sample.store.labels[sample.train]
+    key = RunKey("probe_nets:flat", "toy", "pretrained", 42)
+    ours, store = (
+        Trial(layout, Config.load(tmp_path), key).probe(NO_HURRY),
+        open_store(layout.dataset("toy")),
+    )
+    rows = load_split(layout.split("toy"), store)["train"]
+    blue = store.images[rows, ..., 2].mean(axis=(1, 2))[:, None]
+    scaled, labels = (blue - blue.mean()) / blue.std(), store.labels[rows]
     theirs = 100 * cross_val_score(LogisticRegression(C=5), scaled, labels).mean()
     assert 35 < theirs < 70
     assert ours == pytest.approx(theirs, abs=12)

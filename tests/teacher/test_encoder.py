@@ -9,11 +9,11 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.teacher.embeddings import FeatureCache
 from featherbench.teacher.identity import describe_teacher
+from tests.search.studies import params_with
 
 IMAGES = list(np.random.default_rng(0).integers(256, size=(3, 32, 32, 3), dtype=np.uint8))
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -23,7 +23,7 @@ VISION = TINY | {"image_size": 32, "patch_size": 8, "intermediate_size": 16}
 def features(root, size=None, **params):
     layout = Layout(root)
     params.setdefault("teacher", {"model": "encoder", "image_size": size})
-    teacher = describe_teacher(Config.parse(params), layout)
+    teacher = describe_teacher(params_with({}, **params), layout)
     side = (teacher.image_size,) * 2
     return FeatureCache(teacher, layout, "cpu").of(
         [np.array(Image.fromarray(i).resize(side)) for i in IMAGES]

@@ -4,15 +4,15 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from featherbench.data.store import Example
+from featherbench.models.linear_probe import Examples, LinearProbe, out_of_fold, tuned_c
 from featherbench.teacher.label_issues import find_label_issues
-from featherbench.teacher.probe import Examples, Probe, out_of_fold
 
 
 def blobs(classes, count=120, spread=1.0):
     rng = np.random.default_rng(0)
     labels = np.arange(count) % classes
     centres = rng.normal(5, 1, (classes, 20))
-    return Examples(rng.normal(centres[labels], spread), labels, np.arange(count), classes)
+    return Examples.of(rng.normal(centres[labels], spread), labels, classes)
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -20,8 +20,10 @@ def test_the_probabilities_are_scikit_learns(classes):
     data = blobs(classes, spread=3)
     scaled = data.features - data.features.mean(0)
     scaled /= np.sqrt((scaled**2).sum(1).mean())
-    wanted = LogisticRegression(C=10).fit(scaled, data.labels).predict_proba(scaled)
-    found = softmax(Probe.fit(data, 10).logits(data.features), axis=1)
+    # For two classes scikit-learn keeps one row of weights, which doubles the penalty.
+    c = 20 if classes == 2 else 10
+    wanted = LogisticRegression(C=c, tol=1e-8).fit(scaled, data.labels).predict_proba(scaled)
+    found = softmax(LinearProbe.fit(data, 10).logits(data.features), axis=1)
     assert found == pytest.approx(wanted, abs=1e-3)
 
 
@@ -32,7 +34,8 @@ def test_a_group_does_not_vouch_for_itself():
     features, labels = rng.normal(size=(60, 100))[units], (np.arange(60) % 2)[units]
 
     def accuracy(units):
-        return np.mean(out_of_fold(Examples(features, labels, units, 2)).argmax(1) == labels)
+        examples = Examples.of(features, labels, 2, list(map(str, units)))
+        return np.mean(out_of_fold(examples, tuned_c(examples)).argmax(1) == labels)
 
     assert accuracy(units) < 0.7 < 0.95 < accuracy(np.arange(300))
 

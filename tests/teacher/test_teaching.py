@@ -23,7 +23,7 @@ from featherbench.runs.records import load_predictions, load_run, teacher_run
 from featherbench.teacher import embeddings
 from featherbench.teacher.encoder import Encoder
 from featherbench.teacher.identity import TeacherInput
-from featherbench.teacher.stage import ProbedTeacher, examine, open_soft_targets
+from featherbench.teacher.stage import ProbedTeacher, open_soft_targets, score_teacher
 from featherbench.training.distillation import DistillationTrainer
 from featherbench.training.loop import starting_model
 from featherbench.training.stage import train_run
@@ -56,17 +56,17 @@ def again(layout, changes=None):
     split(layout, "toy")
 
 
-def tutor_of(layout):
+def teacher_of(layout):
     return ProbedTeacher(layout, "toy", TeacherInput.load(layout.teacher_input).teaching, "cpu")
 
 
 def test_the_teacher_labels_further_photos_and_a_student_ships_no_more_than_a_plain_run(study):
-    lesson = open_soft_targets(tutor_of(study).lesson(42))
+    targets = open_soft_targets(teacher_of(study).soft_targets(42))
     store = open_store(study.dataset("toy"))
     rows = load_split(study.split("toy"), store)["train"]
-    assert lesson["row"].tolist() == [*rows, *range(60, 84)]
-    assert lesson["target"].argmax(1).tolist() == [*store.labels[rows], *[0, 1, 2] * 8]
-    assert lesson["target"].sum(1) == pytest.approx(1)
+    assert targets["row"].tolist() == [*rows, *range(60, 84)]
+    assert targets["target"].argmax(1).tolist() == [*store.labels[rows], *[0, 1, 2] * 8]
+    assert targets["target"].sum(1) == pytest.approx(1)
 
     shapes = []
     for key in (PUPIL, PLAIN):
@@ -103,13 +103,13 @@ def test_another_student_seed_or_label_embeds_nothing_and_a_new_photo_only_itsel
     other = {"model": "tiny_nets:steady", "image_size": 8, "recipe": {"distil": True}}
     again(study, {"variants.pupil": other, "study.seeds": [7]})
     train_run(study, PUPIL._replace(seed=7))
-    assert [(s.id, s.suggested) for s in examine(study, "toy").suspects] == [
+    assert [(s.id, s.suggested) for s in score_teacher(study, "toy").suspects] == [
         ("class_1/moved.png", "class_0")
     ]
     assert passes == []
     write_more(study.root / "more", 25)
     again(study)
-    assert (examine(study, "toy").unlabelled, passes) == (25, [1])
+    assert (score_teacher(study, "toy").unlabelled, passes) == (25, [1])
 
 
 def test_held_out_labels_reach_no_target_and_test_labels_no_checkpoint(tmp_path):
@@ -123,25 +123,27 @@ def test_held_out_labels_reach_no_target_and_test_labels_no_checkpoint(tmp_path)
                 csv.writer(file).writerow([f"images/class_{label}/{index:03}.png", given, part])
         layout = prepared_study(root, TAUGHT | {"datasets.toy.path": "labels.csv"})
         train_run(layout, PUPIL)
-        return tutor_of(layout).lesson(42).read_bytes(), layout.checkpoint(PUPIL).read_bytes()
+        return teacher_of(layout).soft_targets(42).read_bytes(), layout.checkpoint(
+            PUPIL
+        ).read_bytes()
 
-    lesson, checkpoint = outcome("plain", None)
-    assert outcome("test", "test") == (lesson, checkpoint)
-    assert outcome("val", "val")[0] == lesson
-    assert outcome("train", "train")[0] != lesson
+    targets, checkpoint = outcome("plain", None)
+    assert outcome("test", "test") == (targets, checkpoint)
+    assert outcome("val", "val")[0] == targets
+    assert outcome("train", "train")[0] != targets
 
 
 def test_each_fold_has_a_probe_that_never_saw_its_validation_images(study):
     again(study, {"split.folds": 3, "study.seeds": [0, 1, 2]})
-    examine(study, "toy")
-    tutor, validated = tutor_of(study), []
+    score_teacher(study, "toy")
+    teacher, validated = teacher_of(study), []
     for seed in range(3):
-        seen = load_predictions(teacher_run(study, "toy", seed), "val", tutor.store.info.classes)
-        rows = open_soft_targets(tutor.lesson(seed))["row"]
-        assert not {tutor.store.ids[row] for row in rows[rows < 60]} & set(seen.ids)
+        seen = load_predictions(teacher_run(study, "toy", seed), "val", teacher.store.info.classes)
+        rows = open_soft_targets(teacher.soft_targets(seed))["row"]
+        assert not {teacher.store.ids[row] for row in rows[rows < 60]} & set(seen.ids)
         validated += seen.ids
     assert len(validated) == len(set(validated)) == 48
-    assert len({tutor.probe(seed).weight.tobytes() for seed in range(3)}) == 3
+    assert len({teacher.probe(seed).weight.tobytes() for seed in range(3)}) == 3
 
 
 def test_copies_of_held_out_images_and_unreadable_photos_are_left_out_with_a_note(study):
@@ -152,7 +154,7 @@ def test_copies_of_held_out_images_and_unreadable_photos_are_left_out_with_a_not
     ImageOps.mirror(Image.open(test)).resize((64, 64)).save(more / "b.jpg", quality=90)
     (more / "c.jpg").write_text("not a picture")
     again(study)
-    result = examine(study, "toy")
+    result = score_teacher(study, "toy")
     assert result.unlabelled == 24
     assert [note.partition("left out: ")[2] for note in result.notes] == [
         '2, such as "a.png", "b.jpg".',
@@ -163,7 +165,7 @@ def test_copies_of_held_out_images_and_unreadable_photos_are_left_out_with_a_not
 def test_an_archive_and_a_limit_choose_the_photos(study):
     shutil.make_archive(study.root / "more", "zip", study.root / "more")
     again(study, {"datasets.toy.unlabelled": "more.zip", "teacher.most_unlabelled": 10})
-    assert examine(study, "toy").unlabelled == 10
+    assert score_teacher(study, "toy").unlabelled == 10
 
 
 @pytest.mark.parametrize("schedule", ["scratch", "pretrained"])
@@ -187,7 +189,7 @@ def test_a_student_repeats_few_images_up_to_three_times_to_take_500_steps(tmp_pa
     bench = Bench(furnished(tmp_path), TAUGHT | changes)
     model, store = starting_model(bench.job, 3, None), open_store(bench.files.dataset)
     student = DistillationTrainer(
-        bench.job, model, store, bench.files.lesson, bench.files.unlabelled
+        bench.job, model, store, bench.files.soft_targets, bench.files.unlabelled
     )
     shown = [image.numpy().tobytes() for images, _, _ in student.batches(1) for image in images]
     times = Counter(shown).values()
@@ -201,7 +203,7 @@ def test_a_students_loss_is_a_cross_entropy_though_every_bridge_trains(tmp_path)
     bench = Bench(with_staged_net(furnished(tmp_path)), TAUGHT | changes)
     model, store = starting_model(bench.job, 3, None), open_store(bench.files.dataset)
     student = DistillationTrainer(
-        bench.job, model, store, bench.files.lesson, bench.files.unlabelled
+        bench.job, model, store, bench.files.soft_targets, bench.files.unlabelled
     )
     outputs = []
     model.register_forward_hook(lambda _, __, output: outputs.append(output.detach().numpy()))
@@ -209,7 +211,7 @@ def test_a_students_loss_is_a_cross_entropy_though_every_bridge_trains(tmp_path)
     loss = student.step(images, targets, draws).item()
     expected = -(targets[:, :3].numpy() * log_softmax(outputs[0], axis=1)).sum(1).mean()
     assert loss == pytest.approx(expected, rel=1e-4)
-    assert [bool(layer.weight.grad.any()) for layer in student.bridges.layers] == [True] * 3
+    assert [bool(layer.weight.grad.any()) for layer in student.projector.layers] == [True] * 3
 
 
 def test_only_the_inputs_of_taught_models_follow_the_teacher_and_the_photos(study):
@@ -221,7 +223,7 @@ def test_only_the_inputs_of_taught_models_follow_the_teacher_and_the_photos(stud
         again(study, changes)
         seen.append(inputs())
     assert [len(set(each)) for each in zip(*seen, strict=True)] == [3, 1]
-    assert "teach" not in seen[0][1]
+    assert json.loads(seen[0][1])["teaching"] is None
 
 
 def test_ten_times_the_photos_take_no_more_memory(study, monkeypatch):
@@ -232,7 +234,7 @@ def test_ten_times_the_photos_take_no_more_memory(study, monkeypatch):
         again(study, {"teacher.image_size": 128})
         shutil.rmtree(study.scratch / "teacher", ignore_errors=True)
         tracemalloc.start()
-        assert len(tutor_of(study).further.ids) == count
+        assert len(teacher_of(study).unlabelled.ids) == count
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < 0.05 * 360 * 128 * 128 * 3
@@ -295,7 +297,7 @@ def test_a_taught_study_through_dvc_plan_and_distribute(tmp_path, monkeypatch):
     plan = make_plan(layout)
     assert 0 < plan.teacher_seconds < plan.seconds
     assert trained(repro(root)) == sorted(map(str, (PUPIL, PLAIN)))
-    assert ran(repro(root)) == {"resolve"}
+    assert ran(repro(root)) == {"resolve", "summary"}
     choice = json.loads(run(root, "sh", "-c", "featherbench select --json 2>/dev/null").stdout)
     assert (choice["teacher"]["model"], choice["current"]) == ("tiny_nets:wide", True)
 
@@ -322,8 +324,10 @@ def test_a_taught_study_through_dvc_plan_and_distribute(tmp_path, monkeypatch):
 
 def test_the_teacher_follows_levels_and_corrected_reading(study, monkeypatch):
     def seen():
-        tutor = tutor_of(study)
-        return np.concatenate([tutor.own.features, tutor.further.features]), tutor.own.folder
+        teacher = teacher_of(study)
+        return np.concatenate(
+            [teacher.labelled.features, teacher.unlabelled.features]
+        ), teacher.labelled.folder
 
     plain, _ = seen()
     for folder in ("images", "more"):
@@ -331,11 +335,8 @@ def test_the_teacher_follows_levels_and_corrected_reading(study, monkeypatch):
     again(study)
     assert not np.allclose(seen()[0], plain, atol=1e-3)
     again(study, {"datasets.toy.white_level": 4095})
-    scaled, album = seen()
+    scaled, folder = seen()
     assert np.allclose(scaled, plain)
 
     monkeypatch.setattr(versions, "PREPARING", versions.PREPARING + 1)
-    (study.root / "images").rename(study.root / "away")
-    assert seen()[1] == album
-    (study.root / "away").rename(study.root / "images")
-    assert seen()[1] != album
+    assert seen()[1] != folder

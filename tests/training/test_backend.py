@@ -10,8 +10,8 @@ import torch
 
 from featherbench.core.config import Compute
 from featherbench.core.errors import FeatherbenchError
+from featherbench.core.system import DRIVER_ORDER
 from featherbench.models import devices
-from featherbench.profiling.stage import _WORKER_ENVIRONMENT
 from featherbench.training import backend
 from featherbench.training.cpu import subsample_first
 
@@ -66,7 +66,7 @@ def test_bf16_that_a_gpu_would_only_emulate_is_not_used(monkeypatch, capsys):
     assert "no fast bf16" in capsys.readouterr().err
 
 
-def test_evaluation_allows_no_tf32_and_training_is_left_as_it_was(bench):
+def test_fp32_means_no_tf32_and_the_setting_is_left_as_it_was(bench):
     def precisions():
         return torch.backends.cudnn.conv.fp32_precision, torch.backends.cuda.matmul.fp32_precision
 
@@ -74,7 +74,7 @@ def test_evaluation_allows_no_tf32_and_training_is_left_as_it_was(bench):
     trainer.model.register_forward_pre_hook(lambda *_: seen.append(precisions()))
     trainer.logits(trainer.rows[:2])
     next(trainer.steps(1))
-    assert seen == [("ieee", "ieee"), usual]
+    assert (seen, precisions()) == ([("ieee", "ieee")] * 2, usual)
 
 
 def test_training_numbers_gpus_as_profiling_does():
@@ -84,7 +84,7 @@ def test_training_numbers_gpus_as_profiling_does():
     )
     other = os.environ | {"CUDA_DEVICE_ORDER": "FASTEST_FIRST"}
     order = subprocess.check_output([sys.executable, "-c", script], env=other, text=True)
-    assert order.strip() == _WORKER_ENVIRONMENT["CUDA_DEVICE_ORDER"]
+    assert order.strip() == DRIVER_ORDER["CUDA_DEVICE_ORDER"]
 
 
 @pytest.mark.parametrize(("name", "channels_last"), [("Viewing", False), ("Auxiliary", True)])

@@ -14,10 +14,10 @@ from torch import nn
 from featherbench.core.shape import InputShape
 from featherbench.models.build import build_model
 from featherbench.models.features import find_heads
-from featherbench.training import probe
+from featherbench.models.linear_probe import USUAL_C, Examples
 from featherbench.training.loop import starting_model
 from featherbench.training.optim import freeze, parameter_groups
-from featherbench.training.trainer import Trainer
+from featherbench.training.trainer import Trainer, probe_sample, set_head
 
 DEEP_NETS = """
 from torch import nn
@@ -120,12 +120,10 @@ def test_the_probe_is_scikit_learns_logistic_regression():
     labels, shares = rng.integers(3, size=90), rng.uniform(0.5, 2, 90)
     features = 7 + 3 * (rng.normal(size=(90, 6)) + np.eye(3, 6)[labels])
     head, inputs = nn.Linear(6, 3), torch.tensor(features).float()
-    probe.fit_head(head, inputs, torch.tensor(labels), torch.tensor(shares).float(), 0)
+    set_head(head, Examples.of(features, labels, 3, weights=shares), 0)
     centred = features - features.mean(0)
     centred /= np.sqrt(np.square(centred).sum(1).mean())
-    theirs = LogisticRegression(C=probe.LOOSENESS, tol=1e-8).fit(
-        centred, labels, shares / shares.mean()
-    )
+    theirs = LogisticRegression(C=USUAL_C, tol=1e-8).fit(centred, labels, shares / shares.mean())
     assert head(inputs).softmax(1).detach().numpy() == pytest.approx(
         theirs.predict_proba(centred), abs=2e-3
     )
@@ -133,7 +131,7 @@ def test_the_probe_is_scikit_learns_logistic_regression():
 
 def test_a_probes_sample_holds_rare_classes_and_stands_for_all():
     labels = np.repeat([0, 1, 2], [5000, 800, 3])
-    drawn, stands_for = probe.sample(labels, 0)
+    drawn, stands_for = probe_sample(labels, 0)
     assert len(set(drawn)) == 512
     assert np.bincount(labels[drawn])[2] == 3
     assert np.bincount(labels[drawn], stands_for) == pytest.approx([5000, 800, 3])

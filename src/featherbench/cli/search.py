@@ -43,7 +43,8 @@ def search_command(
     from featherbench.analysis.select import one_dataset
     from featherbench.core.config import Config
     from featherbench.pipeline.search import search_study
-    from featherbench.search.run import SearchRequest, fate_of
+    from featherbench.search.account import fate_of
+    from featherbench.search.run import SearchRequest
 
     if why is not None:
         reasons = fate_of(why, layout)
@@ -94,6 +95,7 @@ def auto_command(
     """From photos to a checked bundle: init, search, dvc repro, select and export.
 
     With no --max, the budget is 20 ms on one CPU thread and a file of 25 MiB.
+    The exit status is 1 if the model is unfit to ship.
     """
     started = time.monotonic()
     limits, seconds = limits_of(maxima), seconds_of(time_limit)
@@ -109,3 +111,5 @@ def auto_command(
         print_json(found)
     elif found["bundle"]:
         print(printable("\n".join(found["summary"])))
+    if found["verdict"] == "unfit":
+        raise typer.Exit(1)

@@ -30,7 +30,7 @@ from featherbench.cluster.tasks import (
     Task,
     fill,
     longest_first,
-    make_orders,
+    make_tasks,
     parcels_folder,
 )
 from featherbench.core.config import Config
@@ -51,13 +51,13 @@ _GRACE_SECONDS = 120
 
 @dataclass(frozen=True)
 class _Attempt:
-    order: Task
+    task: Task
     number: int = 1
     node: str = ""
 
 
 def dispatch(
-    orders: list[Task], needs: NodeNeeds, home: Path | None, say: Callable[[str], None]
+    tasks: list[Task], needs: NodeNeeds, home: Path | None, say: Callable[[str], None]
 ) -> Iterator[tuple[Job, dict[str, bytes] | str]]:
     """Yield each job as it ends, with its files or the reason that it failed.
 
@@ -67,8 +67,8 @@ def dispatch(
     here = on_node(ray.get_runtime_context().get_node_id())
     restarting = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)
     mailbox = cast(Any, restarting(Mailbox)).options(scheduling_strategy=here).remote()
-    task = ray.remote(num_cpus=needs.threads, num_gpus=needs.gpus, max_retries=0)(fill)
-    waiting = deque(_Attempt(order) for order in orders)
+    remote = ray.remote(num_cpus=needs.threads, num_gpus=needs.gpus, max_retries=0)(fill)
+    waiting = deque(_Attempt(task) for task in tasks)
     running: dict[Any, _Attempt] = {}
     patient_until = 0.0
 
@@ -80,8 +80,8 @@ def dispatch(
             # The node that a run was lost on still has its saved state.
             node = attempt.node if attempt.node in free else free.most_common(1)[0][0]
             free -= Counter([node])
-            placed = task.options(scheduling_strategy=on_node(node))
-            result = placed.remote(attempt.order, needs.threads, home, mailbox)
+            placed = remote.options(scheduling_strategy=on_node(node))
+            result = placed.remote(attempt.task, needs.threads, home, mailbox)
             running[result] = replace(attempt, node=node)
         if not running:
             if not roster.checking and time.monotonic() > patient_until:
@@ -98,7 +98,7 @@ def dispatch(
             say(line)
         for result in ended:
             attempt = running.pop(result)
-            job = attempt.order.job
+            job = attempt.task.job
             try:
                 outcome = ray.get(result)
             except ray.exceptions.RayError as error:
@@ -204,14 +204,14 @@ def _train(
     jobs = longest_first(layout, jobs)
     device = jobs[0].compute.device
     with _cluster(layout, address, device, threads) as home:
-        orders = make_orders(layout, jobs)
+        tasks = make_tasks(layout, jobs)
         # ``inputs`` were hashed, and the files sent, between two equal readings of the jobs.
         if read_jobs(layout, [job.key for job in jobs]) != jobs:
             raise FeatherbenchError("the study changed while it was being sent. Run this again.")
         needs = needs_of_a_run(device, threads, still_joining=address is not None)
         note(f"Training {len(jobs)} run(s), each with {needs}.")
         with progress("Runs", len(jobs)) as advance, open_project(layout.root) as project:
-            for count, (job, outcome) in enumerate(dispatch(orders, needs, home, _say), 1):
+            for count, (job, outcome) in enumerate(dispatch(tasks, needs, home, _say), 1):
                 if isinstance(outcome, str):
                     tally.failed[job.key] = outcome
                     note(f"{job.key} failed ({count} of {len(jobs)}): {outcome}")

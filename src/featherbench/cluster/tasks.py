@@ -24,7 +24,6 @@ from featherbench.core.versions import layer_sha256, library_versions, release
 from featherbench.data.store import load_split, open_store
 from featherbench.models.user import is_user_model, module_file, module_sha256
 from featherbench.training.job import Job, JobFiles, files_of
-from featherbench.training.resume import claim_slot
 from featherbench.training.stage import import_loop
 
 # Pieces let a dataset be larger than a node's memory.
@@ -81,7 +80,7 @@ class Task:
     job: Job
     data: Parcel
     weights: Parcel | None
-    lesson: Parcel | None
+    soft_targets: Parcel | None
     unlabelled: Parcel | None
     modules: Parcel | None
     code: dict[str, str]
@@ -108,8 +107,8 @@ def longest_first(layout: Layout, jobs: list[Job]) -> list[Job]:
     return sorted(jobs, key=work, reverse=True)
 
 
-def make_orders(layout: Layout, jobs: list[Job]) -> list[Task]:
-    """Pack each dataset, weights file, lesson and user's model once, however many runs share it."""
+def make_tasks(layout: Layout, jobs: list[Job]) -> list[Task]:
+    """Pack each dataset, weights file, set of soft targets and user's model only once."""
 
     @cache
     def data(dataset: Path, split: Path) -> Parcel:
@@ -129,7 +128,7 @@ def make_orders(layout: Layout, jobs: list[Job]) -> list[Task]:
             job,
             data(files.dataset, files.split),
             one(files.weights),
-            one(files.lesson),
+            one(files.soft_targets),
             one(files.unlabelled),
             modules,
             identity(),
@@ -139,10 +138,10 @@ def make_orders(layout: Layout, jobs: list[Job]) -> list[Task]:
     ]
 
 
-def files_in(order: Task, home: Path) -> JobFiles:
+def files_in(task: Task, home: Path) -> JobFiles:
     """A job's files, unpacked on this node."""
-    data = unpack(order.data, home)
-    others = (order.weights, order.lesson, order.unlabelled)
+    data = unpack(task.data, home)
+    others = (task.weights, task.soft_targets, task.unlabelled)
     found = (next(unpack(parcel, home).iterdir()) if parcel else None for parcel in others)
     return JobFiles(data / _DATASET, data / _SPLIT, *found)
 
@@ -203,13 +202,13 @@ def differences(theirs: dict[str, str], ours: dict[str, str]) -> str:
     )
 
 
-def fill(order: Task, threads: int, home: Path | None, mailbox: Any) -> dict[str, bytes] | str:
+def fill(task: Task, threads: int, home: Path | None, mailbox: Any) -> dict[str, bytes] | str:
     """Train one run. Return its files, as its stage names them, or the reason that it failed.
 
     ``home`` keeps parcels and unfinished state, and is by default in Ray's folder on this node.
     """
     try:
-        return _train(order, threads, home or _node_home(), mailbox)
+        return _train(task, threads, home or _node_home(), mailbox)
     except ray.exceptions.RayError:
         raise  # Trouble with the cluster, for which the run is tried again.
     except FeatherbenchError as error:
@@ -223,19 +222,20 @@ def _node_home() -> Path:
     return Path(context.get_temp_dir(), context.get_session_name(), "featherbench")
 
 
-def _train(order: Task, threads: int, home: Path, mailbox: Any) -> dict[str, bytes]:
-    job = order.job
+def _train(task: Task, threads: int, home: Path, mailbox: Any) -> dict[str, bytes]:
+    job = task.job
     # Set as `dvc repro` gets it, before torch loads: set_num_threads also changes MKL's mode.
     os.environ["OMP_NUM_THREADS"] = str(threads)
     import_loop()
     from featherbench.training.loop import train
+    from featherbench.training.resume import claim_slot
 
     # The node was checked, but its files may have been replaced before this process started.
-    if found := differences(identity(), order.code):
+    if found := differences(identity(), task.code):
         raise FeatherbenchError(f"its worker was refused: {found}.")
     if job.model.module_sha256:
-        _import_user_module(order, home)
-    files = files_in(order, home)
+        _import_user_module(task, home)
+    files = files_in(task, home)
     notes = io.StringIO()
 
     def say(line: str) -> None:
@@ -254,11 +254,11 @@ def _train(order: Task, threads: int, home: Path, mailbox: Any) -> dict[str, byt
         }
 
 
-def _import_user_module(order: Task, home: Path) -> None:
-    name = order.job.model.model
+def _import_user_module(task: Task, home: Path) -> None:
+    name = task.job.model.model
     module = name.partition(":")[0]
-    if order.modules:
-        sys.path.insert(0, str(unpack(order.modules, home)))
+    if task.modules:
+        sys.path.insert(0, str(unpack(task.modules, home)))
     import_module(module)
-    if module_sha256(name) != order.job.model.module_sha256:
+    if module_sha256(name) != task.job.model.module_sha256:
         raise FeatherbenchError(f'its worker was refused: the code of "{module}" differs there.')

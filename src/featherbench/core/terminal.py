@@ -30,7 +30,7 @@ def spending(activity: Activity) -> Iterator[None]:
 
 
 def seconds_spent() -> dict[Activity, float]:
-    """What this process has spent on each activity, in the blocks that have ended."""
+    """Return the time of each activity since ``time_bar`` began, in the blocks that have ended."""
     return dict(_seconds)
 
 
@@ -54,6 +54,7 @@ def time_bar(label: str, started: float, seconds: float) -> Iterator[None]:
     with _display() as display:
         task = display.add_task(label, total=seconds)
         _timed[task] = started
+        _seconds.update(dict.fromkeys(_seconds, 0.0))
         try:
             yield
         finally:

@@ -70,7 +70,7 @@ def section_of(params: CommentedMap, key: str) -> CommentedMap:
     return section
 
 
-def one_line(content: dict[str, Any] | list[int]) -> CommentedMap | CommentedSeq:
+def one_line(content: dict[str, Any] | list[Any]) -> CommentedMap | CommentedSeq:
     node = CommentedMap(content) if isinstance(content, dict) else CommentedSeq(content)
     node.fa.set_flow_style()
     return node

@@ -11,22 +11,25 @@ from dataclasses import dataclass
 from itertools import chain, count
 from math import prod
 from statistics import median
+from typing import NamedTuple
 
 import torch
 
 from featherbench.core.config import Config
 from featherbench.core.layout import Layout
+from featherbench.core.resources import EAGER
 from featherbench.core.study import RunKey
 from featherbench.core.system import DRIVER_ORDER, usable_cores
 from featherbench.core.terminal import progress
 from featherbench.data.store import load_split, open_store
 from featherbench.pipeline.stages import Outlook, outlook, prepare_for_training
+from featherbench.search.cost_model import CostModel
 from featherbench.teacher.identity import TeacherInput
-from featherbench.teacher.stage import ProbedTeacher, Workload
+from featherbench.teacher.stage import ProbedTeacher
 from featherbench.training.distillation import epoch_images
 from featherbench.training.job import Job, JobFiles, files_of, read_jobs
 from featherbench.training.loop import starting_model
-from featherbench.training.resume import load_state, saved_slots
+from featherbench.training.resume import saved_history
 from featherbench.training.trainer import REFRESH_BATCHES, Trainer
 
 _TRIAL_SECONDS = 1.0
@@ -39,13 +42,151 @@ class StepTiming:
 
     setting: str
     epoch_seconds: float
+    image_seconds: float
+    held_out: int
     once_seconds: float
     single_image_seconds: float
     weights_mib: float
 
 
+class Workload(NamedTuple):
+    """The teacher's seconds still to spend on embedding, and its number of unlabelled photos."""
+
+    seconds: float
+    unlabelled: int
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    key: RunKey
+    epochs: int
+    seconds: float
+    disk_mib: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """``seconds`` covers all of ``dvc repro``, with no early stopping."""
+
+    done: list[RunKey]
+    runs: list[PlannedRun]
+    seconds: float
+    disk_mib: float
+    free_mib: float
+    caveats: list[str]
+    teacher_seconds: float = 0
+
+
+def make_plan(layout: Layout) -> Plan:
+    """Prepare the data and weights, which is work that ``dvc repro`` then skips, and estimate."""
+    os.environ.update(DRIVER_ORDER)
+    config = Config.load(layout.root)
+    prepare_for_training(layout)
+    ahead = outlook(layout)
+    free_mib = shutil.disk_usage(layout.root).free / 2**20
+    loads = _teachers_work(layout, config, ahead)
+    if not ahead.outstanding and not loads:
+        return Plan(ahead.done, [], 0, 0, free_mib, [])
+
+    costs = CostModel(_startup_seconds())
+    starts = sum(f"teacher@{name}" in ahead.stale_stages for name in loads)
+    teacher_seconds = starts * costs.teacher_start_seconds
+    teacher_seconds += sum(load.seconds for load in loads.values())
+    jobs = read_jobs(layout, ahead.outstanding, config)
+    timings = _timings(layout, config, jobs, loads)
+    runs, caveats = [], []
+    for job in jobs:
+        key, epochs = job.key, job.duration.epochs
+        timing = timings[key.model, key.dataset]
+        left = epochs - len(saved_history(layout.scratch, job, timing.setting))
+        if left < epochs:
+            caveats.append(f"{key} has begun, and has {left} of {epochs} epochs left.")
+        # DVC keeps a second copy of each output in its cache, and the focus has a third.
+        copies = 2 + (key in config.focus_runs and key in config.study.runs)
+        seconds = costs.import_seconds + timing.once_seconds + left * timing.epoch_seconds
+        runs.append(PlannedRun(key, epochs, seconds, copies * timing.weights_mib))
+    # Saved state is the weights, the best weights and two moments, twice while it is replaced.
+    state_mib = 8 * max((timing.weights_mib for timing in timings.values()), default=0)
+    disk_mib = sum(run.disk_mib for run in runs) + state_mib
+    disk_mib += sum(load.unlabelled for load in loads.values()) * prod(config.shape.chw) / 2**20
+    seconds = teacher_seconds + sum(run.seconds for run in runs)
+    seconds += _other_stages_seconds(config, ahead, timings, costs)
+
+    # The first epoch is always the best so far, and stopping after the last saves nothing.
+    if any(job.duration.patience + 1 < job.duration.epochs for job in jobs):
+        caveats.append("Early stopping can make it shorter.")
+    if disk_mib > free_mib:
+        caveats.append("There is not enough free disk for this study.")
+    return Plan(ahead.done, runs, seconds, disk_mib, free_mib, caveats, teacher_seconds)
+
+
+def _teachers_work(layout: Layout, config: Config, ahead: Outlook) -> dict[str, Workload]:
+    """Estimate it for each dataset on which the teacher's stage is due, or a student is."""
+    if not (teaching := TeacherInput.load(layout.teacher_input).teaching):
+        return {}
+    taught = {key.dataset for key in ahead.outstanding if config.recipe_of(key.model).distil}
+    loads = {}
+    for name in config.study.datasets:
+        if name in taught or f"teacher@{name}" in ahead.stale_stages:
+            teacher = ProbedTeacher(layout, name, teaching, config.compute.device)
+            cache = teacher.unlabelled_cache
+            unlabelled, seconds = cache.estimate() if cache else (0, 0)
+            loads[name] = Workload(seconds + teacher.labelled_cache.estimate()[1], unlabelled)
+    return loads
+
+
+def _startup_seconds() -> float:
+    started = time.perf_counter()
+    script = "import os, featherbench.training.stage as s; s.import_loop(); os._exit(0)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+    return time.perf_counter() - started
+
+
+def _timings(
+    layout: Layout, config: Config, jobs: list[Job], loads: dict[str, Workload]
+) -> dict[tuple[str, str], StepTiming]:
+    """Time each model once on each dataset: the schedule and seed do not change a step's cost."""
+    distinct = {(job.key.model, job.key.dataset): job for job in jobs}.values()
+    timings = {}
+    with progress("Timing a few steps of each model", len(distinct)) as advance:
+        for job in distinct:
+            untaught = job.model.model_copy(update={"teaching": None})
+            files = files_of(job.model_copy(update={"model": untaught}), layout, config)
+            unlabelled = loads[job.key.dataset].unlabelled if job.model.teaching else 0
+            timings[job.key.model, job.key.dataset] = time_steps(job, files, unlabelled)
+            advance(1)
+    return timings
+
+
+def _other_stages_seconds(
+    config: Config,
+    ahead: Outlook,
+    timings: dict[tuple[str, str], StepTiming],
+    costs: CostModel,
+) -> float:
+    profile = config.profile
+    timed = profile.threads if EAGER in config.runtimes else []
+    processes = sum(threads <= usable_cores() for threads in timed)
+    passes = processes * (profile.warmup + profile.rounds * profile.passes)
+    pass_seconds = {model: timing.single_image_seconds for (model, _), timing in timings.items()}
+    seconds = 0.0
+    for stage, models in (
+        ("profile", config.study.models),
+        ("profile_focus", config.focus_models),
+    ):
+        if stage in ahead.stale_stages:
+            seconds += max(1, processes) * costs.import_seconds
+            seconds += passes * sum(pass_seconds.get(model, 0) for model in models)
+    for key in set(ahead.outstanding) & set(config.study.runs):
+        timing, runtimes = timings[key.model, key.dataset], config.runtimes_of(key.model)
+        seconds += costs.export_seconds(timing.image_seconds, timing.held_out, runtimes)
+    seconds += sum(runtime != EAGER for runtime in config.runtimes) * costs.import_seconds
+    leaderboards = len({(run.dataset, run.schedule) for run in config.study.runs})
+    return seconds + costs.report_seconds(leaderboards, len(ahead.stale_stages))
+
+
 def time_steps(job: Job, files: JobFiles, unlabelled: int = 0) -> StepTiming:
-    """Time the real trainer on the real data. A student's steps are timed without its lesson."""
+    """Time the real trainer on the real data. A student's steps are timed untaught."""
     started = time.perf_counter()
     store = open_store(files.dataset)
     split = load_split(files.split, store, job.key.seed)
@@ -78,6 +219,8 @@ def time_steps(job: Job, files: JobFiles, unlabelled: int = 0) -> StepTiming:
         epoch_seconds=shown // trainer.batch_size * step_seconds
         + inferred * image_seconds
         + save_seconds,
+        image_seconds=step_seconds / trainer.batch_size,
+        held_out=len(split["val"]) + len(split["test"]),
         once_seconds=setup_seconds + (len(split["val"]) + len(split["test"])) * image_seconds,
         single_image_seconds=single_image_seconds,
         weights_mib=sum(tensor.nbytes for tensor in model.state_dict().values()) / 2**20,
@@ -85,154 +228,10 @@ def time_steps(job: Job, files: JobFiles, unlabelled: int = 0) -> StepTiming:
 
 
 def _typical_seconds(work: Callable[[], object], least: int = 3) -> float:
-    """The median of the later calls. The earlier ones fill caches and grow the heap."""
+    """Return the median of the later calls. The earlier ones fill caches and grow the heap."""
     times: list[float] = []
     while len(times) < least or (len(times) < _MOST_REPEATS and sum(times) < _TRIAL_SECONDS):
         started = time.perf_counter()
         work()
         times.append(time.perf_counter() - started)
     return median(times[len(times) // 2 :])
-
-
-# The stages that mostly import, count and draw, in units of one training stage's start-up. That
-# start-up is measured, so these follow the machine's speed.
-_ANALYSIS_AND_REPORT = 2.0
-_FIGURES_OF_A_SCHEDULE = 0.5
-_TEACHERS_START = 2.0
-_BOOKKEEPING_OF_A_STAGE = 0.05
-
-
-@dataclass(frozen=True)
-class PlannedRun:
-    key: RunKey
-    epochs: int
-    seconds: float
-    disk_mib: float
-
-
-@dataclass(frozen=True)
-class Plan:
-    """``seconds`` covers all of ``dvc repro`` but the exported runtimes, with no early stopping."""
-
-    done: list[RunKey]
-    runs: list[PlannedRun]
-    seconds: float
-    disk_mib: float
-    free_mib: float
-    caveats: list[str]
-    teacher_seconds: float = 0
-
-
-def make_plan(layout: Layout) -> Plan:
-    """Prepare the data and weights, which is work that ``dvc repro`` then skips, and estimate."""
-    os.environ.update(DRIVER_ORDER)
-    settings = Config.load(layout.root)
-    prepare_for_training(layout)
-    ahead = outlook(layout)
-    free_mib = shutil.disk_usage(layout.root).free / 2**20
-    loads = _teachers_work(layout, settings, ahead)
-    if not ahead.outstanding and not loads:
-        return Plan(ahead.done, [], 0, 0, free_mib, [])
-
-    startup_seconds = _startup_seconds()
-    starts = sum(f"teacher@{name}" in ahead.stale_stages for name in loads)
-    teacher_seconds = starts * _TEACHERS_START * startup_seconds
-    teacher_seconds += sum(load.seconds for load in loads.values())
-    jobs = read_jobs(layout, ahead.outstanding)
-    trials = _trials(layout, jobs, loads)
-    runs, caveats = [], []
-    for job in jobs:
-        key, epochs = job.key, job.duration.epochs
-        trial = trials[key.model, key.dataset]
-        left = epochs - _finished_epochs(layout, job, trial)
-        if left < epochs:
-            caveats.append(f"{key} was interrupted, and has {left} of {epochs} epochs left.")
-        # DVC keeps a second copy of each output in its cache, and the focus has a third.
-        copies = 2 + (key in settings.focus_runs and key in settings.study.runs)
-        seconds = startup_seconds + trial.once_seconds + left * trial.epoch_seconds
-        runs.append(PlannedRun(key, epochs, seconds, copies * trial.weights_mib))
-    # Saved state is the weights, the best weights and two moments, twice while it is replaced.
-    state_mib = 8 * max((trial.weights_mib for trial in trials.values()), default=0)
-    disk_mib = sum(run.disk_mib for run in runs) + state_mib
-    disk_mib += sum(load.unlabelled for load in loads.values()) * prod(settings.shape.chw) / 2**20
-    seconds = teacher_seconds + sum(run.seconds for run in runs)
-    seconds += _other_stages_seconds(settings, ahead, trials, startup_seconds)
-
-    # The first epoch is always the best so far, and stopping after the last saves nothing.
-    if any(job.duration.patience + 1 < job.duration.epochs for job in jobs):
-        caveats.append("Early stopping can make it shorter.")
-    if settings.runtimes != ["torch"]:
-        caveats.append(
-            "The time to export, check and time the models in `runtimes` is not estimated."
-        )
-    if disk_mib > free_mib:
-        caveats.append("There is not enough free disk for this study.")
-    return Plan(ahead.done, runs, seconds, disk_mib, free_mib, caveats, teacher_seconds)
-
-
-def _teachers_work(layout: Layout, settings: Config, ahead: Outlook) -> dict[str, Workload]:
-    """For each dataset on which the teacher's stage is due, or a student is."""
-    if not (teaching := TeacherInput.load(layout.teacher_input).teaching):
-        return {}
-    taught = {key.dataset for key in ahead.outstanding if settings.recipe_of(key.model).distil}
-    return {
-        name: ProbedTeacher(layout, name, teaching, settings.compute.device).workload()
-        for name in settings.study.datasets
-        if name in taught or f"teacher@{name}" in ahead.stale_stages
-    }
-
-
-def _startup_seconds() -> float:
-    started = time.perf_counter()
-    script = "import os, featherbench.training.stage as s; s.import_loop(); os._exit(0)"
-    subprocess.run([sys.executable, "-c", script], check=True)
-    return time.perf_counter() - started
-
-
-def _trials(
-    layout: Layout, jobs: list[Job], loads: dict[str, Workload]
-) -> dict[tuple[str, str], StepTiming]:
-    """One trial for each model and dataset: the schedule and seed do not change a step's cost."""
-    distinct = {(job.key.model, job.key.dataset): job for job in jobs}.values()
-    trials = {}
-    with progress("Timing a few steps of each model", len(distinct)) as advance:
-        for job in distinct:
-            files = files_of(job, layout, with_lesson=False)
-            unlabelled = loads[job.key.dataset].unlabelled if job.model.teaching else 0
-            trials[job.key.model, job.key.dataset] = time_steps(job, files, unlabelled)
-            advance(1)
-    return trials
-
-
-def _finished_epochs(layout: Layout, job: Job, trial: StepTiming) -> int:
-    """Those that an interrupted run will go on from."""
-    slots = saved_slots(layout.scratch, job)
-    state = load_state(slots[0], trial.setting) if slots else None
-    return len(state.history) if state else 0
-
-
-def _other_stages_seconds(
-    settings: Config,
-    ahead: Outlook,
-    trials: dict[tuple[str, str], StepTiming],
-    startup_seconds: float,
-) -> float:
-    profile = settings.profile
-    processes = sum(threads <= usable_cores() for threads in profile.threads)
-    passes = processes * (profile.warmup + profile.rounds * profile.passes)
-    pass_seconds = {model: trial.single_image_seconds for (model, _), trial in trials.items()}
-    seconds = 0.0
-    for stage, models in (
-        ("profile", settings.study.models),
-        ("profile_focus", settings.focus_models),
-    ):
-        if stage in ahead.stale_stages:
-            seconds += max(1, processes) * startup_seconds
-            seconds += passes * sum(pass_seconds.get(model, 0) for model in models)
-    panels = len({(run.dataset, run.schedule) for run in settings.study.runs})
-    overheads = (
-        _ANALYSIS_AND_REPORT
-        + _FIGURES_OF_A_SCHEDULE * panels
-        + _BOOKKEEPING_OF_A_STAGE * len(ahead.stale_stages)
-    )
-    return seconds + overheads * startup_seconds

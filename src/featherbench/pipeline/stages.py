@@ -50,7 +50,7 @@ def run_stage(layout: Layout, words: list[str], folder: Path) -> None:
         case ["profile", "study"]:
             from featherbench.profiling.stage import profile
 
-            profile(layout, "study")
+            profile(layout)
         case ["profile", "focus"]:
             from featherbench.export.stage import profile_focus
 

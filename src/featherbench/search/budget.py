@@ -13,6 +13,7 @@ from featherbench.core.resources import (
     INT8,
     RUNTIME_LABELS,
     TARGETS_ONLY,
+    Limits,
     fp32_form,
     resource,
 )
@@ -45,7 +46,7 @@ def threads_in(name: str) -> int | None:
 class Budget:
     """``runtimes`` has FP32 first. ``peaks`` are GMACs a millisecond, in FP32 and then int8."""
 
-    limits: Mapping[str, float]
+    limits: Limits
     runtimes: list[str]
     peaks: tuple[float, float]
 
@@ -71,7 +72,7 @@ class Budget:
                     f"--max {files[0]} is judged on exported files. List onnx under runtimes in "
                     "params.yaml, and give no limit that only eager PyTorch has."
                 )
-        return cls(limits, runtimes, (peak_gmacs_per_ms(False), peak_gmacs_per_ms(True)))
+        return cls(Limits(limits), runtimes, (peak_gmacs_per_ms(False), peak_gmacs_per_ms(True)))
 
     @property
     def local(self) -> list[str]:
@@ -81,10 +82,6 @@ class Budget:
     def axis(self) -> str:
         """The cost to draw candidates by: a limited latency, if there is one."""
         return min(self.limits or ["gmacs"], key=lambda name: resource(name).kind != "latency")
-
-    @property
-    def text(self) -> str:
-        return ", ".join(f"{name} <= {limit:,.10g}" for name, limit in self.limits.items())
 
     def load(self, costs: Mapping[str, float], headroom: float = 1) -> float:
         """The largest share of its limit that any of these costs takes."""

@@ -31,6 +31,10 @@ class Curve:
     seconds: list[float] = field(default_factory=list)
 
     @property
+    def is_finished(self) -> bool:
+        return len(self.scores) >= self.epochs
+
+    @property
     def is_open(self) -> bool:
         return len(self.scores) >= min(_OPENING_EPOCHS, self.epochs)
 
@@ -47,22 +51,22 @@ class Curve:
         return float(_DOUBT * (len(self.scores) ** -_DOUBT_POWER - self.epochs**-_DOUBT_POWER))
 
 
-def standings(lanes: Sequence[Curve]) -> list[int]:
-    """The started lanes by their best scores. A forecast only parts those that are level."""
-    started = [at for at, lane in enumerate(lanes) if lane.scores]
-    return sorted(started, key=lambda at: (-max(lanes[at].scores), -lanes[at].forecast))
+def standings(curves: Sequence[Curve]) -> list[int]:
+    """Rank the started curves by their best scores. A forecast only parts those that are level."""
+    started = [at for at, curve in enumerate(curves) if curve.scores]
+    return sorted(started, key=lambda at: (-max(curves[at].scores), -curves[at].forecast))
 
 
-def next_curve(lanes: Sequence[Curve], seconds_left: float) -> int | None:
-    """Nothing, once no epoch that there is time for could still change the leader."""
-    costs = {at: max(fmean(lane.seconds), 1e-9) for at, lane in enumerate(lanes) if lane.scores}
+def next_curve(curves: Sequence[Curve], seconds_left: float) -> int | None:
+    """Pick who trains next, unless no epoch that there is time for could change the leader."""
+    costs = {at: max(fmean(curve.seconds), 1e-9) for at, curve in enumerate(curves) if curve.scores}
     usual = fmean(costs.values() or [1e-9])
     able = [
         at
-        for at, lane in enumerate(lanes)
-        if len(lane.scores) < lane.epochs and costs.get(at, usual) < seconds_left
+        for at, curve in enumerate(curves)
+        if len(curve.scores) < curve.epochs and costs.get(at, usual) < seconds_left
     ]
-    forecasts = {at: lane.forecast for at, lane in enumerate(lanes) if lane.is_open}
+    forecasts = {at: curve.forecast for at, curve in enumerate(curves) if curve.is_open}
     waiting = [at for at in able if at not in forecasts]
     if waiting and len(forecasts) < _FIRST_STARTERS:
         return waiting[0]
@@ -73,7 +77,7 @@ def next_curve(lanes: Sequence[Curve], seconds_left: float) -> int | None:
     spread = max(float(np.std(ranked)), _LEAST_SPREAD)
     unknown = _expected_gain(first - fmean(ranked), _DOUBT * spread)
     gains = {
-        at: _expected_gain(first - min(forecasts[at], second), lanes[at].doubt * spread)
+        at: _expected_gain(first - min(forecasts[at], second), curves[at].doubt * spread)
         if at in forecasts
         else unknown * (_SECOND_EPOCH_SHARE if at in costs else _FIRST_EPOCH_SHARE)
         for at in able

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from featherbench.core.config import Config
+from featherbench.core.config import Config, SearchConfig
 from featherbench.core.errors import FeatherbenchError, suggest
 from featherbench.core.layout import Layout
 from featherbench.core.shape import SMALLEST_SIDE, InputShape
@@ -80,10 +80,10 @@ def matches(pattern: str, name: str) -> bool:
     return any(fnmatchcase(form, pattern) for form in forms)
 
 
-def read_space(params: Config, layout: Layout) -> tuple[list[SearchEntry], dict[str, str]]:
+def read_space(config: Config, layout: Layout) -> tuple[list[SearchEntry], dict[str, str]]:
     """The entries, and the reason for each published checkpoint that the settings leave out."""
-    config, shapes = params.search, _shapes(params)
-    for key, patterns in (("models", config.models), ("exclude", config.exclude)):
+    search, shapes = config.search, _shapes(config)
+    for key, patterns in (("models", search.models), ("exclude", search.exclude)):
         for pattern in patterns:
             if not any(matches(pattern, each.model) for each in published()):
                 hint = suggest(pattern, {architecture_in(each.model) for each in published()})
@@ -94,26 +94,27 @@ def read_space(params: Config, layout: Layout) -> tuple[list[SearchEntry], dict[
     entries: dict[str, SearchEntry] = {}
     left_out = {}
     for each in published():
-        if reason := _unwanted(each, params):
+        if reason := _unwanted(each, config):
             left_out[each.model] = reason
             continue
-        entry = _published(each, shapes, params, layout)
+        entry = _published(each, shapes, config, layout)
         key = entry.name if entry.source else entry.architecture
         if (entry.top1 or 0) > (entries.setdefault(key, entry).top1 or 0):
             entries[key] = entry
-    own = list(_own(params, shapes, layout))
+    own = list(_own(config, shapes, layout))
     taken = {re.sub(r"_\d+px$", "", entry.name_at(shapes[0])) for entry in own}
     rest = (e for e in entries.values() if e.name_at(shapes[0]).rpartition("_")[0] not in taken)
     if not (found := [*own, *rest]):
-        barred = (f" {name}: {why}" for name, why in left_out.items() if "licence" in why)
+        named = (each for each in published() if _matched(each, search) and _barred(each, search))
+        barred = (f" {each.model}: {left_out[each.model]}" for each in named)
         raise FeatherbenchError(f"params.yaml: search leaves no candidate.{next(barred, '')}")
     return found, left_out
 
 
-def _shapes(params: Config) -> list[InputShape]:
+def _shapes(config: Config) -> list[InputShape]:
     """By default, the usual sizes below the study's, in its proportions."""
-    stored = params.shape
-    sizes = params.search.sizes or [stored.size] + [
+    stored = config.shape
+    sizes = config.search.sizes or [stored.size] + [
         (round(stored.height * side / longer), round(stored.width * side / longer))
         for longer in [max(stored.height, stored.width)]
         for side in SIDES
@@ -124,14 +125,13 @@ def _shapes(params: Config) -> list[InputShape]:
     return sorted(usable, key=lambda each: each.height * each.width)
 
 
-def _unwanted(each: Checkpoint, params: Config) -> str | None:
-    config = params.search
-    if not any(matches(pattern, each.model) for pattern in config.models):
+def _unwanted(each: Checkpoint, config: Config) -> str | None:
+    search = config.search
+    if not _matched(each, search):
         return "search.models does not match it."
-    if any(matches(pattern, each.model) for pattern in config.exclude):
+    if any(matches(pattern, each.model) for pattern in search.exclude):
         return "search.exclude matches it."
-    barred = config.schedule == "pretrained" and not config.non_commercial
-    if barred and _NON_COMMERCIAL.search(each.licence):
+    if _barred(each, search):
         return (
             f"Its licence, {each.licence}, is non-commercial. search.non_commercial: true in "
             "params.yaml lets it in."
@@ -139,40 +139,49 @@ def _unwanted(each: Checkpoint, params: Config) -> str | None:
     return None
 
 
+def _matched(each: Checkpoint, search: SearchConfig) -> bool:
+    return any(matches(pattern, each.model) for pattern in search.models)
+
+
+def _barred(each: Checkpoint, search: SearchConfig) -> bool:
+    commercial = search.schedule == "pretrained" and not search.non_commercial
+    return commercial and bool(_NON_COMMERCIAL.search(each.licence))
+
+
 def _published(
-    each: Checkpoint, shapes: list[InputShape], params: Config, layout: Layout
+    each: Checkpoint, shapes: list[InputShape], config: Config, layout: Layout
 ) -> SearchEntry:
-    named = any(matches(pattern, each.model) for pattern in params.search.named)
-    name = each.model if params.search.schedule == "pretrained" else each.architecture
+    named = any(matches(pattern, each.model) for pattern in config.search.named)
+    name = each.model if config.search.schedule == "pretrained" else each.architecture
     variant = Variant.model_construct(model=name)
     entry = SearchEntry(
         name, variant, each.family, each.counts, shapes, None, None, each.top1, named
     )
-    if params.search.schedule != "pretrained":
+    if config.search.schedule != "pretrained":
         return entry
-    source = params.weights.get(name) or each.source
+    source = config.weights.get(name) or each.source
     licence = each.licence if source == each.source else licence_of(source)
     return replace(entry, source=source, licence=licence, on_disk=is_on_disk(source, layout))
 
 
-def _own(params: Config, shapes: list[InputShape], layout: Layout) -> Iterator[SearchEntry]:
-    for name in params.search.candidates:
+def _own(config: Config, shapes: list[InputShape], layout: Layout) -> Iterator[SearchEntry]:
+    for name in config.search.candidates:
         try:
-            yield _own_entry(name, params, shapes, layout)
+            yield _own_entry(name, config, shapes, layout)
         except FeatherbenchError as error:
             raise FeatherbenchError(f"params.yaml: search.candidates: {error}") from None
 
 
-def _own_entry(name: str, params: Config, shapes: list[InputShape], layout: Layout) -> SearchEntry:
+def _own_entry(name: str, config: Config, shapes: list[InputShape], layout: Layout) -> SearchEntry:
     from featherbench.search.counts import count
 
-    variant = params.variants.get(name) or Variant(model=name)
+    variant = config.variants.get(name) or Variant(model=name)
     if variant.image_size:
-        shapes = [params.shape_of(name)]
+        shapes = [config.shape_of(name)]
     describe_model(variant.model, shapes[-1], layout)
     counts, source = count(variant.model, shapes[-1]), None
-    if params.search.schedule == "pretrained":
-        listed = params.weights_of(name)
+    if config.search.schedule == "pretrained":
+        listed = config.weights_of(name)
         source = listed[1] if listed else own_source(variant.model, shapes[-1], layout)
         if source is None:
             raise FeatherbenchError(

@@ -5,21 +5,27 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from pydantic import ConfigDict, Field
 
 from featherbench.core.config import Config
-from featherbench.core.errors import FeatherbenchError, note
+from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import file_sha256, json_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.records import Record
+from featherbench.core.terminal import detail
 from featherbench.core.versions import library_versions
+from featherbench.data.store import DatasetInfo, load_split, open_store
 from featherbench.models.user import module_sha256
 from featherbench.profiling.machine import describe_machine
 from featherbench.runs.search import Search, Tried
 from featherbench.search.downloads import is_offline
 from featherbench.search.space import SearchEntry
+from featherbench.training.job import data_sha256
+
+R = TypeVar("R", bound=Record)
+_KEYS = {"search", "score", "image_size", "image_fit", "recipe", "schedules", "runtimes"}
 
 
 class OutOfTime(BaseException):
@@ -36,17 +42,13 @@ class Clock:
     def left(self) -> float:
         return self.deadline - time.monotonic()
 
-    def check(self, *_: object) -> None:
-        """It takes any arguments, so as to serve as a hook."""
+    def check(self) -> None:
         if self.left <= 0:
             raise OutOfTime
 
     def say(self, line: str) -> None:
         minutes, seconds = divmod(max(0, round(self.left)), 60)
-        note(f"[{minutes}:{seconds:02} left] {line}")
-
-
-R = TypeVar("R", bound=Record)
+        detail(f"[{minutes}:{seconds:02} left] {line}")
 
 
 def place_of(layout: Layout, kind: str, key: object) -> Path:
@@ -63,7 +65,32 @@ def remembered(
     return made
 
 
-_KEYS = {"search", "score", "image_size", "image_fit", "recipe", "schedules", "runtimes"}
+@dataclass(frozen=True)
+class SearchData:
+    """The dataset that is searched on. Trials see at most ``most_images``, if it is larger."""
+
+    info: DatasetInfo
+    train_images: int
+    val_images: int
+    test_images: int
+    most_images: int | None
+    sha256: str
+
+    @classmethod
+    def open(cls, layout: Layout, config: Config, name: str) -> Self:
+        store, most = open_store(layout.dataset(name)), config.search.train_images
+        split = load_split(layout.split(name), store, config.study.seeds[0])
+        train, val, test = (len(split[part]) for part in ("train", "val", "test"))
+        sampled = most if train > most else None
+        return cls(store.info, train, val, test, sampled, data_sha256(layout, name))
+
+    @property
+    def name(self) -> str:
+        return self.info.name
+
+    @property
+    def trial_images(self) -> int:
+        return self.most_images or self.train_images
 
 
 class SearchState(Record):
@@ -89,23 +116,21 @@ class SearchState(Record):
 
 
 def open_state(
-    layout: Layout, params: Config, field: list[SearchEntry], task: object
+    layout: Layout, config: Config, entries: list[SearchEntry], task: object
 ) -> tuple[SearchState, Path]:
-    """Other settings, or another ``task``, make another search, with a time of its own."""
-    own = [_identity(entry, layout) for entry in field if entry.name in params.search.candidates]
-    context = [params.study.seeds[0], describe_machine().text, library_versions(), is_offline()]
-    settings = params.model_dump(mode="json", include=_KEYS)
-    file = place_of(layout, "ledgers", [settings, own, context, task])
-    ledger, on_disk = (
-        remembered(SearchState, file, SearchState),
-        {e.name for e in field if e.on_disk},
-    )
-    usable = {entry.name for entry in field if entry.on_disk or entry.source is None}
-    kept = [each for each in ledger.tried if each.out or each.listed_as in usable]
+    """Load a search's state. Other settings, or another ``task``, make another search."""
+    own = [_identity(entry, layout) for entry in entries if entry.name in config.search.candidates]
+    context = [config.study.seeds[0], describe_machine().text, library_versions(), is_offline()]
+    settings = config.model_dump(mode="json", include=_KEYS)
+    file = place_of(layout, "states", [settings, own, context, task])
+    state = remembered(SearchState, file, SearchState)
+    on_disk = {entry.name for entry in entries if entry.on_disk}
+    usable = {entry.name for entry in entries if entry.on_disk or entry.source is None}
+    kept = [each for each in state.tried if each.out or each.listed_as in usable]
     # A checkpoint that has come or gone since then starts the time again.
-    if kept != ledger.tried or not on_disk <= ledger.on_disk:
-        ledger = SearchState(tried=kept, on_disk=on_disk)
-    return ledger, file
+    if kept != state.tried or not on_disk <= state.on_disk:
+        state = SearchState(tried=kept, on_disk=on_disk)
+    return state, file
 
 
 def _identity(entry: SearchEntry, layout: Layout) -> object:

@@ -1,215 +1,129 @@
-"""A search's trials: the images that they see, their probes and their training."""
+"""A trial: one of the study's own runs, trained an epoch at a time before the study lists it."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
-from typing import Self
-
-import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import nn
 
 from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError, refusing
 from featherbench.core.layout import Layout
 from featherbench.core.records import Record
-from featherbench.core.shape import InputShape
 from featherbench.core.study import RunKey
-from featherbench.data.resolution import fit_images
-from featherbench.data.split import Ledger, draw_splits
-from featherbench.data.store import Store, load_split, open_store, rows_by_split
-from featherbench.models import sources
-from featherbench.models.features import head_inputs
+from featherbench.core.terminal import spending
 from featherbench.models.inputs import describe_model, describe_pretrained
+from featherbench.models.linear_probe import out_of_fold
+from featherbench.models.records import Teaching
 from featherbench.runs.predictions import Predictions
-from featherbench.runs.records import Epoch
+from featherbench.runs.records import Epoch, load_run
 from featherbench.search.race import Curve
 from featherbench.search.state import Clock, place_of, remembered
-from featherbench.training.job import Job
-from featherbench.training.loop import epoch_line, is_finished, next_epoch, starting_model
-from featherbench.training.probe import fit_head
-from featherbench.training.resume import STATE_FILE, State, load_state, save_state
-from featherbench.training.trainer import Trainer
+from featherbench.training.job import Job, files_of, make_job
+from featherbench.training.loop import Training, is_finished, make_trainer, open_data
+from featherbench.training.resume import claim_slot, saved_history
 
-Rows = NDArray[np.int64]
-
-MOST_VALIDATION = 1000
-
-
-@dataclass(frozen=True)
-class Sample:
-    """``train`` and ``val`` are rows of ``store``. ``share`` is that of the training images."""
-
-    store: Store
-    train: Rows
-    val: Rows
-    share: float
-    sha256: str
-    _resized: dict[InputShape, Store] = field(default_factory=dict)
-
-    @classmethod
-    def draw(cls, layout: Layout, dataset: str, most: int) -> Self:
-        whole = open_store(layout.dataset(dataset))
-        split = load_split(layout.split(dataset), whole)
-        if (config := Config.load(layout.root).split).folds:
-            # The test set is the same, and so turning folds on does not start a search again.
-            ledger = Ledger.open(layout, whole)
-            split = rows_by_split(draw_splits(whole.examples, whole.info.copies, config, ledger))
-        train = thinned(split["train"], whole.labels, most)
-        rows = np.concatenate([train, thinned(split["val"], whole.labels, MOST_VALIDATION)])
-        store = Store(
-            whole.info,
-            np.asarray(whole.images[rows]),
-            [whole.ids[row] for row in rows],
-            whole.labels[rows],
-            [whole.groups[row] for row in rows],
-            [whole.examples[row] for row in rows],
-        )
-        digest = hashlib.sha256(store.images.data)
-        digest.update(repr((store.labels.tolist(), len(train), len(whole.info.classes))).encode())
-        own_train, own_val = np.split(np.arange(len(rows)), [len(train)])
-        return cls(store, own_train, own_val, len(train) / len(split["train"]), digest.hexdigest())
-
-    def at(self, shape: InputShape) -> Store:
-        if shape not in self._resized:
-            self._resized[shape] = replace(self.store, images=fit_images(self.store.images, shape))
-        return self._resized[shape]
-
-
-def thinned(rows: Rows, labels: Rows, most: int) -> Rows:
-    """About ``most`` of the rows, in order, with the classes' proportions and none lost."""
-    own = labels[rows]
-    places = np.empty(len(rows))
-    for label in np.unique(own):
-        count = np.count_nonzero(own == label)
-        places[own == label] = np.random.default_rng(int(label)).permutation(count) / count
-    return rows[places < most / len(rows)]
-
-
-PROBE_IMAGES = 600
-_FOLDS = 5
+_PROBE_IMAGES = 600
+# The logit of a class that a fold's probe never saw.
+_NEVER = -1e4
 
 
 class _Probed(Record):
     score: float | None
 
 
-class _Curve(Record):
-    history: list[Epoch]
-
-
 @dataclass(eq=False)
 class Trial:
-    """``name`` is a variant in ``params``. Only a run that has just trained holds a ``trainer``."""
+    """The run ``key`` under ``config``. Its state is where the study's stage will look for it.
+
+    With ``most_images``, it trains on a sample, and so is a run of its own. Without ``teaching``,
+    it trains untaught whatever its recipe says. ``training`` is kept in memory between epochs.
+    """
 
     layout: Layout
-    params: Config
-    dataset: str
-    sample: Sample
-    name: str
-    trainer: Trainer | None = None
+    config: Config
+    key: RunKey
+    most_images: int | None = None
+    teaching: Teaching | None = None
+    training: Training | None = None
 
     @cached_property
     def job(self) -> Job:
-        """The study's job for this variant, but on the sample."""
-        params, name, schedule = self.params, self.name, self.params.search.schedule
+        config, name = self.config, self.key.model
         network, shape, recipe = (
-            params.network_of(name),
-            params.shape_of(name),
-            params.recipe_of(name),
+            config.network_of(name),
+            config.shape_of(name),
+            config.recipe_of(name),
         )
-        if schedule == "pretrained":
-            _, source = params.weights_of(name) or (None, None)
-            own = recipe.normalization == "checkpoint"
-            model = describe_pretrained(network, shape, self.layout, source, own)
+        if self.key.schedule == "pretrained":
+            _, source = config.weights_of(name) or (None, None)
+            own_normalization = recipe.normalization == "checkpoint"
+            model = describe_pretrained(network, shape, self.layout, source, own_normalization)
         else:
             model = describe_model(network, shape, self.layout)
-        return Job(
-            key=RunKey(name, self.dataset, schedule, params.study.seeds[0]),
-            model=model,
-            shape=shape,
-            score=params.score,
-            recipe=recipe,
-            duration=getattr(params.schedules, schedule),
-            compute=params.compute,
-            data_sha256=self.sample.sha256,
-        )
+        own = {
+            "image_size": shape.size,
+            "recipe": recipe.model_dump(),
+            "teaching": self.teaching if recipe.distil else None,
+        }
+        job = make_job(self.layout, config, self.key, model.model_copy(update=own))
+        return job.model_copy(update={"most_images": self.most_images})
 
+    @spending("training")
     def probe(self, clock: Clock) -> float | None:
-        """The cross-validated score of a linear head on its frozen features, if it has a head."""
-        file = place_of(self.layout, "probes", self.job.fingerprint)
+        """Cross-validate a linear head on its frozen features, if it has such a head."""
         with _failing("Its probe failed"):
+            file = place_of(self.layout, "probes", self.job.fingerprint)
             return remembered(_Probed, file, lambda: _Probed(score=self._probe(clock))).score
 
-    def lane(self) -> Curve:
-        """What any earlier search of this study has trained of it."""
-        with suppress(FeatherbenchError):
-            return self._lane(_Curve.load(self._folder / "curve").history)
-        return self._lane([])
-
-    def train_epoch(self, clock: Clock, say: Callable[[str], None]) -> Curve:
-        job, folder = self.job, self._folder
-        with _failing("Its training failed"):
-            history = _Curve.load(folder / "curve").history if self.trainer else []
-            trainer, self.trainer = self.trainer, None
-            if not trainer:
-                trainer = self._trainer(job, clock)
-                if state := load_state(folder, trainer.setting):
-                    trainer.load_state_dict(state.trainer)
-                    history = state.history
-            store = self.sample.at(job.shape)
-            history.append(next_epoch(trainer, store, self.sample.val, history))
-        if not is_finished(history, job):
-            save_state(folder, State(trainer.setting, trainer.state_dict(), {}, history))
-            self.trainer = trainer
-        _Curve(history=history).save(folder / "curve")
-        if not self.trainer:
-            (folder / STATE_FILE).unlink(missing_ok=True)
-        say(epoch_line(job, history[-1]))
-        return self._lane(history)
-
-    @property
-    def _folder(self) -> Path:
-        return place_of(self.layout, "runs", self.job.fingerprint)
-
-    def _lane(self, history: list[Epoch]) -> Curve:
+    @spending("training")
+    def curve(self) -> Curve:
+        """Return the epochs that it has, from a search or from the study."""
+        history, job = self._history(), self.job
         ends = [0, *(epoch.seconds for epoch in history)]
         return Curve(
-            len(history) if is_finished(history, self.job) else self.job.duration.epochs,
-            [getattr(epoch.val, self.job.score) for epoch in history],
+            len(history) if is_finished(history, job) else job.duration.epochs,
+            [getattr(epoch.val, job.score) for epoch in history],
             [end - start for start, end in pairwise(ends)],
         )
 
-    def _trainer(self, job: Job, clock: Clock) -> Trainer:
-        store = self.sample.at(job.shape)
-        start = job.model.weights
-        weights = sources.fetch(start.source, self.layout) if start else None
-        model = starting_model(job, len(store.info.classes), weights)
-        model.register_forward_pre_hook(clock.check)
-        return Trainer(job, model, store.images, store.labels, self.sample.train)
+    @spending("training")
+    def train_epoch(self, clock: Clock, say: Callable[[str], None]) -> Curve:
+        # An epoch that is cut short leaves the weights between two states, so they are dropped.
+        training, self.training = self.training, None
+        with (
+            _failing("Its training failed"),
+            claim_slot(self.layout.scratch, self.job, True) as slot,
+        ):
+            if training is None:
+                training = Training(self.job, files_of(self.job, self.layout, self.config), slot)
+            training.trainer.check = clock.check
+            if not training.is_finished:
+                say(training.train_epoch(slot))
+        self.training = None if training.is_finished else training
+        return self.curve()
+
+    def _history(self) -> list[Epoch]:
+        if self.training:
+            return self.training.state.history
+        with suppress(FeatherbenchError):
+            if (run := load_run(self.layout.run(self.key))).fingerprint == self.job.fingerprint:
+                return run.history
+        return saved_history(self.layout.scratch, self.job)
 
     def _probe(self, clock: Clock) -> float | None:
-        job, store = self.job, self.sample.store
-        frozen = job.recipe.changed({"fine_tune": True, "frozen": 1.0})
-        trainer = self._trainer(job.model_copy(update={"recipe": frozen}), clock)
-        rows = thinned(self.sample.train, store.labels, PROBE_IMAGES)
-        found = head_inputs(trainer.heads, lambda: trainer.logits(rows)).values()
-        if (features := next((each for each in found if len(each) == len(rows)), None)) is None:
+        recipe = self.job.recipe.changed({"fine_tune": True, "frozen": 1.0})
+        most = min(self.most_images or _PROBE_IMAGES, _PROBE_IMAGES)
+        job = self.job.model_copy(update={"recipe": recipe, "most_images": most})
+        files = files_of(job, self.layout, self.config)
+        store, split = open_data(job, files)
+        trainer, rows = make_trainer(job, files, store, split["train"]), split["train"]
+        trainer.check = clock.check
+        found = trainer.head_examples(rows, groups=[store.groups[row] for row in rows])
+        if not (examples := next(iter(found.values()), None)):
             return None
-        labels, classes = torch.from_numpy(store.labels[rows]), store.info.classes
-        folds = labels.argsort(stable=True).argsort() % _FOLDS
-        logits, shares = torch.zeros(len(rows), len(classes)), trainer.class_weights.cpu()[labels]
-        for held in (folds == fold for fold in folds.unique()):
-            clock.check()
-            head = nn.Linear(features.shape[1], len(classes))
-            fit_head(head, features[~held], labels[~held], shares[~held], frozen.label_smoothing)
-            logits[held] = head(features[held]).detach()
-        scores = Predictions.from_logits(classes, [], np.asarray(labels), logits.numpy()).scores
+        logits = out_of_fold(examples, smoothing=recipe.label_smoothing).clip(_NEVER)
+        scores = Predictions.from_logits(store.info.classes, [], store.labels[rows], logits).scores
         return float(getattr(scores, job.score))
 
 

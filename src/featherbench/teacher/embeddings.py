@@ -19,12 +19,12 @@ from PIL import Image
 
 from featherbench.core import versions
 from featherbench.core.config import Config
-from featherbench.core.errors import FeatherbenchError, note
+from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import atomic_folder, json_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.records import Record
 from featherbench.core.shape import InputShape, Levels
-from featherbench.core.terminal import progress
+from featherbench.core.terminal import detail, progress, spending
 from featherbench.data.archives import require_file
 from featherbench.data.duplicates import SIDE, signature
 from featherbench.data.images import UnreadableImageError, load_pixels, resize, upright_rgb
@@ -38,13 +38,25 @@ if TYPE_CHECKING:
     from featherbench.teacher.encoder import Encoder
 
 
+Photos = Sequence[tuple[str, Content]]
+
+_BATCH = 32
+_TRIED = 16
+_INDEX = "index.json"
 _LOCK_SECONDS = 60
 
 
 class FeatureCache:
     """``embedded`` counts the images that the teacher had to be run on."""
 
-    def __init__(self, teacher: Teacher, layout: Layout, device: str = "auto") -> None:
+    def __init__(
+        self,
+        teacher: Teacher,
+        layout: Layout,
+        device: str = "auto",
+        check: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.check = check
         self.teacher, self.layout, self.device, self.embedded = teacher, layout, device, 0
         named = teacher.model_dump(mode="json") | {"weights": teacher.weights.sha256}
         self.folder = layout.scratch / "teacher" / json_sha256(named)[:16]
@@ -68,8 +80,11 @@ class FeatureCache:
                 if new := {
                     k: image for k, image in zip(keys, images, strict=True) if k not in known
                 }:
+                    self.check()
                     if not self.embedded:
-                        note(f"Embedding images with {self.teacher.model}. Each is done only once.")
+                        detail(
+                            f"Embedding images with {self.teacher.model}. Each is done only once."
+                        )
                     rows = dict(zip(new, map(bytes, self.encoder([*new.values()])), strict=True))
                     cache.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", rows.items())
                     cache.commit()
@@ -81,13 +96,6 @@ class FeatureCache:
                 "delete the file."
             ) from None
         return np.stack([np.frombuffer(known[key], np.float32) for key in keys])
-
-
-Photos = Sequence[tuple[str, Content]]
-
-_BATCH = 32
-_TRIED = 16
-_INDEX = "index.json"
 
 
 class _Index(Record):
@@ -126,19 +134,15 @@ class EmbeddingCache:
     features: FeatureCache
     key: list[Any]
     photos: Callable[[], AbstractContextManager[Photos]]
-    present: Callable[[], bool]
     levels: Levels | None
     stored: InputShape | None = None
 
     @cached_property
     def folder(self) -> Path:
         key = [*self.key, self.levels] if self.levels else self.key
-        keys = [key, *([*key, version] for version in range(2, versions.PREPARING + 1))]
-        folders = [self.features.folder / "albums" / json_sha256(each)[:16] for each in keys]
-        made = [folder for folder in folders if (folder / _INDEX).exists()]
-        # Without its photos, a study goes on with them as they were last read, as its store does.
-        return made[-1] if made and not self.present() else folders[-1]
+        return self.features.folder / "albums" / json_sha256([*key, versions.PREPARING])[:16]
 
+    @spending("teacher")
     def open(self) -> Embeddings:
         folder = self.folder
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -149,8 +153,9 @@ class EmbeddingCache:
                     _Index(ids=made.ids, unreadable=made.unreadable).save(partial / _INDEX)
         return Embeddings(folder, **dict(_Index.load(folder / _INDEX)))
 
+    @spending("teacher")
     def estimate(self) -> tuple[int, float]:
-        """How many photos there are, and the seconds that ``open`` would take, from a few."""
+        """Return the number of photos, and the seconds that ``open`` would take, from a few."""
         if (self.folder / _INDEX).exists():
             return len(self.open().ids), 0
         side = self.features.teacher.image_size
@@ -162,7 +167,7 @@ class EmbeddingCache:
             return len(photos), (time.perf_counter() - started) * len(photos) / len(drawn)
 
 
-def labelled(features: FeatureCache, store: Store) -> EmbeddingCache:
+def labelled_cache(features: FeatureCache, store: Store) -> EmbeddingCache:
     """A store's images. They are read from their source, since the store may hold them smaller."""
     layout, name = features.layout, store.info.name
 
@@ -176,17 +181,14 @@ def labelled(features: FeatureCache, store: Store) -> EmbeddingCache:
                 raise FeatherbenchError(f"The images of {name} have changed. Run `dvc repro`.")
             yield [(each, listed[each]) for each in store.ids]
 
-    def present() -> bool:
-        return _is_here(layout, Config.load(layout.root).dataset(name).path)
-
     source = store.info.source
-    return EmbeddingCache(
-        features, [source.fingerprint, store.ids], photos, present, levels_of(source)
-    )
+    return EmbeddingCache(features, [source.fingerprint, store.ids], photos, levels_of(source))
 
 
-def unlabelled(features: FeatureCache, store: Store, teaching: Teaching) -> EmbeddingCache | None:
-    """A dataset's further photos, which are also kept at the size of its store."""
+def unlabelled_cache(
+    features: FeatureCache, store: Store, teaching: Teaching
+) -> EmbeddingCache | None:
+    """A dataset's unlabelled photos, which are also kept at the size of its store."""
     layout, info = features.layout, store.info
     if info.name not in teaching.unlabelled:
         return None
@@ -200,11 +202,8 @@ def unlabelled(features: FeatureCache, store: Store, teaching: Teaching) -> Embe
             drawn = np.random.default_rng(0).permutation(len(files))[: teaching.most_unlabelled]
             yield [files[at] for at in np.sort(drawn)]
 
-    def present() -> bool:
-        return _is_here(layout, Config.load(layout.root).dataset(info.name).unlabelled)
-
     key = [teaching.unlabelled[info.name], teaching.most_unlabelled, shape.fields]
-    return EmbeddingCache(features, key, photos, present, levels_of(info.source), shape)
+    return EmbeddingCache(features, key, photos, levels_of(info.source), shape)
 
 
 def embed(
@@ -253,12 +252,8 @@ def _pixels_of(content: Content, shape: InputShape) -> NDArray[np.uint8]:
     return resize(upright_rgb(Image.fromarray(content), shape.levels), shape)
 
 
-def _is_here(layout: Layout, path: str | None) -> bool:
-    return not path or layout.has_source(path)
-
-
 def _require(layout: Layout, path: str | None, key: str) -> None:
-    if not _is_here(layout, path):
+    if path and not layout.has_source(path):
         raise FeatherbenchError(
             f"params.yaml: {key}: {path} does not exist, or is empty, and the teacher needs the "
             "photos themselves. Bring them here, or correct the path."

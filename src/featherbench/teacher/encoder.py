@@ -20,6 +20,7 @@ from featherbench.models.build import build_model
 from featherbench.models.devices import choose_device, without_tf32
 from featherbench.models.features import find_heads, head_inputs
 from featherbench.models.records import Teacher
+from featherbench.models.threads import share_cores
 from featherbench.models.weights import build_pretrained
 from featherbench.teacher.identity import file_of, require_transformers
 
@@ -42,6 +43,7 @@ class Encoder:
 
     @torch.no_grad()
     def __call__(self, images: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
+        share_cores()
         pixels = torch.from_numpy(np.stack(images)).to(self.device)
         inputs = ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)
         # One at a time, an image's rounding cannot depend on which others came with it.

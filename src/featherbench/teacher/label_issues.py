@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pooch
+from scipy.special import softmax
 
 from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
@@ -13,10 +14,10 @@ from featherbench.core.layout import Layout
 from featherbench.data.listing import AS_FOUND, Reading
 from featherbench.data.sources import open_source
 from featherbench.data.store import Example
+from featherbench.models.linear_probe import Examples, Floats, out_of_fold, tuned_c
 from featherbench.runs.records import LabelIssue
 from featherbench.teacher.embeddings import FeatureCache, embed
 from featherbench.teacher.identity import describe_teacher
-from featherbench.teacher.probe import Examples, Floats, out_of_fold
 
 # A label is doubted when the teacher finds another class this many times as likely.
 _ODDS = 2.5
@@ -26,8 +27,9 @@ def find_label_issues(examples: Sequence[Example], features: Floats) -> list[Lab
     classes = sorted({example.label for example in examples})
     if len(classes) < 2:
         return []
-    known = Examples.of(examples, features, classes)
-    chances = out_of_fold(known)
+    labels = np.searchsorted(classes, [example.label for example in examples])
+    known = Examples.of(features, labels, len(classes), [example.group for example in examples])
+    chances = softmax(out_of_fold(known, tuned_c(known)), axis=1)
     given = chances[np.arange(len(chances)), known.labels]
     # A chance of 0 means that the class had no image outside this one's fold, to be judged by.
     doubted = (given > 0) & (chances.max(axis=1) > _ODDS * given)

@@ -23,7 +23,7 @@ from featherbench.training.backend import Images, Joined
 from featherbench.training.job import Job
 from featherbench.training.trainer import Rows, Trainer
 
-# Each bridge's weight in the loss, where matching the teacher's probabilities has 1.
+# Each projection's weight in the loss, where matching the teacher's probabilities has 1.
 _HEAD_WEIGHT = 3.0
 _STAGE_WEIGHT = 1.5
 _STAGES = 2
@@ -40,7 +40,10 @@ def earlier_stages(model: nn.Module, images: Tensor) -> list[FeatureMap]:
 
 
 class FeatureProjector(nn.Module):
-    """One from what the head is given, and one from the mean of each of the ``earlier_stages``."""
+    """Linear layers that predict the teacher's features from the student's. They are not shipped.
+
+    One takes what the head is given, and one the mean of each of the ``earlier_stages``.
+    """
 
     def __init__(self, model: nn.Module, head: Head, images: Tensor, width: int) -> None:
         super().__init__()
@@ -91,8 +94,8 @@ class FeatureProjector(nn.Module):
         return torch.stack(losses).sum()
 
 
-_BRIDGE_SHARE = 0.1
-_BRIDGE_IMAGES = 512
+_PROJECTOR_SHARE = 0.1
+_PROJECTOR_IMAGES = 512
 _LEAST_STEPS = 500
 _MOST_PASSES = 3
 
@@ -103,17 +106,17 @@ def epoch_images(count: int, epochs: int, batch_size: int) -> int:
 
 
 class DistillationTrainer(Trainer):
-    """It learns the teacher's probabilities, and through ``bridges`` its features."""
+    """Trains on the teacher's probabilities and features, for labelled and unlabelled images."""
 
     def __init__(
-        self, job: Job, model: nn.Module, store: Store, lesson: Path, unlabelled: Path | None
+        self, job: Job, model: nn.Module, store: Store, soft_targets: Path, unlabelled: Path | None
     ) -> None:
-        self.lesson, self.unlabelled = open_soft_targets(lesson), unlabelled
-        rows, self._labelled = np.array(self.lesson["row"]), store.info.count
+        self.soft_targets, self.unlabelled = open_soft_targets(soft_targets), unlabelled
+        rows, self._labelled = np.array(self.soft_targets["row"]), store.info.count
         # The rows of held-out images stay 0, so that none of their labels gets in here.
         labels = np.zeros(max(store.info.count, rows.max() + 1), np.int64)
-        labels[rows] = self.lesson["target"].argmax(1)
-        self.bridges: FeatureProjector | None = None
+        labels[rows] = self.soft_targets["target"].argmax(1)
+        self.projector: FeatureProjector | None = None
         super().__init__(job, model, store.images, labels, rows)
 
     def _epoch_images(self) -> int:
@@ -122,13 +125,17 @@ class DistillationTrainer(Trainer):
     def _fitted(self, images: NDArray[np.uint8]) -> Images:
         if not self.unlabelled:
             return super()._fitted(images)
-        self._further = np.memmap(self.unlabelled, np.uint8, "r").reshape(-1, *images.shape[1:])
-        return Joined(fit_images(images, self.job.shape), fit_images(self._further, self.job.shape))
+        self._unlabelled_images = np.memmap(self.unlabelled, np.uint8, "r").reshape(
+            -1, *images.shape[1:]
+        )
+        return Joined(
+            fit_images(images, self.job.shape), fit_images(self._unlabelled_images, self.job.shape)
+        )
 
     def unlabelled_fingerprints(self) -> NDArray[np.uint8]:
-        """Of the further photos that it learns from, so that `evaluate` can tell them."""
+        """Fingerprint the unlabelled photos that it learns from, so `evaluate` can tell them."""
         rows = self.rows[self.rows >= self._labelled] - self._labelled
-        images = (Image.fromarray(self._further[row]) for row in rows)
+        images = (Image.fromarray(self._unlabelled_images[row]) for row in rows)
         return fingerprints_of(resize(image, self.job.shape) for image in images)
 
     def _more_groups(self) -> list[dict[str, Any]]:
@@ -136,38 +143,38 @@ class DistillationTrainer(Trainer):
         if not (usable := [head for head, given in found.items() if len(given) == 2]):
             note(f"note: {self.job.key.model} has no linear head, so it learns probabilities only.")
             return []
-        example, width = self._inputs(self.rows[:2]), self.lesson["features"].shape[1]
-        self.bridges = FeatureProjector(self.model, usable[0], example, width).to(
+        example, width = self._inputs(self.rows[:2]), self.soft_targets["features"].shape[1]
+        self.projector = FeatureProjector(self.model, usable[0], example, width).to(
             self.backend.device
         )
-        return [{"params": list(self.bridges.parameters()), "share": _BRIDGE_SHARE}]
+        return [{"params": list(self.projector.parameters()), "share": _PROJECTOR_SHARE}]
 
     def probe(self) -> None:
         super().probe()
-        if not self.bridges:
+        if not self.projector:
             return
         drawn = np.random.default_rng(self.job.key.seed).permutation(len(self.rows))
-        drawn = np.sort(drawn[:_BRIDGE_IMAGES])
-        rows, features = self.rows[drawn], self.lesson["features"][drawn].astype(np.float32)
+        drawn = np.sort(drawn[:_PROJECTOR_IMAGES])
+        rows, features = self.rows[drawn], self.soft_targets["features"][drawn].astype(np.float32)
         size = self.recipe.eval_batch_size
-        self.bridges.fit(lambda part: self.logits(rows[part]), torch.from_numpy(features), size)
+        self.projector.fit(lambda part: self.logits(rows[part]), torch.from_numpy(features), size)
 
     def _class_weights(self) -> NDArray[np.float32]:
         weights = super()._class_weights()
-        return np.pad(weights, (0, self.lesson["target"].shape[1] - len(weights)))
+        return np.pad(weights, (0, self.soft_targets["target"].shape[1] - len(weights)))
 
     def _targets(self, rows: Rows) -> NDArray[Any]:
-        records = self.lesson[np.searchsorted(self.rows, rows)]
+        records = self.soft_targets[np.searchsorted(self.rows, rows)]
         return np.concatenate([records["target"], records["features"]], axis=1)
 
     def _loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        classes = self.lesson["target"].shape[1]
+        classes = self.soft_targets["target"].shape[1]
         loss = super()._loss(inputs, targets[:, :classes])
-        if not self.bridges:
+        if not self.projector:
             return loss
         # This adds its gradient but not its value, so the loss compares with the validation loss.
-        apart = self.bridges.loss(targets[:, classes:])
+        apart = self.projector.loss(targets[:, classes:])
         return loss + (apart - apart.detach())
 
     def _stateful(self) -> dict[str, Any]:
-        return super()._stateful() | ({"bridges": self.bridges} if self.bridges else {})
+        return super()._stateful() | ({"projector": self.projector} if self.projector else {})

@@ -1,7 +1,8 @@
 """A run from its first epoch to its files: early stopping, checkpoint choice and the test."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,10 @@ from safetensors.torch import save
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from featherbench.core.errors import FeatherbenchError, note
+from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import atomic_file, atomic_folder, file_sha256
 from featherbench.core.study import Score
-from featherbench.core.terminal import progress
+from featherbench.core.terminal import detail, progress, spending
 from featherbench.core.versions import library_versions
 from featherbench.data.store import Store, load_split, open_store
 from featherbench.models.build import build_model, lift_squeezenet_head, load_weights
@@ -33,9 +34,142 @@ from featherbench.training.job import Job, JobFiles
 from featherbench.training.resume import State, load_state, save_state
 from featherbench.training.trainer import Rows, Trainer
 
+_MOST_SAMPLED_VALIDATION = 1000
+
+
+def train(
+    job: Job,
+    files: JobFiles,
+    state_folder: Path,
+    run_folder: Path,
+    checkpoint: Path,
+    say: Callable[[str], None] = lambda line: print(line, flush=True),
+) -> Run:
+    """Train a job, going on from any state in ``state_folder``, and write its outputs."""
+    with spending("training"):
+        training = Training(job, files, state_folder)
+        while not training.is_finished:
+            say(training.train_epoch(state_folder))
+        return training.finish(run_folder, checkpoint)
+
+
+class Training:
+    """A run in progress. It saves its state after each epoch, so it can stop and go on.
+
+    A search trains its trials an epoch at a time, and the study's stage takes up the same state.
+    """
+
+    def __init__(self, job: Job, files: JobFiles, state_folder: Path) -> None:
+        self.job = job
+        self.store, self.split = open_data(job, files)
+        self.trainer = make_trainer(job, files, self.store, self.split["train"])
+        self.state = State(self.trainer.setting, {}, {}, [], None)
+        if saved := load_state(state_folder, self.trainer.setting):
+            self.state = saved
+            if not self.is_finished:
+                self.trainer.load_state_dict(saved.trainer)
+                detail(f"{job.key}: resuming after {len(saved.history)} finished epoch(s).")
+
+    @property
+    def is_finished(self) -> bool:
+        return is_finished(self.state.history, self.job)
+
+    def train_epoch(self, state_folder: Path) -> str:
+        """Train and validate the next epoch, save the state, and return a line about it."""
+        job, trainer, before = self.job, self.trainer, self.state.history
+        number, started = len(before) + 1, time.perf_counter()
+        label = f"{job.key} epoch {number}/{job.duration.epochs}"
+        with self._explaining_lack_of_memory(), progress(label, trainer.steps_per_epoch) as advance:
+            if number == 1:
+                trainer.probe()
+            train_loss = trainer.train_epoch(number, advance)
+            if job.recipe.refresh_batch_norm:
+                trainer.refresh_batch_norm()
+            val, val_loss = self._evaluate("val")
+        epoch = Epoch(
+            epoch=number,
+            lr=trainer.learning_rate(number) * trainer.optimizer.param_groups[0]["share"],
+            train_loss=train_loss,
+            val_loss=val_loss,
+            val=val.scores,
+            seconds=(before[-1].seconds if before else 0) + time.perf_counter() - started,
+        )
+        history, best = [*before, epoch], self.state.best
+        if best_epoch(history, job.score) == number:
+            best = _weights_of(trainer.model)
+        resumable = {} if is_finished(history, job) else trainer.state_dict()
+        self.state = State(trainer.setting, resumable, best, history, _environment(trainer))
+        save_state(state_folder, self.state)
+        return (
+            f"{label}  loss {train_loss:.3f}  val {job.score} {getattr(epoch.val, job.score):.2f}"
+            f"  {epoch.seconds:.1f} s"
+        )
+
+    def finish(self, run_folder: Path, checkpoint: Path) -> Run:
+        """Score the best epoch's weights, and write the run. Only this sees the test set."""
+        job, trainer, state = self.job, self.trainer, self.state
+        assert state.environment
+        with self._explaining_lack_of_memory():
+            load_weights(trainer.model, state.best)
+            val, test = self._evaluate("val")[0], self._evaluate("test")[0]
+        run = Run(
+            **job.key._asdict(),
+            library=job.model.library,
+            architecture=job.model.architecture,
+            weights=job.model.weights,
+            teacher=job.model.teaching.teacher.model if job.model.teaching else None,
+            classes=list(self.store.info.classes),
+            variant_of=None if job.model.model == job.key.model else job.model.model,
+            **job.shape.fields,
+            normalization=job.model.normalization,
+            score=job.score,
+            recipe=job.recipe.model_dump(mode="json"),
+            epochs=job.duration.epochs,
+            patience=job.duration.patience,
+            best_epoch=best_epoch(state.history, job.score),
+            val=val.scores,
+            test=test.scores,
+            history=state.history,
+            environment=state.environment,
+            fingerprint=job.fingerprint,
+        )
+        with atomic_file(checkpoint) as partial:
+            partial.write_bytes(
+                save(state.best, metadata={"format_version": str(CHECKPOINT_VERSION)})
+            )
+        with atomic_folder(run_folder) as partial:
+            val.save(predictions_file(partial, "val"))
+            test.save(predictions_file(partial, "test"))
+            if isinstance(trainer, DistillationTrainer) and trainer.unlabelled:
+                np.save(partial / UNLABELLED_FILE, trainer.unlabelled_fingerprints())
+            run.save(partial / RUN_FILE)
+        return run
+
+    def _evaluate(self, split: str) -> tuple[Predictions, float]:
+        store, rows = self.store, self.split[split]
+        logits, labels = self.trainer.logits(rows), store.labels[rows]
+        smoothing = self.job.recipe.label_smoothing
+        loss = cross_entropy(logits, torch.from_numpy(labels), label_smoothing=smoothing).item()
+        ids = [store.ids[row] for row in rows]
+        return Predictions.from_logits(store.info.classes, ids, labels, logits.numpy()), loss
+
+    @contextmanager
+    def _explaining_lack_of_memory(self) -> Iterator[None]:
+        try:
+            yield
+        except (MemoryError, RuntimeError) as error:
+            # torch's CPU allocator raises a plain RuntimeError.
+            if isinstance(error, MemoryError | torch.OutOfMemoryError) or "alloc" in str(error):
+                raise FeatherbenchError(
+                    f"{self.job.key} ran out of memory on {self.trainer.backend.device}. Free some "
+                    "and run `dvc repro` to go on from the last finished epoch, or lower "
+                    "recipe.batch_size or image_size."
+                ) from None
+            raise
+
 
 def best_epoch(history: list[Epoch], score: Score) -> int:
-    """The epoch with the best validation score. Macro F1, then top-1, then age break ties."""
+    """Return the epoch of the best validation score. Macro F1, top-1 and then age break ties."""
     return max(history, key=lambda e: (getattr(e.val, score), e.val.macro_f1, e.val.top1)).epoch
 
 
@@ -63,133 +197,40 @@ def starting_model(job: Job, num_classes: int, weights_file: Path | None) -> nn.
     return model
 
 
-def train(
-    job: Job,
-    files: JobFiles,
-    state_folder: Path,
-    run_folder: Path,
-    checkpoint: Path,
-    say: Callable[[str], None] = lambda line: print(line, flush=True),
-) -> Run:
-    """Train a job, going on from any state in ``state_folder``, and write its outputs."""
+def make_trainer(job: Job, files: JobFiles, store: Store, rows: Rows) -> Trainer:
+    model = starting_model(job, len(store.info.classes), files.weights)
+    if files.soft_targets:
+        return DistillationTrainer(job, model, store, files.soft_targets, files.unlabelled)
+    return Trainer(job, model, store.images, store.labels, rows)
+
+
+def open_data(job: Job, files: JobFiles) -> tuple[Store, dict[str, Rows]]:
+    """Return a job's store, and its rows by split. A sample has no test images."""
     store = open_store(files.dataset)
     split = load_split(files.split, store, job.key.seed)
-    model = starting_model(job, len(store.info.classes), files.weights)
-    trainer = (
-        DistillationTrainer(job, model, store, files.lesson, files.unlabelled)
-        if files.lesson
-        else Trainer(job, model, store.images, store.labels, split["train"])
+    if job.most_images is None:
+        return store, split
+    train = thinned(split["train"], store.labels, job.most_images)
+    rows = np.concatenate([train, thinned(split["val"], store.labels, _MOST_SAMPLED_VALIDATION)])
+    sample = Store(
+        store.info,
+        np.asarray(store.images[rows]),
+        [store.ids[row] for row in rows],
+        store.labels[rows],
+        [store.groups[row] for row in rows],
+        [store.examples[row] for row in rows],
     )
-    try:
-        history, best = _fit(trainer, store, split["val"], state_folder, say)
-        load_weights(model, best)
-        # The test set is first seen here, when the checkpoint is already chosen.
-        val, test = (_evaluate(trainer, store, split[name])[0] for name in ("val", "test"))
-    except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "alloc" not in str(
-            error
-        ):
-            raise
-        raise FeatherbenchError(
-            f"{job.key} ran out of memory on {trainer.backend.device}. Free some and run "
-            "`dvc repro` to go on from the last finished epoch, or lower recipe.batch_size or "
-            "image_size."
-        ) from None
-
-    run = Run(
-        **job.key._asdict(),
-        library=job.model.library,
-        architecture=job.model.architecture,
-        weights=job.model.weights,
-        teacher=job.model.teaching.teacher.model if job.model.teaching else None,
-        classes=list(store.info.classes),
-        variant_of=None if job.model.model == job.key.model else job.model.model,
-        **job.shape.fields,
-        normalization=job.model.normalization,
-        score=job.score,
-        recipe=job.recipe.model_dump(mode="json"),
-        epochs=job.duration.epochs,
-        patience=job.duration.patience,
-        best_epoch=best_epoch(history, job.score),
-        val=val.scores,
-        test=test.scores,
-        history=history,
-        environment=_environment(trainer),
-        fingerprint=job.fingerprint,
-    )
-    with atomic_file(checkpoint) as partial:
-        partial.write_bytes(save(best, metadata={"format_version": str(CHECKPOINT_VERSION)}))
-    with atomic_folder(run_folder) as partial:
-        val.save(predictions_file(partial, "val"))
-        test.save(predictions_file(partial, "test"))
-        if isinstance(trainer, DistillationTrainer) and files.unlabelled:
-            np.save(partial / UNLABELLED_FILE, trainer.unlabelled_fingerprints())
-        run.save(partial / RUN_FILE)
-    return run
+    return sample, {"train": np.arange(len(train)), "val": np.arange(len(train), len(rows))}
 
 
-def _fit(
-    trainer: Trainer,
-    store: Store,
-    val_rows: Rows,
-    state_folder: Path,
-    say: Callable[[str], None],
-) -> tuple[list[Epoch], dict[str, Tensor]]:
-    job = trainer.job
-    history: list[Epoch] = []
-    best: dict[str, Tensor] = {}
-    if state := load_state(state_folder, trainer.setting):
-        history, best = state.history, state.best
-        trainer.load_state_dict(state.trainer)
-        note(f"{job.key}: resuming after {len(history)} finished epoch(s).")
-        del state
-
-    while not is_finished(history, job):
-        history.append(next_epoch(trainer, store, val_rows, history))
-        if best_epoch(history, job.score) == len(history):
-            best = _weights_of(trainer.model)
-        save_state(state_folder, State(trainer.setting, trainer.state_dict(), best, history))
-        say(epoch_line(job, history[-1]))
-    return history, best
-
-
-def next_epoch(trainer: Trainer, store: Store, val_rows: Rows, history: list[Epoch]) -> Epoch:
-    """Train and validate the epoch after ``history``."""
-    job, epoch, started = trainer.job, len(history) + 1, time.perf_counter()
-    with progress(_label(job, epoch), trainer.steps_per_epoch) as advance:
-        if epoch == 1:
-            trainer.probe()
-        train_loss = trainer.train_epoch(epoch, advance)
-        if job.recipe.refresh_batch_norm:
-            trainer.refresh_batch_norm()
-        val, val_loss = _evaluate(trainer, store, val_rows)
-    return Epoch(
-        epoch=epoch,
-        lr=trainer.learning_rate(epoch) * trainer.optimizer.param_groups[0]["share"],
-        train_loss=train_loss,
-        val_loss=val_loss,
-        val=val.scores,
-        seconds=(history[-1].seconds if history else 0) + time.perf_counter() - started,
-    )
-
-
-def epoch_line(job: Job, done: Epoch) -> str:
-    return (
-        f"{_label(job, done.epoch)}  loss {done.train_loss:.3f}"
-        f"  val {job.score} {getattr(done.val, job.score):.2f}  {done.seconds:.1f} s"
-    )
-
-
-def _label(job: Job, epoch: int) -> str:
-    return f"{job.key} epoch {epoch}/{job.duration.epochs}"
-
-
-def _evaluate(trainer: Trainer, store: Store, rows: Rows) -> tuple[Predictions, float]:
-    logits, labels = trainer.logits(rows), store.labels[rows]
-    smoothing = trainer.recipe.label_smoothing
-    loss = cross_entropy(logits, torch.from_numpy(labels), label_smoothing=smoothing)
-    ids = [store.ids[row] for row in rows]
-    return Predictions.from_logits(store.info.classes, ids, labels, logits.numpy()), loss.item()
+def thinned(rows: Rows, labels: Rows, most: int) -> Rows:
+    """Keep about ``most`` of the rows, in order, with the classes' proportions and none lost."""
+    own = labels[rows]
+    places = np.empty(len(rows))
+    for label in np.unique(own):
+        count = np.count_nonzero(own == label)
+        places[own == label] = np.random.default_rng(int(label)).permutation(count) / count
+    return rows[places < most / len(rows)]
 
 
 def _weights_of(model: nn.Module) -> dict[str, Tensor]:

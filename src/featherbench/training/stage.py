@@ -1,35 +1,42 @@
-"""The training stages: ``python -m featherbench.training.stage MODEL DATASET SCHEDULE SEED``."""
+"""The training stages: ``featherbench stage train MODEL DATASET SCHEDULE SEED``."""
 
 import gc
 import os
 import shutil
 import sys
+import time
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 
+from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import atomic_file, atomic_folder
 from featherbench.core.layout import Layout, Place, training_stage
 from featherbench.core.study import RunKey
 from featherbench.core.system import DRIVER_ORDER
+from featherbench.core.terminal import detail
 from featherbench.runs.records import load_run
 from featherbench.training.job import Job, files_of, read_jobs
-from featherbench.training.resume import claim_slot
 
 
-def import_loop() -> None:
-    """Import torch and the loop. That makes millions of objects, none worth collecting."""
+@cache
+def import_loop() -> float:
+    """Import torch and the loop, and return the seconds that it took this process."""
+    started = time.monotonic()
     os.environ.update(DRIVER_ORDER)
     if "torch" not in sys.modules:
-        gc.disable()
+        gc.disable()  # It makes millions of objects, none worth collecting.
         import_module("featherbench.training.loop")
         import_module("torch._dynamo")  # Any optimizer imports it, and it is half of the time.
         gc.freeze()
         gc.enable()
+    return time.monotonic() - started
 
 
 def train_run(layout: Layout, key: RunKey, place: Place = "study") -> None:
-    (job,) = read_jobs(layout, [key])
+    config = Config.load(layout.root)
+    (job,) = read_jobs(layout, [key], config)
     run_folder, checkpoint = layout.run(key, place), layout.checkpoint(key, place)
     other: Place = "focus" if place == "study" else "study"
     if _holds(layout, job, other) and _passed_over_run_cache(layout, training_stage(key, place)):
@@ -39,14 +46,15 @@ def train_run(layout: Layout, key: RunKey, place: Place = "study") -> None:
             shutil.copytree(
                 layout.run(key, other), partial, copy_function=shutil.copyfile, dirs_exist_ok=True
             )
-        print(f"{key}: the same as the {other} run.")
+        detail(f"{key}: the same as the {other} run.")
         return
     import_loop()
     from featherbench.training.loop import train
+    from featherbench.training.resume import claim_slot
 
     with claim_slot(layout.scratch, job) as slot:
-        run = train(job, files_of(job, layout), slot, run_folder, checkpoint)
-    print(f"{key}: test top-1 {run.test.top1:.2f}, with the weights of epoch {run.best_epoch}.")
+        run = train(job, files_of(job, layout, config), slot, run_folder, checkpoint)
+    detail(f"{key}: test top-1 {run.test.top1:.2f}, with the weights of epoch {run.best_epoch}.")
 
 
 def _holds(layout: Layout, job: Job, place: Place) -> bool:

@@ -15,25 +15,32 @@ from featherbench.data.resolution import fit_images
 from featherbench.models.build import build_model, lift_squeezenet_head
 from featherbench.models.devices import without_tf32
 from featherbench.models.features import Head, find_heads, head_inputs
+from featherbench.models.linear_probe import Examples, LinearProbe
+from featherbench.models.threads import share_cores
 from featherbench.training.backend import Feed, GraphedStep, Images, choose_backend, place
 from featherbench.training.cpu import subsample_first, tune_allocator, use_centre_taps
 from featherbench.training.job import Job
 from featherbench.training.optim import batch_norms, freeze, parameter_groups, scheduled_rate
-from featherbench.training.probe import fit_head, sample
 from featherbench.training.transforms import Transform, draw
 
 Rows = NDArray[np.int64]
 
 REFRESH_BATCHES = 16
+_PROBED_IMAGES, _PROBED_OF_A_CLASS = 512, 10
 
 
 class Trainer:
-    """``images`` and ``labels`` cover a whole store, and ``rows`` picks its training examples."""
+    """``images`` and ``labels`` cover a whole store, and ``rows`` picks its training examples.
+
+    ``check`` is called before every batch, and may raise to stop the work.
+    """
 
     def __init__(
         self, job: Job, model: nn.Module, images: NDArray[np.uint8], labels: Rows, rows: Rows
     ) -> None:
         self.job, self.labels, self.rows = job, labels, rows
+        self.check: Callable[[], None] = lambda: None
+        share_cores()
         recipe = self.recipe = job.recipe
         # Dropping the partial batch must leave a tiny dataset something to train on.
         self.batch_size = min(recipe.batch_size, len(rows))
@@ -117,18 +124,26 @@ class Trainer:
         """Under ``fine_tune``, fit the new head to the pretrained features. Call it first."""
         if not self.fine_tunes:
             return
-        drawn, stands_for = sample(self.labels[self.rows], self.job.key.seed)
-        rows = self.rows[drawn]
-        labels = torch.from_numpy(self.labels[rows])
-        shares = torch.from_numpy(stands_for) * self.class_weights.cpu()[labels]
-        found = head_inputs(self.heads, lambda: self.logits(rows))
-        usable = {head: features for head, features in found.items() if len(features) == len(rows)}
-        for head, features in usable.items():
-            fit_head(head, features, labels, shares, self.recipe.label_smoothing)
+        drawn, stands_for = probe_sample(self.labels[self.rows], self.job.key.seed)
+        usable = self.head_examples(self.rows[drawn], stands_for)
+        for head, examples in usable.items():
+            set_head(head, examples, self.recipe.label_smoothing)
         if usable:
             lift_squeezenet_head(self.model, self.recipe.squeezenet_bias)
         else:
             note(f"note: {self.job.key.model} has no linear head to probe, so its own is trained.")
+
+    def head_examples(
+        self, rows: Rows, weights: NDArray[Any] | float = 1, groups: list[str] | None = None
+    ) -> dict[Head, Examples]:
+        """Return the features that each linear head is given for these images, to probe."""
+        labels = self.labels[rows]
+        weighed = weights * self.class_weights.cpu().numpy()[labels]
+        return {
+            head: Examples.of(features.numpy(), labels, len(head.weight), groups, weighed)
+            for head, features in head_inputs(self.heads, lambda: self.logits(rows)).items()
+            if len(features) == len(rows)
+        }
 
     def learning_rate(self, epoch: int, step: int = 0) -> float:
         """The schedule's rate at a step of an epoch. Epochs count from 1, and steps from 0."""
@@ -162,6 +177,7 @@ class Trainer:
             for index, group in enumerate(self.optimizer.param_groups):
                 lr = group["share"] * self.learning_rate(epoch, step)
                 group["lr"] = lr if self.graphed_lr is None else self.graphed_lr[index].fill_(lr)
+            self._between_batches()
             yield self.step(*batch)
 
     def train_epoch(self, epoch: int, advance: Callable[[float], None]) -> float:
@@ -243,14 +259,20 @@ class Trainer:
         inputs = self.transform.evaluate(self.feed[rows])
         return inputs.contiguous(memory_format=self.backend.memory_format)
 
+    def _between_batches(self) -> None:
+        self.check()
+        share_cores()
+
     def _infer(self, rows: Rows) -> Tensor:
+        self._between_batches()
         with without_tf32():
             logits: Tensor = self.model(self._inputs(rows))
         return logits
 
     def _require_finite(self, values: Tensor, what: str) -> None:
         if not values.isfinite().all():
-            overflow = ", or set compute.precision to fp32" * (self.backend.precision == "fp16")
+            half = self.backend.precision == "fp16"
+            overflow = ", or set compute.precision to fp32" if half else ""
             raise FeatherbenchError(
                 f"{self.job.key}: {what} is not finite (NaN or infinite), so training has "
                 f"diverged. Lower recipe.lr, which is {self.recipe.lr}{overflow}."
@@ -265,3 +287,24 @@ class Trainer:
 
     def _stateful(self) -> dict[str, Any]:
         return {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler}
+
+
+def probe_sample(labels: Rows, seed: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+    """Draw positions from the classes in turn, and say how many examples each stands for."""
+    order = np.random.default_rng(seed).permutation(len(labels))
+    counts, turn = np.bincount(labels), np.empty(len(labels), int)
+    for label, count in enumerate(counts):
+        turn[labels[order] == label] = np.arange(count)
+    size = max(_PROBED_IMAGES, _PROBED_OF_A_CLASS * len(counts))
+    drawn = np.sort(order[np.argsort(turn, kind="stable")[:size]])
+    own = labels[drawn]
+    return drawn, (counts[own] / np.bincount(own)[own]).astype(np.float32)
+
+
+@torch.no_grad()
+def set_head(head: Head, examples: Examples, smoothing: float) -> None:
+    """Write a linear probe into a head, so that how its library starts it no longer matters."""
+    probe = LinearProbe.fit(examples, smoothing=smoothing, with_bias=head.bias is not None)
+    head.weight.copy_(torch.from_numpy(probe.weight).view(head.weight.shape))
+    if head.bias is not None:
+        head.bias.copy_(torch.from_numpy(probe.bias))

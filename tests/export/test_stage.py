@@ -6,6 +6,7 @@ import subprocess
 import sys
 from itertools import product
 
+import numpy as np
 import pytest
 from ruamel.yaml import YAML
 from safetensors.torch import load_file, save_file
@@ -15,9 +16,11 @@ from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.core.study import RunKey
+from featherbench.export import trained
 from featherbench.export.exporter import export_run, with_costs
 from featherbench.export.kit import write_kit
 from featherbench.export.stage import profile_focus, study_runtime
+from featherbench.inference import runtimes
 from featherbench.inference.records import load_runtime, runtime_run_folder
 from featherbench.profiling.records import Profile, wide
 from featherbench.profiling.stage import profile
@@ -89,6 +92,19 @@ def test_each_runtime_has_its_own_accuracy_and_file(study):
         assert found.ids == load_predictions(study.run(run.key), split, run.classes).ids
         expected = 100 * accuracy_score(found.labels, found.predicted)
         assert getattr(int8.runs[2], split).top1 == pytest.approx(expected)
+
+
+def test_scoring_on_several_cores_keeps_the_order_with_one_thread_in_each_pass(study, monkeypatch):
+    for module in (trained, runtimes):
+        monkeypatch.setattr(module, "usable_cores", lambda: 3)
+    monkeypatch.setattr(trained, "batch_size", lambda shape: 4)
+    session, run = export_run(study, KEY, "onnx").open(), trained.Trained.open(study, KEY)
+    assert session._session.get_session_options().intra_op_num_threads == 1
+    found, expected = (
+        run.predict(session, "test"),
+        load_predictions(study.run(KEY), "test", run.run.classes),
+    )
+    np.testing.assert_allclose(found.probabilities, expected.probabilities, atol=1e-4)
 
 
 def test_a_stage_with_nothing_to_convert_needs_no_torch(copy):

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from featherbench.core.layout import Layout
+from featherbench.core.resources import Limits
 from featherbench.core.shape import InputShape
 from featherbench.core.study import Variant
 from featherbench.export import timing
@@ -24,7 +25,7 @@ def judge(tmp_path):
     entry = SearchEntry(SMALL, Variant(model=SMALL), SMALL, count(SMALL, SHAPE), [SHAPE], None)
 
     def under(runtimes=("onnx", "onnx_int8"), **limits):
-        budget = Budget(limits, list(runtimes), (0.05, 0.1))
+        budget = Budget(Limits(limits), list(runtimes), (0.05, 0.1))
         return Timer(Layout(tmp_path), budget, 3).judge(entry, SHAPE)
 
     return under

@@ -55,7 +55,7 @@ class ExportRecord(Record):
     ``costs`` is set once the files have been timed.
     """
 
-    REMEDY: ClassVar[str] = "Run `dvc pull`, or `dvc repro --force --single-item runtime`."
+    REMEDY: ClassVar[str] = "Delete its folder, and run `dvc repro` or `dvc pull`."
 
     runtime: Exported
     run_sha256: str

@@ -8,7 +8,7 @@ from pathlib import Path
 from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
-from featherbench.core.resources import cpu_latency, resource
+from featherbench.core.resources import Limits, cpu_latency, resource
 from featherbench.core.shape import InputShape
 from featherbench.core.study import Variant
 from featherbench.export.destination import check_replaceable
@@ -123,7 +123,7 @@ def _spread(budget: Budget, entries: list[SearchEntry]) -> list[tuple[SearchEntr
         limits = {name: budget.limits[name] for name in budget.local}
         here_ms = min(latencies, default=50) / slower
         limits[cpu_latency(1)] = min(here_ms, limits.get(cpu_latency(1), here_ms))
-        planner = Planner(replace(budget, limits=limits), entries, lambda *_: True)
+        planner = Planner(replace(budget, limits=Limits(limits)), entries, lambda *_: True)
         picks: list[tuple[SearchEntry, InputShape]] = []
         tried: list[Tried] = []
         wanted = _FOR_EACH_SPEED + sum(entry.on_disk or entry.named for entry in entries)

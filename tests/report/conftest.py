@@ -6,7 +6,7 @@ from tests.report.studies import FORMULA, MARKUP, TEX, analysed
 
 @pytest.fixture(scope="session")
 def nine(tmp_path_factory):
-    """The study of a study shaped like the quick preset."""
+    """The results of a study shaped like the quick preset."""
     return analysed(tmp_path_factory.mktemp("nine"))[1]
 
 

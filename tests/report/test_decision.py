@@ -16,6 +16,7 @@ from featherbench.inference.records import HeatMap, runtime_run_folder, save_hea
 from featherbench.pipeline.search import BUDGET
 from featherbench.report.decision import load_decisions, mistake_pictures
 from featherbench.report.stage import report
+from featherbench.report.tables.scores import runtimes_table
 from featherbench.report.tables.shipped import confusion_matrix as shown_matrix
 from featherbench.runs.records import load_predictions
 from featherbench.runs.rule import decide
@@ -214,3 +215,20 @@ def test_a_teacher_is_set_beside_the_choice_with_its_gains_and_doubts(tmp_path):
 def test_a_teacher_that_is_no_better_is_called_so(tmp_path):
     _, advice = decided(*analysed(tmp_path, teacher=0.3, **FEW))
     assert "no better than its students" in " ".join(advice.record)
+
+
+def test_a_model_has_no_row_in_a_runtime_that_it_is_not_ranked_in(tmp_path):
+    params = {"variants": {"narrow": {"model": "squeezenet", "runtimes": ["onnx"]}}}
+    shape = {"models": ["squeezenet", "narrow"], "runtimes": ("onnx", "onnx_int8")}
+    _, study = analysed(tmp_path, params=params, **shape)
+    found = {(row["Model"], row["Runtime"]) for row in runtimes_table(study).rows}
+    assert ("squeezenet", "onnx_int8") in found
+    assert {runtime for model, runtime in found if model == "narrow"} == {"torch", "onnx"}
+
+
+def test_a_better_choice_under_another_schedule_is_on_the_first_screen(tmp_path):
+    layout, study = analysed(tmp_path, params={"budgets": {}}, models=["resnet18", "squeezenet"])
+    best = max(study.results.scores, key=lambda row: row.val.top1.mean)
+    decision, advice = decided(layout, study)
+    assert best.schedule != decision.run.schedule == select(layout, {}).choice.schedule
+    assert f"With --schedule {best.schedule}, {best.model} fits" in " ".join(advice.reasons)

@@ -54,7 +54,9 @@ def as_json(selection: Selection, config: Config, outdated: Sequence[str]) -> di
         ),
         "candidates": [{"verdict": verdict(each), **dumped(each)} for each in selection.candidates],
         "nearest": [dumped(miss) for miss in selection.nearest],
-        **selection.model_dump(include={"guessing", "weak", "unmeasured", "notes"}),
+        "guessing": selection.guessing.model_dump() if choice and selection.guessing else None,
+        "weak": [each.model_dump() for each in selection.weak] if choice else [],
+        **selection.model_dump(include={"unmeasured", "notes"}),
         "teacher": selection.teacher
         and {
             **selection.teacher.model_dump(include={"model", "doubt"}),

@@ -25,11 +25,11 @@ from featherbench.runs.thresholds import Sampling
 # A model that needs more than this many times the images is no nearer than one that cannot do it.
 # What a recall needs does not depend on the model.
 _MOST_GROWTH = 10
-NEAREST = 3
+_NEAREST = 3
 # Rounds that follow each other closely agree better than timings on different days do.
-LEAST_TIMING_NOISE = 0.05
+_LEAST_TIMING_NOISE = 0.05
 # One network's files differ a little in size from one runtime or input to the next.
-SAME_COST = 0.02
+_SAME_COST = 0.02
 # The kinds of cost that no exported file has.
 _EAGER_ONLY = ("gpu_ms", "gpu_p95_ms", "peak_cpu_mib", *CUDA_MEMORY)
 
@@ -50,7 +50,6 @@ def choose(
     costs: Costs,
     limits: Mapping[str, float],
     criteria: Criteria,
-    budget: str | None = None,
 ) -> Selection:
     """Choose in one leaderboard, or in several of one dataset under the schedule "all".
 
@@ -77,7 +76,7 @@ def choose(
     ]
     fitting = [row for row in measured if not row.over]
     found = Selection(
-        budget=budget,
+        budget=None,
         limits=limits,
         dataset=leaderboards[0].dataset,
         schedule=among.schedule if isinstance(among, Leaderboard) else "all",
@@ -130,7 +129,7 @@ def with_thresholds(
 
 
 def shortfall(row: CandidateRow) -> tuple[int, int]:
-    """How many requirements it cannot be set to meet, and how many are not shown."""
+    """Count the requirements that it cannot be set to meet, and those that are not shown."""
     promises = row.rule.promises if row.rule else []
     unshown = [promise for promise in promises if not promise.shown]
     near = [
@@ -165,6 +164,7 @@ def _ruled(
 
 
 def export_command(row: CandidateRow, dataset: str) -> str:
+    """Spell the command that exports this point under its requirements."""
     words = ["featherbench", "export", row.model, "--out", "bundle"]
     words += ["--dataset", dataset, "--schedule", str(row.schedule)]
     if fp32_form(row.runtime) not in (EAGER, "onnx"):
@@ -194,7 +194,7 @@ def _row(
 def _ranked(
     fitting: list[CandidateRow], scale: Mapping[str, float], criteria: Criteria
 ) -> list[CandidateRow]:
-    """By score, and the cheaper first among equals."""
+    """Sort by score, with the cheaper first among equals."""
 
     def score(row: CandidateRow) -> float:
         return float(getattr(row, criteria.chosen_on).mean)
@@ -207,11 +207,11 @@ def _ranked(
 def _nearest(
     misses: list[CandidateRow], scale: Mapping[str, float], criteria: Criteria
 ) -> list[CandidateRow]:
-    """The least over first. Of those that are as good as equally over, the best leads."""
+    """Sort misses by how far over they are. Among near equals, the best leads."""
     if not (misses := sorted(misses, key=lambda each: _expense(each, scale))):
         return []
     near = _near_the_least(misses, scale)
-    return [*_ranked(near, scale, criteria), *misses[len(near) :]][:NEAREST]
+    return [*_ranked(near, scale, criteria), *misses[len(near) :]][:_NEAREST]
 
 
 def _compared(
@@ -250,7 +250,7 @@ def _with_comparisons(
 
     def saves(other: CandidateRow) -> bool:
         costs = ((other.costs[name], choice.costs[name]) for name in scale)
-        return any(own and its and own * (1 + SAME_COST) < its for own, its in costs)
+        return any(own and its and own * (1 + _SAME_COST) < its for own, its in costs)
 
     ties, beaten, untested = (
         [other for other in others if other.behind and other.behind.verdict == verdict]
@@ -288,19 +288,19 @@ def _with_comparisons(
 
 
 def _expense(row: CandidateRow, scale: Mapping[str, float]) -> list[float]:
-    """Its shares of the limits, largest first."""
+    """Return its shares of the limits, largest first."""
     shares = ((row.costs[name], limit) for name, limit in scale.items())
     return sorted((math.inf if c is None else c / limit for c, limit in shares), reverse=True)
 
 
 def _near_the_least(rows: list[CandidateRow], scale: Mapping[str, float]) -> list[CandidateRow]:
     """Those whose largest share is as good as equal to the lowest, in the order given."""
-    bound = min(_expense(each, scale)[0] for each in rows) * (1 + SAME_COST)
+    bound = min(_expense(each, scale)[0] for each in rows) * (1 + _SAME_COST)
     return [each for each in rows if _expense(each, scale)[0] <= bound]
 
 
 def _least(rows: list[CandidateRow], scale: Mapping[str, float]) -> CandidateRow:
-    """Where the largest shares are as good as equal, the other limits decide."""
+    """Pick the cheapest. Where the largest shares are as good as equal, other limits decide."""
     near = _near_the_least(rows, scale)
     return min(near, key=lambda each: (_expense(each, scale)[1:], _expense(each, scale)))
 
@@ -320,7 +320,7 @@ def timing_warnings(point: Point, costs: Costs, limits: Mapping[str, float]) -> 
     for name, limit in limits.items():
         cost = costs.of(point, name)
         value, timed = cost.value or 0, resource(name).kind == "latency"
-        noise = max(cost.spread or 0, LEAST_TIMING_NOISE) if timed else 0
+        noise = max(cost.spread or 0, _LEAST_TIMING_NOISE) if timed else 0
         if value * (1 - noise) > limit:
             return
         if value * (1 + noise) > limit:
@@ -345,6 +345,7 @@ def _unmeasured_notes(
 
 
 def how_to_measure(name: str, costs: Costs, runtimes: list[str]) -> str:
+    """Say what would give a resource its values, after a space, if anything is known to."""
     measured = costs.runtimes_with(name)
     if unlisted := [runtime for runtime in measured if runtime not in (*runtimes, EAGER)]:
         return f" It was in {some(unlisted)}: add that to runtimes in params.yaml."

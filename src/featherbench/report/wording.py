@@ -125,7 +125,7 @@ def listing(names: Iterable[str], most: int = 12) -> str:
 
 
 def validation_images(dataset: DatasetRow) -> str:
-    folds = f", held out in turn over {dataset.folds} folds" if dataset.folds else ""
+    folds = ", held out fold by fold" if dataset.folds else ""
     return counted(dataset.val, "validation image") + folds
 
 

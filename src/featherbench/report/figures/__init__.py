@@ -1,1 +1,1 @@
-"""The figures, each drawn from the study alone."""
+"""The figures, each drawn from a study's results alone."""

@@ -1,1 +1,1 @@
-"""The tables, each built from the study alone."""
+"""The tables, each built from a study's results alone."""

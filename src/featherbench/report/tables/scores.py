@@ -102,6 +102,8 @@ def runtimes_table(study: StudyResults) -> ReportTable:
         for runtime in dict.fromkeys([EAGER, *results.runtimes])
     ):
         group, model, runtime = key
+        if key not in scored and key not in failed:
+            continue  # The model's own runtimes leave this one out.
         cells = run_cells(*group, model) | study.input_cell(model) | {"Runtime": runtime}
         if key in scored:
             cells |= _test_score(study, scored[key])

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from featherbench.core.dvc_adapter import file_entry, open_project
+from featherbench.core.dvc_adapter import content_entry, file_entry, open_project
 from featherbench.core.errors import FeatherbenchError
 from featherbench.pipeline.project import FIXED_FILES
 from tests.tiny import commit, run
@@ -109,6 +109,17 @@ def test_a_run_made_elsewhere_is_restored_and_not_run(root, tmp_path, by_adapter
 def test_an_entry_that_dvc_wrote_is_filed_where_dvc_filed_it(root):
     with open_project(root) as project:
         assert [project.add_cached_run(*found) for found in project.cached_runs()] == [False] * 2
+
+
+def test_content_is_hashed_as_dvc_hashes_it_and_found_in_the_cache(root):
+    with open_project(root) as project:
+        (entry, _), _ = project.cached_runs()
+        for output in entry["outs"]:
+            path = root / output["path"]
+            assert content_entry(path) | {"path": output["path"], "hash": "md5"} == output
+            (cached,) = project.cached(output["md5"]).values()
+            assert cached.read_text() == path.stem
+        assert project.cached("f" * 32) == {}
 
 
 def test_a_folder_without_dvc_is_our_error(tmp_path):

@@ -66,7 +66,8 @@ def test_resolving_known_models_again_imports_no_torch(tmp_path):
         dict.fromkeys(["model", "reference"], "squeezenet") | {"study.scratch": ["squeezenet"]},
     )
     script = (
-        "import sys, featherbench.pipeline.resolve as r; r.resolve(r.Layout.find()); print('torch' in sys.modules)"
+        "import sys, featherbench.pipeline.resolve as r; r.resolve(r.Layout.find());"
+        "print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).split() == [
         b"False"

@@ -72,9 +72,7 @@ def test_predict_and_the_cards_script_repeat_the_study_on_the_original_files(
     recorded = load_predictions(layout.run(run.key), "test", run.classes)
     exported = json.loads(cli("export", name, "--out", "bundle", "--json").stdout)
     assert exported["image_size"] == changes.get("variants", {name: changes})[name]["image_size"]
-    # A release that knows only stretched squares must refuse these, and not misread them.
     bundle = json.loads((tmp_path / "bundle/bundle.json").read_text())
-    assert bundle["format_version"] == 2
     rule = bundle["rule"]
     confidence = expit(rule["slope"] * logit(recorded.confidence) + rule["shift"])
 

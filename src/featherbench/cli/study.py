@@ -40,6 +40,8 @@ Columns = Annotated[
     ),
 ]
 
+_SIZES_SHOWN = 4
+
 
 def init_command(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make the study.")],
@@ -60,7 +62,7 @@ def init_command(
     from featherbench.pipeline.project import create_study
 
     committed = create_study(folder, preset, data, unlabelled, Reading.from_flags(labels, columns))
-    twins = " Each model has a taught twin there, which trains for longer." * bool(unlabelled)
+    twins = " Each model has a taught twin there, which trains for longer." if unlabelled else ""
     print(f"Made a study in {folder}. Its settings are in params.yaml.{twins} Next:\n")
     print(f"  cd {shlex.quote(str(folder))}")
     if not committed:
@@ -82,9 +84,6 @@ def preset_command(name: Annotated[str, typer.Argument(help="quick, paper or cus
     print("Next: `featherbench plan`, then `dvc repro`.")
 
 
-_SIZES_SHOWN = 4
-
-
 def inspect_command(
     path: Annotated[
         Path, typer.Argument(help="A folder of images, a zip or tar of one, or a table of labels.")
@@ -102,22 +101,22 @@ def inspect_command(
     from featherbench.data.listing import Reading
 
     reading = Reading.from_flags(labels, columns)
-    found, suspects = inspect_source(path, reading), None
+    found, issues = inspect_source(path, reading), None
     if teacher:
         from featherbench.teacher.label_issues import label_issues_in
 
-        suspects = label_issues_in(path, reading)
+        issues = label_issues_in(path, reading)
     if as_json:
-        listed = None if suspects is None else [each.model_dump() for each in suspects]
+        listed = None if issues is None else [each.model_dump() for each in issues]
         print_json(asdict(found) | {"suspects": listed})
         return
     _print(found)
-    if suspects is not None:
-        print(f"Labels that the teacher doubts, most doubtful first: {len(suspects) or 'none'}")
-    if suspects:
+    if issues is not None:
+        print(f"Labels that the teacher doubts, most doubtful first: {len(issues) or 'none'}")
+    if issues:
         print_table(
             ["image", "label", "suggested", "the label's chance"],
-            ([each.id, each.label, each.suggested, f"{each.chance:.1%}"] for each in suspects),
+            ([each.id, each.label, each.suggested, f"{each.chance:.1%}"] for each in issues),
         )
         print("Look at each one, and correct those that are wrong. Nothing was changed.")
 

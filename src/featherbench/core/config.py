@@ -51,6 +51,18 @@ Fraction = Annotated[float, Field(gt=0, lt=1)]
 Text = Annotated[str, Field(min_length=1)]
 Role = Literal["path", "label", "split", "group"]
 
+DEFAULT_TEACHER = "facebook/dinov2-small"
+
+Positive = Annotated[StrictFloat, Field(gt=0)]
+NonNegative = Annotated[StrictFloat, Field(ge=0)]
+Share = Annotated[StrictFloat, Field(ge=0, le=1)]
+PositiveShare = Annotated[StrictFloat, Field(gt=0, le=1)]
+Decay = Annotated[StrictFloat, Field(ge=0, lt=1)]
+
+Warmup = Annotated[StrictInt, Field(ge=0)]
+
+ResourceName = Annotated[str, AfterValidator(lambda name: resource(name).name)]
+
 
 class DatasetConfig(Section):
     path: Text | None = None
@@ -75,9 +87,6 @@ class SplitConfig(Section):
     folds: Annotated[StrictInt, Field(ge=2)] | None = None
 
 
-DEFAULT_TEACHER = "facebook/dinov2-small"
-
-
 class TeacherConfig(Section):
     """With no ``model``, a study has the default teacher if a recipe distils, and else none."""
 
@@ -90,13 +99,6 @@ def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
     if bounds[0] > bounds[1]:
         raise ValueError(f"give the lower bound first, as in [{bounds[1]}, {bounds[0]}].")
     return bounds
-
-
-Positive = Annotated[StrictFloat, Field(gt=0)]
-NonNegative = Annotated[StrictFloat, Field(ge=0)]
-Share = Annotated[StrictFloat, Field(ge=0, le=1)]
-PositiveShare = Annotated[StrictFloat, Field(gt=0, le=1)]
-Decay = Annotated[StrictFloat, Field(ge=0, lt=1)]
 
 
 class Augment(Section):
@@ -161,9 +163,6 @@ class Compute(Section):
     precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
 
 
-Warmup = Annotated[StrictInt, Field(ge=0)]
-
-
 class ProfileConfig(Section):
     """How costs are measured. The defaults are the published protocol."""
 
@@ -174,9 +173,6 @@ class ProfileConfig(Section):
     passes: Count = 100
     gpu_warmup: Warmup = 50
     gpu_passes: Count = 500
-
-
-ResourceName = Annotated[str, AfterValidator(lambda name: resource(name).name)]
 
 
 class Pair(Section):

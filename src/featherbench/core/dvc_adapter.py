@@ -38,7 +38,10 @@ Entry = dict[str, Any]
 
 @contextmanager
 def open_project(root: Path, *, lock: bool = False) -> Iterator["Project"]:
-    """Take the ``lock`` to change the workspace or the lock file, and for ``Stage.would_run``."""
+    """Open a study's DVC repository, quietly.
+
+    Take the ``lock`` to change the workspace or the lock file, and for ``Stage.would_run``.
+    """
     logger = logging.getLogger("dvc")
     level = logger.level
     logger.setLevel(logging.ERROR)  # DVC chats on standard output.
@@ -53,7 +56,7 @@ def open_project(root: Path, *, lock: bool = False) -> Iterator["Project"]:
 
 
 def file_entry(path: str, text: str) -> dict[str, Any]:
-    """How an entry names a file with this content."""
+    """Name a file with this text as an entry does."""
     content = text.encode()
     md5 = hashlib.md5(content, usedforsecurity=False).hexdigest()
     return {"path": path, "hash": "md5", "md5": md5, "size": len(content)}

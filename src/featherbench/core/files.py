@@ -79,7 +79,7 @@ def _lock_of(folder: Path) -> Path:
 
 
 def csv_lines(rows: Iterable[Iterable[object]]) -> Iterator[str]:
-    """Rows of CSV that end in LF. Told to end them so, ``csv`` leaves a lone CR unquoted."""
+    """Yield rows of CSV that end in LF. Told to end them so, ``csv`` leaves a lone CR unquoted."""
     writer = csv.writer(SimpleNamespace(write=lambda line: line[:-2] + "\n"))
     return map(writer.writerow, rows)
 
@@ -91,7 +91,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def json_text(content: object) -> str:
-    """Strict JSON: a NaN is an error here, since a missing value must be ``None``."""
+    """Write strict JSON: a NaN is an error here, since a missing value must be ``None``."""
     return json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 
 

@@ -14,9 +14,40 @@ from featherbench.core.errors import FeatherbenchError, suggest
 
 _MISSING = object()
 
+# A section whose entries were all deleted is YAML's null.
+NullIsEmpty = BeforeValidator(lambda given: {} if given is None else given)
+
+
+def read_params(path: Path) -> dict[str, Any]:
+    """Parse with DVC's own YAML library, so that ``3e-4`` and ``no`` mean the same to both."""
+    try:
+        content = YAML(typ="safe", pure=True).load(path.read_text(encoding="utf-8"))
+    except UnicodeDecodeError:
+        raise FeatherbenchError(f"{path} is not UTF-8, which DVC needs. Save it so.") from None
+    except FileNotFoundError:
+        raise FeatherbenchError(
+            f"{path} does not exist. Run this inside a study, or start one with "
+            "`featherbench init DIR`."
+        ) from None
+    except (YAMLError, ValueError) as error:  # The second is of a date such as 2024-13-01.
+        raise FeatherbenchError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(content, dict):
+        raise FeatherbenchError(
+            f"{path} holds no keys. `featherbench preset quick` writes a whole file."
+        )
+    return content
+
+
+def explain(model: type[BaseModel], error: ValidationError, *under: str) -> str:
+    """Word each problem in one line. ``under`` gives the keys above ``model`` in the file."""
+    return "\n  ".join(dict.fromkeys(_explain(model, each, under) for each in error.errors()))
+
 
 def missing_keys(root: Path, params: Mapping[str, Any]) -> list[str]:
-    """Only our own stages are read, and a ``dvc.yaml`` that makes no sense is left to DVC."""
+    """List the keys that ``dvc.yaml`` names and ``params`` lacks.
+
+    Only our own stages are read, and a ``dvc.yaml`` that makes no sense is left to DVC.
+    """
     try:
         pipeline = YAML(typ="safe", pure=True).load(root / "dvc.yaml")
         stages = [] if "vars" in pipeline else pipeline["stages"].values()
@@ -67,35 +98,6 @@ class Section(BaseModel):
     """A mapping inside ``params.yaml``. An unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-# A section whose entries were all deleted is YAML's null.
-NullIsEmpty = BeforeValidator(lambda given: {} if given is None else given)
-
-
-def read_params(path: Path) -> dict[str, Any]:
-    """Parse with DVC's own YAML library, so that ``3e-4`` and ``no`` mean the same to both."""
-    try:
-        content = YAML(typ="safe", pure=True).load(path.read_text(encoding="utf-8"))
-    except UnicodeDecodeError:
-        raise FeatherbenchError(f"{path} is not UTF-8, which DVC needs. Save it so.") from None
-    except FileNotFoundError:
-        raise FeatherbenchError(
-            f"{path} does not exist. Run this inside a study, or start one with "
-            "`featherbench init DIR`."
-        ) from None
-    except (YAMLError, ValueError) as error:  # The second is of a date such as 2024-13-01.
-        raise FeatherbenchError(f"{path} is not valid YAML: {error}") from None
-    if not isinstance(content, dict):
-        raise FeatherbenchError(
-            f"{path} holds no keys. `featherbench preset quick` writes a whole file."
-        )
-    return content
-
-
-def explain(model: type[BaseModel], error: ValidationError, *under: str) -> str:
-    """One line for each problem. ``under`` gives the keys above ``model`` in the file."""
-    return "\n  ".join(dict.fromkeys(_explain(model, each, under) for each in error.errors()))
 
 
 def _explain(model: type[BaseModel], details: ErrorDetails, under: tuple[str, ...]) -> str:

@@ -11,7 +11,7 @@ Levels = tuple[float, float]
 SMALLEST_SIDE, LARGEST_SIDE = 8, 2048
 
 
-def checked_size(given: object) -> int | tuple[int, int]:
+def _checked_size(given: object) -> int | tuple[int, int]:
     """A side, or a height and a width. A square is always one number."""
     sides = list(given) if isinstance(given, list | tuple) else [given, given]
     whole = [side for side in sides if type(side) is int and SMALLEST_SIDE <= side <= LARGEST_SIDE]
@@ -23,7 +23,7 @@ def checked_size(given: object) -> int | tuple[int, int]:
     return InputShape(whole[0], whole[1]).size
 
 
-ImageSize = Annotated[int | tuple[int, int], BeforeValidator(checked_size)]
+ImageSize = Annotated[int | tuple[int, int], BeforeValidator(_checked_size)]
 
 
 @dataclass(frozen=True)
@@ -95,4 +95,4 @@ def parse_size(text: str) -> ImageSize:
     sides = text.lower().replace("×", "x").split("x")
     if len(sides) > 2 or not all(side.strip().isdecimal() for side in sides):
         raise ValueError(f'"{text}" is not a size. Give 160, or the height and width as 120x160.')
-    return checked_size(int(sides[0]) if len(sides) == 1 else [int(side) for side in sides])
+    return _checked_size(int(sides[0]) if len(sides) == 1 else [int(side) for side in sides])

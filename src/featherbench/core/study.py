@@ -21,6 +21,9 @@ HUB_PREFIXES = ("hf-hub:", "hf_hub:")
 
 T = TypeVar("T", bound=Hashable)
 
+Count = Annotated[StrictInt, Field(ge=1)]
+Seed = Annotated[StrictInt, Field(ge=0, lt=2**32)]
+
 
 def _distinct(items: list[T]) -> list[T]:
     if repeated := [item for item, count in Counter(items).items() if count > 1]:
@@ -55,8 +58,6 @@ def _model_name(name: str) -> str:
 Distinct = Annotated[list[T], AfterValidator(_distinct)]
 Name = Annotated[str, AfterValidator(_plain)]
 ModelName = Annotated[str, AfterValidator(_model_name)]
-Count = Annotated[StrictInt, Field(ge=1)]
-Seed = Annotated[StrictInt, Field(ge=0, lt=2**32)]
 
 
 class RunKey(NamedTuple):

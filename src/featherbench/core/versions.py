@@ -23,17 +23,17 @@ _AFTER_TRAINING = ("stats", "profiling", "inference", "export", "analysis", "rep
 
 
 def behaviour_versions() -> dict[str, int]:
-    """What ``data/inputs/code/`` holds for the stages up to training."""
+    """Return what ``data/inputs/code/`` holds for the stages up to training."""
     return {"preparing": PREPARING, "splitting": SPLITTING, "training": TRAINING}
 
 
 def layers_under(layer: str) -> tuple[str, ...]:
-    """A layer after training, with every layer that it may import."""
+    """List a layer after training, with every layer that it may import."""
     return _BENEATH + _AFTER_TRAINING[: _AFTER_TRAINING.index(layer) + 1]
 
 
 def source_marks() -> dict[str, str]:
-    """What ``data/inputs/code/`` holds for the stages after training."""
+    """Hash the source that each layer after training runs, for ``data/inputs/code/``."""
     return {
         layer: json_sha256([layer_sha256(under) for under in layers_under(layer)])
         for layer in _AFTER_TRAINING
@@ -60,5 +60,5 @@ def library_versions() -> dict[str, str]:
 
 
 def release(number: str) -> str:
-    """A version without its build: ``2.14.1+cpu`` is ``2.14.1``."""
+    """Strip a version of its build: ``2.14.1+cpu`` is ``2.14.1``."""
     return number.partition("+")[0]

@@ -101,7 +101,7 @@ def unpack(archive: Path, folder: Path) -> None:
         ) from None
 
 
-def require_space(folder: Path, size_bytes: int, purpose: str) -> None:
+def _require_space(folder: Path, size_bytes: int, purpose: str) -> None:
     free_bytes = shutil.disk_usage(folder).free
     if size_bytes > free_bytes:
         raise FeatherbenchError(
@@ -111,8 +111,8 @@ def require_space(folder: Path, size_bytes: int, purpose: str) -> None:
 
 
 def require_file(folder: Path, size_bytes: int, purpose: str) -> None:
-    """Room for one file, which the system may limit too."""
-    require_space(folder, size_bytes, purpose)
+    """Refuse a file for which the disk has no room, or that is over the system's limit."""
+    _require_space(folder, size_bytes, purpose)
     if sys.platform != "win32":
         import resource
 
@@ -187,7 +187,7 @@ def _checked(archive: Path, found: Iterator[_Member], folder: Path) -> list[tupl
                 f"{archive} unpacks to more than the limit of {MAX_UNPACKED_GIB} GiB or "
                 f"{MAX_MEMBERS:,} files. If you trust it, {_BY_HAND}."
             )
-        require_space(folder, total_bytes, f"Unpacking {archive.name}")
+        _require_space(folder, total_bytes, f"Unpacking {archive.name}")
     return members
 
 

@@ -43,6 +43,7 @@ class RangeError(ValueError):
 
 
 def list_more_greys() -> None:
+    """Tell Pillow of the grey TIFFs that it can unpack but does not list."""
     for (order, photometric, bits), modes in _UNLISTED.items():
         TiffImagePlugin.OPEN_INFO.setdefault((order, photometric, (1,), 1, (bits,), ()), modes)
 
@@ -52,6 +53,7 @@ def tiff_tags(image: Image.Image) -> Any:
 
 
 def load_rightly(image: Image.Image) -> None:
+    """Load an image's pixels, with Pillow's mistakes in unpacking some TIFFs corrected."""
     _mend_unpacking(image)
     image.load()
 

@@ -19,6 +19,15 @@ from featherbench.data.store import Example
 RETRIES = 3
 TIMEOUT_SECONDS = 30
 
+SAMPLE_FILE = Path(__file__).with_name("fashion_sample") / "sample.npz"
+
+_CLASSES = (
+    *("t_shirt", "trouser", "pullover", "dress", "coat"),
+    *("sandal", "shirt", "sneaker", "bag", "ankle_boot"),
+)
+
+_ANNOTATIONS = "val/val_annotations.txt"
+
 
 @dataclass(frozen=True)
 class Download:
@@ -114,7 +123,7 @@ def find_cifar(folder: Path) -> Cifar | None:
 
 
 def list_cifar(folder: Path, cifar: Cifar) -> Listing:
-    """An id is the split and the image's official position in it, such as ``test/00042``."""
+    """List CIFAR. An id is the split and the official position in it, as ``test/00042``."""
     classes = _load(folder, cifar, cifar.meta)[cifar.names_key]
     items = []
     counts: Counter[str] = Counter()
@@ -142,16 +151,8 @@ def _load(folder: Path, cifar: Cifar, name: str) -> Any:
     return pickle.loads(content, encoding="latin1")
 
 
-SAMPLE_FILE = Path(__file__).with_name("fashion_sample") / "sample.npz"
-
-_CLASSES = (
-    *("t_shirt", "trouser", "pullover", "dress", "coat"),
-    *("sandal", "shirt", "sneaker", "bag", "ankle_boot"),
-)
-
-
 def list_fashion_sample() -> Listing:
-    """An id is the split and the image's position in the full Fashion-MNIST."""
+    """List the sample. An id is the split and the image's position in the full Fashion-MNIST."""
     with np.load(SAMPLE_FILE) as sample:
         items = [
             (Example(f"{split}/{row:05}", _CLASSES[label], split), image)
@@ -161,9 +162,6 @@ def list_fashion_sample() -> Listing:
             )
         ]
     return Listing("Fashion-MNIST sample", items)
-
-
-_ANNOTATIONS = "val/val_annotations.txt"
 
 
 def is_tiny_imagenet(folder: Path) -> bool:

@@ -31,6 +31,7 @@ def differing(examples: Iterable[Example], sets: list[list[str]], key: str) -> l
 
 
 def find_problems(examples: Sequence[Example]) -> list[str]:
+    """Say what would stop a study on these examples."""
     classes = list(class_counts(examples))
     if not classes:
         return ["No image could be read."]
@@ -65,6 +66,7 @@ def find_problems(examples: Sequence[Example]) -> list[str]:
 def find_notes(
     examples: Sequence[Example], named_classes: Iterable[str], duplicates: list[list[str]]
 ) -> list[str]:
+    """Say what is odd about the classes, splits and duplicates, but stops nothing."""
     notes = _class_notes(examples, named_classes)
     given = Counter(example.split for example in examples)
     if given[""] and len(given) > 1:
@@ -77,8 +79,7 @@ def find_notes(
         (differing(examples, duplicates, "split"), "span the source's splits, and are left there"),
     ):
         if sets:
-            count = f"{len(sets):,} set{'s' * (len(sets) > 1)}"
-            notes.append(f"Identical images {finding}: {count}, such as {some(sets[0])}.")
+            notes.append(f"Identical images {finding}: {_counted(sets)}, such as {some(sets[0])}.")
     return notes
 
 
@@ -120,6 +121,7 @@ def grouped(examples: Sequence[Example], copies: list[list[str]]) -> list[Exampl
 
 
 def copy_notes(examples: Sequence[Example], near: list[list[str]]) -> list[str]:
+    """Say how many sets of near-copies there are, and which of them matter."""
     spanning = differing(examples, near, "split")
     firsts = {ids[0] for ids in spanning}
     findings = (
@@ -128,10 +130,14 @@ def copy_notes(examples: Sequence[Example], near: list[list[str]]) -> list[str]:
         (spanning, "span the source's splits, which flatters a score"),
     )
     return [
-        f"Near-copies {what}: {len(sets):,} set{'s' * (len(sets) > 1)}, such as {some(sets[0], 3)}."
+        f"Near-copies {what}: {_counted(sets)}, such as {some(sets[0], 3)}."
         for sets, what in findings
         if sets
     ]
+
+
+def _counted(sets: list[list[str]]) -> str:
+    return f"{len(sets):,} sets" if sets[1:] else "1 set"
 
 
 def linked_rows(examples: Sequence[Example], copies: list[list[str]]) -> list[list[int]]:
@@ -161,7 +167,7 @@ def identity(layout: Layout, dataset: str) -> str:
 
 
 def leak_warning(layout: Layout, dataset: str) -> str | None:
-    """A sentence to set beside the score, if some test images have a copy on another side."""
+    """Word a warning to set beside the score, if test images have a copy on another side."""
     store, examples = open_store(layout.dataset(dataset)), read_examples(layout.split(dataset))
     test = {example.id for example in examples if example.split == "test"}
     spanning = (ids for ids in store.info.copies if not test.issuperset(ids))

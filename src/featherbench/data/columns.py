@@ -86,7 +86,10 @@ def _naming_images(table: Table, finder: Finder) -> Iterator[str]:
 
 
 def refuse_rival_paths(table: Table, columns: Columns, finder: Finder, reading: Reading) -> None:
-    """A row counter names numbered images as well as their own numbers do, but wrongly."""
+    """Ask which column to use, if two of them name different images.
+
+    A row counter names numbered images as well as their own numbers do, but wrongly.
+    """
     if "path" in reading.columns or column_key(columns.path) == "path":
         return
     ours = table.column(columns.path)
@@ -112,6 +115,7 @@ def refuse_rival_paths(table: Table, columns: Columns, finder: Finder, reading: 
 
 
 def choose_columns(table: Table, path: str, reading: Reading) -> Columns:
+    """Choose the column for each role: as ``reading`` names it, or else as the table suggests."""
     given = reading.columns
     others = [title for title in table.header if title != path]
     named = [title for title in _named(table, "split") if title != path]
@@ -166,7 +170,7 @@ def _mark(cell: str) -> bool | None:
 
 
 def splits_of(table: Table, title: str) -> list[str]:
-    """A column's cells, with a yes or no under a title such as ``is_valid`` as its split."""
+    """Read a column of splits. A yes or no under a title such as ``is_valid`` is one too."""
     cells, yes = table.column(title), split_in(title)[0]
     if not (yes and _is_flag(cells)):
         return cells

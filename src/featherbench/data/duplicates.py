@@ -41,13 +41,13 @@ _MIRROR = np.where(_COLUMNS % 2, -1, 1).astype(np.float32)
 
 
 def signature(pixels: NDArray[np.uint8] | Image.Image) -> NDArray[np.uint8]:
-    """An RGB image as the ``[SIDE, SIDE, 3]`` thumbnail by which it is compared."""
+    """Shrink an RGB image to the ``[SIDE, SIDE, 3]`` thumbnail by which it is compared."""
     image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
     return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC))
 
 
 def find_copies(wanted: NDArray[np.uint8], known: NDArray[np.uint8]) -> Iterator[tuple[int, int]]:
-    """Pairs of positions at which a signature in ``wanted`` copies one in ``known``."""
+    """Yield each pair of positions at which a signature in ``wanted`` copies one in ``known``."""
     for ours, theirs, _ in _matches(wanted, known):
         yield from zip(ours.tolist(), theirs.tolist(), strict=True)
 
@@ -138,7 +138,7 @@ def _coarse(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def fingerprints_of(images: Iterable[NDArray[np.uint8]]) -> NDArray[np.uint8]:
-    """A row for each image."""
+    """Fingerprint each image, as one row of ``BYTES``."""
     return np.fromiter((fingerprint(signature(each)) for each in images), (np.uint8, BYTES))
 
 

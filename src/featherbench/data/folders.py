@@ -30,6 +30,10 @@ _MASK_FOLDER = re.compile(
 )
 _MASK_ENDING = re.compile(rf"[ _.-](?:{_MASK})(?:[_-]?\d+)?$", re.IGNORECASE)
 
+_BEFORE_A_NUMBER = re.compile(r"(\D*[^\W\d_])[\W_]*\d.*")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_NO_CLASS = re.compile(r"unknown|all|dsc[fn]?|pxl|frame|screenshot|scan|id", re.IGNORECASE)
+
 
 @dataclass(eq=False)
 class Tree:
@@ -98,9 +102,9 @@ def drop_masks(top: Tree, *, keep_top: bool = False) -> list[str]:
                     masks += images
                     del tree.folders[name]
     ids = sorted({example_id(mask, top.path) for mask in masks})
-    return [
-        f"{len(ids):,} masks lie beside their images, and are left out: {some(ids, 3)}."
-    ] * bool(ids)
+    if not ids:
+        return []
+    return [f"{len(ids):,} masks lie beside their images, and are left out: {some(ids, 3)}."]
 
 
 def _original(mask: Path) -> str:
@@ -135,13 +139,8 @@ def _same_size(a: Path, b: Path) -> bool:
     return False
 
 
-_BEFORE_A_NUMBER = re.compile(r"(\D*[^\W\d_])[\W_]*\d.*")
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
-_NO_CLASS = re.compile(r"unknown|all|dsc[fn]?|pxl|frame|screenshot|scan|id", re.IGNORECASE)
-
-
 @dataclass(frozen=True)
-class Shelf:
+class ClassParent:
     """A folder whose subfolders are classes, and the split that they are in."""
 
     name: str
@@ -163,9 +162,9 @@ def split_folders(root: Tree) -> dict[str, str]:
     return splits if nested or len(set(splits.values()) - {UNLABELLED}) > 1 else {}
 
 
-def shelves(root: Tree, splits: dict[str, str], *, every: bool = False) -> list[Shelf]:
+def class_parents(root: Tree, splits: dict[str, str], *, every: bool = False) -> list[ClassParent]:
     """The split folders, or ``every`` folder, each without the folders that wrap its classes."""
-    found: list[Shelf] = []
+    found: list[ClassParent] = []
     classes: set[str] = set()
     for name in sorted(root.folders, key=lambda name: splits.get(name) != "train"):
         if splits.get(name) == UNLABELLED or not (every or name in splits):
@@ -178,25 +177,26 @@ def shelves(root: Tree, splits: dict[str, str], *, every: bool = False) -> list[
                 break
             tree = only
         classes.update(tree.folders)
-        found.append(Shelf(portable(name), tree, splits.get(name, "")))
+        found.append(ClassParent(portable(name), tree, splits.get(name, "")))
     return found
 
 
-def by_folders(root: Tree, found: list[Shelf]) -> Listing:
+def by_folders(root: Tree, found: list[ClassParent]) -> Listing:
     """Label each image by the class folder that holds it, at any depth."""
     labelled = {
-        image: (folder.name, shelf.split)
-        for shelf in found
-        for folder in shelf.tree.folders.values()
+        image: (folder.name, parent.split)
+        for parent in found
+        for folder in parent.tree.folders.values()
         for image in folder.images
     }
-    inner = _splits_inside(root) if [shelf.tree for shelf in found] == [root] else {}
+    inner = _splits_inside(root) if [parent.tree for parent in found] == [root] else {}
     labelled |= {image: (labelled[image][0], split) for image, split in inner.items()}
-    empty = [portable(path.name) for shelf in found for path in shelf.tree.empty_folders()]
-    notes = _doubts([folder for shelf in found for folder in shelf.tree.folders.values()])
-    used = [shelf for shelf in found if shelf.tree.folders and shelf.tree is not root]
+    empty = [portable(path.name) for parent in found for path in parent.tree.empty_folders()]
+    notes = _class_notes([folder for parent in found for folder in parent.tree.folders.values()])
+    used = [parent for parent in found if parent.tree.folders and parent.tree is not root]
     how = f"class folders{_within(used)}" if used else f'class folders in "{root.name}"'
-    how += ", with split folders inside each" * bool(inner)
+    if inner:
+        how += ", with split folders inside each"
     aside = []
     for name, tree in root.folders.items():
         if used and tree.images[0] not in labelled and _has_classes(tree, used[0].tree):
@@ -211,7 +211,7 @@ def by_folders(root: Tree, found: list[Shelf]) -> Listing:
 
 
 def by_split_and_class(root: Tree) -> Listing | None:
-    """Folders such as ``train_cat`` and ``test_cat``, if every folder is named so."""
+    """Label images by folders such as ``train_cat``, if every folder is named so."""
     named = {}
     for name, tree in root.folders.items():
         split, rest = split_in(name)
@@ -257,9 +257,12 @@ def split_dataset_in(root: Tree) -> Tree | None:
     whole = []
     for tree in map(Tree.unwrapped, root.folders.values()):
         splits = {
-            each.split for each in shelves(tree, split_folders(tree)) if len(each.tree.folders) > 1
+            each.split
+            for each in class_parents(tree, split_folders(tree))
+            if len(each.tree.folders) > 1
         }
-        whole += [tree] * ({"train"} < splits)
+        if {"train"} < splits:
+            whole.append(tree)
     return whole[0] if len(whole) == 1 and 2 * len(whole[0].images) > len(root.images) else None
 
 
@@ -301,12 +304,12 @@ def _parts(path: Path) -> tuple[str, ...]:
     return path.parts
 
 
-def _within(found: Iterable[Shelf]) -> str:
-    named = [f'"{each.name}"' + f" ({each.split})" * bool(each.split) for each in found]
-    return " in " + ", ".join(named[:6]) + " and more" * bool(named[6:])
+def _within(found: Iterable[ClassParent]) -> str:
+    named = [f'"{e.name}" ({e.split})' if e.split else f'"{e.name}"' for e in found]
+    return " in " + ", ".join(named[:6]) + (" and more" if named[6:] else "")
 
 
-def _doubts(classes: list[Tree]) -> list[str]:
+def _class_notes(classes: list[Tree]) -> list[str]:
     """Notes on classes that may be something else."""
     notes, names = [], {folder.name for folder in classes}
     if odd := sorted(filter(is_structural, names)):

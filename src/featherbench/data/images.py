@@ -74,67 +74,7 @@ _COMPRESSION = 259
 _STRIPS = (273, 279)  # The tags of their offsets and sizes.
 _TILES = (324, 325)
 
-
-def is_heic(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(12)[4:] in (*HEIC_BRANDS, b"ftypheim", b"ftypheis")
-
-
-def what_it_is(path: Path) -> str | None:
-    """Why a file that Pillow does not know is unreadable, if its content tells."""
-    with path.open("rb") as file:
-        start = file.read(2**18)
-    for pattern, name in _BY_START.items():
-        if re.match(pattern, start, re.DOTALL):
-            return f"it is {name}, {_CONVERT}"
-    for pattern, reason in _NO_IMAGE.items():
-        if re.match(pattern, start):
-            return reason
-    with suppress(Exception):  # A header that makes no sense is damaged after all.
-        if start.startswith(b"\xff\xd8"):
-            return _deep_jpeg(start)
-        if start.startswith((b"II", b"MM")):
-            return _whole_tiff(path, start)
-    return None
-
-
-def tiff_reason(tags: Any) -> str:
-    bands, compression = tags.get(BANDS, 1), tags.get(_COMPRESSION, 1)
-    if compression not in TiffImagePlugin.COMPRESSION_INFO:
-        return f"it is a TIFF with compression {compression}, {_CONVERT}"
-    numbers = _TIFF_NUMBERS.get(tags.get(SAMPLE_FORMAT, (1,))[0], "")
-    values = f"{tags.get(BITS, (1,))[0]}-bit {numbers}"
-    values += _TIFF_COLOURS.get(tags.get(PHOTOMETRIC, 0), "values")
-    return (
-        f"it is a TIFF with {bands} band{'s' * (bands > 1)} of {values}, which is not supported; "
-        "save it as grey or RGB, with 8 or 16 bits"
-    )
-
-
-def _whole_tiff(path: Path, start: bytes) -> str | None:
-    tags = TiffImagePlugin.ImageFileDirectory_v2(start[: 16 if b"+" in start[2:4] else 8])
-    with path.open("rb") as file:
-        file.seek(tags.next)
-        tags.load(file)
-    offsets, sizes = (tags[tag] for tag in (_TILES if _TILES[0] in tags else _STRIPS))
-    end = max(map(sum, zip(offsets, sizes, strict=True)))
-    return tiff_reason(tags) if end <= path.stat().st_size else None
-
-
-def _deep_jpeg(start: bytes) -> str | None:
-    at = 2
-    while start[at + 1] not in (0xC0, 0xC1, 0xC2, 0xC3, 0xC9, 0xCA, 0xCB, 0xF7):  # A frame's start.
-        at += 2 + int.from_bytes(start[at + 2 : at + 4], "big")
-    if start[at + 1] == 0xF7:
-        return f"it is JPEG-LS, {_CONVERT}"
-    bits = start[at + 4]
-    return f"it is a {bits}-bit JPEG, which is not supported; save it as PNG" if bits > 8 else None
-
-
 MAX_PIXELS = 250_000_000
-# Pillow's own limit would refuse the photos of a 200-megapixel phone.
-if Image.MAX_IMAGE_PIXELS:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 _SYSTEM_NAMES = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
 
@@ -185,31 +125,6 @@ def load_pixels(path: str | os.PathLike[str], shape: InputShape) -> NDArray[np.u
     return resize(decode(Path(path), shape).image, shape)
 
 
-def resize(image: Image.Image, shape: InputShape) -> NDArray[np.uint8]:
-    """Stretch, pad with black or crop about the centre, with Pillow's bicubic filter."""
-    return np.asarray(_fit(_fit(image, shape.stored) if shape.stored else image, shape))
-
-
-def _fit(image: Image.Image, shape: InputShape) -> Image.Image:
-    size, bicubic = (shape.width, shape.height), Image.Resampling.BICUBIC
-    if shape.fit == "stretch":
-        return image.resize(size, bicubic)
-    if shape.fit == "crop":
-        return ImageOps.fit(image, size, bicubic)
-    # A sliver would shrink to no pixels at all.
-    least = (ceil(image.height / shape.height), ceil(image.width / shape.width))
-    if (thick := (max(image.width, least[0]), max(image.height, least[1]))) != image.size:
-        image = image.resize(thick, bicubic)
-    return ImageOps.pad(image, size, bicubic)
-
-
-def draft_side(shape: InputShape) -> int:
-    """The least side at which a JPEG is decoded on its way to ``shape``: see ``Image.draft``."""
-    first = shape.stored or shape
-    # The floor gives every usual size the same decoded pixels, and so the same duplicates.
-    return max(first.height, first.width, 224) * 3 // 2
-
-
 def decode(path: Path, shape: InputShape | None = None) -> Decoded:
     """Decode a file. With ``shape``, a JPEG may come smaller, and its levels scale the values."""
     if not path.is_file():
@@ -228,8 +143,127 @@ def decode(path: Path, shape: InputShape | None = None) -> Decoded:
 
 
 def upright_rgb(image: Image.Image, levels: Levels | None = None) -> Image.Image:
-    """A loaded image as training sees it, in a copy."""
+    """Copy a loaded image as training sees it."""
     return _upright(_to_rgb(load_8_bits(image, levels)[0]), image)
+
+
+def resize(image: Image.Image, shape: InputShape) -> NDArray[np.uint8]:
+    """Stretch, pad with black or crop about the centre, with Pillow's bicubic filter."""
+    return np.asarray(_fit(_fit(image, shape.stored) if shape.stored else image, shape))
+
+
+def draft_side(shape: InputShape) -> int:
+    """The least side at which a JPEG is decoded on its way to ``shape``: see ``Image.draft``."""
+    first = shape.stored or shape
+    # The floor gives every usual size the same decoded pixels, and so the same duplicates.
+    return max(first.height, first.width, 224) * 3 // 2
+
+
+def find_images(folder: Path) -> list[Path]:
+    """List a folder's images at any depth, in a fixed order, with those we cannot read."""
+    return list(_walk(folder))
+
+
+def is_image(path: Path) -> bool:
+    """Whether a file is meant as an image, even one that we cannot read."""
+    suffix = path.suffix.lower()
+    if suffix in PILLOW_SUFFIXES or suffix in HEIC_SUFFIXES or suffix in OTHER_SUFFIXES:
+        return True
+    if not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            heic = file.read(12)[4:] in HEIC_BRANDS
+            return heic or bool(Image.open(file, formats=PILLOW_FORMATS))
+    except Image.DecompressionBombError:
+        return True
+    except (OSError, ValueError):
+        return False
+
+
+def visible_children(folder: Path) -> list[Path]:
+    """List what a folder holds, but for hidden names and for links that lead back above it."""
+    with os.scandir(folder) as entries:
+        names = sorted(
+            entry.name
+            for entry in entries
+            if not _is_hidden(entry.name) and not (entry.is_symlink() and _leads_up(Path(entry)))
+        )
+    return [folder / name for name in names]
+
+
+def _is_heic(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(12)[4:] in (*HEIC_BRANDS, b"ftypheim", b"ftypheis")
+
+
+def _format_reason(path: Path) -> str | None:
+    """Why a file that Pillow does not know is unreadable, if its content tells."""
+    with path.open("rb") as file:
+        start = file.read(2**18)
+    for pattern, name in _BY_START.items():
+        if re.match(pattern, start, re.DOTALL):
+            return f"it is {name}, {_CONVERT}"
+    for pattern, reason in _NO_IMAGE.items():
+        if re.match(pattern, start):
+            return reason
+    with suppress(Exception):  # A header that makes no sense is damaged after all.
+        if start.startswith(b"\xff\xd8"):
+            return _deep_jpeg(start)
+        if start.startswith((b"II", b"MM")):
+            return _whole_tiff(path, start)
+    return None
+
+
+def _tiff_reason(tags: Any) -> str:
+    bands, compression = tags.get(BANDS, 1), tags.get(_COMPRESSION, 1)
+    if compression not in TiffImagePlugin.COMPRESSION_INFO:
+        return f"it is a TIFF with compression {compression}, {_CONVERT}"
+    numbers = _TIFF_NUMBERS.get(tags.get(SAMPLE_FORMAT, (1,))[0], "")
+    values = f"{tags.get(BITS, (1,))[0]}-bit {numbers}"
+    values += _TIFF_COLOURS.get(tags.get(PHOTOMETRIC, 0), "values")
+    return (
+        f"it is a TIFF with {bands} band{'s' if bands > 1 else ''} of {values}, which is not "
+        "supported; save it as grey or RGB, with 8 or 16 bits"
+    )
+
+
+def _whole_tiff(path: Path, start: bytes) -> str | None:
+    tags = TiffImagePlugin.ImageFileDirectory_v2(start[: 16 if b"+" in start[2:4] else 8])
+    with path.open("rb") as file:
+        file.seek(tags.next)
+        tags.load(file)
+    offsets, sizes = (tags[tag] for tag in (_TILES if _TILES[0] in tags else _STRIPS))
+    end = max(map(sum, zip(offsets, sizes, strict=True)))
+    return _tiff_reason(tags) if end <= path.stat().st_size else None
+
+
+def _deep_jpeg(start: bytes) -> str | None:
+    at = 2
+    while start[at + 1] not in (0xC0, 0xC1, 0xC2, 0xC3, 0xC9, 0xCA, 0xCB, 0xF7):  # A frame's start.
+        at += 2 + int.from_bytes(start[at + 2 : at + 4], "big")
+    if start[at + 1] == 0xF7:
+        return f"it is JPEG-LS, {_CONVERT}"
+    bits = start[at + 4]
+    return f"it is a {bits}-bit JPEG, which is not supported; save it as PNG" if bits > 8 else None
+
+
+# Pillow's own limit would refuse the photos of a 200-megapixel phone.
+if Image.MAX_IMAGE_PIXELS:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+
+def _fit(image: Image.Image, shape: InputShape) -> Image.Image:
+    size, bicubic = (shape.width, shape.height), Image.Resampling.BICUBIC
+    if shape.fit == "stretch":
+        return image.resize(size, bicubic)
+    if shape.fit == "crop":
+        return ImageOps.fit(image, size, bicubic)
+    # A sliver would shrink to no pixels at all.
+    least = (ceil(image.height / shape.height), ceil(image.width / shape.width))
+    if (thick := (max(image.width, least[0]), max(image.height, least[1]))) != image.size:
+        image = image.resize(thick, bicubic)
+    return ImageOps.pad(image, size, bicubic)
 
 
 def _open(path: Path) -> Image.Image:
@@ -237,14 +271,14 @@ def _open(path: Path) -> Image.Image:
     try:
         image = Image.open(path, formats=PILLOW_FORMATS)
     except UnidentifiedImageError:
-        if not is_heic(path):
+        if not _is_heic(path):
             raise
         return _open_heic(path)
     tags = tiff_tags(image)
     # Pillow would give the first band alone.
     if tags.get(BANDS, 1) > 2 and len(image.getbands()) == 1:
         image.close()
-        raise _UnsupportedError(tiff_reason(tags))
+        raise _UnsupportedError(_tiff_reason(tags))
     return image
 
 
@@ -301,40 +335,14 @@ def _reason(path: Path, error: Exception) -> str:
         return f"{path.suffix[1:].upper()} is not a supported format; convert it to JPEG or PNG"
     if not path.stat().st_size:
         return "the file is empty"
-    return what_it_is(path) or "it is damaged, or its content is not in a supported image format"
+    return (
+        _format_reason(path) or "it is damaged, or its content is not in a supported image format"
+    )
 
 
-def is_hidden(name: str) -> bool:
+def _is_hidden(name: str) -> bool:
     """Whether a file or folder is one that a system or tool leaves behind."""
     return name.startswith(".") or name in _SYSTEM_NAMES
-
-
-def is_image(path: Path) -> bool:
-    """Whether a file is meant as an image, even one that we cannot read."""
-    suffix = path.suffix.lower()
-    if suffix in PILLOW_SUFFIXES or suffix in HEIC_SUFFIXES or suffix in OTHER_SUFFIXES:
-        return True
-    if not path.is_file():
-        return False
-    try:
-        with path.open("rb") as file:
-            heic = file.read(12)[4:] in HEIC_BRANDS
-            return heic or bool(Image.open(file, formats=PILLOW_FORMATS))
-    except Image.DecompressionBombError:
-        return True
-    except (OSError, ValueError):
-        return False
-
-
-def visible_children(folder: Path) -> list[Path]:
-    """What a folder holds, but for hidden names and for links that lead back above it."""
-    with os.scandir(folder) as entries:
-        names = sorted(
-            entry.name
-            for entry in entries
-            if not is_hidden(entry.name) and not (entry.is_symlink() and _leads_up(Path(entry)))
-        )
-    return [folder / name for name in names]
 
 
 def _leads_up(link: Path) -> bool:
@@ -351,11 +359,6 @@ def _leads_up(link: Path) -> bool:
 @cache
 def _note_link(link: Path) -> None:
     note(f"note: {link} is a link to a folder that holds it, so it is not followed.")
-
-
-def find_images(folder: Path) -> list[Path]:
-    """List a folder's images at any depth, in a fixed order, with those we cannot read."""
-    return list(_walk(folder))
 
 
 def _walk(folder: Path) -> Iterator[Path]:

@@ -53,7 +53,7 @@ def describe_dataset(
 
 
 def fingerprint_unlabelled(path: Path, layout: Layout) -> str:
-    """A fingerprint of further photos by their content and order, wherever they lie."""
+    """Fingerprint unlabelled photos by their content and order, wherever they lie."""
     cache = layout.scratch / "hashes" / f"{json_sha256(['unlabelled', str(path)])[:16]}.json"
     if is_archive(path):
         return _hashes([path], cache)[0]
@@ -89,7 +89,7 @@ def _moved_to(name: str, layout: Layout) -> str | None:
 
 
 def last_record(kind: type[R], layout: Layout, stage_name: str, file: Path) -> R | None:
-    """A record in a stage's output: on disk, or else in DVC's cache, as the lock file has it."""
+    """Load a record that a stage wrote: from disk, or else from DVC's cache by the lock file."""
     with suppress(FeatherbenchError):
         return kind.load(file)
     if (layout.root / "dvc.lock").exists():

@@ -46,6 +46,7 @@ class Inspection:
 
 
 def inspect_source(path: Path, reading: Reading = AS_FOUND) -> Inspection:
+    """Decode every image of a source, and gather its counts, copies and problems."""
     scan = Scan(seeks_copies=True)
     with open_source(path, reading=reading) as listing:
         for _ in scan.read(listing, _THUMBNAIL):

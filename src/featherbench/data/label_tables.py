@@ -53,8 +53,17 @@ _NAMES_AN_IMAGE = re.compile(rf"{IMAGE_ENDING}\b")
 _IMAGE_THEN_LABEL = re.compile(rf'"?(.+?{IMAGE_ENDING})"?(?:\s+(.*))?')
 _DELIMITED = re.compile(rf'{IMAGE_ENDING}"? *([,;\t|])|([,;\t|])[^,;\t|]*{IMAGE_ENDING}"?$')
 
+_ONE_LABEL = (
+    "featherbench trains classifiers that give an image one label, and not multi-label ones. "
+    "Keep one label for each image"
+)
+_SPLITS = ("train", "val", "test")
+
+CUB_SPLIT = "train_test_split.txt"
+
 
 def check_length(path: Path) -> None:
+    """Refuse a table with more than ``MAX_ROWS`` rows."""
     with path.open("rb") as lines:
         if next(islice(lines, MAX_ROWS + 1, None), None):
             raise FeatherbenchError(
@@ -63,7 +72,10 @@ def check_length(path: Path) -> None:
 
 
 def read_label_file(path: Path, named: list[str], tell: Tell) -> Table:
-    """``named`` are columns that the user gave. With no header, they are "column 1" and so on."""
+    """Read a table, a list or JSON as a table of labels.
+
+    ``named`` are columns that the user gave. With no header, they are "column 1" and so on.
+    """
     lines = read_lines(path, tell)
     if re.match(r'\s*(\[\s*\{|\{\s*")', "".join(lines[:100])):
         return _from_json(path, lines)
@@ -144,13 +156,6 @@ def _text(value: object) -> str:
     return "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value)
 
 
-_ONE_LABEL = (
-    "featherbench trains classifiers that give an image one label, and not multi-label ones. "
-    "Keep one label for each image"
-)
-_SPLITS = ("train", "val", "test")
-
-
 @dataclass(frozen=True)
 class Sheet:
     """A table whose column ``path`` names images, with the notes from reading its file."""
@@ -165,7 +170,10 @@ class Sheet:
 
 
 def list_tables(sheets: list[Sheet], finder: Finder, reading: Reading, *, alone: bool) -> Listing:
-    """A table that the user gave ``alone`` takes no split from the names of files and folders."""
+    """List the labelled images of one table or several.
+
+    A table that the user gave ``alone`` takes no split from the names of files and folders.
+    """
     found: dict[str, tuple[Example, Path, str]] = {}
     notes, hows, implied = [], [], {}
     for sheet in sheets:
@@ -188,7 +196,7 @@ def list_tables(sheets: list[Sheet], finder: Finder, reading: Reading, *, alone:
         hows.append(f'"{example_id(sheet.table.path, finder.root)}"')
         notes += sheet.notes + _column_notes(sheet.table, columns, reading)
     examples = {image: example for example, image, _ in found.values()}
-    how = f"the table{'s' * (len(hows) > 1)} {', '.join(hows)}: {columns}"
+    how = f"the table{'s' if hows[1:] else ''} {', '.join(hows)}: {columns}"
     splits = set(implied.values())
     if sheets[1:]:
         splits -= {""}
@@ -210,7 +218,7 @@ def list_tables(sheets: list[Sheet], finder: Finder, reading: Reading, *, alone:
             if (name := getattr(example, key)) in usual:
                 examples[image] = replace(example, **{key: usual[name]})
         if sets:
-            shown = "; ".join(map(some, sets[:10])) + "; and more" * bool(sets[10:])
+            shown = "; ".join(map(some, sets[:10])) + ("; and more" if sets[10:] else "")
             notes.append(f"Spellings of one {key} count as the first of them: {shown}.")
     # Sorting the table in a spreadsheet must not change the store, and with it every run.
     items = sorted(((e, image) for image, e in examples.items()), key=lambda item: item[0].id)
@@ -335,9 +343,6 @@ def _column_notes(table: Table, columns: Columns, reading: Reading) -> list[str]
     return notes
 
 
-CUB_SPLIT = "train_test_split.txt"
-
-
 def with_split_lists(listing: Listing, sheets: list[Sheet], finder: Finder) -> Listing | None:
     """The listing with the splits of lists such as ``train.txt``, if they have one reading."""
     given: dict[object, set[str]] = {}
@@ -373,6 +378,7 @@ def _splits(sheet: Sheet) -> list[str]:
 
 
 def split_file_above(folder: Path) -> list[str]:
+    """Give a note if CUB-200's file of splits lies just above the folder."""
     if folder.name != "images" or not folder.with_name(CUB_SPLIT).is_file():
         return []
     return [

@@ -10,15 +10,15 @@ from pathlib import Path
 from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.data.columns import NAMES, NoLabelsError, choose_columns, path_column
 from featherbench.data.folders import (
-    Shelf,
+    ClassParent,
     Tree,
     by_folders,
     by_names,
     by_split_and_class,
+    class_parents,
     drop_inner_copies,
     drop_masks,
     shared_subfolders,
-    shelves,
     split_dataset_in,
     split_folders,
 )
@@ -52,7 +52,7 @@ _MOST_TABLES = 40  # A folder with more holds a file for each image.
 
 
 def list_lone_table(path: Path, reading: Reading) -> Listing:
-    """A table that the user gave. Its images lie in its folder or below, or where it says."""
+    """List a table that the user gave. Its images lie in its folder or below, or where it says."""
     if reading.labels:
         raise FeatherbenchError(
             f"{path} is a table, and `labels` says how to read a folder. Leave it out."
@@ -81,6 +81,7 @@ def list_lone_table(path: Path, reading: Reading) -> Listing:
 
 
 def list_folder(folder: Path, reading: Reading) -> Listing:
+    """List a folder, with its labels from wherever ``reading`` says or its content suggests."""
     top = Tree.of(folder)
     notes = drop_inner_copies(top.unwrapped())
     masks = drop_masks(top.unwrapped(), keep_top=reading.labels == "folders")
@@ -90,7 +91,9 @@ def list_folder(folder: Path, reading: Reading) -> Listing:
         root = top
     if not reading.labels and "train" not in split_folders(root).values():
         root = split_dataset_in(root) or root
-    listing = _chosen(top, root, reading) if reading.labels else _told(top, root, reading, masks)
+    listing = (
+        _chosen(top, root, reading) if reading.labels else _detected(top, root, reading, masks)
+    )
     if listing.kind != "table":
         inside = set(root.images)
         notes += unlabelled_note([example_id(p, top.path) for p in top.images if p not in inside])
@@ -108,9 +111,9 @@ def _chosen(top: Tree, root: Tree, reading: Reading) -> Listing:
         return by_names(root, splits_among(root.folders))
     files = _table_files(top, root)
     if reading.labels in WAYS:
-        found = [Shelf(root.name, root)]
+        found = [ClassParent(root.name, root)]
         if reading.labels == "subfolders":
-            found = shelves(root, split_folders(root), every=True)
+            found = class_parents(root, split_folders(root), every=True)
         finder = _finder(top, root, files)
         listing = by_folders(root, found)
         if reading.labels == "subfolders":
@@ -134,10 +137,10 @@ def _chosen(top: Tree, root: Tree, reading: Reading) -> Listing:
     return list_tables(sheets, finder, reading, alone=False)
 
 
-def _told(top: Tree, root: Tree, reading: Reading, masks: list[str]) -> Listing:
+def _detected(top: Tree, root: Tree, reading: Reading, masks: list[str]) -> Listing:
     """Read the source as its content suggests."""
     splits, files = split_folders(root), _table_files(top, root)
-    found = shelves(root, splits) if splits else [Shelf(root.name, root)]
+    found = class_parents(root, splits) if splits else [ClassParent(root.name, root)]
     listing = (both := by_split_and_class(root)) or by_folders(root, found)
     finder = _finder(top, root, files)
     sheets, unread = _sheets(files, finder, reading)
@@ -204,8 +207,8 @@ def _other_ways(root: Tree, splits: dict[str, str]) -> dict[str, str]:
     meanings = {}
     for way, listing in {
         "names": by_names(root, splits_among(root.folders)),
-        "subfolders": by_folders(root, shelves(root, splits, every=True)),
-        "folders": by_folders(root, [Shelf(root.name, root)]),
+        "subfolders": by_folders(root, class_parents(root, splits, every=True)),
+        "folders": by_folders(root, [ClassParent(root.name, root)]),
     }.items():
         counts = Counter(example.label for example, _ in listing.items)
         if len(counts) > 1 and (way != "names" or counts.total() >= 2 * len(counts)):
@@ -259,7 +262,7 @@ def _table_files(top: Tree, root: Tree) -> list[Path]:
     """Files that may be tables: on the way down to the dataset, and one folder aside."""
     way = [tree.path for tree in top.walk() if root.path.is_relative_to(tree.path)]
     aside = [p for folder in way for p in visible_children(folder) if os.path.isdir(p)]  # noqa: PTH112
-    aside += [shelf.tree.path for shelf in shelves(root, splits_among(root.folders))]
+    aside += [parent.tree.path for parent in class_parents(root, splits_among(root.folders))]
     files = []
     for folder in {folder.resolve(): folder for folder in reversed(way + aside)}.values():
         with suppress(OSError):
@@ -323,19 +326,19 @@ def _sheets(files: list[Path], finder: Finder, reading: Reading) -> tuple[list[S
 
 def _labelled(sheets: list[Sheet], reading: Reading) -> list[Sheet]:
     """Those with labels. A competition's ``test.csv`` has the same columns, less the label."""
-    found, doubts = [], []
+    found, errors = [], []
     for sheet in sheets:
         try:
             found.append((choose_columns(sheet.table, sheet.path, reading).guessed, sheet))
         except NoLabelsError:
             continue
-        except FeatherbenchError as error:
-            doubts.append((sheet, error))
+        except FeatherbenchError as problem:
+            errors.append((sheet, problem))
     sure = [sheet for guessed, sheet in found if not guessed]
     headers = [set(sheet.table.header) for sheet in sheets]
-    for sheet, doubt in doubts:
+    for sheet, error in errors:
         if not sure or set(sheet.table.header) in [set(each.table.header) for each in sure]:
-            raise doubt
+            raise error
     return sure or [s for _, s in found if not any(set(s.table.header) < h for h in headers)]
 
 

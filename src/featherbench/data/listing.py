@@ -43,9 +43,18 @@ _PART = re.compile(
 )
 _WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)(?:[.,]00?)?")
 
+Content = Path | NDArray[np.uint8]
+
+IMAGE_ENDING = r"\.(?i:jpe?g|jfif|png|bmp|tiff?|gif|webp|avif|p[pgbn]m|hei[cf])"
+
+_ENDING = re.compile(IMAGE_ENDING + "$")
+_FROM_ELSEWHERE = re.compile(r"/|\.\./|\w+:/")
+_UPLOADED = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts this before a file's name.
+_NUMBER = re.compile(r"0*(\d+)(?:\.0)?")
+
 
 def words(name: str) -> list[str]:
-    """``TrainSet_2`` is train, set and 2."""
+    """Split a name into its words: ``TrainSet_2`` is train, set and 2."""
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
@@ -84,14 +93,13 @@ def is_structural(name: str) -> bool:
 
 
 def plain(name: str) -> str:
-    """What is left of a name without case, gaps, a final point, or the zeros around a number."""
+    """Strip a name of case, gaps, a final point, and the zeros around a number."""
     text = unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".") or name
     if number := _WHOLE_NUMBER.fullmatch(text):
         return number[1] + number[2]
     # "1-11" is not "11-1", and a sign at either end stays: "A-" is not "A".
-    return re.sub(
-        r"(?<=(\w))[\s_-]+(?=(\w))", lambda gap: " " * (gap[1] + gap[2]).isdecimal(), text
-    )
+    gaps = r"(?<=(\w))[\s_-]+(?=(\w))"
+    return re.sub(gaps, lambda gap: " " if (gap[1] + gap[2]).isdecimal() else "", text)
 
 
 def spellings(names: Iterable[str], *, letters_differ: bool = False) -> list[list[str]]:
@@ -99,13 +107,9 @@ def spellings(names: Iterable[str], *, letters_differ: bool = False) -> list[lis
     counts = Counter(names)
     sets: dict[str, list[str]] = defaultdict(list)
     for name in sorted(counts, key=lambda n: (len(n), -counts[n], not n.islower(), n)):
-        sets[name if letters_differ and len(name) == 1 and name.isalpha() else plain(name)] += [
-            name
-        ]
+        is_letter = letters_differ and len(name) == 1 and name.isalpha()
+        sets[name if is_letter else plain(name)].append(name)
     return [each for _, each in sorted(sets.items()) if each[1:]]
-
-
-Content = Path | NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
@@ -194,15 +198,8 @@ def portable(name: str) -> str:
 
 
 def example_id(path: Path, root: Path) -> str:
+    """Name an image by its path below ``root``, alike on every system."""
     return portable(Path(os.path.relpath(path, root)).as_posix())
-
-
-IMAGE_ENDING = r"\.(?i:jpe?g|jfif|png|bmp|tiff?|gif|webp|avif|p[pgbn]m|hei[cf])"
-
-_ENDING = re.compile(IMAGE_ENDING + "$")
-_FROM_ELSEWHERE = re.compile(r"/|\.\./|\w+:/")
-_UPLOADED = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts this before a file's name.
-_NUMBER = re.compile(r"0*(\d+)(?:\.0)?")
 
 
 def as_typed(folder: Path, text: str) -> Path:

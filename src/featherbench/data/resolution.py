@@ -18,7 +18,7 @@ from featherbench.data.store import DatasetInput
 
 
 def fit_images(images: NDArray[np.uint8], shape: InputShape) -> NDArray[np.uint8]:
-    """A store's images, brought to ``shape`` in a temporary file unless it only enlarges them."""
+    """Bring a store's images to ``shape``, in a temporary file, unless it only enlarges them."""
     count, height, width, _ = images.shape
     if shape.only_enlarges(height, width):
         return images

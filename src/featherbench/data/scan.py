@@ -23,18 +23,22 @@ from featherbench.data.store import DatasetInput, Example
 _ONE_STRAY_IN = 10  # A few hot pixels or stray files must not hide the rest.
 _KINDS = {1: "float", 255: "8-bit", 4095: "12-bit", 65535: "16-bit"}
 
+_MOST_THREADS = 8
+_BATCH = 8  # Handing a tiny image to a thread costs more than decoding it.
+
 
 def levels_of(source: DatasetInput) -> Levels | None:
     return (source.black_level, source.white_level) if source.white_level else None
 
 
-def span_of(image: Image.Image, resized: NDArray[np.uint8]) -> Span:
+def _span_of(image: Image.Image, resized: NDArray[np.uint8]) -> Span:
     """Of an 8-bit image, where only darkness counts. Its small copy settles the usual case."""
     span = Span(0, int(resized.max()), 255)
     return Span(0, int(np.asarray(image).max()), 255) if _is_narrow(span) else span
 
 
 def range_warnings(spans: Sequence[Span], levels: Levels | None, name: str) -> Iterator[str]:
+    """Yield a warning for images whose values are clipped, or fill little of their range."""
     if levels:
         beyond = sum(s.full != 255 and (s.low < levels[0] or s.high > levels[1]) for s in spans)
         if beyond:
@@ -75,12 +79,8 @@ def _advice(span: Span, name: str) -> str:
     return f"{found}. To scale them, set datasets.{name}.{keys} in params.yaml."
 
 
-_MOST_THREADS = 8
-_BATCH = 8  # Handing a tiny image to a thread costs more than decoding it.
-
-
 @dataclass(frozen=True)
-class _Decoded:
+class _Scanned:
     pixels: NDArray[np.uint8]
     full_size: tuple[int, int]
     digest: bytes
@@ -147,7 +147,7 @@ class Scan:
                 self._signatures += result.signature
                 yield result.pixels
 
-    def _decode_one(self, content: Content, shape: InputShape) -> _Decoded | UnreadableImageError:
+    def _decode_one(self, content: Content, shape: InputShape) -> _Scanned | UnreadableImageError:
         try:
             image, full_size, span = self._decode(content, shape)
             name = digest = _digest(image, full_size)
@@ -160,8 +160,8 @@ class Scan:
         whole = shape.only_enlarges(*reversed(full_size))
         pixels = np.asarray(image) if whole else resize(image, shape)
         signed = signature(image).tobytes() if self.seeks_copies else b""
-        span = span or span_of(image, pixels)
-        return _Decoded(pixels, full_size, digest, name.hex(), span, signed)
+        span = span or _span_of(image, pixels)
+        return _Scanned(pixels, full_size, digest, name.hex(), span, signed)
 
     def _decode(self, content: Content, shape: InputShape) -> Decoded:
         if isinstance(content, Path):

@@ -79,7 +79,7 @@ def list_source(path: Path, reading: Reading = AS_FOUND) -> Listing:
             return list_cifar(root, cifar)
         if is_tiny_imagenet(root):
             return list_tiny_imagenet(root)
-        return with_originals(
+        return _with_originals(
             list_folder(path.resolve(), reading), parts=reading.labels == "subfolders"
         )
     if not path.is_file() or is_image(path) or path.suffix.lower() in (".rar", ".7z"):
@@ -88,7 +88,7 @@ def list_source(path: Path, reading: Reading = AS_FOUND) -> Listing:
             f"{path} {cause}. Give a folder of images, a zip or tar of one, or a table of labels."
         )
     check_length(path)
-    return with_originals(list_lone_table(path.absolute(), reading))
+    return _with_originals(list_lone_table(path.absolute(), reading))
 
 
 def dataset_root(folder: Path) -> Path:
@@ -102,7 +102,7 @@ def dataset_root(folder: Path) -> Path:
     return seen[-1]
 
 
-def with_originals(listing: Listing, *, parts: bool = False) -> Listing:
+def _with_originals(listing: Listing, *, parts: bool = False) -> Listing:
     """Give the copies of an original one group, unless the source puts them in several splits.
 
     Top folders that are ``parts`` may hold the same photos again, as ``grayscale`` does.

@@ -108,6 +108,32 @@ class Ledger:
                 writer.writerow(entry | {"pixels": pixels, "format_version": _VERSION})
 
 
+def split(layout: Layout, name: str) -> None:
+    """Write a dataset's split, and enter any new images into its ledger."""
+    config = Config.load(layout.root).split
+    store = open_store(layout.dataset(name))
+    ledger = Ledger.open(layout, store, layout.dataset(name))
+    is_new = not ledger.entries
+    if config.folds:
+        names = draw_folds(store.examples, store.info.copies, config, ledger)
+        rows = rows_by_split(names, sorted(set(names), key=lambda n: (n == "test", len(n), n)))
+        if any(example.split == "val" for example in store.examples):
+            note(
+                f"note: split.folds pools the val set that came with {name} with its training "
+                "images. Set it to null to validate on that set alone."
+            )
+    else:
+        rows = rows_by_split(draw_splits(store.examples, store.info.copies, config, ledger))
+    if ledger.entries:
+        ledger.save()
+        if is_new:
+            note(f"{name}: commit ledger/{name}.csv. It keeps each image on its side of the split.")
+    save_split(layout.split(name), store, rows)
+    joint = "in " if config.folds else ""
+    sizes = (f"{len(part):,} {joint}{key}" for key, part in rows.items())
+    note(f"{name}: {', '.join(sizes)}.")
+
+
 def _name_hash(name: str) -> str:
     """Of the folder and of the file, without the extension, which converting an image changes."""
     path = PurePosixPath(name)
@@ -237,7 +263,7 @@ def _note_move(examples: Sequence[Example], unit: _Unit, sides: str, place: str)
 
 
 def unit_of_each(examples: Sequence[Example], duplicates: list[list[str]]) -> dict[str, int]:
-    """A number for each id, which examples share if they are not independent of each other."""
+    """Number each id. Examples share a number if they are not independent of each other."""
     parts = linked_rows(examples, duplicates)
     return {examples[row].id: unit for unit, rows in enumerate(parts) for row in rows}
 
@@ -319,7 +345,7 @@ def _require_every_class(
     counts = Counter(example.label for example in examples if example.split in ("", "train"))
     small = [
         f'The class "{label}" is too small to split: its {count} '
-        f"image{'s' * (count > 1)} cannot fill {', '.join(needed)}."
+        f"image{'s' if count > 1 else ''} cannot fill {', '.join(needed)}."
         for label, count in sorted(counts.items())
         if label not in settled and any((label, split) not in present for split in needed)
     ]
@@ -337,27 +363,3 @@ def _require_every_class(
             if split == "train" or split not in splits:
                 raise FeatherbenchError(problem)
             note(f"warning: {problem}")
-
-
-def split(layout: Layout, name: str) -> None:
-    config = Config.load(layout.root).split
-    store = open_store(layout.dataset(name))
-    ledger = Ledger.open(layout, store, layout.dataset(name))
-    is_new = not ledger.entries
-    if config.folds:
-        names = draw_folds(store.examples, store.info.copies, config, ledger)
-        rows = rows_by_split(names, sorted(set(names), key=lambda n: (n == "test", len(n), n)))
-        if any(example.split == "val" for example in store.examples):
-            note(
-                f"note: split.folds pools the val set that came with {name} with its training "
-                "images. Set it to null to validate on that set alone."
-            )
-    else:
-        rows = rows_by_split(draw_splits(store.examples, store.info.copies, config, ledger))
-    if ledger.entries:
-        ledger.save()
-        if is_new:
-            note(f"{name}: commit ledger/{name}.csv. It keeps each image on its side of the split.")
-    save_split(layout.split(name), store, rows)
-    sizes = (f"{len(part):,} {'in ' * bool(config.folds)}{key}" for key, part in rows.items())
-    note(f"{name}: {', '.join(sizes)}.")

@@ -26,6 +26,9 @@ _EXAMPLES_FILE = "examples.csv"
 _EXAMPLE_COLUMNS = ("id", "label", "split", "group")
 _CSV_VERSION = 1
 
+SPLITS = ("train", "val", "test")
+_FOLD = "fold "
+
 
 class DatasetInput(Record):
     """What a store is made from. ``fingerprint`` changes only when the source's content does.
@@ -89,6 +92,7 @@ class Store:
 
 
 def open_store(folder: Path) -> Store:
+    """Map a store's pixels and read its index. A damaged store is refused."""
     info = DatasetInfo.load(folder / INFO_FILE)
     examples = read_examples(folder / _EXAMPLES_FILE)
     shape = (info.count, info.height, info.width, 3)
@@ -174,16 +178,12 @@ def read_examples(path: Path) -> list[Example]:
         ) from None
 
 
-SPLITS = ("train", "val", "test")
-_FOLD = "fold "
-
-
 def fold_name(fold: int) -> str:
     return f"{_FOLD}{fold}"
 
 
 def fold_count(examples: Iterable[Example]) -> int:
-    """How many folds the rows of a split file name: 0 for a plain split."""
+    """Count the folds that the rows of a split file name: 0 for a plain split."""
     return len({example.split for example in examples if example.split.startswith(_FOLD)})
 
 

@@ -135,8 +135,9 @@ def _build_torchvision(name: str, num_classes: int, shape: InputShape) -> nn.Mod
 
 
 def lift_squeezenet_head(model: nn.Module, bias: float) -> None:
-    """A ReLU follows this head, and a class whose output falls below zero never learns again.
+    """Raise the bias of SqueezeNet's head. Any other model is left alone.
 
+    A ReLU follows this head, and a class whose output falls below zero never learns again.
     The same bias for every class keeps them clear of that, and changes no probability.
     """
     if type(model).__module__ == "torchvision.models.squeezenet":
@@ -152,7 +153,7 @@ def load_weights(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:
 
 
 def load_trained(name: str, num_classes: int, shape: InputShape, checkpoint: Path) -> nn.Module:
-    """A finished run's model, on the CPU and in eval mode."""
+    """Load a finished run's model, on the CPU and in eval mode."""
     model = build_model(name, num_classes, shape)
     try:
         load_weights(model, load_file(checkpoint))
@@ -169,10 +170,10 @@ def check_forward(model: nn.Module, name: str, num_classes: int, shape: InputSha
     problem = f'"{name}" cannot take {shape.pixels} px images'
     with refusing(problem, lambda: _size_advice(name)), torch.no_grad():
         logits = model.eval()(torch.zeros(2, *shape.chw))
-    check_logits(logits, name, num_classes)
+    _check_logits(logits, name, num_classes)
 
 
-def check_logits(logits: object, name: str, num_classes: int, when: str = "") -> None:
+def _check_logits(logits: object, name: str, num_classes: int, when: str = "") -> None:
     found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
     if found != (2, num_classes):
         raise FeatherbenchError(
@@ -189,7 +190,7 @@ def check_training(model: nn.Module, name: str, num_classes: int, shape: InputSh
     with refusing(problem, "Change the model or the image size, or leave this model out."):
         output = model.train()(images)
         logits = output[0] if isinstance(output, tuple | list) and output else output
-        check_logits(logits, name, num_classes, " in train mode")
+        _check_logits(logits, name, num_classes, " in train mode")
         if not logits.requires_grad:
             raise FeatherbenchError(
                 f"{problem}: its logits depend on no trainable parameter. Unfreeze its head."

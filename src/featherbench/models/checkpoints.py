@@ -17,6 +17,9 @@ CATALOGUE_FILE = Path(__file__).with_name("checkpoints.csv")
 SMALL_SIDE = 64
 FEWEST_CLASSES = 2
 
+# timm.create_model takes these for itself, and would open the files and URLs that they name.
+_LOADING = re.compile(r"pretrained.*|checkpoint_path|cache_dir|model_name")
+
 
 @dataclass(frozen=True)
 class Counts:
@@ -64,6 +67,7 @@ COLUMNS = [field.name for field in (*fields(Checkpoint)[:-1], *fields(Counts))]
 
 @cache
 def published() -> list[Checkpoint]:
+    """Read the list of published checkpoints."""
     with CATALOGUE_FILE.open(encoding="utf-8", newline="") as file:
         return [_checkpoint(*row) for row in list(csv.reader(file))[1:]]
 
@@ -84,11 +88,8 @@ def licence_of(source: str) -> str | None:
     return next((each.licence for each in published() if each.source == hub_id_in(source)), None)
 
 
-# timm.create_model takes these for itself, and would open the files and URLs that they name.
-_LOADING = re.compile(r"pretrained.*|checkpoint_path|cache_dir|model_name")
-
-
 def hub_architecture(hub_id: str) -> Architecture:
+    """Read a hub repository's ``config.json``, which must name an architecture of timm's."""
     import timm
 
     if not HUB_ID.fullmatch(hub_id):

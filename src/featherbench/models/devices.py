@@ -11,6 +11,7 @@ from featherbench.core.system import has_apple_gpu, nvidia_gpu
 
 
 def choose_device(wanted: str) -> torch.device:
+    """Return the device that ``compute.device`` names, or for ``auto`` the best one here."""
     present = {
         "cuda": torch.cuda.is_available(),
         "mps": torch.backends.mps.is_available(),
@@ -43,7 +44,10 @@ def _unusable_gpu() -> str | None:
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """By default, float32 convolutions on a recent GPU keep only 10 bits of each number."""
+    """Compute float32 in full within the block.
+
+    By default, float32 convolutions on a recent GPU keep only 10 bits of each number.
+    """
     switches: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
     before = [switch.fp32_precision for switch in switches]
     for switch in switches:

@@ -13,6 +13,10 @@ from torch import Tensor, nn
 
 Head = nn.Linear | nn.Conv2d
 
+Axes = Literal["channels_first", "channels_last", "tokens"]
+
+_MOST_EXTRA_TOKENS = 8
+
 
 def find_heads(model: nn.Module, wider: nn.Module) -> list[Head]:
     """The layers with one more output in ``wider``: the same network, built for one more class."""
@@ -28,13 +32,13 @@ def find_heads(model: nn.Module, wider: nn.Module) -> list[Head]:
 
 
 def pooled_input(head: Head, given: Tensor) -> Tensor:
-    """``[images, features]``. Some heads run at every position, and are averaged afterwards."""
+    """Pool a head's input to ``[images, features]``. Some heads run at every position."""
     features = given.movedim(1, -1) if isinstance(head, nn.Conv2d) else given
     return features.reshape(len(features), -1, features.shape[-1]).mean(1)
 
 
 def head_inputs(heads: list[Head], infer: Callable[[], object]) -> dict[Head, Tensor]:
-    """``[images, features]`` for each head that runs during ``infer``."""
+    """Capture ``[images, features]`` for each head that runs during ``infer``."""
     seen: dict[Head, list[Tensor]] = {}
 
     def keep(head: Head, inputs: tuple[Tensor, ...]) -> None:
@@ -47,11 +51,6 @@ def head_inputs(heads: list[Head], infer: Callable[[], object]) -> dict[Head, Te
         for hook in hooks:
             hook.remove()
     return {head: torch.cat(parts) for head, parts in seen.items()}
-
-
-Axes = Literal["channels_first", "channels_last", "tokens"]
-
-_MOST_EXTRA_TOKENS = 8
 
 
 @dataclass(frozen=True)
@@ -85,13 +84,13 @@ class FeatureMap:
 
 @contextmanager
 def watching(model: nn.Module, layer: str, see: Callable[[Any], Tensor | None]) -> Iterator[None]:
-    """``see`` gets the layer's output. A tensor that it returns takes the output's place."""
+    """Pass a layer's output to ``see``. A tensor that it returns takes the output's place."""
     with model.get_submodule(layer).register_forward_hook(lambda _, __, output: see(output)):
         yield
 
 
 def feature_maps(model: nn.Module, images: Tensor) -> list[FeatureMap]:
-    """In the order that they are made, of the modules that have parameters and run once."""
+    """List the maps of the modules that have parameters and run once, as they are made."""
     found: list[FeatureMap] = []
     calls: Counter[str] = Counter()
     used: set[Tensor] = set()

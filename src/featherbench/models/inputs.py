@@ -39,7 +39,7 @@ def describe_model(name: str, shape: InputShape, layout: Layout) -> ModelInput:
 
 
 def own_source(name: str, shape: InputShape, layout: Layout) -> str | None:
-    """Where a model's own ImageNet checkpoint comes from. Nothing is downloaded."""
+    """Find where a model's own ImageNet checkpoint comes from. Nothing is downloaded."""
     return _check(name, shape, layout).own_source
 
 

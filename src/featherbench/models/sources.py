@@ -110,7 +110,9 @@ def _fetch_url(url: str) -> Path:
         try:
             download_url_to_file(url, str(path), promised_hash(url), progress=os.isatty(2))
         except (OSError, RuntimeError, ValueError, HTTPException) as error:
-            unproven = f" If {by_name} came from this URL, copy it there." * by_name.is_file()
+            unproven = f" If {by_name} came from this URL, copy it there."
+            if not by_name.is_file():
+                unproven = ""
             raise FeatherbenchError(
                 f"{url} could not be downloaded: {error}. Download it yourself to {path}, "
                 f"or name another checkpoint under `weights:` in params.yaml.{unproven}"

@@ -18,6 +18,18 @@ from featherbench.core.errors import FeatherbenchError, some
 
 _ADVICE = "Save model.state_dict() with torch.save or safetensors."
 
+Tensors = dict[str, Tensor]
+Location = tuple[str, ...]
+
+_USUAL_KEYS = ("state_dict", "model_state_dict", "model")
+_DEEPEST = 4
+# What DataParallel, torch.compile and activation checkpointing put into a module's keys.
+_WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_checkpoint_wrapped_module)\.")
+_AVERAGED = re.compile(r"(?<![a-z])(ema|swa|averaged|teacher)(?![a-z])", re.IGNORECASE)
+
+# Training-only classifiers in torchvision's GoogLeNet checkpoint.
+_AUXILIARY = ("aux1.", "aux2.")
+
 
 class _Inert(list[Any]):
     """Stands in for a class or function, and does nothing with what it is given."""
@@ -39,7 +51,7 @@ class _InertMapping:
 
 
 def read_file(path: Path) -> tuple[object, list[str]]:
-    """A file's content, and the names of the pickled classes that were passed over in it."""
+    """Read a file safely. Return its content, and the pickled classes that were passed over."""
     foreign: list[str] = []
     try:
         with path.open("rb") as file:
@@ -86,16 +98,6 @@ def _foreign_names(path: Path) -> list[str]:
     return sorted(name for name in names if not (name.startswith(known) or "Storage" in name))
 
 
-Tensors = dict[str, Tensor]
-Place = tuple[str, ...]
-
-_USUAL_KEYS = ("state_dict", "model_state_dict", "model")
-_DEEPEST = 4
-# What DataParallel, torch.compile and activation checkpointing put into a module's keys.
-_WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_checkpoint_wrapped_module)\.")
-_AVERAGED = re.compile(r"(?<![a-z])(ema|swa|averaged|teacher)(?![a-z])", re.IGNORECASE)
-
-
 @dataclass(frozen=True)
 class StateDict:
     """``label`` says where in the file it lies. ``beside`` lists keys that lacked its prefix."""
@@ -106,7 +108,7 @@ class StateDict:
 
 
 def read_state_dicts(path: Path, keys: Collection[str], fewest: int) -> list[StateDict]:
-    """What could be the weights of a network with these keys, the likeliest first.
+    """Find what could be the weights of a network with these keys, the likeliest first.
 
     A prefix is taken off if that leaves more than ``fewest`` of the keys.
     """
@@ -123,15 +125,15 @@ def read_state_dicts(path: Path, keys: Collection[str], fewest: int) -> list[Sta
     return [state for _, state in found]
 
 
-def _usual_place(content: Any) -> Place:
-    place: Place = ()
+def _usual_place(content: Any) -> Location:
+    place: Location = ()
     for key in _USUAL_KEYS:
         if isinstance(content, dict) and isinstance(content.get(key), dict):
             content, place = content[key], (*place, key)
     return place
 
 
-def _dicts_of_tensors(content: object, place: Place) -> Iterator[tuple[Place, Tensors]]:
+def _dicts_of_tensors(content: object, place: Location) -> Iterator[tuple[Location, Tensors]]:
     if len(place) > _DEEPEST or not isinstance(content, dict | list | tuple):
         return
     items = list(content.items() if isinstance(content, dict) else enumerate(content))
@@ -143,7 +145,7 @@ def _dicts_of_tensors(content: object, place: Place) -> Iterator[tuple[Place, Te
 
 
 def _by_prefix(
-    place: Place, tensors: Tensors, keys: Collection[str], fewest: int
+    place: Location, tensors: Tensors, keys: Collection[str], fewest: int
 ) -> Iterator[StateDict]:
     unwrapped = {_WRAPPERS.sub("", key): key for key in keys}
 
@@ -168,21 +170,17 @@ def _by_prefix(
         yield StateDict(
             label="/".join([*place, f"{prefix}*"] if prefix else place) or "the top level",
             tensors={own_name(short): tensors[key] for key, short in taken.items()},
-            beside=[key for key in tensors if key not in taken and not is_counter(key)],
+            beside=[key for key in tensors if key not in taken and not _is_counter(key)],
         )
 
 
-def is_counter(key: str) -> bool:
+def _is_counter(key: str) -> bool:
     """Whether thop, or torch's weight averaging, left this key. It holds no weight."""
     return key.rpartition(".")[2] in ("total_ops", "total_params", "n_averaged")
 
 
-# Training-only classifiers in torchvision's GoogLeNet checkpoint.
-_AUXILIARY = ("aux1.", "aux2.")
-
-
 @dataclass(frozen=True)
-class Fit:
+class Match:
     """``given`` is what would be loaded. ``new`` lists the head's hidden layers, if it is not."""
 
     given: Tensors
@@ -234,7 +232,7 @@ class Needs:
             if key not in self.per_class and not key.endswith("num_batches_tracked")
         ]
 
-    def fit(self, tensors: Tensors) -> Fit:
+    def fit(self, tensors: Tensors) -> Match:
         own, needed = self.own, self.keys
         given = {
             key: tensor
@@ -246,7 +244,7 @@ class Needs:
         new = [] if alike.issuperset(hidden) else hidden
         if new:
             given = {key: tensor for key, tensor in given.items() if not key.startswith(self.head)}
-        return Fit(
+        return Match(
             given=given,
             lacking=[key for key in needed if key not in given and key not in new],
             extra=[key for key in given if key not in own],
@@ -255,4 +253,4 @@ class Needs:
         )
 
     def _is_spare(self, key: str) -> bool:
-        return key.startswith(self.head + _AUXILIARY) or key in self.derived or is_counter(key)
+        return key.startswith(self.head + _AUXILIARY) or key in self.derived or _is_counter(key)

@@ -24,7 +24,7 @@ from featherbench.models.build import (
 from featherbench.models.catalogue import Architecture
 from featherbench.models.records import Normalization
 from featherbench.models.state_dicts import (
-    Fit,
+    Match,
     Needs,
     StateDict,
     Tensors,
@@ -37,53 +37,27 @@ Convert = Callable[[Tensors], Tensors]
 
 _COMMON_SIDES = (224, 256, 384, 32, 64, 96, 112, 128, 160, 192, 240, 288, 320, 336, 448, 512, 518)
 
-
-def timm_with_converter(
-    architecture: Architecture, num_classes: int, shape: InputShape
-) -> tuple[nn.Module, Convert]:
-    """A model as timm builds it to load a checkpoint, and what timm would pass that through."""
-    # A family hands its converter to timm's loader and to nothing else, so it is caught there.
-    with patch("timm.models._builder.load_pretrained") as loader:
-        model = build_timm(architecture, num_classes, shape, pretrained=True)
-    convert = loader.call_args.kwargs.get("filter_fn") if loader.called else None
-    return model, lambda tensors: convert(dict(tensors), model) if convert else tensors
-
-
-def converter(architecture: Architecture, num_classes: int, shape: InputShape) -> Convert | None:
-    if architecture.library == "timm":
-        return timm_with_converter(architecture, num_classes, shape)[1]
-    if architecture.library == "torchvision" and architecture.name.startswith("vit_"):
-        return lambda tensors: _convert_torchvision_vit(tensors, shape)
-    return None
-
-
-def _convert_torchvision_vit(tensors: Tensors, shape: InputShape) -> Tensors:
-    from torchvision.models.vision_transformer import interpolate_embeddings
-
-    # The published checkpoints have these older names.
-    renamed = OrderedDict(
-        (key.replace(".mlp.linear_1.", ".mlp.0.").replace(".mlp.linear_2.", ".mlp.3."), tensor)
-        for key, tensor in tensors.items()
-    )
-    return dict(
-        interpolate_embeddings(shape.height, tensors["conv_proj.weight"].shape[-1], renamed)
-    )
-
-
-def shape_that_fits(name: str, tensors: Tensors) -> InputShape | None:
-    """An input at which a model has tensors of these shapes. A file does not state its own."""
-    usual = own_shape(architecture_of(name))
-    for shape in dict.fromkeys([usual, *map(InputShape.of, _COMMON_SIDES)] if usual else []):
-        # Only shapes are wanted, but not every model can be built without values.
-        device = "cpu" if shape == usual else "meta"
-        with suppress(Exception), torch.device(device):
-            own = build_model(name, 1, shape).state_dict()
-            if all(own[key].shape == tensor.shape for key, tensor in tensors.items()):
-                return shape
-    return None
-
-
 _ADVICE = "Give weights that were saved from this architecture."
+
+
+def build_pretrained(
+    name: str, num_classes: int, shape: InputShape, source: str, path: Path
+) -> nn.Module:
+    """Build a model with a new head, and all else from the file that ``source`` led to."""
+    architecture = architecture_of(name)
+    listed_in_timm = architecture.library == "timm" and not architecture.repository
+    with refusing(f'{source} cannot be loaded into "{name}" at {shape.pixels} px', _ADVICE):
+        if listed_in_timm and source == own_checkpoint(architecture)[0]:
+            return _with_timms_checkpoint(name, num_classes, shape, source, path)
+        model = build_model(name, num_classes, shape)
+        wider = build_model(name, num_classes + 1, shape)
+        needs = Needs.of(model, wider, from_library=architecture.library != "user")
+        del wider
+        # What a run draws next must not depend on how its file is laid out.
+        with torch.random.fork_rng(devices=[]):
+            given = _choose(name, num_classes, shape, source, path, needs)
+        load_weights(model, needs.own | given)
+    return model
 
 
 def own_checkpoint(architecture: Architecture) -> tuple[str | None, Normalization]:
@@ -108,24 +82,50 @@ def own_checkpoint(architecture: Architecture) -> tuple[str | None, Normalizatio
     return None, Normalization()
 
 
-def build_pretrained(
-    name: str, num_classes: int, shape: InputShape, source: str, path: Path
-) -> nn.Module:
-    """Build a model with a new head, and all else from the file that ``source`` led to."""
-    architecture = architecture_of(name)
-    listed_in_timm = architecture.library == "timm" and not architecture.repository
-    with refusing(f'{source} cannot be loaded into "{name}" at {shape.pixels} px', _ADVICE):
-        if listed_in_timm and source == own_checkpoint(architecture)[0]:
-            return _with_timms_checkpoint(name, num_classes, shape, source, path)
-        model = build_model(name, num_classes, shape)
-        wider = build_model(name, num_classes + 1, shape)
-        needs = Needs.of(model, wider, from_library=architecture.library != "user")
-        del wider
-        # What a run draws next must not depend on how its file is laid out.
-        with torch.random.fork_rng(devices=[]):
-            given = _choose(name, num_classes, shape, source, path, needs)
-        load_weights(model, needs.own | given)
-    return model
+def _timm_with_converter(
+    architecture: Architecture, num_classes: int, shape: InputShape
+) -> tuple[nn.Module, Convert]:
+    """A model as timm builds it to load a checkpoint, and what timm would pass that through."""
+    # A family hands its converter to timm's loader and to nothing else, so it is caught there.
+    with patch("timm.models._builder.load_pretrained") as loader:
+        model = build_timm(architecture, num_classes, shape, pretrained=True)
+    convert = loader.call_args.kwargs.get("filter_fn") if loader.called else None
+    return model, lambda tensors: convert(dict(tensors), model) if convert else tensors
+
+
+def converter(architecture: Architecture, num_classes: int, shape: InputShape) -> Convert | None:
+    """Return the library's function that adapts other weights to this model, if it has one."""
+    if architecture.library == "timm":
+        return _timm_with_converter(architecture, num_classes, shape)[1]
+    if architecture.library == "torchvision" and architecture.name.startswith("vit_"):
+        return lambda tensors: _convert_torchvision_vit(tensors, shape)
+    return None
+
+
+def _convert_torchvision_vit(tensors: Tensors, shape: InputShape) -> Tensors:
+    from torchvision.models.vision_transformer import interpolate_embeddings
+
+    # The published checkpoints have these older names.
+    renamed = OrderedDict(
+        (key.replace(".mlp.linear_1.", ".mlp.0.").replace(".mlp.linear_2.", ".mlp.3."), tensor)
+        for key, tensor in tensors.items()
+    )
+    return dict(
+        interpolate_embeddings(shape.height, tensors["conv_proj.weight"].shape[-1], renamed)
+    )
+
+
+def _shape_that_fits(name: str, tensors: Tensors) -> InputShape | None:
+    """An input at which a model has tensors of these shapes. A file does not state its own."""
+    usual = own_shape(architecture_of(name))
+    for shape in dict.fromkeys([usual, *map(InputShape.of, _COMMON_SIDES)] if usual else []):
+        # Only shapes are wanted, but not every model can be built without values.
+        device = "cpu" if shape == usual else "meta"
+        with suppress(Exception), torch.device(device):
+            own = build_model(name, 1, shape).state_dict()
+            if all(own[key].shape == tensor.shape for key, tensor in tensors.items()):
+                return shape
+    return None
 
 
 def _choose(
@@ -163,7 +163,7 @@ def _choose(
     return fit.given
 
 
-def _converted(state: StateDict, fit: Fit, needs: Needs, convert: Convert) -> Fit:
+def _converted(state: StateDict, fit: Match, needs: Needs, convert: Convert) -> Match:
     """How a state dict fits once its library has converted it. If that fails, as it did before."""
     with suppress(Exception):  # A converter assumes that the file is of its own family.
         if fit.lacking or fit.extra:
@@ -180,9 +180,9 @@ def _differ(first: Tensors, second: Tensors) -> bool:
     return any(key not in second or not torch.equal(first[key], second[key]) for key in first)
 
 
-def _misfit(name: str, shape: InputShape, source: str, fit: Fit) -> FeatherbenchError:
+def _misfit(name: str, shape: InputShape, source: str, fit: Match) -> FeatherbenchError:
     if fit.misshapen and not fit.lacking and not fit.extra:
-        saved_at = shape_that_fits(name, {key: fit.given[key] for key in fit.misshapen})
+        saved_at = _shape_that_fits(name, {key: fit.given[key] for key in fit.misshapen})
         if saved_at:
             return FeatherbenchError(
                 f'{source} holds "{name}" for {saved_at.pixels} px images, and cannot be adapted '
@@ -202,7 +202,7 @@ def _with_timms_checkpoint(
     """timm's rules hold for its own checkpoints, some of which lack a layer or have one more."""
     from timm.models import clean_state_dict, load_pretrained
 
-    model, convert = timm_with_converter(architecture_of(name), num_classes, shape)
+    model, convert = _timm_with_converter(architecture_of(name), num_classes, shape)
     content, foreign = read_file(path)
     if not isinstance(content, dict) or not content:
         raise no_state_dict(path, foreign)

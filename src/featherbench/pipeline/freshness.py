@@ -30,7 +30,7 @@ _SOURCES = ("prepare", "split", "teacher", *TRAINING_STAGES, "profile", "runtime
 
 
 def reasons_to_rerun(layout: Layout) -> list[str]:
-    """Sentences that say why the results cannot be taken as current. None, if they can."""
+    """Say, in a sentence each, why the results cannot be taken as current."""
     if not (layout.root / "dvc.lock").exists():
         return ["There is no dvc.lock to show that these results are current. Run `dvc repro`."]
     if not layout.inputs.is_dir():

@@ -19,107 +19,7 @@ from featherbench.data.sources import open_source, open_unlabelled
 from featherbench.pipeline.editing import add_students, round_trip_yaml, yaml_text
 from featherbench.report.dvc_plots import install_templates
 
-
-def git(root: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
-    """Run git quietly. The caller decides what a failure means."""
-    try:
-        return subprocess.run(["git", *arguments], cwd=root, capture_output=True, check=False)
-    except FileNotFoundError:
-        raise FeatherbenchError("git is not installed, and DVC needs it. Install git.") from None
-
-
 PRESETS = ("quick", "paper", "custom")
-
-
-def preset_text(name: str) -> str:
-    """Return a preset as a whole ``params.yaml``, with its comments.
-
-    ``custom.yaml`` has every key, and the other files hold only what differs from it. In them, a
-    bare ``key:`` opens a section. Any other line replaces the whole entry of its key, and takes
-    over that one's comment if it has none.
-    """
-    if name not in PRESETS:
-        hint = suggest(name, PRESETS) or f" The presets are {', '.join(PRESETS)}."
-        raise FeatherbenchError(f'no preset "{name}".{hint}')
-    (_, base), (heading, own) = _read_preset("custom"), _read_preset(name)
-    return f"{heading}\n\n{_overridden(base, own, '')}"
-
-
-def _read_preset(name: str) -> list[str]:
-    """Split a file into its heading and its keys."""
-    text = (PACKAGE / "presets" / f"{name}.yaml").read_text(encoding="utf-8")
-    return text.split("\n\n", 1)
-
-
-def _overridden(base: str, overrides: str, indent: str) -> str:
-    entries = _entries(base, indent)
-    for key, entry in _entries(overrides, indent).items():
-        line, _, body = entry.partition("\n")
-        old_line, _, old_body = entries[key].partition("\n")
-        if line == f"{indent}{key}:":
-            line, body = old_line, _overridden(old_body, body, indent + "  ")
-        elif " # " not in line:
-            column = old_line.index(" # ")
-            line = line.ljust(column) + old_line[column:]
-        gap = entries[key][len(entries[key].rstrip()) :]
-        entries[key] = f"{line}\n{body}".rstrip() + gap
-    return "".join(entries.values())
-
-
-def _entries(text: str, indent: str) -> dict[str, str]:
-    """Map each key at this depth to its line, with all the lines under it."""
-    parts = re.split(rf"(?m)^(?={indent}\w+:)", text)
-    return {part.partition(":")[0].strip(): part for part in parts if part}
-
-
-def with_dataset(
-    text: str, path: str, unlabelled: str | None = None, keys: Mapping[str, object] | None = None
-) -> str:
-    """A preset's text, comments and all, with the images at ``path`` as its only dataset."""
-    name = _dataset_name(path)
-    yaml = round_trip_yaml()
-    params = yaml.load(text)
-    params["study"]["datasets"][:] = [name]
-    params["datasets"] = yaml.load(preset_text("custom"))["datasets"]
-    section = params["datasets"]
-    comment = section.ca.items["photos"]
-    section[name] = section.pop("photos")
-    section.ca.items[name] = comment
-    section[name]["path"] = path
-    for key, value in (keys or {}).items():
-        section[name].insert(1, key, value)
-    if unlabelled:
-        section[name]["unlabelled"] = unlabelled
-        for schedule in SCHEDULES:
-            add_students(params, schedule, list(params["study"][schedule]))
-    return yaml_text(params)
-
-
-def _dataset_name(path: str) -> str:
-    stem = Path(path).name.partition(".")[0]
-    plain = unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode().lower()
-    return re.sub(r"[^a-z0-9]+", "_", plain).strip("_")[:40] or "photos"
-
-
-def apply_preset(root: Path, name: str) -> Path | None:
-    """Write a preset. Return where the old file was kept, unless git or a preset has it too."""
-    text = preset_text(name)
-    params = root / "params.yaml"
-    old = params.read_bytes() if params.exists() else b""
-    safe = [b"", git(root, "show", "HEAD:./params.yaml").stdout]
-    backup = None
-    if old not in safe + [preset_text(other).encode() for other in PRESETS]:
-        backup = back_up(params)
-    write_text(params, text)
-    return backup
-
-
-def back_up(file: Path) -> Path:
-    names = (file.with_name(f"{file.name}.{number}.bak") for number in count(1))
-    backup = next(path for path in names if not path.exists())
-    backup.write_bytes(file.read_bytes())
-    return backup
-
 
 # What `init` writes as dvc.yaml. Under that name, DVC would take it for a second pipeline here.
 PIPELINE_FILE = Path(__file__).with_name("stages.yaml")
@@ -145,14 +45,6 @@ FIXED_FILES = {
 _IGNORED = (
     "/.featherbench/\n/bundle/\n/dvc_plots/\n/kit/\n/params.yaml.*.bak\n__pycache__/\n*.partial\n"
 )
-
-
-def write_study_files(root: Path, params: str, ignored: str = _IGNORED) -> None:
-    pipeline = PIPELINE_FILE.read_text(encoding="utf-8")
-    files = FIXED_FILES | {".gitignore": ignored, "dvc.yaml": pipeline, "params.yaml": params}
-    for name, text in files.items():
-        write_text(root / name, text)
-    install_templates(root)
 
 
 def create_study(
@@ -202,8 +94,116 @@ def create_study(
     return git(root, "commit", "--message", "Start a featherbench study").returncode == 0
 
 
+def write_study_files(root: Path, params: str, ignored: str = _IGNORED) -> None:
+    """Write ``params.yaml``, ``dvc.yaml``, and the files that every study has."""
+    pipeline = PIPELINE_FILE.read_text(encoding="utf-8")
+    files = FIXED_FILES | {".gitignore": ignored, "dvc.yaml": pipeline, "params.yaml": params}
+    for name, text in files.items():
+        write_text(root / name, text)
+    install_templates(root)
+
+
+def git(root: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    """Run git quietly. The caller decides what a failure means."""
+    try:
+        return subprocess.run(["git", *arguments], cwd=root, capture_output=True, check=False)
+    except FileNotFoundError:
+        raise FeatherbenchError("git is not installed, and DVC needs it. Install git.") from None
+
+
+def preset_text(name: str) -> str:
+    """Return a preset as a whole ``params.yaml``, with its comments.
+
+    ``custom.yaml`` has every key, and the other files hold only what differs from it. In them, a
+    bare ``key:`` opens a section. Any other line replaces the whole entry of its key, and takes
+    over that one's comment if it has none.
+    """
+    if name not in PRESETS:
+        hint = suggest(name, PRESETS) or f" The presets are {', '.join(PRESETS)}."
+        raise FeatherbenchError(f'no preset "{name}".{hint}')
+    (_, base), (heading, own) = _read_preset("custom"), _read_preset(name)
+    return f"{heading}\n\n{_overridden(base, own, '')}"
+
+
+def _read_preset(name: str) -> list[str]:
+    """Split a file into its heading and its keys."""
+    text = (PACKAGE / "presets" / f"{name}.yaml").read_text(encoding="utf-8")
+    return text.split("\n\n", 1)
+
+
+def _overridden(base: str, overrides: str, indent: str) -> str:
+    entries = _entries(base, indent)
+    for key, entry in _entries(overrides, indent).items():
+        line, _, body = entry.partition("\n")
+        old_line, _, old_body = entries[key].partition("\n")
+        if line == f"{indent}{key}:":
+            line, body = old_line, _overridden(old_body, body, indent + "  ")
+        elif " # " not in line:
+            column = old_line.index(" # ")
+            line = line.ljust(column) + old_line[column:]
+        gap = entries[key][len(entries[key].rstrip()) :]
+        entries[key] = f"{line}\n{body}".rstrip() + gap
+    return "".join(entries.values())
+
+
+def _entries(text: str, indent: str) -> dict[str, str]:
+    """Map each key at this depth to its line, with all the lines under it."""
+    parts = re.split(rf"(?m)^(?={indent}\w+:)", text)
+    return {part.partition(":")[0].strip(): part for part in parts if part}
+
+
+def with_dataset(
+    text: str, path: str, unlabelled: str | None = None, keys: Mapping[str, object] | None = None
+) -> str:
+    """Make the images at ``path`` the only dataset of a preset's text, comments and all."""
+    name = _dataset_name(path)
+    yaml = round_trip_yaml()
+    params = yaml.load(text)
+    params["study"]["datasets"][:] = [name]
+    params["datasets"] = yaml.load(preset_text("custom"))["datasets"]
+    section = params["datasets"]
+    comment = section.ca.items["photos"]
+    section[name] = section.pop("photos")
+    section.ca.items[name] = comment
+    section[name]["path"] = path
+    for key, value in (keys or {}).items():
+        section[name].insert(1, key, value)
+    if unlabelled:
+        section[name]["unlabelled"] = unlabelled
+        for schedule in SCHEDULES:
+            add_students(params, schedule, list(params["study"][schedule]))
+    return yaml_text(params)
+
+
+def _dataset_name(path: str) -> str:
+    stem = Path(path).name.partition(".")[0]
+    plain = unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode().lower()
+    return re.sub(r"[^a-z0-9]+", "_", plain).strip("_")[:40] or "photos"
+
+
+def apply_preset(root: Path, name: str) -> Path | None:
+    """Write a preset. Return where the old file was kept, unless git or a preset has it too."""
+    text = preset_text(name)
+    params = root / "params.yaml"
+    old = params.read_bytes() if params.exists() else b""
+    safe = [b"", git(root, "show", "HEAD:./params.yaml").stdout]
+    backup = None
+    if old not in safe + [preset_text(other).encode() for other in PRESETS]:
+        backup = back_up(params)
+    write_text(params, text)
+    return backup
+
+
+def back_up(file: Path) -> Path:
+    """Copy a file to the first free ``NAME.N.bak``, and return that."""
+    names = (file.with_name(f"{file.name}.{number}.bak") for number in count(1))
+    backup = next(path for path in names if not path.exists())
+    backup.write_bytes(file.read_bytes())
+    return backup
+
+
 def unlabelled_path(root: Path, data: Path, unlabelled: Path) -> str:
-    """What ``params.yaml`` is to say, if these can be further photos for the images at ``data``."""
+    """Check the unlabelled photos for the images at ``data``, and return their path to record."""
     if not is_archive(unlabelled):
         with naming("--unlabelled"), open_unlabelled(unlabelled):
             pass

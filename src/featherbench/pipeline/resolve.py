@@ -102,7 +102,7 @@ def resolve(layout: Layout) -> None:
 
 
 def shared_inputs(config: Config, layout: Layout) -> dict[Path, Record]:
-    """Every input but those of single models, of the teacher and of targets."""
+    """Describe every input but those of single models, of the teacher and of targets."""
     inputs: dict[Path, Record] = {}
     for work, version in behaviour_versions().items():
         inputs[layout.code_input(work)] = BehaviourInput(version=version)
@@ -128,16 +128,19 @@ def shared_inputs(config: Config, layout: Layout) -> dict[Path, Record]:
 
 
 def teacher_input(config: Config, layout: Layout, fetch: bool = True) -> TeacherInput:
-    """Without ``fetch``, a published teacher is the last one of its name, or else is left unset."""
+    """Describe the study's teacher, and the unlabelled photos that its students learn from.
+
+    Without ``fetch``, a published teacher is the last one of its name, or else is left unset.
+    """
     if not config.has_teacher:
         return TeacherInput()
     name = config.teacher.model or DEFAULT_TEACHER
     _, source = config.weights_of(name) or (None, None)
     asked = name, config.teacher.image_size, source
     last = last_record(TeacherInput, layout, "resolve", layout.teacher_input) or TeacherInput()
-    further = {}
-    if config.has_students:  # A teacher that only checks labels needs no further photos.
-        further = _unlabelled(config, layout, last.teaching.unlabelled if last.teaching else {})
+    unlabelled = {}
+    if config.has_students:  # A teacher that only checks labels needs no such photos.
+        unlabelled = _unlabelled(config, layout, last.teaching.unlabelled if last.teaching else {})
     if fetch or layout.user_path(source or name).exists():
         with naming("params.yaml: teacher"):
             teacher = describe_teacher(config, layout)
@@ -145,8 +148,8 @@ def teacher_input(config: Config, layout: Layout, fetch: bool = True) -> Teacher
         teacher = last.teaching.teacher
     else:
         return TeacherInput(asked=asked)
-    most = config.teacher.most_unlabelled if further else None
-    teaching = Teaching(teacher=teacher, unlabelled=further, most_unlabelled=most)
+    most = config.teacher.most_unlabelled if unlabelled else None
+    teaching = Teaching(teacher=teacher, unlabelled=unlabelled, most_unlabelled=most)
     return TeacherInput(asked=asked, teaching=teaching)
 
 
@@ -183,7 +186,7 @@ def _sorted(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_target(config: Config, name: str, layout: Layout) -> Profile:
-    """A target's file as it is now, matched to this study's models and their sizes."""
+    """Read a target's file, and match it to this study's models and their sizes."""
     path, subjects = (
         layout.user_path(config.targets[name]),
         subjects_of(config, config.study.models),
@@ -204,8 +207,8 @@ def _check_variant_names(config: Config) -> None:
 
 def _note_idle_keys(config: Config) -> None:
     study, folds = config.study, config.split.folds
-    further = any(config.dataset(name).unlabelled for name in study.datasets)
-    if further and not any(config.recipe_of(name).distil for name in study.models):
+    unlabelled = any(config.dataset(name).unlabelled for name in study.datasets)
+    if unlabelled and not any(config.recipe_of(name).distil for name in study.models):
         note("warning: no model has `distil: true`, so the unlabelled photos are not used.")
     if folds and (covered := len({seed % folds for seed in study.seeds})) < folds:
         note(

@@ -22,8 +22,44 @@ OTHER_COLUMNS = ("confidence", "label_rank", "unsure", "unfamiliar", "path")
 _OF_PREDICT = ("path", "prediction")
 _SPLIT_FOLDERS = ("train", "val", "valid", "validation", "test")
 
+# A data frame writes 3 as 3.0 once its column has held a float.
+_WHOLE_WITH_POINT = re.compile(r"^(-?\d+)[.,]00?$")
 
-def read_both(path_a: Path, path_b: Path) -> tuple[list[Table], list[str]]:
+
+@dataclass(frozen=True)
+class JoinedPredictions:
+    """Whether each model is right on each example, in the order of the sorted ids."""
+
+    a: NDArray[np.bool_]
+    b: NDArray[np.bool_]
+    groups: list[str] | None
+    notes: list[str]
+
+
+def read_pair(path_a: Path, path_b: Path) -> JoinedPredictions:
+    """Join two files of predictions. Either may add a ``group`` column."""
+    tables, notes = _read_both(path_a, path_b)
+    a, b = map(_by_id, tables)
+    absent = [(path_a, b.index.difference(a.index)), (path_b, a.index.difference(b.index))]
+    if lacks := "; ".join(f"{p} is missing the ids {some(ids)}" for p, ids in absent if len(ids)):
+        raise FeatherbenchError(f"{lacks}. A paired test needs the same examples in both files.")
+    notes += _unify_classes(a, b)
+    for name in ("label", "group"):
+        if name in a and name in b and len(differ := a[name].compare(b[name])):
+            examples = ('id "{}" has "{}" and "{}"'.format(*r) for r in differ[:5].itertuples())
+            raise FeatherbenchError(
+                f"The {name}s in {path_a} and {path_b} disagree on {len(differ)} of {len(a)} "
+                f"examples: {'; '.join(examples)}. Check that both come from the same test set."
+            )
+    groups = next((list(rows["group"]) for rows in (a, b) if "group" in rows), None)
+    for table, rows in zip(tables, (a, b), strict=True):
+        notes += _check_classes(table.path, rows)
+        notes += [] if groups else table.misnamed([*COLUMNS, "group"], besides=OTHER_COLUMNS)
+    right_a, right_b = (np.array(rows["label"] == rows["prediction"]) for rows in (a, b))
+    return JoinedPredictions(right_a, right_b, groups, notes)
+
+
+def _read_both(path_a: Path, path_b: Path) -> tuple[list[Table], list[str]]:
     """Two tables with ``COLUMNS``, and notes on where those came from.
 
     ``predict`` gives paths and no labels. A path's id is what follows the folder that all of them
@@ -106,43 +142,6 @@ def _with(table: Table, name: str, cells: list[str]) -> Table:
     at = table.position(name) if table.has(name) else len(table.header)
     rows = [[*row[:at], cell, *row[at + 1 :]] for row, cell in zip(table.rows, cells, strict=True)]
     return replace(table, header=[*table.header[:at], name, *table.header[at + 1 :]], rows=rows)
-
-
-# A data frame writes 3 as 3.0 once its column has held a float.
-_WHOLE_WITH_POINT = re.compile(r"^(-?\d+)[.,]00?$")
-
-
-@dataclass(frozen=True)
-class JoinedPredictions:
-    """Whether each model is right on each example, in the order of the sorted ids."""
-
-    a: NDArray[np.bool_]
-    b: NDArray[np.bool_]
-    groups: list[str] | None
-    notes: list[str]
-
-
-def read_pair(path_a: Path, path_b: Path) -> JoinedPredictions:
-    """Join two files of predictions. Either may add a ``group`` column."""
-    tables, notes = read_both(path_a, path_b)
-    a, b = map(_by_id, tables)
-    absent = [(path_a, b.index.difference(a.index)), (path_b, a.index.difference(b.index))]
-    if lacks := "; ".join(f"{p} is missing the ids {some(ids)}" for p, ids in absent if len(ids)):
-        raise FeatherbenchError(f"{lacks}. A paired test needs the same examples in both files.")
-    notes += _unify_classes(a, b)
-    for name in ("label", "group"):
-        if name in a and name in b and len(differ := a[name].compare(b[name])):
-            examples = ('id "{}" has "{}" and "{}"'.format(*r) for r in differ[:5].itertuples())
-            raise FeatherbenchError(
-                f"The {name}s in {path_a} and {path_b} disagree on {len(differ)} of {len(a)} "
-                f"examples: {'; '.join(examples)}. Check that both come from the same test set."
-            )
-    groups = next((list(rows["group"]) for rows in (a, b) if "group" in rows), None)
-    for table, rows in zip(tables, (a, b), strict=True):
-        notes += _check_classes(table.path, rows)
-        notes += [] if groups else table.misnamed([*COLUMNS, "group"], besides=OTHER_COLUMNS)
-    right_a, right_b = (np.array(rows["label"] == rows["prediction"]) for rows in (a, b))
-    return JoinedPredictions(right_a, right_b, groups, notes)
 
 
 def _by_id(table: Table) -> DataFrame:

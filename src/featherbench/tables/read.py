@@ -32,6 +32,21 @@ _NUMBER = {
     for mark, other in ((POINT, COMMA), (COMMA, POINT))
 }
 
+Cell = str | int | float | None
+
+# A leading zero, or more digits than a float holds, marks a code and not a quantity.
+_CODE = re.compile(r"0\d+|\d{16,}")
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+Tell = Callable[[str], None]
+
+# A table has too few words to tell one code page from another, so only the commonest is tried.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_WITHIN = 100  # The header is among this many lines.
+_RULE = re.compile(r"[-=:+ ]*(---|===)[-=:+ ]*|```\w*")
+_SPLIT_NUMBER = re.compile(r"(^|,)\d{1,3},\d{3}[.,]")
+_SUMMARY = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Number:
@@ -55,7 +70,7 @@ def is_missing(cell: str) -> bool:
     return _MISSING.fullmatch(cell) is not None
 
 
-def parse_number(cell: str) -> Number | None:
+def _parse_number(cell: str) -> Number | None:
     """Return the cell's possible values and its unit, or ``None`` if it is no finite number."""
     # NFKC makes no-break spaces and full-width digits plain, but would also turn 10³ into 103.
     if any(character.isdigit() and not character.isdecimal() for character in cell):
@@ -74,7 +89,7 @@ def parse_number(cell: str) -> Number | None:
 
 
 def column_key(name: str) -> str:
-    """What is left of a column's name without letter case and the gaps between its words."""
+    """Strip a column's name of letter case and of the gaps between its words."""
     return re.sub(r"^#(?=.)|[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
@@ -136,7 +151,7 @@ class Table:
         cells = self.column(name)
         parsed: dict[str, Number] = {}
         for cell in dict.fromkeys(cells):
-            if number := parse_number(cell):
+            if number := _parse_number(cell):
                 parsed[cell] = number
             elif not is_missing(cell):
                 raise self._error(name, cell, "is not a number. Correct it, or leave it blank.")
@@ -182,7 +197,7 @@ class Table:
     def _marks_in_use(self) -> set[str]:
         marks: set[str] = set()
         for cells in zip(*self.rows, strict=True):
-            numbers = [parse_number(cell) for cell in set(cells) if not is_missing(cell)]
+            numbers = [_parse_number(cell) for cell in set(cells) if not is_missing(cell)]
             if all(numbers):
                 marks.update(number.mark for number in numbers if number and number.mark)
         return marks
@@ -190,12 +205,6 @@ class Table:
     def _error(self, name: str, cell: str, problem: str) -> FeatherbenchError:
         line = self.lines[self.column(name).index(cell)]
         return FeatherbenchError(f'{self.path}, line {line}, column "{name}": "{cell}" {problem}')
-
-
-Cell = str | int | float | None
-
-# A leading zero, or more digits than a float holds, marks a code and not a quantity.
-_CODE = re.compile(r"0\d+|\d{16,}")
 
 
 def typed_rows(table: Table, rows: Iterable[int], numeric: Sequence[str]) -> list[dict[str, Cell]]:
@@ -224,17 +233,6 @@ def _plain(value: float) -> Cell:
     if math.isnan(value):
         return None
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
-
-
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-Tell = Callable[[str], None]
-
-# A table has too few words to tell one code page from another, so only the commonest is tried.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_WITHIN = 100  # The header is among this many lines.
-_RULE = re.compile(r"[-=:+ ]*(---|===)[-=:+ ]*|```\w*")
-_SPLIT_NUMBER = re.compile(r"(^|,)\d{1,3},\d{3}[.,]")
-_SUMMARY = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
 
 
 def read_table(path: Path, required: Sequence[str]) -> Table:
@@ -331,7 +329,7 @@ def parse_table(path: Path, lines: list[str], required: Sequence[str], tell: Tel
             )
         cells += [""] * (width - len(cells))
     title, *rest = filter(None, rows[max(rows)] if rows else ["-"])
-    if _SUMMARY.fullmatch(title) and all(map(parse_number, rest)):
+    if _SUMMARY.fullmatch(title) and all(map(_parse_number, rest)):
         tell(f"{path.name}, line {rows.popitem()[0]}: left out, since it sums up the rows above.")
     if not rows:
         raise FeatherbenchError(f"{path} has a header but no rows under it.")

@@ -40,12 +40,12 @@ _LATEX = str.maketrans(
 
 
 def csv_text(header: Sequence[str], rows: Rows) -> str:
-    """CSV with LF. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    """Write CSV with LF. Text that a spreadsheet would run gets an apostrophe before it."""
     return "".join(csv_lines(map(_defuse, row) for row in _as_text(header, rows)))
 
 
 def markdown_text(header: Sequence[str], rows: Rows) -> str:
-    """A pipe table, with columns of numbers aligned to the right."""
+    """Write a pipe table, with columns of numbers aligned to the right."""
     cells = _as_text(header, rows)
     head, *body = (
         [_MARKDOWN.sub(r"\\\g<0>", _one_line(cell)).translate(_HTML) for cell in row]
@@ -56,7 +56,7 @@ def markdown_text(header: Sequence[str], rows: Rows) -> str:
 
 
 def latex_text(header: Sequence[str], rows: Rows) -> str:
-    """A ``tabular`` environment that needs no package."""
+    """Write a ``tabular`` environment that needs no package."""
     cells = _as_text(header, rows)
     head, *body = (
         " & ".join(_one_line(cell).translate(_LATEX) for cell in row) + r" \\" for row in cells
@@ -82,7 +82,7 @@ def _defuse(cell: str) -> str:
 
 
 def undefused(cell: str) -> str:
-    """A cell of ``csv_text`` as it was given."""
+    """Remove the apostrophe that ``csv_text`` put before a cell."""
     return cell[1:] if cell[:1] == "'" and _defuse(cell[1:]) == cell else cell
 
 

@@ -155,7 +155,7 @@ def test_a_split_that_is_entered_into_a_ledger_is_drawn_again_as_it_was(tmp_path
     before = sides(layout)
     assert sides(layout, {"split.seed": 1}) != before
     layout.ledger("toy").unlink()
-    ledger = Ledger.open(layout, open_store(layout.dataset("toy")), layout.dataset("toy"))
+    ledger = Ledger.open(layout, open_store(layout.dataset("toy")))
     ledger.remember_sides(dict(enumerate(before.values())), Config.load(tmp_path).split)
     ledger.save()
     assert sides(layout) == before

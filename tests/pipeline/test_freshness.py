@@ -101,7 +101,7 @@ def test_a_teammate_without_the_moved_photos_selects_and_exports(study, tmp_path
     run(clone, "dvc", "pull")
     assert verdict(clone) == ""
     assert Study(clone).export(SMALL, tmp_path / "bundle")["current"] is True
-    assert ran(repro(clone)) == {"resolve"}
+    assert ran(repro(clone)) == {"resolve", "summary"}
 
 
 def test_a_study_object_gives_what_the_commands_and_metrics_give(study, cli, monkeypatch, tmp_path):

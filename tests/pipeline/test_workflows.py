@@ -8,15 +8,31 @@ import shutil
 
 import pytest
 
+from featherbench.core.errors import FeatherbenchError
+from featherbench.core.layout import Layout
+from featherbench.pipeline import stages
 from tests.tiny import commit, ran, repro, run, set_params, trained
 
 pytestmark = pytest.mark.xdist_group("workflows")
 
 SMALL, V4 = "tiny_nets:small-toy-scratch-42", "mobilenetv4-toy-scratch-42"
+ALWAYS = {"resolve", "summary"}
 
 
 def metrics(root, name):
     return json.loads((root / "metrics" / f"{name}.json").read_text())
+
+
+def due(root):
+    """The stages that are stale as the files are now, and that DVC cannot restore."""
+    return stages.outlook(Layout(root)).stale_stages
+
+
+def repro_here(root, capsys, *targets):
+    """Reproduce in this process, which saves starting one for each stage. Return the output."""
+    capsys.readouterr()
+    stages.repro(Layout(root), "It failed", *targets)
+    return "".join(capsys.readouterr())
 
 
 def test_the_first_repro_trains_each_run_once_and_writes_the_results(reproduced):
@@ -27,28 +43,29 @@ def test_the_first_repro_trains_each_run_once_and_writes_the_results(reproduced)
     assert metrics(root, "resources")["mobilenetv4"]["cpu_1t_ms"] > 0
     assert "mobilenetv4" in (root / "plots" / "report.html").read_text()
     for record in (root / "data").rglob("*.json"):
-        version = 2 if record.name == "results.json" else 1
+        version = {"results.json": 3, "run.json": 3}.get(record.name, 1)
         assert json.loads(record.read_text())["format_version"] == version
     assert not list((root / ".featherbench" / "unfinished").iterdir())
 
 
-def test_a_second_repro_runs_nothing_but_resolve_and_changes_nothing(study):
-    assert ran(repro(study)) == {"resolve"}
+def test_a_second_repro_runs_only_the_first_and_last_stages_and_changes_nothing(study):
+    assert ran(repro(study)) == ALWAYS
     assert run(study, "git", "status", "--porcelain").stdout == ""
 
 
 def test_editing_analysis_code_trains_nothing(study, edited_package):
-    stages = ran(repro(study, PYTHONPATH=edited_package("analysis")))
-    assert stages == {"resolve", "analyze", "report", "focus"}
+    run(study, "featherbench", "stage", "resolve", PYTHONPATH=edited_package("analysis"))
+    assert due(study) == ALWAYS | {"analyze", "report", "focus"}
 
 
 def test_a_comment_in_training_another_device_and_moved_photos_rerun_nothing(study, edited_package):
     (study / "images").rename(study / "moved")
     set_params(study, {"datasets.toy.path": "moved", "compute.device": "auto"})
-    assert ran(repro(study, PYTHONPATH=edited_package("training"))) == {"resolve"}
+    run(study, "featherbench", "stage", "resolve", PYTHONPATH=edited_package("training"))
+    assert due(study) == ALWAYS
 
 
-def test_missing_photos_never_cost_the_store(study):
+def test_missing_photos_never_cost_the_store(study, capsys):
     def store():
         return {file.name: file.read_bytes() for file in (study / "data/datasets/toy").iterdir()}
 
@@ -57,12 +74,13 @@ def test_missing_photos_never_cost_the_store(study):
     repro(study, "--force", "--single-item", "prepare@toy")
     assert store() == before
     set_params(study, {"image_size": 8})
-    done = run(study, "dvc", "repro", check=False)
-    assert (done.returncode > 0, "The stored dataset is kept" in done.stdout) == (True, True)
+    with pytest.raises(FeatherbenchError, match="The stored dataset is kept"):
+        repro_here(study, capsys)
     assert store() == before
     set_params(study, {"image_size": 32})
     shutil.rmtree(study / "data/datasets")
-    assert ran(repro(study)) == {"resolve"}
+    repro_here(study, capsys, "split")
+    assert due(study) == ALWAYS
     assert store() == before
 
 
@@ -89,10 +107,10 @@ def test_a_study_model_comes_into_focus_without_training(study):
     assert len(rows[0]) < 40
 
 
-def test_metrics_and_plots_diff_between_branches_and_a_new_seed_trains_alone(study):
+def test_metrics_and_plots_diff_between_branches_and_a_new_seed_trains_alone(study, capsys):
     run(study, "git", "switch", "--create", "seeds")
     set_params(study, {"study.seeds": [42, 1], "study.scratch": ["tiny_nets:small"]})
-    assert trained(repro(study)) == ["tiny_nets:small-toy-scratch-1"]
+    assert trained(repro_here(study, capsys)) == ["tiny_nets:small-toy-scratch-1"]
     commit(study)
     assert list(metrics(study, "study")["toy"]["scratch"]) == ["tiny_nets:small"]
 
@@ -103,7 +121,7 @@ def test_metrics_and_plots_diff_between_branches_and_a_new_seed_trains_alone(stu
     assert {plot[0]["revisions"][1] for plot in plots["data"].values()} == {"seeds"}
 
     set_params(study, {"analysis.replicates": 2000, "budgets": {"tiny": {"params": 999}}})
-    assert ran(repro(study)) <= {"resolve", "analyze", "report", "focus"}
+    assert due(study) == ALWAYS | {"analyze", "focus"}
 
 
 def test_a_fresh_clone_trains_its_focus_once_and_force_trains_again(study, tmp_path):

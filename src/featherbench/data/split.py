@@ -58,12 +58,12 @@ class Ledger:
         return self._gone.get(name) or self._gone.get(_stem(name), {})
 
     @classmethod
-    def open(cls, layout: Layout, store: Store, folder: Path) -> Self:
-        """Open the ledger of the store in ``folder``. A built-in dataset needs none."""
+    def open(cls, layout: Layout, store: Store, folder: Path | None = None) -> Self:
+        """Open a store's ledger, unless it is built in. ``folder`` is for one kept elsewhere."""
         source = store.info.source
         if source.path is None:
             return cls()
-        hashes = read_hashes(folder)
+        hashes = read_hashes(folder or layout.dataset(source.name))
         names = map(_name_hash, store.ids)
         file = layout.ledger(source.name)
         return cls(
@@ -112,7 +112,7 @@ def split(layout: Layout, name: str) -> None:
     """Write a dataset's split, and enter any new images into its ledger."""
     config = Config.load(layout.root).split
     store = open_store(layout.dataset(name))
-    ledger = Ledger.open(layout, store, layout.dataset(name))
+    ledger = Ledger.open(layout, store)
     is_new = not ledger.entries
     if config.folds:
         names = draw_folds(store.examples, store.info.copies, config, ledger)

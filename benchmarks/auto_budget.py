@@ -24,8 +24,9 @@ from statistics import fmean, median
 import numpy as np
 
 import featherbench
+from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
-from featherbench.export.convert import write_untrained
+from featherbench.export.untrained import export_untrained
 from featherbench.inference.runtimes.onnx import import_onnxruntime
 from featherbench.pipeline.editing import editing_params
 
@@ -70,8 +71,8 @@ def plain_ms(folder: Path) -> float:
 def by_hand(home: Path, limit_ms: float) -> Path:
     classes = len(list((home / "photos").iterdir()))
     for side in range(128, 8, -8):
-        write_untrained("resnet18", classes, InputShape.of(side), "onnx", home / "sized")
-        timings = (plain_ms(home / "sized") for _ in range(TRIES))
+        sized = export_untrained(Layout(home), "resnet18", classes, InputShape.of(side), "onnx")
+        timings = (plain_ms(sized.folder) for _ in range(TRIES))
         if any(ms <= limit_ms for ms in takewhile(lambda ms: ms < 2 * limit_ms, timings)):
             break
     archive = home / "old.tar"
@@ -110,10 +111,11 @@ def main() -> None:
         home = Path(folder)
         aside, started = set_aside(options.folder, home / "photos"), time.perf_counter()
         flags = ["--max", f"cpu_1t_ms={options.ms}", "--time", options.time]
-        run("featherbench", "auto", "photos", "--out", "auto", *flags, cwd=home)
+        said = run("featherbench", "auto", "photos", "--out", "auto", *flags, "--json", cwd=home)
         minutes = (time.perf_counter() - started) / 60
         found = {
-            "auto": judged(home / "auto" / "bundle", aside) | {"minutes": minutes},
+            "auto": judged(home / "auto" / "bundle", aside)
+            | {"minutes": minutes, "seconds": json.loads(said)["seconds"]},
             "by_hand": judged(by_hand(home, options.ms), aside),
         }
     print(json.dumps(found, indent=2))

@@ -9,13 +9,14 @@ import time
 from functools import cache
 
 import psutil
-import torch
 
 from featherbench.core.errors import note
 from featherbench.core.system import usable_cores
 
 # Long enough that a command typed in another window changes nothing.
 _WINDOW_SECONDS = 4.0
+# The first window is about as long as importing torch takes.
+_FIRST_WINDOW_SECONDS = 2.0
 
 
 class CoreWatch:
@@ -23,13 +24,22 @@ class CoreWatch:
 
     def __init__(self) -> None:
         self.started, self.others_seconds = time.monotonic(), _others_seconds()
+        self.window_seconds = _FIRST_WINDOW_SECONDS
 
-    def free_cores(self) -> int:
-        """The cores that others have left free since the last call, or 1 if none."""
-        now, others = time.monotonic(), _others_seconds()
+    def free_cores(self) -> int | None:
+        """Return the cores that others left free, at least 1, each time that a window ends."""
+        if (now := time.monotonic()) - self.started < self.window_seconds:
+            return None
+        others = _others_seconds()
         busy = (others - self.others_seconds) / (now - self.started)
-        self.started, self.others_seconds = now, others
+        self.started, self.others_seconds, self.window_seconds = now, others, _WINDOW_SECONDS
         return max(1, round(len(_allowed_cores()) - busy))
+
+
+@cache
+def watch_cores() -> CoreWatch:
+    """Start watching. Before torch is imported, this lets the first step know the load."""
+    return CoreWatch()
 
 
 def share_cores() -> None:
@@ -37,24 +47,27 @@ def share_cores() -> None:
 
     ``OMP_NUM_THREADS`` turns this off, since another count also rounds differently.
     """
+    import torch
+
     if "OMP_NUM_THREADS" in os.environ:
         return
-    most, watch = _start()
-    if most == 1 or time.monotonic() - watch.started < _WINDOW_SECONDS:
+    most = _most_threads()
+    if most == 1 or not (free := watch_cores().free_cores()):
         return
-    threads = min(most, watch.free_cores())
-    if threads < most:
+    if free < most:
         _say_busy()
-    if threads != torch.get_num_threads():
-        torch.set_num_threads(threads)
+    if min(most, free) != torch.get_num_threads():
+        torch.set_num_threads(min(most, free))
 
 
 @cache
-def _start() -> tuple[int, CoreWatch]:
+def _most_threads() -> int:
+    import torch
+
     # torch counts the host's cores, whatever a container's quota is.
-    most = min(torch.get_num_threads(), usable_cores())
-    torch.set_num_threads(most)
-    return most, CoreWatch()
+    if torch.get_num_threads() > usable_cores():
+        torch.set_num_threads(usable_cores())
+    return torch.get_num_threads()
 
 
 @cache

@@ -16,6 +16,7 @@ from featherbench.core.layout import Layout, Place, training_stage
 from featherbench.core.study import RunKey
 from featherbench.core.system import DRIVER_ORDER
 from featherbench.core.terminal import detail
+from featherbench.models.threads import watch_cores
 from featherbench.runs.records import load_run
 from featherbench.training.job import Job, files_of, read_jobs
 
@@ -25,6 +26,7 @@ def import_loop() -> float:
     """Import torch and the loop, and return the seconds that it took this process."""
     started = time.monotonic()
     os.environ.update(DRIVER_ORDER)
+    watch_cores()
     if "torch" not in sys.modules:
         gc.disable()  # It makes millions of objects, none worth collecting.
         import_module("featherbench.training.loop")

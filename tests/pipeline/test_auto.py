@@ -6,6 +6,8 @@ from scipy.stats import binomtest
 
 import featherbench
 from featherbench.core.config import Config
+from featherbench.data.store import read_examples
+from featherbench.pipeline.auto import prepare_with_folds
 from tests.images import write_class_folders
 from tests.search.studies import searchable
 from tests.tiny import epochs_in, ran, repro, set_params, trained
@@ -131,3 +133,14 @@ def test_auto_refuses_before_it_changes_anything(tmp_path, cli, hub):
         assert (done.returncode, message in done.stderr) == (2, True), done.stderr
     assert (Config.load(root), (tmp_path / "new").exists()) == (before, False)
     assert not (root / "data/datasets").exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "images", "folds"),
+    [({}, {}, 5), ({"study.seeds": [1, 2]}, {}, None), ({}, {"per_class": 5}, None)],
+)
+def test_few_photos_are_split_into_folds_where_they_can_be(tmp_path, changes, images, folds):
+    layout = searchable(tmp_path, changes=changes, **images)
+    prepare_with_folds(layout, "toy")
+    parts = {example.split for example in read_examples(layout.split("toy"))}
+    assert (Config.load(tmp_path).split.folds, len(parts)) == (folds, (folds or 2) + 1)

@@ -108,7 +108,7 @@ def _search_and_train(layout: Layout, dataset: str, request: AutoRequest, limits
         longest_run_seconds=_LONGEST_RUN_SHARE * seconds,
         last_deadline=request.started + seconds,
     )
-    result = find_finalists(layout, asked, lambda: _prepare(layout, dataset))
+    result = find_finalists(layout, asked, lambda: prepare_with_folds(layout, dataset))
     if not result.search:
         return record_search(layout, result)
     decided = _decide(layout, result, teacher, request)
@@ -169,7 +169,7 @@ def _ship(layout: Layout, dataset: str, schedule: str, out: Path, limits: Limits
     }
 
 
-def _prepare(layout: Layout, dataset: str) -> None:
+def prepare_with_folds(layout: Layout, dataset: str) -> None:
     """Prepare the photos, and split few into folds before the search, whose runs are then kept."""
     prepare_dataset(layout, dataset)
     config, store = Config.load(layout.root), open_store(layout.dataset(dataset))
@@ -185,8 +185,9 @@ def _prepare(layout: Layout, dataset: str) -> None:
         return
     few = f"There are only {val_images} validation images"
     split = config.split.model_copy(update={"folds": FOLDS})
+    ledger = Ledger.open(layout, store, layout.dataset(dataset))
     try:
-        draw_folds(store.examples, store.info.copies, split, Ledger.open(layout, store))
+        draw_folds(store.examples, store.info.copies, split, ledger)
     except FeatherbenchError:
         note(f"{few}, and too few in some class for {FOLDS} folds.")
         return

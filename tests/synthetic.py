@@ -1,7 +1,5 @@
 """A made-up finished study, written without torch: all that the analysis stage reads."""
 
-from importlib.resources import files
-
 import numpy as np
 from ruamel.yaml import YAML
 
@@ -17,6 +15,7 @@ from featherbench.inference.records import (
 )
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.models.records import Normalization, Weights
+from featherbench.pipeline.project import preset_text
 from featherbench.profiling.records import Machine, Measurement, Profile
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.records import (
@@ -167,7 +166,7 @@ def _names(wanted, known, pattern):
 
 def _write_params(root, models, datasets, seeds, runtimes, targets, changes):
     yaml = YAML()
-    content = yaml.load(files("featherbench").joinpath("presets/quick.yaml").read_text("utf-8"))
+    content = yaml.load(preset_text("quick"))
     others = [model for model in models if model == "resnet18"]
     content["study"] = {
         "datasets": datasets,

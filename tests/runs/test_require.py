@@ -1,21 +1,21 @@
-from importlib.resources import files
-
 import pytest
+from ruamel.yaml import YAML
 
 from featherbench import FeatherbenchError
 from featherbench.cli.options import require_of
 from featherbench.core.config import Config
 from featherbench.core.params import read_params
 from featherbench.core.requirements import RequireConfig
+from featherbench.pipeline.project import preset_text
 
-PRESET = files("featherbench") / "presets" / "quick.yaml"
+PRESET = YAML(typ="safe").load(preset_text("quick"))
 
 
 @pytest.fixture
 def parse(tmp_path):
     def parse(text):
         (tmp_path / "params.yaml").write_text(f"require: {text}", encoding="utf-8")
-        return Config.parse(read_params(PRESET) | read_params(tmp_path / "params.yaml")).require
+        return Config.parse(PRESET | read_params(tmp_path / "params.yaml")).require
 
     return parse
 

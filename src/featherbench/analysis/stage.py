@@ -53,7 +53,7 @@ def analyze(layout: Layout) -> Results:
     no_joint = joint_obstacle(costs, analysis.joint)
     joint = [] if no_joint else analysis.joint
     skipped = _skipped_budgets(config, costs)
-    budgets = {name: Limits(each) for name, each in config.budgets.items() if name not in skipped}
+    budgets = {name: limits for name, limits in config.budgets.items() if name not in skipped}
     criteria = Criteria(score, "val", runtimes, analysis.replicates)
     selectors = [
         Selector.of(layout, config, own, costs, criteria) for own in _by_dataset(leaderboards)

@@ -41,7 +41,6 @@ from featherbench.stats.bounds import (
     passes,
     worth,
 )
-from featherbench.stats.bounds import interval as interval
 
 Mask = NDArray[np.bool_]
 

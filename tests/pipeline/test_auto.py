@@ -139,7 +139,10 @@ def test_auto_refuses_before_it_changes_anything(tmp_path, cli, hub):
     ("changes", "images", "folds"),
     [({}, {}, 5), ({"study.seeds": [1, 2]}, {}, None), ({}, {"per_class": 5}, None)],
 )
-def test_few_photos_are_split_into_folds_where_they_can_be(tmp_path, changes, images, folds):
+def test_few_photos_are_split_into_folds_where_they_can_be(
+    tmp_path, monkeypatch, changes, images, folds
+):
+    monkeypatch.chdir(tmp_path)
     layout = searchable(tmp_path, changes=changes, **images)
     prepare_with_folds(layout, "toy")
     parts = {example.split for example in read_examples(layout.split("toy"))}

@@ -26,7 +26,11 @@ _STDERR = 2
 
 
 def reproduce(
-    root: Path, targets: Sequence[str], run_stage: Callable[[list[str], Path], None], alone: bool
+    root: Path,
+    targets: Sequence[str],
+    run_stage: Callable[[list[str], Path], None],
+    alone: bool,
+    force: bool,
 ) -> None:
     """Bring ``targets``, or else all stages, up to date. ``alone`` leaves out what they depend on.
 
@@ -51,7 +55,7 @@ def reproduce(
     logger.setLevel(logging.CRITICAL)  # This also turns its progress bars off.
     try:
         with chdir(root), Repo(str(root)) as repo, patch.object(dvc_run, "_run", run):
-            repo.reproduce(list(targets) or None, single_item=alone)
+            repo.reproduce(list(targets) or None, single_item=alone, force=force)
     except DvcException as error:
         cause = error.__cause__
         if isinstance(error, ReproductionError) and cause and not isinstance(cause, DvcException):

@@ -8,6 +8,7 @@ import shlex
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -153,7 +154,18 @@ def _ship(layout: Layout, dataset: str, schedule: str, out: Path, limits: Limits
     repro(layout, "The finalists could not be exported and measured")
     note("Step 4 of 4: writing the bundle.")
     study = Study(layout.root)
-    written = study.export(None, out / "bundle", dataset=dataset, schedule=schedule, max=limits)
+    export = partial(
+        study.export, None, out / "bundle", max=limits, dataset=dataset, schedule=schedule
+    )
+    try:
+        written = export()
+    except FeatherbenchError:
+        if study.select(limits, dataset=dataset, schedule=schedule)["model"]:
+            raise
+        note("Every finalist was over a limit this time, so all are timed once more.")
+        repro(layout, "The finalists could not be timed", "runtime", alone=True, force=True)
+        repro(layout, "The report could not be written")
+        written = export()
     for warning in written["warnings"]:
         note(f"warning: {warning}")
     selection = written["selection"]

@@ -88,7 +88,9 @@ def _find_run(config: Config, words: list[str]) -> RunKey | None:
     return next((run for run in runs if list(map(str, run)) == words), None)
 
 
-def repro(layout: Layout, problem: str, *targets: str, alone: bool = False) -> None:
+def repro(
+    layout: Layout, problem: str, *targets: str, alone: bool = False, force: bool = False
+) -> None:
     """Do what ``dvc repro`` does, quietly and in this process. ``problem`` begins any error."""
     from featherbench.core.dvc_runner import reproduce
 
@@ -97,7 +99,7 @@ def repro(layout: Layout, problem: str, *targets: str, alone: bool = False) -> N
             run_stage(layout, words, folder)
 
     with naming(problem):
-        reproduce(layout.root, targets, run, alone)
+        reproduce(layout.root, targets, run, alone, force)
 
 
 def prepare_for_training(layout: Layout) -> None:

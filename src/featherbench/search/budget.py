@@ -96,7 +96,8 @@ class Budget:
         return self.load(tried.costs, HEADROOM) > 1
 
     def too_near(self, tried: Tried) -> str:
-        return f"Another timing could put it over: {self.excess(tried.costs, tried.runtime)}"
+        latencies = {name: cost for name, cost in tried.costs.items() if threads_in(name)}
+        return f"Another timing could put it over: {self.excess(latencies, tried.runtime)}"
 
     def excess(self, costs: Mapping[str, float], runtime: str | None, verb: str = "is") -> str:
         name = max(costs, key=lambda name: self.load({name: costs[name]}))

@@ -24,7 +24,7 @@ from featherbench.training.job import Job, files_of, read_jobs
 @cache
 def import_loop() -> float:
     """Import torch and the loop, and return the seconds that it took this process."""
-    started = time.monotonic()
+    started, started_cpu = time.monotonic(), time.process_time()
     os.environ.update(DRIVER_ORDER)
     watch_cores()
     if "torch" not in sys.modules:
@@ -33,7 +33,8 @@ def import_loop() -> float:
         import_module("torch._dynamo")  # Any optimizer imports it, and it is half of the time.
         gc.freeze()
         gc.enable()
-    return time.monotonic() - started
+    # A cold disk can multiply the wait, and says nothing of later work.
+    return min(time.monotonic() - started, 1.5 * (time.process_time() - started_cpu))
 
 
 def train_run(layout: Layout, key: RunKey, place: Place = "study") -> None:

@@ -18,8 +18,8 @@ SMALL = "tiny_nets:small"
 
 def verdict(study):
     found = Study(study).select()
-    # The toy's few validation images cannot show that a model beats guessing.
-    warnings = [each for each in found["warnings"] if "beat guessing" not in each]
+    of_the_model = {finding["text"] for finding in found["findings"]}
+    warnings = [each for each in found["warnings"] if each not in of_the_model]
     assert found["current"] == (not warnings)
     return " ".join(warnings)
 
@@ -128,6 +128,7 @@ def test_two_studies_in_one_process_each_get_their_own_module(study, tmp_path):
     other = shutil.copytree(study, tmp_path / "other")
     append(other / "tiny_nets.py", "WHOSE = 'other'\n")
     for root, whose in ((study, None), (other, "other"), (study, None)):
+        shutil.rmtree(root / ".featherbench")  # A cached export would need no module.
         assert Study(root).export(SMALL, tmp_path / "bundle")["current"] == (whose is None)
         assert getattr(sys.modules["tiny_nets"], "WHOSE", None) == whose
 

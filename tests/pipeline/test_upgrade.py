@@ -268,6 +268,10 @@ def test_upgrade_keeps_the_users_stages_comments_and_line_endings(stored, upgrad
     pipeline.write_text(
         text.replace("python -m featherbench.report", "nice python3 -m featherbench.report")
     )
+    listed = "[python -u -m featherbench.analysis.focus, echo done]"
+    pipeline.write_text(
+        pipeline.read_text().replace("python -m featherbench.analysis.focus", listed)
+    )
     text = params.read_text().replace("\nprofile:", "\n# My own note.\nprofile:")
     params.write_text(text.rstrip(), encoding="utf-8-sig", newline="\r\n")
     before = params.read_bytes()
@@ -275,6 +279,7 @@ def test_upgrade_keeps_the_users_stages_comments_and_line_endings(stored, upgrad
     for kept in (own, "# beside", "# below", "# first", "- tiny_nets.py", "<<: *train"):
         assert kept in pipeline.read_text()
     assert "cmd: nice featherbench stage report" in pipeline.read_text()
+    assert "cmd: [featherbench stage focus, echo done]" in pipeline.read_text()
     assert b"\r\n\r\n# My own note.\r\nprofile:" in params.read_bytes()
     assert params.read_bytes().count(b"\n") == params.read_bytes().count(b"\r\n")
     assert params.read_bytes().startswith(before[:200])

@@ -112,7 +112,7 @@ def test_profiles_select_and_the_report_give_each_input(tmp_path, cli):
     layout = study_of_photos(tmp_path, variant(image_size=[12, 16]))
     for name in (SMALL, "mine"):
         train_run(layout, key(name))
-    profile(layout, "study")
+    profile(layout)
     rows = [row for row in Profile.load(layout.profile()).measurements if row.resource == "gmacs"]
     assert [row.image_size for row in rows] == [32, (12, 16)]
     assert rows[1].value / rows[0].value == pytest.approx(5 * 7 / 15**2, rel=0.02)

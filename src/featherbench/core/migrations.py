@@ -29,9 +29,9 @@ OLD_MODULES = {
     "report.stage": "report",
     "analysis.focus": "focus",
 }
-OLD_COMMAND = re.compile(
-    rf"""[^\s'"]*python[\d.]* -m featherbench\.({"|".join(map(re.escape, OLD_MODULES))})\b"""
-)
+# The interpreter may have a path, a version or -u, or be a variable.
+_PYTHON = r"""[^\s'"]*(?:python[\d.]*(?:\.exe)?|\})(?: -u)?"""
+OLD_COMMAND = re.compile(rf"{_PYTHON} -m featherbench\.({'|'.join(map(re.escape, OLD_MODULES))})\b")
 
 _RETIRED_KEYS = [
     ("data_rules",),

@@ -57,9 +57,10 @@ class PrecisionInput(Record):
 
 
 class RequireInput(Record):
-    """The ``require`` section. A stage cannot name it, since ``params.yaml`` may leave it out."""
+    """What the analysis reads and cannot name as params, since a study may leave it out."""
 
     require: RequireConfig
+    search_schedule: Schedule
 
 
 class ProfiledModels(Record):
@@ -110,7 +111,9 @@ def shared_inputs(config: Config, layout: Layout) -> dict[Path, Record]:
         inputs[layout.code_input(layer)] = CodeInput(sha256=sha256)
     inputs[layout.machine_input] = describe_machine()
     inputs[layout.precision_input] = PrecisionInput(precision=config.compute.precision)
-    inputs[layout.require_input] = RequireInput(require=config.require)
+    inputs[layout.require_input] = RequireInput(
+        require=config.require, search_schedule=config.search.schedule
+    )
     datasets = {name: config.dataset(name) for name in config.study.datasets}
     inputs[layout.locations_input] = Locations(paths={n: c.path for n, c in datasets.items()})
     for name, dataset in datasets.items():

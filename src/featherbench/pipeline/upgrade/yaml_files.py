@@ -68,13 +68,17 @@ def update_pipeline(file: YamlFile) -> None:
     """Give our stages today's commands, dependencies and params, and add the new stages."""
     today = round_trip_yaml().load(PIPELINE_FILE)
     wanted = stage_bodies(today)
-    updated = []
+    updated = False
     for name, body in stage_bodies(file.content).items():
         # A stage that takes its keys from an anchor changes with that one.
         own = dict(body.non_merged_items())  # type: ignore[attr-defined]
         if stage := stage_of(own.get("cmd")):
             body["cmd"] = new_command(body["cmd"])
-            updated.append(name)
+            updated = True
+        elif isinstance(commands := own.get("cmd"), list) and any(map(stage_of, commands)):
+            stage, updated = next(filter(None, map(stage_of, commands))), True
+            for position, command in enumerate(commands):
+                commands[position] = new_command(command)
         elif found := re.search(r"featherbench stage (\w+)", str(body.get("cmd"))):
             stage = found[1]
         if stage in wanted:

@@ -1,7 +1,7 @@
 VENV ?= .venv
 PYTHON ?= python3
 
-# DVC stages run the `python` on PATH.
+# DVC stages run the `featherbench` on PATH.
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.featherbench-installed

@@ -10,7 +10,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
-# DVC stages run the `python` on PATH, which must be the one under test.
+# DVC stages run the `featherbench` on PATH, which must be the one under test.
 os.environ["PATH"] = str(Path(sys.executable).parent) + os.pathsep + os.environ["PATH"]
 os.environ["DVC_NO_ANALYTICS"] = "1"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from featherbench.core.config import Config, ProfileConfig
 from featherbench.core.errors import FeatherbenchError, note
-from featherbench.core.layout import Layout, Place
+from featherbench.core.layout import Layout
 from featherbench.core.resources import CUDA_MEMORY, EAGER, cpu_latency
 from featherbench.core.shape import ImageSize
 from featherbench.core.system import DRIVER_ORDER
@@ -31,11 +31,11 @@ _STDERR = 2
 
 
 @spending("timing")
-def profile(layout: Layout, place: Place = "study") -> None:
+def profile(layout: Layout) -> None:
     """Write the profile of the study's models."""
     config = Config.load(layout.root)
     measured = profile_eager(layout, config, config.study.models)
-    measured.save(layout.profile(place))
+    measured.save(layout.profile())
     asked = [row for row in measured.measurements if row.reason != NOT_RANKED]
     for line in caveats(measured.model_copy(update={"measurements": asked})):
         note(line)

@@ -25,6 +25,8 @@ from featherbench.search.trials import Trial
 
 # Shares of the time for all that comes before the race. The last is for what the user named.
 _SCREENING, _SCREENING_FROM_SCRATCH, _LONGEST_SCREENING = 0.45, 0.3, 0.75
+# Where candidates are probed too, timing further ones stops at this share.
+_MOST_TIMING = 0.17
 _FULL_RUNS_IN_A_RACE = 2
 _LEAST_SECONDS_EACH = 10
 _PARAMETERS_IN_MEMORY = 60e6
@@ -63,7 +65,9 @@ class Scheduler:
             begun = any(each.listed_as == entry.name for each in state.tried)
             owed = (entry.on_disk or entry.named) and not begun
             allowed = seconds * (_LONGEST_SCREENING if owed else share)
-            enough = not owed and len(state.contenders) * _LEAST_SECONDS_EACH > seconds
+            crowded = len(state.contenders) * _LEAST_SECONDS_EACH > seconds
+            timed_enough = pretrained and state.timing_seconds > _MOST_TIMING * seconds
+            enough = not owed and (crowded or timed_enough)
             if state.contenders and (enough or state.screening_seconds >= allowed):
                 return
             try:
@@ -126,7 +130,9 @@ class Scheduler:
         """Time a candidate, and probe it if it fits. Return None if its weights cannot be had."""
         if self.downloads.ask(entry):
             return None
+        started = time.monotonic()
         tried = self.timer.judge(entry, shape)
+        self.state.timing_seconds += time.monotonic() - started
         roomy = (each for each in self.state.contenders if not self.budget.is_tight(each))
         if not tried.out and self.budget.is_tight(tried) and any(roomy):
             tried.out = self.budget.too_near(tried)

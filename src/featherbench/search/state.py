@@ -104,6 +104,7 @@ class SearchState(Record):
 
     seconds: float = 0
     screening_seconds: float = 0
+    timing_seconds: float = 0
     downloaded_mib: float = 0
     on_disk: set[str] = Field(default_factory=set)
     tried: list[Tried] = Field(default_factory=list)

@@ -18,7 +18,7 @@ from statistics import fmean
 import numpy as np
 
 from featherbench.core.errors import FeatherbenchError, exit_on_error
-from featherbench.search.race import Curve, next_curve, standings
+from featherbench.search.race import TrialCurve, next_curve, standings
 from featherbench.tables.read import read_table
 
 PERCENTAGES = (10, 20, 30)
@@ -28,9 +28,9 @@ SHUFFLES = 20
 class Replay:
     """Hands out recorded epochs while the budget lasts. A strategy reads only ``lanes``."""
 
-    def __init__(self, recorded: list[Curve], seconds: float) -> None:
+    def __init__(self, recorded: list[TrialCurve], seconds: float) -> None:
         self._recorded, self.left = recorded, seconds
-        self.lanes = [Curve(run.epochs) for run in recorded]
+        self.lanes = [TrialCurve(run.epochs) for run in recorded]
 
     def train(self, at: int) -> bool:
         lane, run = self.lanes[at], self._recorded[at]
@@ -71,7 +71,7 @@ def in_order(replay: Replay) -> int:
     return replay.best_first(everyone)[0]
 
 
-def read_curves(path: Path) -> dict[str, list[Curve]]:
+def read_curves(path: Path) -> dict[str, list[TrialCurve]]:
     table = read_table(path, ["dataset", "run", "epoch", "score", "seconds"])
     numbers = np.stack([table.numbers(name) for name in ("epoch", "score", "seconds")], axis=1)
     if not len(numbers) or np.isnan(numbers).any():
@@ -83,14 +83,14 @@ def read_curves(path: Path) -> dict[str, list[Curve]]:
         runs[dataset][run].append(row.tolist())
     return {
         dataset: [
-            Curve(len(rows), [row[1] for row in rows], [row[2] for row in rows])
+            TrialCurve(len(rows), [row[1] for row in rows], [row[2] for row in rows])
             for rows in map(sorted, own.values())
         ]
         for dataset, own in runs.items()
     }
 
 
-def regret(strategy: Callable[[Replay], int], runs: list[Curve], percentage: int) -> float:
+def regret(strategy: Callable[[Replay], int], runs: list[TrialCurve], percentage: int) -> float:
     seconds = percentage / 100 * sum(sum(run.seconds) for run in runs)
     best, lost = max(max(run.scores) for run in runs), []
     for seed in range(SHUFFLES):

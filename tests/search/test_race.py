@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from featherbench.search.budget import Budget
 from featherbench.search.planner import entering, finalists_of
-from featherbench.search.race import Curve, next_curve, standings
+from featherbench.search.race import TrialCurve, next_curve, standings
 from tests.search.records import tried
 from tests.tiny import run
 
 
 def race(curves, seconds, costs=None):
-    lanes, order = [Curve(len(curve)) for curve in curves], []
+    lanes, order = [TrialCurve(len(curve)) for curve in curves], []
     while (at := next_curve(lanes, seconds)) is not None:
         cost = costs[at] if costs else 1
         lanes[at].scores.append(curves[at][len(lanes[at].scores)])
@@ -42,12 +42,14 @@ def test_a_poor_first_epoch_drops_nobody():
 
 
 def test_of_two_equal_runs_the_cheaper_gets_the_epoch():
-    lanes = [Curve(10, [50, 60], [cost, cost]) for cost in (5, 1)]
+    lanes = [TrialCurve(10, [50, 60], [cost, cost]) for cost in (5, 1)]
     assert next_curve(lanes, 100) == 1
 
 
 def test_a_forecast_never_beats_a_score():
-    assert standings([Curve(20, [10, 88], [1, 1]), Curve(20, [90] * 20, [1] * 20), Curve(20)]) == [
+    assert standings(
+        [TrialCurve(20, [10, 88], [1, 1]), TrialCurve(20, [90] * 20, [1] * 20), TrialCurve(20)]
+    ) == [
         1,
         0,
     ]

@@ -14,7 +14,7 @@ from featherbench.core.errors import FeatherbenchError, note, some, suggest
 from featherbench.core.layout import Layout, Place
 from featherbench.core.study import RunKey
 from featherbench.core.system import map_batches, usable_cores
-from featherbench.core.terminal import progress
+from featherbench.core.terminal import detail, progress
 from featherbench.data.images import resize
 from featherbench.data.scan import levels_of
 from featherbench.data.store import Store, load_split, open_store
@@ -158,7 +158,7 @@ def choose_run(
         if len(runs) > 1
         else "the only run that matches"
     )
-    note(
+    detail(
         f"Exporting {model} (dataset {best.dataset}, schedule {best.schedule}, "
         f"seed {best.seed}): {why}."
     )

@@ -49,7 +49,7 @@ class StepTiming:
     weights_mib: float
 
 
-class Workload(NamedTuple):
+class TeacherWork(NamedTuple):
     """The teacher's seconds still to spend on embedding, and its number of unlabelled photos."""
 
     seconds: float
@@ -120,7 +120,7 @@ def make_plan(layout: Layout) -> Plan:
     return Plan(ahead.done, runs, seconds, disk_mib, free_mib, caveats, teacher_seconds)
 
 
-def _teachers_work(layout: Layout, config: Config, ahead: Outlook) -> dict[str, Workload]:
+def _teachers_work(layout: Layout, config: Config, ahead: Outlook) -> dict[str, TeacherWork]:
     """Estimate it for each dataset on which the teacher's stage is due, or a student is."""
     if not (teaching := TeacherInput.load(layout.teacher_input).teaching):
         return {}
@@ -131,7 +131,7 @@ def _teachers_work(layout: Layout, config: Config, ahead: Outlook) -> dict[str, 
             teacher = ProbedTeacher(layout, name, teaching, config.compute.device)
             cache = teacher.unlabelled_cache
             unlabelled, seconds = cache.estimate() if cache else (0, 0)
-            loads[name] = Workload(seconds + teacher.labelled_cache.estimate()[1], unlabelled)
+            loads[name] = TeacherWork(seconds + teacher.labelled_cache.estimate()[1], unlabelled)
     return loads
 
 
@@ -143,7 +143,7 @@ def _startup_seconds() -> float:
 
 
 def _timings(
-    layout: Layout, config: Config, jobs: list[Job], loads: dict[str, Workload]
+    layout: Layout, config: Config, jobs: list[Job], loads: dict[str, TeacherWork]
 ) -> dict[tuple[str, str], StepTiming]:
     """Time each model once on each dataset: the schedule and seed do not change a step's cost."""
     distinct = {(job.key.model, job.key.dataset): job for job in jobs}.values()

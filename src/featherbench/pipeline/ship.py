@@ -21,6 +21,7 @@ from featherbench.core.resources import (
     Limits,
     runtime_asked,
 )
+from featherbench.core.terminal import detail
 from featherbench.export.bundle import write_bundle
 from featherbench.export.errors import ExportError
 from featherbench.export.exporter import ExportedModel, export_run, with_costs
@@ -100,7 +101,7 @@ def _select(layout: Layout, config: Config, request: ExportRequest, asked: Expor
         asked=request.require,
     )
     for text in selection.notes:
-        note(text)
+        detail(text)
     within = request.limits.text
     if not selection.choice:
         reason, *others = selection.findings
@@ -108,7 +109,7 @@ def _select(layout: Layout, config: Config, request: ExportRequest, asked: Expor
             note(f"warning: {warning}")
         raise FeatherbenchError(f"{reason.text} Nothing was written.")
     label = selection.label_of(selection.choice)
-    note(f"The choice {f'within {within}' if within else 'with no limits'} is {label}.")
+    detail(f"The choice {f'within {within}' if within else 'with no limits'} is {label}.")
     return selection
 
 

@@ -149,7 +149,7 @@ class Timetable:
         with editing_params(self.layout.root) as params:
             if seeds != study.seeds:
                 params["study"]["seeds"] = one_line(seeds)
-        more = "" if len(seeds) == folds else " A longer --time would add more."
+        more = "" if len(seeds) == folds else " With a longer --time, more are added."
         note(f"The models are ranked on {len(seeds)} of {folds} folds.{more}")
 
     def _add_students(self, config: Config, search: Search, teacher: ProbedTeacher) -> str | None:

@@ -14,7 +14,7 @@ from featherbench.core.resources import INT8
 from featherbench.core.shape import InputShape
 from featherbench.runs.search import Tried
 from featherbench.search.budget import HEADROOM, Budget, threads_in
-from featherbench.search.race import Curve, standings
+from featherbench.search.race import TrialCurve, standings
 from featherbench.search.space import SearchEntry, architecture_in
 
 _MOST_SIZES = 4
@@ -159,7 +159,9 @@ def entering(contenders: list[Tried], budget: Budget) -> list[Tried]:
 def finalists_of(contenders: list[Tried], budget: Budget, epochs: int) -> list[Tried]:
     """All that have a score: the leader, a safe one, other checkpoints, and then other sizes."""
     runners = entering(contenders, budget)
-    ranked = [runners[at] for at in standings([Curve(epochs, each.scores) for each in runners])]
+    ranked = [
+        runners[at] for at in standings([TrialCurve(epochs, each.scores) for each in runners])
+    ]
     ranked += [each for each in runners if each.probe is not None and not each.scores]
     firsts = {each.listed_as: each for each in reversed(ranked)}
     varied = [each for each in ranked if firsts[each.listed_as] is each]

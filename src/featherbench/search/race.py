@@ -23,7 +23,7 @@ _NORMAL = NormalDist()
 
 
 @dataclass
-class Curve:
+class TrialCurve:
     """A run's validation score after each epoch, in percent, and what each epoch cost."""
 
     epochs: int
@@ -51,13 +51,13 @@ class Curve:
         return float(_DOUBT * (len(self.scores) ** -_DOUBT_POWER - self.epochs**-_DOUBT_POWER))
 
 
-def standings(curves: Sequence[Curve]) -> list[int]:
+def standings(curves: Sequence[TrialCurve]) -> list[int]:
     """Rank the started curves by their best scores. A forecast only parts those that are level."""
     started = [at for at, curve in enumerate(curves) if curve.scores]
     return sorted(started, key=lambda at: (-max(curves[at].scores), -curves[at].forecast))
 
 
-def next_curve(curves: Sequence[Curve], seconds_left: float) -> int | None:
+def next_curve(curves: Sequence[TrialCurve], seconds_left: float) -> int | None:
     """Pick who trains next, unless no epoch that there is time for could change the leader."""
     costs = {at: max(fmean(curve.seconds), 1e-9) for at, curve in enumerate(curves) if curve.scores}
     usual = fmean(costs.values() or [1e-9])

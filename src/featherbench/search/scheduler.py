@@ -17,7 +17,7 @@ from featherbench.search.budget import Budget
 from featherbench.search.cost_model import CostModel
 from featherbench.search.downloads import Downloads
 from featherbench.search.planner import Planner, entering
-from featherbench.search.race import Curve, next_curve
+from featherbench.search.race import TrialCurve, next_curve
 from featherbench.search.space import SearchEntry
 from featherbench.search.state import Clock, OutOfTime, SearchData, SearchState
 from featherbench.search.timing import Timer
@@ -87,7 +87,7 @@ class Scheduler:
         trials = [self._trial(each) for each in runners]
         epochs = getattr(self.config.schedules, self.config.search.schedule).epochs
         # Finding a run's earlier epochs means building it, so that waits for its turn.
-        curves = [Curve(epochs) for _ in runners]
+        curves = [TrialCurve(epochs) for _ in runners]
         known: set[str] = set()
         held: dict[Trial, float] = {}
         self.clock.say(f"{len(runners)} enter the race.")

@@ -17,7 +17,7 @@ from featherbench.models.linear_probe import out_of_fold
 from featherbench.models.records import Teaching
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.records import Epoch, load_run
-from featherbench.search.race import Curve
+from featherbench.search.race import TrialCurve
 from featherbench.search.state import Clock, place_of, remembered
 from featherbench.training.job import Job, files_of, make_job
 from featherbench.training.loop import Training, is_finished, make_trainer, open_data
@@ -77,18 +77,18 @@ class Trial:
             return remembered(_Probed, file, lambda: _Probed(score=self._probe(clock))).score
 
     @spending("training")
-    def curve(self) -> Curve:
+    def curve(self) -> TrialCurve:
         """Return the epochs that it has, from a search or from the study."""
         history, job = self._history(), self.job
         ends = [0, *(epoch.seconds for epoch in history)]
-        return Curve(
+        return TrialCurve(
             len(history) if is_finished(history, job) else job.duration.epochs,
             [getattr(epoch.val, job.score) for epoch in history],
             [end - start for start, end in pairwise(ends)],
         )
 
     @spending("training")
-    def train_epoch(self, clock: Clock, say: Callable[[str], None]) -> Curve:
+    def train_epoch(self, clock: Clock, say: Callable[[str], None]) -> TrialCurve:
         # An epoch that is cut short leaves the weights between two states, so they are dropped.
         training, self.training = self.training, None
         with (

@@ -31,7 +31,7 @@ class Study:
         return f"Study({str(self._layout.root)!r})"
 
     def results(self) -> "pandas.DataFrame":
-        """One row for each run in each runtime, with its scores in percent and its costs.
+        """Return a row for each run in each runtime, with its scores in percent and its costs.
 
         What was not measured is NaN. Results that are not current raise a warning, and
         ``frame.attrs["current"]`` says which they are.

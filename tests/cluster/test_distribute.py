@@ -170,13 +170,13 @@ def test_two_nodes_match_dvc_repro_though_a_worker_and_a_node_are_killed(tmp_pat
                         os.kill(int(worker), signal.SIGKILL)
 
         code, output = watch(root, "--address", cluster.address, each_tick=kill)
-        parcels = [p for p in cluster.folder.glob("0/session_2*/*/parcels/*") if p.is_dir()]
+        received = [p for p in cluster.folder.glob("0/session_2*/*/parcels/*") if p.is_dir()]
 
     assert code == 0, output
     assert len(killed) == 2
     assert output.count("its worker was lost") >= 2
     assert "resuming after 2 finished epoch" in output
-    assert len(parcels) == 3  # The dataset, the weights and the modules, for all of its runs.
+    assert len(received) == 3  # The dataset, the weights and the modules, for all of its runs.
     assert outward(seen) == set()
     assert len(results(twin)) == 6 * 3
     assert results(root) == results(twin)

@@ -52,7 +52,10 @@ class Split:
 
 @dataclass(frozen=True)
 class SeedPredictions:
-    """Arrays of ``[seeds, examples]``, or of rounds with folds, in the order of ``split``."""
+    """A model's predictions, as arrays of ``[seeds, examples]`` in the order of ``split``.
+
+    With folds, rounds take the place of seeds.
+    """
 
     split: Split
     predicted: Indices
@@ -65,7 +68,7 @@ class SeedPredictions:
         return np.equal(self.predicted, self.split.labels)
 
     def values(self, score: Score) -> NDArray[np.float64]:
-        """Each example's part in the score."""
+        """Return each example's part in the score."""
         if score not in self._values:
             labels, units = self.split.labels, self.split.units
             rows = [pseudo_values(labels, row, score, units) for row in self.predicted]
@@ -110,7 +113,10 @@ def summarize(by_seed: Iterable[float]) -> Summary:
 def held_out(
     examples: list[Example], name: HeldOut, classes: list[str], seeds: Sequence[int]
 ) -> Split:
-    """One split of the rows of a split file. With folds, val is all that the seeds hold out."""
+    """Return one split of the rows of a split file.
+
+    With folds, val is all that the seeds hold out.
+    """
     runs_of: dict[str, list[int]] = {}
     if name == "val" and (folds := fold_count(examples)):
         for run, seed in enumerate(seeds):
@@ -137,7 +143,10 @@ def _split(rows: list[Example], name: HeldOut, classes: list[str]) -> Split:
 
 
 def read_run(folder: Path, split: Split, run: int) -> Predictions:
-    """The predictions of the seed at position ``run``, which must be for its part of ``split``."""
+    """Read the predictions of the seed at position ``run``.
+
+    They must be for its part of ``split``.
+    """
     found = load_predictions(folder, split.name, split.classes)
     own = split.examples_of(run)
     expected = zip((split.ids[row] for row in own), split.labels[own].tolist(), strict=True)
@@ -184,7 +193,10 @@ class Candidate:
     rule: DecisionRule | None = None
 
     def shipped(self, score: Score) -> int:
-        """The position of the run that ``export`` ships: the best on its own validation images."""
+        """Return the position of the run that ``export`` ships.
+
+        It is the best on its own validation images.
+        """
         return max(range(len(self.runs)), key=lambda run: getattr(self.runs[run].val, score))
 
     @property
@@ -208,7 +220,9 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Leaderboard:
-    """``candidates`` holds every model in eager PyTorch, whichever runtimes the study lists.
+    """The candidates of one dataset and schedule.
+
+    ``candidates`` holds every model in eager PyTorch, whichever runtimes the study lists.
 
     ``notes`` say how the seeds cover the folds. ``unranked`` holds the eager points of the models
     whose ``runtimes`` leave PyTorch out.
@@ -229,7 +243,7 @@ class Leaderboard:
         return [candidate for candidate in self.candidates if candidate.point.runtime in runtimes]
 
     def usual(self, name: HeldOut, score: Score) -> RunNoise | None:
-        """The training noise that these models usually have."""
+        """Return the training noise that these models usually have."""
         own: list[SeedPredictions] = [getattr(candidate, name) for candidate in self.eager.values()]
         split: Split = getattr(self.candidates[0], name).split
         return usual_noise([each.values(score) for each in own], split.units, split.runs)
@@ -306,7 +320,10 @@ def _current_run(folder: Path, config: Config) -> Run:
 
 
 def _failure(results: RuntimeResults, keys: list[RunKey]) -> str | None:
-    """One failed seed fails the point, since a mean over the others would flatter it."""
+    """Return the first failure among the seeds, if any.
+
+    One failed seed fails the point, since a mean over the others would flatter it.
+    """
     failures = {run.key: run.failure for run in results.runs}
     for key in keys:
         if key not in failures:

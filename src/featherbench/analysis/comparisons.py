@@ -55,7 +55,7 @@ def difference(
     same_runs: bool = False,
     usual: Sequence[RunNoise] = (),
 ) -> Difference:
-    """A minus B on the same split. ``p_holm`` is left to fill, once the family is known.
+    """Compute A minus B on the same split. ``p_holm`` is left to fill, once the family is known.
 
     ``same_runs`` says that these are the same checkpoints in two runtimes, so seeds pair up too.
     ``usual`` holds the training noise of each side's field.
@@ -142,7 +142,7 @@ def adjusted_for_the_best(
 
 
 def caveats(family: Sequence[Difference]) -> list[str]:
-    """The notes that hold for every difference in a family."""
+    """Return the notes that hold for every difference in a family."""
     first = family[0].notes if family else []
     return [note for note in first if all(note in row.notes for row in family)]
 
@@ -157,7 +157,10 @@ _GAINS: list[tuple[Schedule, Schedule]] = [
 def model_pairs(
     leaderboards: list[Leaderboard], score: Score, config: AnalysisConfig
 ) -> list[PairRow]:
-    """Each two models of a leaderboard are compared at most once, so that Holm counts them once."""
+    """Compare pairs of models.
+
+    Each two models of a leaderboard are compared at most once, so that Holm counts them once.
+    """
     rows = []
     for leaderboard in leaderboards:
         eager = leaderboard.eager
@@ -267,7 +270,7 @@ def _holds(leaderboard: Leaderboard, pair: Pair) -> bool:
 def teacher_row(
     layout: Layout, leaderboards: Sequence[Leaderboard], score: Score
 ) -> tuple[TeacherRow | None, list[str]]:
-    """The teacher of these leaderboards' dataset, if it has one, and why it could not be read."""
+    """Return the teacher of these leaderboards' dataset, if any, and why it could not be read."""
     dataset, candidates = (
         leaderboards[0].dataset,
         [e for c in leaderboards for e in c.eager.values()],
@@ -328,7 +331,7 @@ def without_twins(leaderboards: list[Leaderboard]) -> list[str]:
 
 
 def _twins(leaderboard: Leaderboard) -> list[tuple[Candidate, Candidate | None]]:
-    """Each taught model, with the model that differs from it in nothing else."""
+    """Pair each distilled model with the model that differs from it in nothing else."""
     candidates = leaderboard.eager.values()
     untaught = [candidate for candidate in candidates if not candidate.runs[0].teacher]
     return [

@@ -13,7 +13,10 @@ from featherbench.profiling.records import Profile
 
 @dataclass(frozen=True)
 class Costs:
-    """``rows`` holds each measurement once. ``of`` also knows p95s and what runtimes share."""
+    """The measured costs of a study's models.
+
+    ``rows`` holds each measurement once. ``of`` also knows p95s and what runtimes share.
+    """
 
     rows: list[Cost]
 
@@ -57,7 +60,7 @@ class Costs:
         return columns
 
     def of(self, point: Point, name: str) -> Cost:
-        """The cost, with no value where it was not measured."""
+        """Return the cost, with no value where it was not measured."""
         found = self._index.get((point.model, point.runtime, name))
         if not found and name in COUNTS:
             found = self._index.get((point.model, EAGER, name))
@@ -73,23 +76,23 @@ class Costs:
         return {name: self.of(point, name).value or 0 for name in names}
 
     def runtimes_with(self, name: str) -> list[str]:
-        """The runtimes in which some model has a value of this resource."""
+        """Return the runtimes in which some model has a value of this resource."""
         rows = (row for key, row in self._index.items() if key[2] == name)
         return list(dict.fromkeys(row.runtime for row in rows if row.value is not None))
 
     def needs_eager(self, name: str, runtimes: list[str]) -> bool:
-        """Whether ranking these runtimes alone would lose this resource, or a target's rows."""
+        """Say whether ranking these runtimes alone would lose this resource, or a target's rows."""
         measured = self.runtimes_with(name)
         if EAGER in runtimes or EAGER not in measured or name in COUNTS:
             return False
         return bool(resource(name).target) or set(measured).isdisjoint(runtimes)
 
     def own(self, runtime: str) -> set[str]:
-        """The resources that were profiled in this runtime itself."""
+        """Return the resources that were profiled in this runtime itself."""
         return {row.resource for row in self.rows if row.runtime == runtime}
 
     def by_model(self, name: str, runtime: str = EAGER) -> dict[str, float]:
-        """The measured values of one resource in one runtime."""
+        """Return the measured values of one resource in one runtime."""
         return {
             row.model: row.value
             for row in self.rows
@@ -111,7 +114,10 @@ def gather(
 
 
 def load_targets(layout: Layout) -> dict[str, Profile]:
-    """The resolve stage keeps this folder equal to ``targets`` in ``params.yaml``."""
+    """Load each target's profile.
+
+    The resolve stage keeps this folder equal to ``targets`` in ``params.yaml``.
+    """
     paths = sorted((layout.inputs / "targets").glob("*.json"))
     return {path.stem: Profile.load(path) for path in paths}
 

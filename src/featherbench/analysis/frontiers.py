@@ -34,7 +34,7 @@ Floats = NDArray[np.floating]
 
 
 def resample_scores(answers: Mapping[Point, SeedPredictions], score: Score) -> dict[Point, Floats]:
-    """``RESAMPLES`` scores for each point.
+    """Return ``RESAMPLES`` scores for each point.
 
     All points meet the same draw of examples, in whole groups. Each model draws its own seeds,
     and keeps that draw in every runtime.
@@ -58,7 +58,10 @@ def resample_scores(answers: Mapping[Point, SeedPredictions], score: Score) -> d
 
 
 def weighted_scores(answers: SeedPredictions, weights: Floats, score: Score) -> Floats:
-    """Scores ``[seeds, draws]``, when ``weights[examples, draws]`` counts each example's copies."""
+    """Return scores ``[seeds, draws]``.
+
+    ``weights[examples, draws]`` counts each example's copies.
+    """
     if score == "top1":
         hits = answers.correct.astype(weights.dtype) @ weights
         return 100 * hits.astype(float) / weights.sum(axis=0)
@@ -79,7 +82,10 @@ def weighted_scores(answers: SeedPredictions, weights: Floats, score: Score) -> 
 
 
 def resample_cost(cost: Cost) -> Floats:
-    """``RESAMPLES`` values. Rounds are interleaved, so all models meet the same draw of them."""
+    """Draw ``RESAMPLES`` values of a cost.
+
+    Rounds are interleaved, so all models meet the same draw of them.
+    """
     value = np.nan if cost.value is None else cost.value
     if len(cost.rounds) < 2 or not any(cost.rounds):
         return np.full(RESAMPLES, value)
@@ -91,7 +97,10 @@ def resample_cost(cost: Cost) -> Floats:
 
 
 def _generator(name: str) -> np.random.Generator:
-    """Seeded by name, so that adding a model changes no other model's draws."""
+    """Return a random generator.
+
+    It is seeded by name, so that adding a model changes no other model's draws.
+    """
     return np.random.default_rng(zlib.crc32(name.encode()))
 
 
@@ -120,7 +129,7 @@ def frontiers(
 
 
 def joint_obstacle(costs: Costs, joint: list[str]) -> str | None:
-    """Why there can be no joint frontier over these resources, if there can be none."""
+    """Say why there can be no joint frontier over these resources, if there can be none."""
     if len(joint) == 1:
         return "The joint frontier is skipped: analysis.joint needs at least two resources."
     points = {Point(model=row.model, runtime=row.runtime) for row in costs.rows}
@@ -135,7 +144,7 @@ def joint_obstacle(costs: Costs, joint: list[str]) -> str | None:
 def _plan(
     costs: Costs, runtimes: list[str], joint: list[str]
 ) -> Iterator[tuple[list[str], list[str]]]:
-    """Each frontier's resources and runtimes: the eager ones, then those across runtimes."""
+    """List each frontier's resources and runtimes: the eager ones, then those across runtimes."""
     main = [column.name for column in costs.columns if column.main]
     eager = costs.own(EAGER)
     exported = {name for runtime in runtimes if runtime != EAGER for name in costs.own(runtime)}
@@ -180,7 +189,10 @@ ByModel = Mapping[str, float]
 
 
 def cost_correlations(costs: Costs) -> Iterator[Correlation]:
-    """Between eager costs. A resource that was not measured keeps its rows, which say so."""
+    """Yield the correlations between eager costs.
+
+    A resource that was not measured keeps its rows, which say so.
+    """
     eager = [c for c in costs.columns if c.main and c.name in costs.own(EAGER)]
     latencies = [column.name for column in eager if column.kind == "latency"]
     memories = [column.name for column in eager if column.kind == "memory"]
@@ -211,7 +223,7 @@ def score_correlations(leaderboards: list[Leaderboard], score: Score) -> Iterato
 
 
 def latency_ranks(costs: Costs, runtimes: list[str]) -> Iterator[LatencyRanks]:
-    """One ranking for each environment in which a latency was measured."""
+    """Yield one ranking for each environment in which a latency was measured."""
     for column, runtime in product(costs.columns, dict.fromkeys([EAGER, *runtimes])):
         if (
             column.main

@@ -32,7 +32,10 @@ def of_test_set(identity: str | None) -> dict[str, Any]:
 
 
 def study_metrics(results: Results) -> dict[str, Any]:
-    """``{dataset: {schedule: {model: scores}}}``, in eager PyTorch and averaged over seeds."""
+    """Return ``{dataset: {schedule: {model: scores}}}``.
+
+    The scores are in eager PyTorch, and averaged over seeds.
+    """
     tree: dict[str, Any] = {}
     named = {dataset.name: of_test_set(dataset.test_set) for dataset in results.datasets}
     for row in results.scores:
@@ -43,7 +46,7 @@ def study_metrics(results: Results) -> dict[str, Any]:
 
 
 def resource_metrics(models: list[str], costs: Costs) -> dict[str, dict[str, Any]]:
-    """``{model: costs}``: the main resources of this machine, in eager PyTorch.
+    """Return ``{model: costs}``: the main resources of this machine, in eager PyTorch.
 
     Where that was not timed, the latencies and the file are of the runtime named by ``timed_in``.
     """

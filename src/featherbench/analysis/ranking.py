@@ -221,7 +221,10 @@ def _compared(
     leaderboards: Sequence[Leaderboard],
     criteria: Criteria,
 ) -> list[CandidateRow]:
-    """The others, each with how far it is behind. ``candidates`` are the choice's and theirs."""
+    """Return the others, each with how far it is behind the choice.
+
+    ``candidates`` are the choice's and theirs.
+    """
     answers: list[SeedPredictions] = [
         getattr(candidate, criteria.chosen_on) for candidate in candidates
     ]
@@ -294,7 +297,7 @@ def _expense(row: CandidateRow, scale: Mapping[str, float]) -> list[float]:
 
 
 def _near_the_least(rows: list[CandidateRow], scale: Mapping[str, float]) -> list[CandidateRow]:
-    """Those whose largest share is as good as equal to the lowest, in the order given."""
+    """Return those whose largest share is practically the lowest, in the order given."""
     bound = min(_expense(each, scale)[0] for each in rows) * (1 + _SAME_COST)
     return [each for each in rows if _expense(each, scale)[0] <= bound]
 
@@ -306,7 +309,10 @@ def _least(rows: list[CandidateRow], scale: Mapping[str, float]) -> CandidateRow
 
 
 def _usual_cost(costs: Costs, points: list[Point]) -> str:
-    """What "cheapest" means without a limit: the first latency that every point has."""
+    """Return the first latency that every point has.
+
+    It is what "cheapest" means without a limit.
+    """
     for column in costs.columns:
         timed = column.main and column.kind == "latency"
         if timed and all(costs.of(point, column.name).value for point in points):

@@ -44,7 +44,7 @@ class Summary(Row):
 
 
 class ScoreSummary(Row):
-    """``top5`` is ``None`` with five classes or fewer."""
+    """Each score, summarized over seeds. ``top5`` is ``None`` with five classes or fewer."""
 
     top1: Summary
     top5: Summary | None
@@ -65,7 +65,9 @@ class Point(Row):
 
 
 class DatasetRow(Row):
-    """``train``, ``val`` and ``test`` count images, and ``duplicates`` sets of identical ones.
+    """A summary of one dataset.
+
+    ``train``, ``val`` and ``test`` count images, and ``duplicates`` sets of identical ones.
 
     With ``folds``, ``train`` is the first seed's, and ``val`` all that the seeds hold out.
     """
@@ -88,7 +90,10 @@ class DatasetRow(Row):
 
 
 class ModelRow(Row):
-    """``year`` is known for the catalogue's networks. ``uncounted`` is left out of GMACs."""
+    """A description of one model.
+
+    ``year`` is known for the catalogue's networks. ``uncounted`` is left out of GMACs.
+    """
 
     model: str
     title: str
@@ -115,7 +120,10 @@ class RunRow(Row):
 
 
 class MachineRow(Row):
-    """``target`` is ``None`` for the study's own machine. ``classes`` is the head profiled."""
+    """A machine on which costs were measured.
+
+    ``target`` is ``None`` for the study's own machine. ``classes`` is the head profiled.
+    """
 
     target: str | None
     machine: Machine | None
@@ -171,7 +179,10 @@ class Failure(Point):
 
 
 class FrontierPoint(Point):
-    """``costs`` follows the frontier's ``resources``. ``support`` is a share, from 0 to 1."""
+    """A point's score and costs, and whether it is on the frontier.
+
+    ``costs`` follows the frontier's ``resources``. ``support`` is a share, from 0 to 1.
+    """
 
     score: Summary
     costs: list[float]
@@ -229,7 +240,10 @@ class Difference(Row):
 
 
 class PairRow(Difference):
-    """Two models. ``listed`` is false for a pair that only ``analysis.all_pairs`` asked for."""
+    """The difference between two models.
+
+    ``listed`` is false for a pair that only ``analysis.all_pairs`` asked for.
+    """
 
     dataset: str
     schedule: Schedule
@@ -276,7 +290,10 @@ class Ceiling(Row):
 
 
 class TeacherRow(Ceiling):
-    """``unlabelled`` counts the further photos taught on. The most doubtful label comes first."""
+    """The teacher's results on one dataset.
+
+    ``unlabelled`` counts the further photos taught on. The most doubtful label comes first.
+    """
 
     dataset: str
     unlabelled: int
@@ -428,13 +445,16 @@ class Selection(Row):
         return list(filter(None, [self.choice, other]))
 
     def label_of(self, candidate: CandidateRow) -> str:
-        """Its label, with its schedule where several were ranked."""
+        """Return a candidate's label, with its schedule where several were ranked."""
         several = len({each.schedule for each in self.candidates + self.nearest}) > 1
         return f"{candidate.label}, {candidate.schedule}" if several else candidate.label
 
 
 class ClassRow(Row):
-    """``precision`` is ``None`` if a seed never predicted the class, ``recall`` with no images."""
+    """One class's scores.
+
+    ``precision`` is ``None`` if a seed never predicted the class, ``recall`` with no images.
+    """
 
     name: str
     images: int
@@ -466,7 +486,9 @@ class Diagnosis(Row):
 
 
 class Results(Record):
-    """``pairs``, ``runtime_changes`` and the two kinds of gains are each one family for Holm.
+    """All the results of the analysis.
+
+    ``pairs``, ``runtime_changes`` and the two kinds of gains are each one family for Holm.
 
     ``budgets`` has a selection for each schedule. ``decisions`` are what ``select`` gives:
     for each dataset, under each budget in turn and then under none.

@@ -25,7 +25,7 @@ _UNLIMITED_WIDTH = 10_000
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """Rich's own exits with 1."""
+        """Raise ``BrokenPipeError``. Rich's own handler exits with 1."""
         raise BrokenPipeError
 
 
@@ -96,7 +96,10 @@ def limits_of(maxima: list[str] | None) -> Limits:
 
 
 def require_of(recalls: list[str] | None, precisions: list[str] | None) -> "RequireConfig":
-    """What the flags ask. Merge it into the study's own ``require`` section."""
+    """Return the requirements that the flags give.
+
+    Merge them into the study's own ``require`` section.
+    """
     from featherbench.core.requirements import RequireConfig
 
     return RequireConfig(

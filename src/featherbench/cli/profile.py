@@ -77,7 +77,10 @@ def profile_command(
 
 
 def _subjects(names: list[str], size: ImageSize | None) -> "tuple[dict[str, Subject], ImageSize]":
-    """A study's variant has its own size, and the models beside one have the study's by default."""
+    """Return the models to profile, and the default image size.
+
+    A study's variant has its own size, and the models beside one have the study's by default.
+    """
     from featherbench.core.config import Config
     from featherbench.core.params import read_params
     from featherbench.profiling.request import Subject
@@ -132,7 +135,10 @@ def _json_rows(profile: "Profile") -> list[dict[str, object]]:
 
 
 def _print_costs(profile: "Profile", subjects: "dict[str, Subject]") -> None:
-    """Without a GPU, its five columns are left to the notes, which give the reason."""
+    """Print the table of costs.
+
+    Without a GPU, the five GPU columns are left to the notes, which give the reason.
+    """
     cells = {(row.model, row.resource): _cell(row) for row in profile.measurements}
     columns = dict.fromkeys(
         row.resource for row in profile.measurements if row.value is not None or row.threads

@@ -31,7 +31,7 @@ from featherbench.cluster.tasks import (
     fill,
     longest_first,
     make_tasks,
-    parcels_folder,
+    transfers_folder,
 )
 from featherbench.core.config import Config
 from featherbench.core.dvc_adapter import Entry, Project, open_project
@@ -118,7 +118,7 @@ def _await_verdict(node: str) -> None:
 
 
 def uncached_inputs(layout: Layout, keys: list[RunKey]) -> dict[RunKey, Entry]:
-    """What each run depends on now, for those that the run cache lacks."""
+    """Return the current dependencies of each run that the run cache lacks."""
     wanted = {str(key): key for key in keys}
     with open_project(layout.root, lock=True) as project:
         stages = {wanted[s.item]: s for s in project.stages(TRAINING_STAGES) if s.item in wanted}
@@ -126,7 +126,10 @@ def uncached_inputs(layout: Layout, keys: list[RunKey]) -> dict[RunKey, Entry]:
 
 
 def cache_run(project: Project, inputs: Entry, files: dict[str, bytes]) -> None:
-    """The run is kept under the inputs that it was trained on, whatever the study's are by now."""
+    """Put a run's files in the run cache.
+
+    The run is kept under the inputs that it was trained on, whatever the study's are by now.
+    """
     with tempfile.TemporaryDirectory() as folder:
         for name, content in files.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
@@ -149,7 +152,9 @@ def restore_runs(layout: Layout, keys: list[RunKey]) -> list[RunKey]:
 
 @dataclass
 class Distributed:
-    """``changed`` runs were trained on inputs that are no longer the study's.
+    """The outcome of training runs on a cluster.
+
+    ``changed`` runs were trained on inputs that are no longer the study's.
 
     ``stopped`` says why the cluster could not go on, and ``seconds`` is the time of each phase.
     """
@@ -241,7 +246,7 @@ def _cluster(
             # Here `dvc repro` and `distribute` can each resume what the other began.
             yield layout.scratch
     finally:
-        shutil.rmtree(parcels_folder(layout.scratch), ignore_errors=True)
+        shutil.rmtree(transfers_folder(layout.scratch), ignore_errors=True)
 
 
 def _say(line: str) -> None:

@@ -90,7 +90,10 @@ def _skip_api_server(self: Any, **_: object) -> None:
 
 
 def no_other_accelerators() -> dict[str, float]:
-    """Counts of zero, which stop Ray from detecting hardware. For TPUs it would ask a server."""
+    """Return accelerator counts of zero, which stop Ray from detecting hardware.
+
+    For TPUs it would ask a server.
+    """
     return {name: 0 for name in accelerators.get_all_accelerator_resource_names() if name != "GPU"}
 
 
@@ -155,7 +158,7 @@ class NodeNeeds:
         return f"{self.threads} CPU(s)" + (" and a GPU" if self.gpus else "")
 
     def places(self, resources: dict[str, float], has_mps: bool = False) -> int:
-        """How many runs a node holds at once. Ray does not count a Mac's GPU, so we do."""
+        """Count the runs that a node holds at once. Ray does not count a Mac's GPU, so we do."""
         by_cpu = int(resources.get("CPU", 0)) // self.threads
         if has_mps and self.may_use_mps:
             return min(by_cpu, 1)
@@ -163,7 +166,10 @@ class NodeNeeds:
 
 
 def threads_of_a_run() -> int:
-    """One by default, since separate runs use cores better than one run's threads do."""
+    """Return the number of threads for a run.
+
+    It is one by default, since separate runs use cores better than one run's threads do.
+    """
     text = os.environ.get("OMP_NUM_THREADS", "").strip() or "1"
     if not text.isdecimal() or int(text) < 1:
         raise FeatherbenchError(
@@ -173,7 +179,10 @@ def threads_of_a_run() -> int:
 
 
 def needs_of_a_run(device: str, threads: int, *, still_joining: bool) -> NodeNeeds:
-    """Under ``auto`` the nodes decide, so those of a cluster that we did not start are awaited."""
+    """Return what a run needs of a node.
+
+    Under ``auto`` the nodes decide, so those of a cluster that we did not start are awaited.
+    """
     nodes = _settled_nodes() if still_joining and device == "auto" else _live_nodes()
     on_gpu = device == "cuda" or (device == "auto" and any(node.get("GPU") for node in nodes))
     return NodeNeeds(threads, int(on_gpu), may_use_mps=device in ("auto", "mps"))

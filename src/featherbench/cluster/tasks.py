@@ -31,15 +31,18 @@ _PIECE_BYTES = 32 * 2**20
 
 
 @dataclass(frozen=True)
-class Parcel:
-    """``pieces`` are references, for which Ray moves nothing until a node asks."""
+class FileTransfer:
+    """Files on their way to a node.
+
+    ``pieces`` are references, for which Ray moves nothing until a node asks.
+    """
 
     sha256: str
     pieces: dict[str, list[Any]]
 
 
-def pack(files: Mapping[str, Path]) -> Parcel:
-    """Copy files, given by their names in the parcel, as they are now."""
+def pack(files: Mapping[str, Path]) -> FileTransfer:
+    """Copy files, given by their names in the transfer, as they are now."""
     pieces: dict[str, list[Any]] = {name: [] for name in files}
     hashes = {}
     for name, path in files.items():
@@ -49,21 +52,24 @@ def pack(files: Mapping[str, Path]) -> Parcel:
                 digest.update(piece)
                 pieces[name].append(ray.put(piece))
         hashes[name] = digest.hexdigest()
-    return Parcel(json_sha256(hashes), pieces)
+    return FileTransfer(json_sha256(hashes), pieces)
 
 
-def parcels_folder(home: Path) -> Path:
+def transfers_folder(home: Path) -> Path:
     return home / "parcels"
 
 
-def unpack(parcel: Parcel, home: Path) -> Path:
-    """The folder that holds a parcel on this node. Only the first run to need it fetches it."""
-    folder = parcels_folder(home) / parcel.sha256
+def unpack(transfer: FileTransfer, home: Path) -> Path:
+    """Return the folder of a transfer's files on this node.
+
+    Only the first run to need them fetches them.
+    """
+    folder = transfers_folder(home) / transfer.sha256
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if not folder.is_dir():
             with atomic_folder(folder) as partial:
-                for name, pieces in parcel.pieces.items():
+                for name, pieces in transfer.pieces.items():
                     (partial / name).parent.mkdir(parents=True, exist_ok=True)
                     with (partial / name).open("wb") as file:
                         file.writelines(ray.get(piece) for piece in pieces)
@@ -78,16 +84,16 @@ _LAYERS = ("core", "data", "models", "runs", "teacher", "training", "cluster")
 @dataclass(frozen=True)
 class Task:
     job: Job
-    data: Parcel
-    weights: Parcel | None
-    soft_targets: Parcel | None
-    unlabelled: Parcel | None
-    modules: Parcel | None
+    data: FileTransfer
+    weights: FileTransfer | None
+    soft_targets: FileTransfer | None
+    unlabelled: FileTransfer | None
+    modules: FileTransfer | None
     code: dict[str, str]
 
 
 def identity() -> dict[str, str]:
-    """The code that would train here: our layers' hashes and the libraries' versions."""
+    """Identify the code that would train here: our layers' hashes and the libraries' versions."""
     return {f"featherbench.{layer}": layer_sha256(layer) for layer in _LAYERS} | library_versions()
 
 
@@ -111,16 +117,16 @@ def make_tasks(layout: Layout, jobs: list[Job]) -> list[Task]:
     """Pack each dataset, weights file, set of soft targets and user's model only once."""
 
     @cache
-    def data(dataset: Path, split: Path) -> Parcel:
+    def data(dataset: Path, split: Path) -> FileTransfer:
         return pack({f"{_DATASET}/{f.name}": f for f in dataset.iterdir()} | {_SPLIT: split})
 
     @cache
-    def one(path: Path | None) -> Parcel | None:
+    def one(path: Path | None) -> FileTransfer | None:
         # The suffix tells the readers the format.
         return pack({f"file{path.suffix}": path}) if path else None
 
     own = {job.model.model: job.shape for job in jobs if is_user_model(job.model.model)}
-    # One parcel for all, since a worker's process imports a module once and serves many runs.
+    # One transfer for all, since a worker's process imports a module once and serves many runs.
     sources = {k: v for name, shape in own.items() for k, v in _module_files(name, shape).items()}
     modules = pack(sources) if sources else None
     return [
@@ -139,10 +145,10 @@ def make_tasks(layout: Layout, jobs: list[Job]) -> list[Task]:
 
 
 def files_in(task: Task, home: Path) -> JobFiles:
-    """A job's files, unpacked on this node."""
+    """Return a job's files, unpacked on this node."""
     data = unpack(task.data, home)
     others = (task.weights, task.soft_targets, task.unlabelled)
-    found = (next(unpack(parcel, home).iterdir()) if parcel else None for parcel in others)
+    found = (next(unpack(transfer, home).iterdir()) if transfer else None for transfer in others)
     return JobFiles(data / _DATASET, data / _SPLIT, *found)
 
 
@@ -161,7 +167,10 @@ def _try_model(name: str, shape: InputShape) -> float:
 
 
 def _module_files(name: str, shape: InputShape) -> dict[str, Path]:
-    """A user's module, with all that it imports from beside it. Nothing if it is installed."""
+    """Return the files of a user's module and of all that it imports from beside it.
+
+    There are none if it is installed.
+    """
     file = module_file(name)
     base = file.parents[name.partition(":")[0].count(".") + (file.stem == "__init__")]
     if base.name in ("site-packages", "dist-packages"):
@@ -178,7 +187,10 @@ def _module_files(name: str, shape: InputShape) -> dict[str, Path]:
 
 
 class Mailbox:
-    """Carries the workers' lines to the driver. Ray's own log relay drops and merges lines."""
+    """A queue that carries the workers' lines to the driver.
+
+    Ray's own log relay drops and merges lines.
+    """
 
     def __init__(self) -> None:
         self._letters: list[tuple[str, list[str]]] = []
@@ -192,7 +204,7 @@ class Mailbox:
 
 
 def differences(theirs: dict[str, str], ours: dict[str, str]) -> str:
-    """How a node's code differs from the driver's. Empty when it does not."""
+    """Describe how a node's code differs from the driver's. The text is empty when it does not."""
     return "; ".join(
         f"the code of {name} differs"
         if name.startswith("featherbench.")
@@ -205,7 +217,7 @@ def differences(theirs: dict[str, str], ours: dict[str, str]) -> str:
 def fill(task: Task, threads: int, home: Path | None, mailbox: Any) -> dict[str, bytes] | str:
     """Train one run. Return its files, as its stage names them, or the reason that it failed.
 
-    ``home`` keeps parcels and unfinished state, and is by default in Ray's folder on this node.
+    ``home`` keeps received files and unfinished state, by default in Ray's folder on this node.
     """
     try:
         return _train(task, threads, home or _node_home(), mailbox)

@@ -88,7 +88,10 @@ class SplitConfig(Section):
 
 
 class TeacherConfig(Section):
-    """With no ``model``, a study has the default teacher if a recipe distils, and else none."""
+    """The teacher's settings.
+
+    With no ``model``, a study has the default teacher if a recipe distils, and else none.
+    """
 
     model: Annotated[str, Field(min_length=1)] | None = None
     image_size: Annotated[StrictInt, Field(ge=SMALLEST_SIDE, le=LARGEST_SIDE)] | None = None
@@ -140,7 +143,10 @@ class Recipe(Section):
     augment: Augment = Augment()
 
     def changed(self, values: Mapping[str, Any]) -> Self:
-        """This recipe with a variant's values. Those under ``augment`` replace only their own."""
+        """Return this recipe with a variant's values.
+
+        Those under ``augment`` replace only their own.
+        """
         merged = self.model_dump() | dict(values)
         if isinstance(augment := values.get("augment"), dict):
             merged["augment"] = self.augment.model_dump() | augment
@@ -281,7 +287,7 @@ class Config(Section):
         return bool(self.teacher.model) or self.has_students
 
     def network_of(self, name: str) -> str:
-        """The model that is built for a name in the study: a variant's, or else the name itself."""
+        """Return the model built for a name in the study: a variant's, or else the name itself."""
         return self.variants[name].model if name in self.variants else name
 
     def shape_of(self, name: str) -> InputShape:
@@ -292,12 +298,15 @@ class Config(Section):
         return self.recipe.changed(self.variants[name].recipe if name in self.variants else {})
 
     def runtimes_of(self, name: str) -> list[Runtime]:
-        """Those of the study's runtimes in which a model is ranked."""
+        """Return the study's runtimes in which a model is ranked."""
         own = self.variants[name].runtimes if name in self.variants else None
         return [runtime for runtime in self.runtimes if own is None or runtime in own]
 
     def weights_of(self, name: str) -> tuple[str, str] | None:
-        """The key that sets a model's starting weights, with its value. A variant's come first."""
+        """Return the key that sets a model's starting weights, with its value.
+
+        A variant's come first.
+        """
         variant = self.variants.get(name)
         if variant and variant.weights:
             return f"variants.{name}.weights", variant.weights
@@ -305,7 +314,10 @@ class Config(Section):
         return next(((f"weights.{each}", self.weights[each]) for each in listed), None)
 
     def dataset(self, name: str) -> DatasetConfig:
-        """The settings of a dataset that ``study.datasets`` names. A built-in one needs none."""
+        """Return the settings of a dataset that ``study.datasets`` names.
+
+        A built-in one needs none.
+        """
         if name not in self.datasets and name not in BUILT_IN:
             raise FeatherbenchError(
                 f'params.yaml: study.datasets: no dataset "{name}".'

@@ -101,7 +101,10 @@ class Stage:
         return [key for status in found for key in (status if isinstance(status, dict) else ["?"])]
 
     def changed_files(self, texts: Mapping[Path, str]) -> list[Path]:
-        """Dependencies and outputs that are not as recorded, with ``texts`` in place of files."""
+        """List the dependencies and outputs that are not as recorded.
+
+        ``texts`` stand in place of files.
+        """
         changed = []
         for file in (*self._stage.deps, *self._stage.outs):
             if isinstance(file, ParamsDependency):
@@ -115,7 +118,10 @@ class Stage:
         return changed
 
     def cached_files(self) -> dict[str, Path]:
-        """Where the cache keeps each file of the stage's one folder. Empty if any is missing."""
+        """Return where the cache keeps each file of the stage's one folder.
+
+        The result is empty if any is missing.
+        """
         if not self.is_recorded or self.is_lost:
             return {}
         folder = self._stage.outs[0]
@@ -125,7 +131,7 @@ class Stage:
         }
 
     def would_run(self) -> bool:
-        """Whether ``dvc repro`` would run it, since it is stale and cannot be restored."""
+        """Say whether ``dvc repro`` would run the stage, as it is stale and not restorable."""
         stage = self._stage
         if not stage.changed():
             return False
@@ -134,7 +140,7 @@ class Stage:
         return self._cached_run() is None
 
     def inputs(self) -> Entry:
-        """Its entry with the dependencies as they are now, for ``Project.cache_run``."""
+        """Return the stage's entry with its current dependencies, for ``Project.cache_run``."""
         self._stage.save_deps()
         return deepcopy(to_single_stage_lockfile(self._stage))
 
@@ -221,7 +227,7 @@ class Project:
         return bool(self._repo.config["remote"])
 
     def cached_runs(self) -> Iterator[tuple[Entry, float]]:
-        """Each entry of the run cache with its time. Of those alike, DVC takes the newest."""
+        """Yield each entry of the run cache with its time. Of those alike, DVC takes the newest."""
         for file in sorted(self._runs.glob("*/*/*")):
             try:
                 entry = load_yaml(file)

@@ -29,7 +29,7 @@ def some(items: Iterable[object], most: int = 5) -> str:
 
 
 def apart_from(limit: float, value: float) -> str:
-    """The value to four digits, or to as many more as show on which side of the limit it lies."""
+    """Format a value to four digits, or as many as show on which side of the limit it lies."""
     texts = (f"{value:.{digits}g}" for digits in range(4, 18))
     return next((text for text in texts if (float(text) - limit) * (value - limit) > 0), str(value))
 
@@ -88,7 +88,7 @@ def exit_on_error() -> Iterator[None]:
 
 
 def calm_early_interrupts() -> None:
-    """In our command, Ctrl-C gets no traceback during the first imports either."""
+    """Hide the traceback of a Ctrl-C during the first imports too, but only in our command."""
     # The word before the arguments is the script, or the module that follows -m.
     program = "".join(sys.orig_argv[-len(sys.argv) :][:1])
     if re.fullmatch(r"featherbench|.*[/\\]featherbench(\.exe)?", program):
@@ -99,7 +99,7 @@ def calm_early_interrupts() -> None:
 
 
 def _no_room(error: BaseException | None) -> str | None:
-    """The remedy for a write that found no room, however a library has wrapped that error."""
+    """Return the remedy for a write that found no room, however a library wrapped the error."""
     full = "The disk is full. Free some space, or use another disk."
     remedies = {
         os.strerror(errno.EFBIG): "A file reached the size limit. Raise `ulimit -f`.",

@@ -107,7 +107,7 @@ def read_or_empty(path: Path) -> str:
 
 
 def file_sha256(*paths: Path) -> str:
-    """The hash of a file, or of several joined end to end."""
+    """Return the hash of a file, or of several joined end to end."""
     digest = hashlib.sha256()
     for path in paths:
         with path.open("rb") as file:

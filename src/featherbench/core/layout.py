@@ -14,7 +14,7 @@ TRAINING_STAGES = ("train", "scratch", "scratch_long", "train_focus")
 
 
 def training_stage(key: RunKey, place: Place) -> str:
-    """The name of a run's stage in ``dvc.yaml``."""
+    """Return the name of a run's stage in ``dvc.yaml``."""
     group = "train" if key.schedule == "pretrained" else key.schedule
     return f"{'train_focus' if place == 'focus' else group}@{key}"
 
@@ -25,7 +25,7 @@ class Layout:
 
     @classmethod
     def find(cls, start: Path | None = None) -> Self:
-        """The study that holds a folder, by default the current one."""
+        """Return the study that holds a folder, by default the current one."""
         here = start or Path.cwd()
         if not here.is_dir():
             raise FeatherbenchError(f"{here} is not a folder. Give the folder of a study.")
@@ -49,12 +49,15 @@ class Layout:
         return self.workspace / ".featherbench"
 
     def user_path(self, text: str) -> Path:
-        """A path from ``params.yaml``. Experiments find files that git lacks in the workspace."""
+        """Resolve a path from ``params.yaml``.
+
+        Experiments find files that git lacks in the workspace.
+        """
         path = Path(text).expanduser()
         return self.root / path if (self.root / path).exists() else self.workspace / path
 
     def has_source(self, text: str) -> bool:
-        """Whether a dataset is there. An empty folder is what an unmounted drive leaves."""
+        """Say whether a dataset is there. An empty folder is what an unmounted drive leaves."""
         path = self.user_path(text)
         return any(path.iterdir()) if path.is_dir() else path.exists()
 

@@ -42,7 +42,7 @@ _RETIRED_KEYS = [
 
 
 def is_outdated(params: Mapping[str, Any], pipeline: str) -> bool:
-    """Whether a study with this ``params.yaml`` and this text of ``dvc.yaml`` needs an upgrade."""
+    """Say whether a study with this ``params.yaml`` and ``dvc.yaml`` text needs an upgrade."""
     commands = re.sub(r"(?m)(^|\s)#.*", "", pipeline)
     return any(retired_keys(params)) or bool(OLD_COMMAND.search(commands))
 

@@ -37,7 +37,10 @@ class Requirement(NamedTuple):
 
 
 class RequireConfig(Section):
-    """A requirement that is false is called shown with a chance of 100 - ``confidence`` percent."""
+    """The requirements that a model must meet.
+
+    A requirement that is false is called shown with a chance of 100 - ``confidence`` percent.
+    """
 
     recall: ByClass = Field(default_factory=dict)
     precision: ByClass = Field(default_factory=dict)
@@ -67,12 +70,15 @@ class RequireConfig(Section):
         return found
 
     def merged(self, flags: "RequireConfig") -> Self:
-        """With the command line's recalls and precisions, which win for the classes they name."""
+        """Add the command line's recalls and precisions, which win for the classes they name."""
         both = {"recall": self.recall | flags.recall, "precision": self.precision | flags.precision}
         return self.model_copy(update=both)
 
     def checked(self, classes: Collection[str]) -> Self:
-        """With each class spelled as in ``classes``. One that is not there is an error."""
+        """Return a copy with each class spelled as in ``classes``.
+
+        One that is not there is an error.
+        """
         known = set(map(_composed, classes))
         for kind, label, _ in self.listed:
             if label is not None and _composed(label) not in known:
@@ -84,7 +90,10 @@ class RequireConfig(Section):
         return self.within(classes)
 
     def within(self, classes: Collection[str]) -> Self:
-        """Only what concerns these classes, for a study whose datasets have different ones."""
+        """Keep only the requirements that concern these classes.
+
+        This is for a study whose datasets have different ones.
+        """
         spelled = {_composed(name): name for name in classes}
         return self.model_copy(
             update={
@@ -99,5 +108,8 @@ class RequireConfig(Section):
 
 
 def _composed(name: str) -> str:
-    """macOS may name a folder with an accent as two characters, where a keyboard gives one."""
+    """Normalize a name to composed Unicode (NFC).
+
+    macOS may name a folder with an accent as two characters, where a keyboard gives one.
+    """
     return unicodedata.normalize("NFC", name)

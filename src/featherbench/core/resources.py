@@ -29,7 +29,10 @@ RUNTIME_LABELS: dict[str, str] = {
 
 
 def fp32_form(runtime: str) -> str:
-    """``onnx`` for ``onnx_int8``. It also names the runtime's module and its extra."""
+    """Return a runtime's FP32 form, such as ``onnx`` for ``onnx_int8``.
+
+    It also names the runtime's module and its extra.
+    """
     return runtime.removesuffix(INT8)
 
 
@@ -37,7 +40,7 @@ NO_INT8 = "{} has no int8 form, since its Python packages hold no quantizer."
 
 
 def runtime_asked(name: str, int8: bool) -> Exported:
-    """The runtime that ``--runtime`` and ``--int8`` name together."""
+    """Return the runtime that ``--runtime`` and ``--int8`` name together."""
     known = [runtime for runtime in RUNTIME_LABELS if runtime != EAGER]
     given = str(name).lower()
     base = fp32_form(given)
@@ -105,12 +108,12 @@ _CPU_LATENCY = ("latency", "ms", "cpu", "cpu_ms", "cpu_latency", "cpu_latency_ms
 
 
 def cpu_latency(threads: int) -> str:
-    """The column of median CPU latency at this thread count."""
+    """Return the column of median CPU latency at this thread count."""
     return f"cpu_{threads}t_ms"
 
 
 def p95_column(latency: str) -> str:
-    """The column beside a median latency: ``cpu_1t_p95_ms`` for ``cpu_1t_ms``."""
+    """Name the p95 column of a median latency: ``cpu_1t_p95_ms`` for ``cpu_1t_ms``."""
     return f"{latency.removesuffix('_ms')}_p95_ms"
 
 

@@ -12,7 +12,7 @@ SMALLEST_SIDE, LARGEST_SIDE = 8, 2048
 
 
 def _checked_size(given: object) -> int | tuple[int, int]:
-    """A side, or a height and a width. A square is always one number."""
+    """Validate a size: a side, or a height and a width. A square is always one number."""
     sides = list(given) if isinstance(given, list | tuple) else [given, given]
     whole = [side for side in sides if type(side) is int and SMALLEST_SIDE <= side <= LARGEST_SIDE]
     if not len(sides) == len(whole) == 2:
@@ -28,7 +28,9 @@ ImageSize = Annotated[int | tuple[int, int], BeforeValidator(_checked_size)]
 
 @dataclass(frozen=True)
 class InputShape:
-    """``stored`` is the shape that photos take first, for a variant that is cut from the store.
+    """The size of a model's input, and how photos are fitted to it.
+
+    ``stored`` is the shape that photos take first, for a variant that is cut from the store.
 
     ``levels`` are the values in a file that become black and white, where the dataset sets them.
     """
@@ -85,13 +87,13 @@ class InputShape:
         return height <= self.height and width <= self.width
 
     def only_enlarges(self, height: int, width: int) -> bool:
-        """Whether such an image needs no shrinking, padding or cropping, so can be kept whole."""
+        """Say whether such an image can be kept whole, with no shrinking, padding or cropping."""
         alike = height * self.width == width * self.height
         return self.covers(height, width) and (self.fit == "stretch" or alike)
 
 
 def parse_size(text: str) -> ImageSize:
-    """The inverse of ``InputShape.pixels``."""
+    """Parse an image size. This is the inverse of ``InputShape.pixels``."""
     sides = text.lower().replace("×", "x").split("x")
     if len(sides) > 2 or not all(side.strip().isdecimal() for side in sides):
         raise ValueError(f'"{text}" is not a size. Give 160, or the height and width as 120x160.')

@@ -113,7 +113,10 @@ class Variant(Section):
     @model_validator(mode="before")
     @classmethod
     def _only_its_own_keys(cls, given: Any) -> Any:
-        """By spelling alone, these would be taken for slips of other keys."""
+        """Refuse keys that are the same for every model.
+
+        By spelling alone, these would be taken for slips of other keys.
+        """
         recipe = given.get("recipe") if isinstance(given, dict) else None
         for keys in (each for each in (given, recipe) if isinstance(each, dict)):
             if shared := keys.keys() & {"image_fit", "epochs", "patience"}:

@@ -34,7 +34,7 @@ def map_batches(
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """The logical cores that this process may keep busy, under its affinity and CPU quotas.
+    """Return the logical cores that this process may keep busy, under its affinity and CPU quotas.
 
     A quota rounds down, since 2 threads on 1.5 cores would be throttled. ``root`` holds ``proc``
     and ``sys``.
@@ -44,7 +44,7 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 
 def _quotas(root: Path) -> Iterator[float]:
-    """The cores allowed by this process's control group and by each group above it."""
+    """Yield the cores allowed by this process's control group and by each group above it."""
     mount = root / "sys/fs/cgroup"
     for line in read_or_empty(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
@@ -72,7 +72,7 @@ CALM_THREADS = {"GOMP_SPINCOUNT": "3000", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def nvidia_gpu() -> str | None:
-    """The name of the first visible NVIDIA device, in the driver's order."""
+    """Return the name of the first visible NVIDIA device, in the driver's order."""
     first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip()
     if first in ("", "-1"):
         return None
@@ -85,7 +85,7 @@ def has_apple_gpu() -> bool:
 
 
 def output_of(*command: str) -> str:
-    """What a system tool prints, or nothing if it is absent or fails."""
+    """Return what a system tool prints, or nothing if it is absent or fails."""
     try:
         done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=30)
     except (OSError, subprocess.SubprocessError):

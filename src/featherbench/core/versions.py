@@ -54,7 +54,7 @@ def layer_sha256(layer: str) -> str:
 
 @cache
 def library_versions() -> dict[str, str]:
-    """The versions that can change a trained model. Nothing is imported to find them."""
+    """Return the versions that can change a trained model. Nothing is imported to find them."""
     names = ("featherbench", "torch", "torchvision", "timm", "numpy")
     return {name: version(name) for name in names}
 

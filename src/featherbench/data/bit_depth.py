@@ -59,7 +59,7 @@ def load_rightly(image: Image.Image) -> None:
 
 
 def _is_deep_colour(image: Image.Image) -> bool:
-    """Whether an image's file has 16-bit colours, of which Pillow keeps the high bytes."""
+    """Say whether an image's file has 16-bit colours, of which Pillow keeps the high bytes."""
     if image.mode not in ("RGB", "RGBA"):
         return False
     if image.format != "PNG":
@@ -107,7 +107,10 @@ def load_8_bits(image: Image.Image, levels: Levels | None) -> tuple[Image.Image,
 
 
 def _suit(levels: Levels, full: int) -> bool:
-    """Levels meant for deeper files, or for floats, leave a file of whole numbers as it is."""
+    """Say whether the levels apply to a file of whole numbers.
+
+    Levels meant for deeper files, or for floats, leave it as it is.
+    """
     return 1 <= levels[1] <= full
 
 

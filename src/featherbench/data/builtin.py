@@ -77,7 +77,10 @@ def download(name: str, folder: Path) -> Path:
 
 @dataclass(frozen=True)
 class Cifar:
-    """``md5`` maps the name of each file, ``meta`` among them, to its official checksum."""
+    """An edition of CIFAR.
+
+    ``md5`` maps the name of each file, ``meta`` among them, to its official checksum.
+    """
 
     title: str
     meta: str
@@ -115,7 +118,7 @@ CIFAR100 = Cifar(
 
 
 def find_cifar(folder: Path) -> Cifar | None:
-    """The edition that has most of its files in ``folder``, if either has."""
+    """Return the edition that has most of its files in ``folder``, if either has."""
     for cifar in (CIFAR10, CIFAR100):
         if 2 * sum((folder / name).is_file() for name in cifar.md5) > len(cifar.md5):
             return cifar
@@ -169,7 +172,10 @@ def is_tiny_imagenet(folder: Path) -> bool:
 
 
 def list_tiny_imagenet(root: Path) -> Listing:
-    """The labelled ``val`` folder is the test set. The unlabelled ``test`` folder is unused."""
+    """List Tiny ImageNet's images.
+
+    The labelled ``val`` folder is the test set. The unlabelled ``test`` folder is unused.
+    """
     classes = sorted((root / "wnids.txt").read_text("utf-8", errors="replace").split())
     if missing := [name for name in classes if not (root / "train" / name).is_dir()]:
         raise FeatherbenchError(

@@ -20,12 +20,12 @@ def class_counts(examples: Iterable[Example]) -> dict[str, int]:
 
 
 def imbalance(counts: dict[str, int]) -> float | None:
-    """The largest class over the smallest."""
+    """Return the size of the largest class divided by that of the smallest."""
     return max(counts.values()) / min(counts.values()) if counts else None
 
 
 def differing(examples: Iterable[Example], sets: list[list[str]], key: str) -> list[list[str]]:
-    """The sets of ids whose examples do not all have the same ``key``, such as the label."""
+    """Return the sets of ids whose examples do not all have the same ``key``, such as the label."""
     value = {example.id: getattr(example, key) for example in examples}
     return [ids for ids in sets if len({value[name] for name in ids} - {""}) > 1]
 

@@ -42,12 +42,15 @@ _SAMPLE = 50
 
 
 class NoLabelsError(FeatherbenchError):
-    """The table has no column that could be its labels."""
+    """An error for a table with no column that could be its labels."""
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Several ``labels`` are one-hot. ``guessed`` says that no name or key marked them."""
+    """The columns of a table that have each role.
+
+    Several ``labels`` are one-hot. ``guessed`` says that no name or key marked them.
+    """
 
     path: str
     labels: list[str]
@@ -66,7 +69,10 @@ class Columns:
 
 
 def path_column(table: Table, finder: Finder, reading: Reading) -> str | None:
-    """The column whose cells name images. A number such as ``id`` does so only as a last resort."""
+    """Find the column whose cells name images.
+
+    A number such as ``id`` does so only as a last resort.
+    """
     if "path" in reading.columns:
         return table.header[table.position(reading.columns["path"])]
     return next(_naming_images(table, finder), None)
@@ -148,7 +154,7 @@ def _holds_splits(cells: list[str]) -> bool:
 
 
 def _split_flag(table: Table, titles: list[str], reading: Reading) -> str | None:
-    """A column such as fastai's ``is_valid``, unless it may be a label or a mark of quality."""
+    """Find a column such as fastai's ``is_valid``, unless it may be a label or a quality mark."""
     flags = [t for t in titles if split_in(t)[0] and split_in(t)[1] == "is"]
     if len(flags) != 1 or flags[0] in reading.columns.get("label", ""):
         return None
@@ -165,7 +171,7 @@ def _is_flag(cells: list[str]) -> bool:
 
 
 def _mark(cell: str) -> bool | None:
-    """Yes or no, also as a spreadsheet or NumPy writes it, such as ``1.000E+00``."""
+    """Parse yes or no, also as a spreadsheet or NumPy writes it, such as ``1.000E+00``."""
     return _YES_OR_NO.get(re.sub(r"(?<=^[01])(?:[.,]0*)?(?:e[+-]?0+)?$", "", plain(cell)))
 
 
@@ -223,7 +229,7 @@ def _label_columns(table: Table, free: list[str], reading: Reading) -> tuple[lis
 
 
 def labels_of(table: Table, columns: Columns) -> list[list[str]]:
-    """Each row's labels: none, one or several."""
+    """Return each row's labels: none, one or several."""
     if not columns.labels[1:]:
         cells = table.column(columns.labels[0])
         listed = {cell: _listed(cell) for cell in set(cells)}
@@ -244,7 +250,10 @@ def labels_of(table: Table, columns: Columns) -> list[list[str]]:
 
 
 def _listed(cell: str) -> list[str]:
-    """A cell may be a list, as Label Studio or a data frame writes it."""
+    """Return the labels in a cell.
+
+    A cell may be a list, as Label Studio or a data frame writes it.
+    """
     if cell[:1] in ("[", "{"):
         with suppress(ValueError, SyntaxError, KeyError, TypeError, RecursionError, MemoryError):
             value = ast.literal_eval(cell)
@@ -253,7 +262,7 @@ def _listed(cell: str) -> list[str]:
 
 
 def joined_labels(labels: set[str], title: str) -> list[str]:
-    """The labels that look like several in one cell, such as ``cat|dog`` beside ``cat``."""
+    """Find labels that look like several in one cell, such as ``cat|dog`` beside ``cat``."""
     plural = column_key(title) in ("labels", "tags", "classes", "choices")
     for gap in ("|", ";", ",", " "):
         parts = {label: {p.strip() for p in label.split(gap)} - {""} for label in labels}

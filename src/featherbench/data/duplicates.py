@@ -55,7 +55,7 @@ def find_copies(wanted: NDArray[np.uint8], known: NDArray[np.uint8]) -> Iterator
 def copy_sets(
     signatures: NDArray[np.uint8], labels: Sequence[str], told: Iterable[list[int]] = ()
 ) -> list[list[int]]:
-    """The positions that chains of copies join, with those that are ``told`` to belong together.
+    """Group the positions that chains of copies join, or that are ``told`` to belong together.
 
     Under a fixed camera, a chain can swallow a class. Only its closest links are then believed.
     """
@@ -90,7 +90,10 @@ def components(count: int, ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[
 def _matches(
     wanted: NDArray[np.uint8], known: NDArray[np.uint8]
 ) -> Iterator[tuple[NDArray[Any], ...]]:
-    """Positions in each, and their distances. A tree of coarse detail proposes the pairs."""
+    """Return the matching pairs' positions in each set, and their distances.
+
+    A tree of coarse detail proposes the pairs.
+    """
     from scipy.spatial import KDTree
 
     def coarse(signatures: NDArray[np.uint8]) -> NDArray[np.float32]:
@@ -121,7 +124,10 @@ def _near(known: NDArray[np.uint8]) -> float:
 
 
 def _vectors(signatures: NDArray[np.uint8]) -> NDArray[np.float32]:
-    """The mean colour, and then cosine waves of length 1 in all, the longest of them first."""
+    """Describe each picture as a vector.
+
+    It holds the mean colour, and then cosine waves of length 1 in all, the longest of them first.
+    """
     from scipy.fft import dctn
 
     waves = dctn(signatures @ _YCBCR.T, axes=(1, 2), norm="ortho")
@@ -133,7 +139,10 @@ def _vectors(signatures: NDArray[np.uint8]) -> NDArray[np.float32]:
 
 
 def _coarse(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-    """The same for a mirror image, and never further apart than the vectors are."""
+    """Reduce the vectors to their coarse detail.
+
+    The results are the same for a mirror image, and never further apart than the vectors are.
+    """
     return np.where(_MIRROR < 0, np.abs(vectors), vectors)[:, : 2 + _COARSE**2]
 
 
@@ -143,7 +152,10 @@ def fingerprints_of(images: Iterable[NDArray[np.uint8]]) -> NDArray[np.uint8]:
 
 
 def fingerprint(thumbnail: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """The signs of its longest cosine waves in grey, or a plain picture's exact hash."""
+    """Fingerprint a picture by the signs of its longest cosine waves in grey.
+
+    A plain picture gets its exact hash.
+    """
     grey = thumbnail.mean(axis=2)
     if grey.std() < _LEAST_CONTRAST:
         return np.frombuffer(hashlib.sha256(thumbnail.tobytes()).digest()[:BYTES], np.uint8)

@@ -68,7 +68,7 @@ class Tree:
         return [self, *(tree for folder in self.folders.values() for tree in folder.walk())]
 
     def empty_folders(self) -> list[Path]:
-        """Subfolders with nothing at all in them, which may be classes that lack images."""
+        """Return subfolders with nothing at all in them, which may be classes that lack images."""
         others = (p for p in visible_children(self.path) if p.name not in self.folders)
         return [path for path in others if path.is_dir() and not visible_children(path)]
 
@@ -149,7 +149,7 @@ class ClassParent:
 
 
 def split_folders(root: Tree) -> dict[str, str]:
-    """The folders that are splits. "train" beside "car" and "plane" is a class."""
+    """Return the folders that are splits. "train" beside "car" and "plane" is a class."""
     splits = splits_among(root.folders)
     inside = {name: tree.unwrapped().folders.keys() for name, tree in root.folders.items()}
     for name in sorted(inside.keys() - splits.keys()):
@@ -163,7 +163,7 @@ def split_folders(root: Tree) -> dict[str, str]:
 
 
 def class_parents(root: Tree, splits: dict[str, str], *, every: bool = False) -> list[ClassParent]:
-    """The split folders, or ``every`` folder, each without the folders that wrap its classes."""
+    """Return the split folders, or ``every`` folder, without the folders that wrap the classes."""
     found: list[ClassParent] = []
     classes: set[str] = set()
     for name in sorted(root.folders, key=lambda name: splits.get(name) != "train"):
@@ -239,7 +239,7 @@ def _has_classes(tree: Tree, known: Tree) -> bool:
 
 
 def _splits_inside(root: Tree) -> dict[Path, str]:
-    """Each image's split, if every class holds just split folders, as in ``cat/train``."""
+    """Return each image's split, if every class holds just split folders, as in ``cat/train``."""
     parts = [each for folder in root.folders.values() for each in folder.folders.items()]
     splits = splits_among({name for name, _ in parts})
     found = {splits.get(name, "") for name, _ in parts}
@@ -253,7 +253,7 @@ def _splits_inside(root: Tree) -> dict[Path, str]:
 
 
 def split_dataset_in(root: Tree) -> Tree | None:
-    """The one folder that holds splits of classes, where the others hold stray images."""
+    """Find the one folder that holds splits of classes, where the others hold stray images."""
     whole = []
     for tree in map(Tree.unwrapped, root.folders.values()):
         splits = {
@@ -310,7 +310,7 @@ def _within(found: Iterable[ClassParent]) -> str:
 
 
 def _class_notes(classes: list[Tree]) -> list[str]:
-    """Notes on classes that may be something else."""
+    """Return notes on classes that may be something else."""
     notes, names = [], {folder.name for folder in classes}
     if odd := sorted(filter(is_structural, names)):
         notes.append(
@@ -327,7 +327,10 @@ def _class_notes(classes: list[Tree]) -> list[str]:
 
 
 def shared_subfolders(root: Tree) -> list[str]:
-    """The names that most top folders have inside, if there are two: they may be the classes."""
+    """Return the names that most top folders have inside, if there are two.
+
+    They may be the classes.
+    """
     counts = Counter(name for t in root.folders.values() for name in t.unwrapped().folders)
     shared = [name for name, n in counts.items() if n > 1 and 2 * n > len(root.folders)]
     shared = [name for name in shared if not is_structural(name)]

@@ -100,7 +100,10 @@ class UnreadableImageError(FeatherbenchError):
 
 
 class Decoded(NamedTuple):
-    """``full_size`` is the width and height. ``span`` is of a file with more than 8 bits."""
+    """A decoded image.
+
+    ``full_size`` is the width and height. ``span`` is of a file with more than 8 bits.
+    """
 
     image: Image.Image
     full_size: tuple[int, int]
@@ -153,7 +156,10 @@ def resize(image: Image.Image, shape: InputShape) -> NDArray[np.uint8]:
 
 
 def draft_side(shape: InputShape) -> int:
-    """The least side at which a JPEG is decoded on its way to ``shape``: see ``Image.draft``."""
+    """Return the least side at which a JPEG is decoded on its way to ``shape``.
+
+    See ``Image.draft``.
+    """
     first = shape.stored or shape
     # The floor gives every usual size the same decoded pixels, and so the same duplicates.
     return max(first.height, first.width, 224) * 3 // 2
@@ -165,7 +171,7 @@ def find_images(folder: Path) -> list[Path]:
 
 
 def is_image(path: Path) -> bool:
-    """Whether a file is meant as an image, even one that we cannot read."""
+    """Say whether a file is meant as an image, even one that we cannot read."""
     suffix = path.suffix.lower()
     if suffix in PILLOW_SUFFIXES or suffix in HEIC_SUFFIXES or suffix in OTHER_SUFFIXES:
         return True
@@ -198,7 +204,7 @@ def _is_heic(path: Path) -> bool:
 
 
 def _format_reason(path: Path) -> str | None:
-    """Why a file that Pillow does not know is unreadable, if its content tells."""
+    """Say why a file that Pillow does not know is unreadable, if its content tells."""
     with path.open("rb") as file:
         start = file.read(2**18)
     for pattern, name in _BY_START.items():
@@ -341,12 +347,15 @@ def _reason(path: Path, error: Exception) -> str:
 
 
 def _is_hidden(name: str) -> bool:
-    """Whether a file or folder is one that a system or tool leaves behind."""
+    """Say whether a file or folder is one that a system or tool leaves behind."""
     return name.startswith(".") or name in _SYSTEM_NAMES
 
 
 def _leads_up(link: Path) -> bool:
-    """Following such a link would give other classes' images this one's label, or never end."""
+    """Say whether a link leads to a folder above it.
+
+    Following such a link would give other classes' images this one's label, or never end.
+    """
     if not link.is_dir():
         return False
     target, folder = link.resolve(), Path(os.path.normpath(link.absolute().parent))

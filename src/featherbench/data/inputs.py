@@ -64,7 +64,10 @@ def fingerprint_unlabelled(path: Path, layout: Layout) -> str:
 def _source(
     name: str, config: DatasetConfig, fingerprint: str, stored: DatasetInfo | None, layout: Layout
 ) -> DatasetInput:
-    """The record of a store of this content, unless preparing again could give other images."""
+    """Return the record of a store of this content, or a new record.
+
+    It is new where preparing again could give other images.
+    """
 
     def memo(content: str) -> Path:
         return layout.scratch / "prepared" / f"{json_sha256([name, content])[:24]}.json"

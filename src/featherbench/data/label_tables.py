@@ -98,7 +98,7 @@ def read_label_file(path: Path, named: list[str], tell: Tell) -> Table:
 
 
 def _from_list(path: Path, lines: list[str]) -> Table:
-    """An image on each line, and perhaps a label, with spaces between them."""
+    """Parse a list with an image on each line, and perhaps a label after a space."""
     rows = {}
     for number, line in enumerate(map(str.strip, lines), 1):
         if line and not line.startswith("#"):
@@ -121,7 +121,10 @@ def _from_list(path: Path, lines: list[str]) -> Table:
 
 
 def _from_json(path: Path, lines: list[str]) -> Table:
-    """A list of objects, an object on each line, Label Studio's tasks, or ``{file: label}``."""
+    """Parse JSON as a table.
+
+    It may be a list of objects, an object on each line, Label Studio's tasks, or ``{file: label}``.
+    """
     try:
         each_line = all(re.fullmatch(r"(\{.*\})?", line.strip()) for line in lines)
         texts = filter(str.strip, lines) if each_line else ["".join(lines)]
@@ -141,7 +144,7 @@ def _from_json(path: Path, lines: list[str]) -> Table:
 
 
 def _flat(row: dict[str, Any]) -> dict[str, Any]:
-    """A Label Studio task as its data and, for each question, the choices of all annotators."""
+    """Flatten a Label Studio task to its data and all annotators' choices for each question."""
     if not isinstance(row.get("data"), dict):
         return row
     chosen: dict[str, list[str]] = {}
@@ -165,7 +168,7 @@ class Sheet:
     notes: list[str]
 
     def split(self, finder: Finder) -> str:
-        """The split that the file's name says, or else its folder's."""
+        """Return the split that the file's name gives, or else that its folder's name does."""
         return split_in(self.table.path.stem)[0] or finder.split_of(self.table.path)
 
 
@@ -254,7 +257,7 @@ def _drop_placeholders(examples: dict[Path, Example]) -> list[str]:
 def _rows(
     sheet: Sheet, columns: Columns, finder: Finder, reading: Reading
 ) -> list[tuple[Path, Example, str]]:
-    """Each labelled row's image and example, and where it stands."""
+    """Return each labelled row's image and example, and where it stands."""
     table, blank, rows = sheet.table, [""] * len(sheet.table), []
     cells, labels = table.column(columns.path), labels_of(table, columns)
     given = splits_of(table, columns.split) if columns.split else blank
@@ -344,7 +347,7 @@ def _column_notes(table: Table, columns: Columns, reading: Reading) -> list[str]
 
 
 def with_split_lists(listing: Listing, sheets: list[Sheet], finder: Finder) -> Listing | None:
-    """The listing with the splits of lists such as ``train.txt``, if they have one reading."""
+    """Add to the listing the splits of lists such as ``train.txt``, if they are unambiguous."""
     given: dict[object, set[str]] = {}
     names = []
     for sheet in sheets:
@@ -366,7 +369,10 @@ def with_split_lists(listing: Listing, sheets: list[Sheet], finder: Finder) -> L
 
 
 def _splits(sheet: Sheet) -> list[str]:
-    """Each row's split. CUB-200 numbers its images in one file, and marks training in another."""
+    """Return each row's split.
+
+    CUB-200 numbers its images in one file, and marks training in another.
+    """
     table = sheet.table
     if table.path.name == "images.txt":
         with suppress(FeatherbenchError):

@@ -195,7 +195,7 @@ def _detected(top: Tree, root: Tree, reading: Reading, masks: list[str]) -> List
 
 
 def _unlikely(classes: list[str], root: Tree) -> bool:
-    """Whether no class is named like one, or a folder of classes lies beside a test folder."""
+    """Say whether no class is named like one, or a folder of classes lies beside a test folder."""
     rest = [name for name in classes if not is_structural(name)]
     if len(rest) == 1 and rest[0] in root.folders and len(root.folders[rest[0]].folders) > 1:
         return bool(set(splits_among(classes).values()) - {"train"})
@@ -203,7 +203,7 @@ def _unlikely(classes: list[str], root: Tree) -> bool:
 
 
 def _other_ways(root: Tree, splits: dict[str, str]) -> dict[str, str]:
-    """Each value of ``labels`` that gives two classes or more, and what they would be."""
+    """List each value of ``labels`` that gives two classes or more, and what they would be."""
     meanings = {}
     for way, listing in {
         "names": by_names(root, splits_among(root.folders)),
@@ -220,7 +220,10 @@ def _other_ways(root: Tree, splits: dict[str, str]) -> dict[str, str]:
 def _beside_tables(
     listing: Listing, way: str, sheets: list[Sheet], finder: Finder, reading: Reading
 ) -> Listing:
-    """Class folders stand, unless a table beside them clearly gives other classes."""
+    """Check class folders against the tables beside them.
+
+    The folders stand, unless a table clearly gives other classes.
+    """
     labels = {image: example.label for example, image in listing.items}
     for sheet in sheets:
         try:
@@ -259,7 +262,7 @@ def _with_lists(listing: Listing, sheets: list[Sheet], finder: Finder) -> Listin
 
 
 def _table_files(top: Tree, root: Tree) -> list[Path]:
-    """Files that may be tables: on the way down to the dataset, and one folder aside."""
+    """List files that may be tables: on the way down to the dataset, and one folder aside."""
     way = [tree.path for tree in top.walk() if root.path.is_relative_to(tree.path)]
     aside = [p for folder in way for p in visible_children(folder) if os.path.isdir(p)]  # noqa: PTH112
     aside += [parent.tree.path for parent in class_parents(root, splits_among(root.folders))]
@@ -280,7 +283,10 @@ def _table_files(top: Tree, root: Tree) -> list[Path]:
 
 
 def _finder(top: Tree, root: Tree, files: list[Path]) -> Finder:
-    """Ids start from the lowest folder that holds both the images and the tables."""
+    """Make the finder for the tables' images.
+
+    Ids start from the lowest folder that holds both the images and the tables.
+    """
     start = Path(os.path.commonpath([root.path, *(file.parent for file in files)]))
     return Finder(start, lambda: top.images)
 
@@ -304,7 +310,7 @@ def _sheet(file: Path, finder: Finder, reading: Reading, *, given: bool = False)
 
 
 def _sheets(files: list[Path], finder: Finder, reading: Reading) -> tuple[list[Sheet], list[str]]:
-    """The tables that name images, and why any other that may be meant to was not read."""
+    """Return the tables that name images, and why any other likely table was not read."""
     sheets, unread = [], []
     stems = {image.with_suffix("") for image in finder.images} if files else set()
     for file in files:
@@ -325,7 +331,10 @@ def _sheets(files: list[Path], finder: Finder, reading: Reading) -> tuple[list[S
 
 
 def _labelled(sheets: list[Sheet], reading: Reading) -> list[Sheet]:
-    """Those with labels. A competition's ``test.csv`` has the same columns, less the label."""
+    """Return the tables that have labels.
+
+    A competition's ``test.csv`` has the same columns, less the label.
+    """
     found, errors = [], []
     for sheet in sheets:
         try:
@@ -343,7 +352,10 @@ def _labelled(sheets: list[Sheet], reading: Reading) -> list[Sheet]:
 
 
 def _refuse_overlap(sheets: list[Sheet], finder: Finder, reading: Reading) -> None:
-    """Tables are read together only if each has images of its own, as those of splits do."""
+    """Refuse tables that label the same images.
+
+    Tables are read together only if each has images of its own, as those of splits do.
+    """
     listed = {
         example_id(sheet.table.path, finder.root): {
             example.id for example, _ in list_tables([sheet], finder, reading, alone=True).items

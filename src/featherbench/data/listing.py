@@ -60,7 +60,10 @@ def words(name: str) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def split_in(name: str) -> tuple[str, str]:
-    """The split that a name mentions, if any, and its other words: ``seg_train`` leaves "seg"."""
+    """Return the split that a name mentions, if any, and its other words.
+
+    ``seg_train`` leaves "seg".
+    """
     text = " ".join(words(name)).replace("train val", "train")
     parts = re.sub(r"\b(hold|held) out\b", "holdout", text).split()
     parts = [glued[1] if (glued := _GLUED.fullmatch(part)) else part for part in parts]
@@ -70,7 +73,10 @@ def split_in(name: str) -> tuple[str, str]:
 
 
 def splits_among(names: Iterable[str]) -> dict[str, str]:
-    """The names that are splits. ``seg_train`` is one beside ``seg_test``; ``test_tube`` is not."""
+    """Return the names that are splits.
+
+    ``seg_train`` is one beside ``seg_test``; ``test_tube`` is not.
+    """
     found = {name: split_in(name) for name in names if split_in(name)[0]}
     kinds = Counter(rest for _, rest in set(found.values()))
     splits = {name: split for name, (split, rest) in found.items() if not rest or kinds[rest] > 1}
@@ -82,12 +88,12 @@ def splits_among(names: Iterable[str]) -> dict[str, str]:
 
 
 def is_container(name: str) -> bool:
-    """Whether a folder's name says only that it holds pictures."""
+    """Say whether a folder's name says only that it holds pictures."""
     return _CONTAINER.fullmatch(" ".join(words(name))) is not None
 
 
 def is_structural(name: str) -> bool:
-    """Whether a name is that of a split, a part or a file type, and so an unlikely class."""
+    """Say whether a name is that of a split, a part or a file type, and so an unlikely class."""
     part = _PART.fullmatch(" ".join(words(name)))
     return bool(part or is_container(name) or splits_among([name]))
 
@@ -103,7 +109,7 @@ def plain(name: str) -> str:
 
 
 def spellings(names: Iterable[str], *, letters_differ: bool = False) -> list[list[str]]:
-    """Each set of ways to write one name, the shortest and then the commonest first."""
+    """Group the spellings of each name, the shortest and then the commonest first."""
     counts = Counter(names)
     sets: dict[str, list[str]] = defaultdict(list)
     for name in sorted(counts, key=lambda n: (len(n), -counts[n], not n.islower(), n)):
@@ -147,7 +153,7 @@ class Reading:
 
     @classmethod
     def from_flags(cls, labels: str | None, columns: Sequence[str] | None) -> "Reading":
-        """From ``--labels`` and each ``--column ROLE=NAME``."""
+        """Build the settings from ``--labels`` and each ``--column ROLE=NAME``."""
         pairs = [text.partition("=") for text in columns or ()]
         for role, _, title in pairs:
             if role not in get_args(Role) or not title:
@@ -164,7 +170,7 @@ class Reading:
         return {key: value for key, value in keys.items() if value}
 
     def option(self, key: str, value: str) -> str:
-        """The flag and the key that set ``labels``, or the column for a role such as ``label``."""
+        """Name the flag and key that set ``labels``, or the column for a role like ``label``."""
         text = value if value.replace(".", "").isidentifier() else json.dumps(value)
         if key == "labels":
             flag = f"--labels {shlex.quote(value)}"
@@ -173,7 +179,7 @@ class Reading:
         return f"`{flag}` (in params.yaml, `datasets.{self.name}.{key}: {text}`)"
 
     def choices(self, meanings: Mapping[str, str]) -> str:
-        """A line for each value of ``labels``, with what it would give."""
+        """Return a line for each value of ``labels``, with what it would give."""
         return "".join(f"\n  {what}: {self.option('labels', v)}" for v, what in meanings.items())
 
 
@@ -231,7 +237,7 @@ class Finder:
         return index
 
     def find(self, folder: Path, cells: list[str], splits: list[str]) -> list[list[Path]]:
-        """For each cell of a table in ``folder``, the images that fit it best: ideally one."""
+        """Find the images that best fit each cell of a table in ``folder``: ideally one."""
         typed = [as_typed(folder, cell) for cell in cells]
         found = [[path] if os.path.isfile(path) else [] for path in typed]  # noqa: PTH113
         # Where the cells are plain paths, a missing file must not be replaced by its namesake.
@@ -241,7 +247,7 @@ class Finder:
         return [known or self._search(folder, cell, split) for known, cell, split in rows]
 
     def split_of(self, path: Path) -> str:
-        """The split that a folder above a file names."""
+        """Return the split that a folder above a file names."""
         folders = self._folders(path)
         return next(filter(None, map(self._splits.get, folders)), "")
 
@@ -280,6 +286,9 @@ def _folded(name: str) -> str:
 
 
 def _key(name: str) -> str:
-    """A spreadsheet turns the id 007 into 7, and an id may lack its extension."""
+    """Normalize an id for matching.
+
+    A spreadsheet turns the id 007 into 7, and an id may lack its extension.
+    """
     stem = _folded(_ENDING.sub("", name))
     return number[1] if (number := _NUMBER.fullmatch(stem)) else stem

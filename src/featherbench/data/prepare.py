@@ -49,7 +49,7 @@ def prepare(layout: Layout, name: str) -> DatasetInfo:
 
 
 def _keep_store(layout: Layout, source: DatasetInput, path: str) -> DatasetInfo:
-    """With no images to read, the last store is all that there is."""
+    """Keep the last store. With no images to read, it is all that there is."""
     info, current = _put_back(layout, source)
     missing = f"datasets.{source.name}.path: {path} does not exist, or is empty"
     if not info:
@@ -65,7 +65,10 @@ def _keep_store(layout: Layout, source: DatasetInput, path: str) -> DatasetInfo:
 
 
 def _kept_download(layout: Layout, source: DatasetInput) -> DatasetInfo | None:
-    """A teammate who pulled a built-in dataset need not download it after an upgrade."""
+    """Reuse the store of a built-in dataset whose archive is absent, if it is current.
+
+    A teammate who pulled a built-in dataset need not download it after an upgrade.
+    """
     archive = archive_of(source.name, layout.scratch / "downloads")
     if archive.exists() or not (layout.root / "dvc.lock").exists():
         return None
@@ -74,7 +77,7 @@ def _kept_download(layout: Layout, source: DatasetInput) -> DatasetInfo | None:
 
 
 def _put_back(layout: Layout, source: DatasetInput) -> tuple[DatasetInfo | None, bool]:
-    """DVC deletes a store before this stage. Restore it, and say if it is what is asked for."""
+    """Restore a store, and say if it is what is asked for. DVC deletes it before this stage."""
     from featherbench.core.dvc_adapter import open_project
 
     folder = layout.dataset(source.name)

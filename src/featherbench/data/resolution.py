@@ -30,7 +30,7 @@ def fit_images(images: NDArray[np.uint8], shape: InputShape) -> NDArray[np.uint8
 
 
 def loses_pixels(layout: Layout, source: DatasetInput, path: str | None, shape: InputShape) -> bool:
-    """Whether any of a dataset's images is larger than ``shape``, and so is stored smaller."""
+    """Say whether any of a dataset's images is larger than ``shape``, and so is stored smaller."""
     memo = layout.scratch / "checked" / json_sha256([source.fingerprint, shape.size])
     if memo.exists():
         return False

@@ -32,7 +32,10 @@ def levels_of(source: DatasetInput) -> Levels | None:
 
 
 def _span_of(image: Image.Image, resized: NDArray[np.uint8]) -> Span:
-    """Of an 8-bit image, where only darkness counts. Its small copy settles the usual case."""
+    """Return the span of an 8-bit image, where only darkness counts.
+
+    Its small copy settles the usual case.
+    """
     span = Span(0, int(resized.max()), 255)
     return Span(0, int(np.asarray(image).max()), 255) if _is_narrow(span) else span
 
@@ -106,7 +109,10 @@ class Scan:
     _signatures: bytearray = field(default_factory=bytearray)
 
     def near_duplicates(self, known: Iterable[list[str]] = ()) -> list[list[str]]:
-        """Sets of ids that show one photo, joined with those ``known`` to, and not all the same."""
+        """Return the sets of ids that show one photo and are not all identical.
+
+        They are joined with those ``known`` to show one.
+        """
         if not self._signatures:
             return []
         signatures = np.frombuffer(self._signatures, np.uint8).reshape(-1, SIDE, SIDE, 3)
@@ -122,7 +128,7 @@ class Scan:
         return [ids for ids in self._ids_by_digest.values() if len(ids) > 1]
 
     def warnings(self, name: str = "NAME", levels: Levels | None = None) -> list[str]:
-        """What is told of the dataset ``name``, and is never written to its store."""
+        """Return the warnings about the dataset ``name``, which are never written to its store."""
         return list(range_warnings(self._spans, levels, name))
 
     def read(self, listing: Listing, shape: InputShape) -> Generator[NDArray[np.uint8], None, None]:

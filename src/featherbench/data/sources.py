@@ -63,7 +63,7 @@ def open_source(
 
 @contextmanager
 def open_unlabelled(path: Path, scratch: Path | None = None) -> Iterator[list[tuple[str, Path]]]:
-    """Each image at any depth of a folder or an archive, with its id."""
+    """Yield each image at any depth of a folder or an archive, with its id."""
     folder = unpacked(path, scratch)
     if not folder.is_dir() or not (files := find_images(folder)):
         cause = "holds no images" if folder.exists() else "does not exist"

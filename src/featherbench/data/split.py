@@ -37,7 +37,9 @@ _OWN_COLUMNS = ["pixels", "name", "format_version"]
 
 @dataclass
 class Ledger:
-    """``keys`` holds the pixels and the name of each row of a store. With none, nothing is kept.
+    """The record of which split each image was given.
+
+    ``keys`` holds the pixels and the name of each row of a store. With none, nothing is kept.
 
     ``entries`` outlive their images, so that one which comes back gets its side again.
     """
@@ -54,7 +56,7 @@ class Ledger:
         self._gone |= {entry["name"]: entry for entry in gone}
 
     def _namesake(self, name: str) -> dict[str, str]:
-        """The entry of an image that is gone, and had this path or alone had this file name."""
+        """Find the entry of a removed image that had this path, or alone had this file name."""
         return self._gone.get(name) or self._gone.get(_stem(name), {})
 
     @classmethod
@@ -71,7 +73,10 @@ class Ledger:
         )
 
     def recall(self, draw: str, rows: Sequence[int]) -> set[int]:
-        """What these rows got in a draw. A name counts only if none is known by its pixels."""
+        """Return the values that these rows got in a draw.
+
+        A name counts only if none is known by its pixels.
+        """
         keys = [self.keys[row] for row in rows] if self.keys else []
         by_pixels = [self.entries.get(pixels, {}) for pixels, _ in keys]
         by_name = [self._namesake(name) for _, name in keys]
@@ -135,7 +140,10 @@ def split(layout: Layout, name: str) -> None:
 
 
 def _name_hash(name: str) -> str:
-    """Of the folder and of the file, without the extension, which converting an image changes."""
+    """Hash the names of the folder and the file.
+
+    The extension is left out, since converting an image changes it.
+    """
     path = PurePosixPath(name)
     folder, stem = (json_sha256(part) for part in (str(path.parent), path.stem))
     return f"{folder[:4]}/{stem[:8]}"
@@ -252,7 +260,7 @@ def draw_folds(
 
 
 def _draw_name(config: SplitConfig, split: str) -> str:
-    """A ledger's column: all the settings that decide it."""
+    """Name a ledger's column by all the settings that decide it."""
     own = {"test": "", "val": f" val {config.val_fraction}", "fold": f" folds {config.folds}"}
     return f"seed {config.seed} test {config.test_fraction}{own[split]}"
 
@@ -340,7 +348,10 @@ def _take(units: list[_Unit], fraction: float, keep: int, fixed: dict[int, bool]
 def _require_every_class(
     examples: Sequence[Example], splits: list[str], needed: list[str], settled: set[str]
 ) -> None:
-    """A ``settled`` class has images that may not move, so may lack held-out ones."""
+    """Refuse, or warn of, a split that lacks a class.
+
+    A ``settled`` class has images that may not move, so may lack held-out ones.
+    """
     present = {(example.label, split) for example, split in zip(examples, splits, strict=True)}
     counts = Counter(example.label for example in examples if example.split in ("", "train"))
     small = [

@@ -46,7 +46,9 @@ class DatasetInput(Record):
 
 
 class DatasetInfo(Record):
-    """``duplicates`` holds sets of ids with the same pixels; ``skipped`` maps an id to a reason.
+    """The description of a stored dataset.
+
+    ``duplicates`` holds sets of ids with the same pixels; ``skipped`` maps an id to a reason.
 
     ``near_duplicates`` holds sets that show one photo.
     """
@@ -81,7 +83,10 @@ class Example:
 
 @dataclass(frozen=True)
 class Store:
-    """``images`` is read-only, [count, height, width, 3]. ``labels`` index ``info.classes``."""
+    """A prepared dataset.
+
+    ``images`` is read-only, [count, height, width, 3]. ``labels`` index ``info.classes``.
+    """
 
     info: DatasetInfo
     images: NDArray[np.uint8]
@@ -188,7 +193,7 @@ def fold_count(examples: Iterable[Example]) -> int:
 
 
 def for_seed(examples: list[Example], seed: int | None) -> list[Example]:
-    """The rows of a split file, each in train, val or test. With no seed, fold 0 is val."""
+    """Return the rows of a split file, each in train, val or test. With no seed, fold 0 is val."""
     if not (count := fold_count(examples)):
         return examples
     roles = {fold_name(fold): "train" for fold in range(count)}

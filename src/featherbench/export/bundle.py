@@ -158,7 +158,10 @@ def _provenance(trained: Trained, exported: ExportedModel) -> Provenance:
 def _run_warnings(
     check: Check, torch_top1: float, study_top1: float, varies: bool
 ) -> Iterator[str]:
-    """``torch_top1`` and ``study_top1`` are the checkpoint's, without any thresholds."""
+    """Yield warnings about the exported run.
+
+    ``torch_top1`` and ``study_top1`` are the checkpoint's, without any thresholds.
+    """
     if not varies:
         yield (
             "This model gives nearly the same logits for every test image, so its agreement with "

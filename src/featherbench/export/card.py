@@ -103,7 +103,7 @@ def change_text(effect: Int8Effect) -> str:
 
 
 def figure_rows(bundle: Bundle) -> list[tuple[str, str]]:
-    """What was measured, as labels and text."""
+    """Return what was measured, as labels and text."""
     check, effect = bundle.check, bundle.int8
     rows = [
         ("Runtime", RUNTIME_LABELS[bundle.runtime]),
@@ -148,7 +148,7 @@ def _rule_rows(bundle: Bundle) -> Iterator[tuple[str, str]]:
 
 
 def _answers(bundle: Bundle) -> Iterator[str]:
-    """A sentence or two on each key of an answer, and on each requirement."""
+    """Write a sentence or two on each key of an answer, and on each requirement."""
     rule, flag = bundle.rule, bundle.unfamiliar
     assert rule
     assert flag
@@ -224,7 +224,10 @@ def card_text(bundle: Bundle) -> str:
 
 
 def _as_text(sentence: str) -> str:
-    """A class's name, which stands in double quotes, must not act as markup."""
+    """Escape a sentence for Markdown.
+
+    A class's name, which stands in double quotes, must not act as markup.
+    """
     escaped = markdown_text([""], [[sentence]]).splitlines()[2][2:-2]
     return escaped if '"' in sentence else sentence
 

@@ -36,7 +36,10 @@ _LARGEST_SHARE = 0.01
 
 @dataclass(frozen=True)
 class Written:
-    """``counts`` holds the fields of the rows for parameters and GMACs, after any fusing."""
+    """What a conversion reports of the files that it wrote.
+
+    ``counts`` holds the fields of the rows for parameters and GMACs, after any fusing.
+    """
 
     fused: bool
     counts: list[CountFields]
@@ -144,7 +147,7 @@ def _trunk(maps: list[FeatureMap], cells: int) -> list[FeatureMap]:
 
 
 class _WithFeatures(nn.Module):
-    """Gives the model's logits, and then each feature map's mean over the image."""
+    """A wrapper that gives the model's logits, and then each feature map's mean over the image."""
 
     def __init__(self, model: nn.Module, maps: list[FeatureMap]) -> None:
         super().__init__()

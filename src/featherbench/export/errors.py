@@ -14,7 +14,10 @@ from featherbench.core.errors import FeatherbenchError
 
 
 class ExportError(FeatherbenchError):
-    """This model cannot be exported faithfully. A study records that, and goes on."""
+    """An error for a model that cannot be exported faithfully.
+
+    A study records that, and goes on.
+    """
 
 
 @contextmanager

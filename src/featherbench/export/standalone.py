@@ -39,7 +39,10 @@ def script_text() -> str:
 
 @dataclass
 class _Script:
-    """``parts`` has each definition after those that it uses."""
+    """A standalone script as it is assembled.
+
+    ``parts`` has each definition after those that it uses.
+    """
 
     imports: set[str] = field(default_factory=set)
     parts: list[str] = field(default_factory=list)
@@ -96,7 +99,7 @@ def _names_bound(statement: ast.stmt) -> list[str]:
 
 
 def _is_set_up(statement: ast.stmt) -> bool:
-    """Whether a statement is one that a module runs as it is imported, such as setting a limit."""
+    """Say whether a module runs a statement as it is imported, such as one that sets a limit."""
     idle = {"TYPE_CHECKING", "__name__"}
     return isinstance(statement, ast.If) and idle.isdisjoint(_names_used(statement.test))
 

@@ -138,7 +138,7 @@ def places_of(layout: Layout, config: Config) -> dict[RunKey, Place]:
 def choose_run(
     layout: Layout, model: str, dataset: str | None, schedule: str | None, seed: int | None
 ) -> Trained:
-    """Of the model's runs that match, open the one with the best validation score, and say so."""
+    """Open the model's matching run with the best validation score, and say which it is."""
     config = Config.load(layout.root)
     places = places_of(layout, config)
     listed = _matching(list(places), model=model, dataset=dataset, schedule=schedule, seed=seed)

@@ -34,7 +34,10 @@ _MOST_DIFFERENT_BITS = 10
 
 
 class Fingerprints(BaseModel, frozen=True):
-    """``train`` is of the photos that set the weights, and ``val`` of those that chose them."""
+    """The fingerprints of the photos that a model has seen.
+
+    ``train`` is of the photos that set the weights, and ``val`` of those that chose them.
+    """
 
     train: str
     val: str
@@ -43,7 +46,10 @@ class Fingerprints(BaseModel, frozen=True):
     def of(
         cls, train: Iterable[Pixels], val: Iterable[Pixels], unlabelled: Path | None = None
     ) -> Self:
-        """``unlabelled`` is a student's file of the further photos' fingerprints."""
+        """Fingerprint the training and validation images.
+
+        ``unlabelled`` is a student's file of the further photos' fingerprints.
+        """
 
         def packed(*parts: NDArray[np.uint8]) -> str:
             return pack(np.unique(np.concatenate(parts), axis=0), np.uint8)
@@ -52,7 +58,7 @@ class Fingerprints(BaseModel, frozen=True):
         return cls(train=packed(fingerprints_of(train), *further), val=packed(fingerprints_of(val)))
 
     def find(self, images: Sequence[Pixels]) -> list[Seen | None]:
-        """Which split, if any, held each image or a resized, recompressed or mirrored copy."""
+        """Say which split, if any, held each image or a resized, recompressed or mirrored copy."""
         found: list[Seen | None] = []
         for thumbnail in map(signature, images):
             views = np.array([fingerprint(thumbnail), fingerprint(thumbnail[:, ::-1])])
@@ -73,7 +79,10 @@ def _words(text: str) -> NDArray[np.uint64]:
 
 
 class Provenance(BaseModel, frozen=True):
-    """``weights`` is what training started from. ``versions`` are those that made the export."""
+    """Where a bundle's model came from.
+
+    ``weights`` is what training started from. ``versions`` are those that made the export.
+    """
 
     model: str
     dataset: str
@@ -111,7 +120,10 @@ class Check(BaseModel, frozen=True):
 
 
 class Int8Effect(Int8Choice, frozen=True):
-    """``diff`` is the test top-1 of int8 minus that of FP32, with its paired 95% interval."""
+    """The effect of int8 quantization.
+
+    ``diff`` is the test top-1 of int8 minus that of FP32, with its paired 95% interval.
+    """
 
     top1_fp32: float
     diff: float
@@ -122,7 +134,9 @@ class Int8Effect(Int8Choice, frozen=True):
 
 
 class Bundle(Record):
-    """``current`` says whether the study was up to date at the export, if that was checked.
+    """The description of an exported bundle.
+
+    ``current`` says whether the study was up to date at the export, if that was checked.
 
     ``model_sha256`` is of the runtime's files, end to end. ``run.py`` times them by ``protocol``.
     ``warnings`` begins with the texts of the ``findings``. An older bundle has no ``verdict``,
@@ -209,6 +223,6 @@ def load_bundle(folder: Path) -> Bundle:
 
 
 def open_bundle(folder: Path) -> Shipped:
-    """As ``run.py`` reads its own folder, but validated, and from any earlier format."""
+    """Open a bundle as ``run.py`` does its own folder, but validated and from any older format."""
     bundle = load_bundle(folder)
     return Shipped.of(bundle.provenance.model, folder, bundle.model_dump())

@@ -20,14 +20,17 @@ _Ready = Path | Image.Image | NDArray[np.uint8]
 
 
 class Classifier:
-    """What ``load`` gives. ``classes`` holds the names that it can predict."""
+    """An image classifier, as ``load`` gives it.
+
+    ``classes`` holds the names that it can predict.
+    """
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
         self.classes = list(predictor.shipped.classes)
 
     def predict(self, images: Picture | Iterable[Picture]) -> list[dict[str, Any]]:
-        """A row for each image, with the keys of ``featherbench predict --json``.
+        """Return a row for each image, with the keys of ``featherbench predict --json``.
 
         An image is a path, a Pillow image, or a uint8 array of ``[height, width]`` or ``[height,
         width, 3 or 4]`` in RGB order. A folder stands for its images, and ``path`` is ``None`` for

@@ -47,7 +47,9 @@ class Against:
 
 @dataclass(frozen=True)
 class PhotoResults:
-    """``evaluation`` is of all the photos, and ``requirements`` of those new to the bundle.
+    """A bundle's results on labelled photos.
+
+    ``evaluation`` is of all the photos, and ``requirements`` of those new to the bundle.
 
     What an older bundle cannot tell is ``None``. ``unreadable`` maps an id to a reason.
     """
@@ -117,7 +119,10 @@ def _values(shares: dict[str, Share]) -> dict[str, float | None]:
 
 @dataclass(frozen=True)
 class _Labelled:
-    """``seen`` is the split, train or val, in which the bundle's study held a copy of the photo."""
+    """A bundle's answer on one photo.
+
+    ``seen`` is the split, train or val, in which the bundle's study held a copy of the photo.
+    """
 
     answer: Answer
     seen: str | None
@@ -136,7 +141,7 @@ class _Model:
         return cls(folder, bundle, Predictor(open_bundle(folder)))
 
     def label(self, listing: Listing) -> list[_Labelled | str]:
-        """For each photo, the answer that ``predict`` gives, or why it cannot be read."""
+        """Return the answer that ``predict`` gives for each photo, or why it cannot be read."""
         found = []
         with progress("Labelling", len(listing.items)) as advance:
             for result in self.predictor.in_batches(self._batch, [c for _, c in listing.items]):
@@ -205,7 +210,10 @@ class _Scored:
         return found.model_copy(update={"scores": found.scores.model_copy(update={"top5": None})})
 
     def outcomes(self, require: RequireConfig) -> list[RequirementCheck]:
-        """On the photos that are new to the bundle, since the others would pass any gate."""
+        """Check the requirements on the photos that are new to the bundle.
+
+        The others would pass any gate.
+        """
         new = self.seen == ""
         columns = self.labels[new], self.predicted[new], self.unsure[new], self.units[new]
         return outcomes_of(require, *columns)
@@ -218,7 +226,10 @@ def evaluate(
     flags: RequireConfig | None = None,
     reading: Reading = AS_FOUND,
 ) -> PhotoResults:
-    """``flags`` adds to the bundle's own requirements. It moves none of the bundle's thresholds."""
+    """Evaluate a bundle on labelled photos.
+
+    ``flags`` adds to the bundle's own requirements. It moves none of the bundle's thresholds.
+    """
     models = [_Model.open(each) for each in (folder, against) if each is not None]
     bundle = models[0].bundle
     required = [bundle.rule.require] if bundle.rule else []
@@ -260,7 +271,7 @@ def evaluate(
 def _readable(
     listing: Listing, results: list[list[_Labelled | str]], photos: Path
 ) -> tuple[list[Example], list[list[_Labelled]], dict[str, str]]:
-    """The photos that every bundle labelled, each bundle's answers, and the others' reasons."""
+    """Return the photos that every bundle labelled, the answers, and why the others failed."""
     examples, unreadable = [], {}
     found: list[list[_Labelled]] = [[] for _ in results]
     for (example, _), *own in zip(listing.items, *results, strict=True):

@@ -36,7 +36,9 @@ def unpack(text: str, dtype: DTypeLike, columns: int) -> NDArray[np.generic]:
 
 
 class Gaussian(NamedTuple):
-    """Features scaled to length 1 spread about a centre, and further along a few ``axes``.
+    """A Gaussian over features scaled to length 1.
+
+    They spread about a centre, and further along a few ``axes``.
 
     The axes are scaled so that a squared Mahalanobis distance is, but for a factor, the squared
     offset less its squared projections. ``pull`` and ``base`` are the centre's terms once that is

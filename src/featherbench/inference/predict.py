@@ -144,7 +144,10 @@ def read_folder(home: Path) -> tuple[list[Shipped], dict[str, Any]]:
 
 
 class Answer(NamedTuple):
-    """``prediction`` is always a class, and ``confidence`` its probability, from 0 to 1."""
+    """A model's answer on one image.
+
+    ``prediction`` is always a class, and ``confidence`` its probability, from 0 to 1.
+    """
 
     prediction: str
     confidence: float
@@ -290,7 +293,10 @@ def _csv_lines(labels: Iterable[Label]) -> Iterator[str]:
 
 
 def _table_lines(labels: Iterable[Label], files: list[Path], classes: list[str]) -> Iterator[str]:
-    """The widths are known beforehand, so a row needs none of the others."""
+    """Yield the lines of the table of answers.
+
+    The widths are known beforehand, so a row needs none of the others.
+    """
     path_width = max(_width(_printable(path)) for path in (_COLUMNS[0], *files))
     class_width = max(_width(_printable(name)) for name in (_COLUMNS[1], *classes))
     widths = (path_width, class_width, *map(len, _COLUMNS[2:]))

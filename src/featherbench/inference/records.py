@@ -24,8 +24,11 @@ TOLERANCE = 1e-3
 
 
 class Int8Choice(BaseModel, frozen=True):
-    """``val_agreement`` holds, for each setting tried, the percentage of validation images on
-    which it gave the FP32 model's answer."""
+    """The int8 setting that was chosen.
+
+    ``val_agreement`` holds, for each setting tried, the percentage of validation images on which it
+    gave the FP32 model's answer.
+    """
 
     setting: str
     val_agreement: dict[str, float]
@@ -54,7 +57,9 @@ class RuntimeRun(BaseModel, frozen=True):
 
 
 class RuntimeResults(Record):
-    """Empty for ``torch``, whose results are the runs and the study's profile themselves.
+    """A study's runs and profile in one runtime.
+
+    It is empty for ``torch``, whose results are the runs and the study's profile themselves.
 
     ``profile`` holds ``file_mib``, ``cpu_<N>t_ms`` and the fused network's counts. A model that
     could not be exported has the first two with no value, and the reason. One that is not ranked
@@ -88,7 +93,9 @@ class Usual(BaseModel, frozen=True, allow_inf_nan=False):
 
 
 class Unfamiliar(BaseModel, frozen=True, allow_inf_nan=False):
-    """An image is unfamiliar past ``limit``, or else ``reason`` says why no image can be.
+    """The record of an out-of-distribution detector.
+
+    An image is unfamiliar past ``limit``, or else ``reason`` says why no image can be.
 
     ``false_flags`` is the percentage of images like the training photos that are expected to be,
     from ``images`` held-out ones. ``test_flagged`` is the percentage of test images that were.
@@ -110,7 +117,7 @@ class HeatMap(NamedTuple):
 
 
 class HeatMaps(Record):
-    """By image id: the prediction, and each row of its map in hexadecimal."""
+    """Heat maps by image id: the prediction, and each row of its map in hexadecimal."""
 
     maps: dict[str, tuple[str, list[str]]]
 

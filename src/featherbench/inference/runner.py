@@ -83,7 +83,7 @@ def time_here(
 
 
 def one_round(shipped: Shipped, protocol: Mapping[str, Any], photo: Path) -> Json:
-    """Each pass's milliseconds by resource, and the peak of memory at the fewest threads."""
+    """Measure each pass's milliseconds by resource, and peak memory at the fewest threads."""
 
     def preprocess() -> object:
         return shipped.batch([load_pixels(photo, shipped.shape)])
@@ -101,7 +101,10 @@ def one_round(shipped: Shipped, protocol: Mapping[str, Any], photo: Path) -> Jso
 def _rounds(
     script: Path, models: Mapping[int, Shipped], protocol: Mapping[str, Any], photo: Path
 ) -> tuple[dict[int, list[Json]], dict[int, str]]:
-    """Each round visits every model, so that a device that heats up affects them alike."""
+    """Time the models in rounds, and return the timings and the failures.
+
+    Each round visits every model, so that a device that heats up affects them alike.
+    """
     rounds: dict[int, list[Json]] = {at: [] for at in models}
     failures: dict[int, str] = {}
     for turn in range(1, protocol["rounds"] + 1):
@@ -156,7 +159,7 @@ def _peak_mib() -> float | None:
 
 
 def _photo(given: list[Path], scratch: Path) -> Path:
-    """The first image of those given, or else a JPEG of a usual camera's size."""
+    """Return the first image of those given, or else a JPEG of a usual camera's size."""
     if given:
         files, problems = list_images(given)
         if not files:
@@ -172,7 +175,10 @@ def _photo(given: list[Path], scratch: Path) -> Path:
 
 
 def _check_target_file(out: Path) -> None:
-    """Before minutes of timing: the file can be written, and holds nothing else of the user's."""
+    """Check that the file can be written, and holds nothing else of the user's.
+
+    This comes before minutes of timing.
+    """
     if out.exists() and not (out.is_file() and b'"measurements":' in out.read_bytes()):
         raise FeatherbenchError(f"{out} exists, and is not a file of timings. Give another --out.")
     out.parent.mkdir(parents=True, exist_ok=True)

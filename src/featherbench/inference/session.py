@@ -38,11 +38,14 @@ class Session(ABC):
 
     @abstractmethod
     def __init__(self, folder: Path, threads: int = 1, callers: int = 1) -> None:
-        """Each of ``callers`` Python threads may call at once, and keep ``threads`` cores busy."""
+        """Open the model in ``folder``.
+
+        Each of ``callers`` Python threads may call at once, and keep ``threads`` cores busy.
+        """
 
     @abstractmethod
     def outputs(self, images: Floats) -> list[Floats]:
-        """From ``[images, 3, height, width]`` to ``[images, classes]``, and then any features."""
+        """Map ``[images, 3, height, width]`` to ``[images, classes]``, and then any features."""
 
     def __call__(self, images: Floats) -> Floats:
         return self.outputs(images)[0]
@@ -65,7 +68,10 @@ def one_pass(session: Session, shape: InputShape) -> Callable[[], object]:
 
 
 class Preprocessing(BaseModel, frozen=True, allow_inf_nan=False):
-    """The fixed fields spell out, for a reader in any language, what this release always does."""
+    """How an image becomes a model's input.
+
+    The fixed fields spell out, for a reader in any language, what this release always does.
+    """
 
     image_size: ImageSize
     image_fit: Fit = "stretch"

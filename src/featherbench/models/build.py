@@ -79,7 +79,7 @@ def build_model(name: str, num_classes: int, shape: InputShape) -> nn.Module:
 
 
 def own_shape(architecture: Architecture) -> InputShape | None:
-    """The input that a library's model was designed for."""
+    """Return the input that a library's model was designed for."""
     if architecture.library == "torchvision":
         import torchvision
 

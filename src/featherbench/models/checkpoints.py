@@ -23,7 +23,7 @@ _LOADING = re.compile(r"pretrained.*|checkpoint_path|cache_dir|model_name")
 
 @dataclass(frozen=True)
 class Counts:
-    """A fused network with two classes, at its native ``side``.
+    """The counts of a fused network with two classes, at its native ``side``.
 
     ``activations`` are the outputs of its ``layers``, the convolutions and linear maps.
     ``small_gmacs`` is the count at ``SMALL_SIDE``, if the network takes that.
@@ -37,7 +37,11 @@ class Counts:
     layers: int
 
     def gmacs_at(self, pixels: int) -> float:
-        """A power of the area, through both counts. Attention makes that power more than 1."""
+        """Estimate the GMACs for an input of this area.
+
+        The estimate is a power of the area, through both counts. Attention makes that power more
+        than 1.
+        """
         power = 1.0
         if self.small_gmacs and self.side != SMALL_SIDE:
             power = math.log(self.gmacs / self.small_gmacs, (self.side / SMALL_SIDE) ** 2)
@@ -48,7 +52,10 @@ class Counts:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """``model`` is its name in ``params.yaml``, and ``top1`` its published ImageNet accuracy."""
+    """A published checkpoint.
+
+    ``model`` is its name in ``params.yaml``, and ``top1`` its published ImageNet accuracy.
+    """
 
     model: str
     family: str
@@ -84,7 +91,7 @@ def _checkpoint(model: str, family: str, source: str, licence: str, *numbers: st
 
 
 def licence_of(source: str) -> str | None:
-    """The licence that timm or torchvision states for the weights at a hub id or URL."""
+    """Return the licence that timm or torchvision states for the weights at a hub id or URL."""
     return next((each.licence for each in published() if each.source == hub_id_in(source)), None)
 
 

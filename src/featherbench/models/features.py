@@ -19,7 +19,10 @@ _MOST_EXTRA_TOKENS = 8
 
 
 def find_heads(model: nn.Module, wider: nn.Module) -> list[Head]:
-    """The layers with one more output in ``wider``: the same network, built for one more class."""
+    """Find the layers with one more output in ``wider``.
+
+    That is the same network, built for one more class.
+    """
     others = dict(wider.named_modules())
     return [
         layer
@@ -74,7 +77,7 @@ class FeatureMap:
         return self.height * self.width
 
     def grid(self, output: Tensor) -> Tensor:
-        """As ``[images, channels, height, width]``, without any class token."""
+        """Reshape a map to ``[images, channels, height, width]``, without any class token."""
         if self.axes == "channels_first":
             return output
         if self.axes == "tokens":
@@ -122,7 +125,10 @@ def _is_scripted(module: nn.Module) -> bool:
 def _layout(
     shape: torch.Size, aspect: float, earlier: list[FeatureMap]
 ) -> tuple[Axes, int, int, int] | None:
-    """The axes, channels, height and width. A map is about as oblong as the image."""
+    """Infer a feature map's axes, channels, height and width.
+
+    A map is about as oblong as the image.
+    """
     match shape:
         case (a, b, c) if abs(log(b / c / aspect)) <= abs(log(a / b / aspect)):
             return "channels_first", a, b, c

@@ -25,7 +25,10 @@ _FOLDS = 5
 
 @dataclass(frozen=True)
 class Examples:
-    """``labels`` are below ``classes``. Images of one unit may be alike, so they share a fold."""
+    """The features and labels that a linear probe is fitted to.
+
+    ``labels`` are below ``classes``. Images of one unit may be alike, so they share a fold.
+    """
 
     features: Floats
     labels: Indices
@@ -42,7 +45,10 @@ class Examples:
         groups: Sequence[str] | None = None,
         weights: Floats | None = None,
     ) -> Self:
-        """An image with no group is a unit of its own."""
+        """Build the examples, with a unit for each group.
+
+        An image with no group is a unit of its own.
+        """
         first: dict[str, int] = {}
         names = enumerate(groups or [""] * len(labels))
         units = np.array([first.setdefault(name, at) if name else at for at, name in names])

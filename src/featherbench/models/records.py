@@ -11,7 +11,10 @@ Rgb = tuple[float, float, float]
 
 
 class Normalization(BaseModel, frozen=True):
-    """Applied to pixels in 0..1 as ``(pixel - mean) / std``. The defaults are ImageNet's."""
+    """An input normalization, applied to pixels in 0..1 as ``(pixel - mean) / std``.
+
+    The defaults are ImageNet's.
+    """
 
     mean: Rgb = (0.485, 0.456, 0.406)
     std: Rgb = (0.229, 0.224, 0.225)
@@ -35,7 +38,10 @@ class Teacher(BaseModel, frozen=True):
 
 
 class Teaching(BaseModel, frozen=True):
-    """``unlabelled`` holds a fingerprint of each dataset's further photos, where it has any."""
+    """The inputs of distillation.
+
+    ``unlabelled`` holds a fingerprint of each dataset's further photos, where it has any.
+    """
 
     teacher: Teacher
     unlabelled: dict[str, str]

@@ -38,7 +38,10 @@ def hub_id_in(source: str) -> str:
 
 
 def fetch(source: str, layout: Layout) -> Path:
-    """The local file for a source. Only what is not yet in its library's cache is downloaded."""
+    """Return the local file for a source.
+
+    Only what is not yet in its library's cache is downloaded.
+    """
     if is_url(source):
         return _fetch_url(source)
     if is_hub_id(source, layout):
@@ -58,14 +61,14 @@ def fetch(source: str, layout: Layout) -> Path:
 
 
 def is_on_disk(source: str, layout: Layout) -> bool:
-    """Whether ``fetch`` would ask no host for anything."""
+    """Say whether ``fetch`` would ask no host for anything."""
     if is_url(source):
         return _url_file(source).is_file()
     return not is_hub_id(source, layout) or _cached(hub_id_in(source), HUB_FILES) is not None
 
 
 def hub_normalization(hub_id: str) -> Normalization | None:
-    """The mean and deviation that a timm-style repository states for its checkpoint."""
+    """Return the mean and deviation that a timm-style repository states for its checkpoint."""
     try:
         config = json.loads(fetch_from_hub(hub_id_in(hub_id), ("config.json",)).read_bytes())
     except ValueError:  # Ours included: the repository has no such file, or cannot be reached.
@@ -78,14 +81,14 @@ def hub_normalization(hub_id: str) -> Normalization | None:
 
 
 def promised_hash(url: str) -> str | None:
-    """The start of a file's SHA-256, which torch's convention puts in its name."""
+    """Return the start of a file's SHA-256, which torch's convention puts in its name."""
     found = re.search(r"-([a-f0-9]{8,})\.\w+$", _file_name(url))
     # Elsewhere, digits alone are far more often a date or a step.
     return found[1] if found and (url.startswith(_TORCHVISION) or not found[1].isdigit()) else None
 
 
 def torch_checkpoints() -> Path:
-    """The folder that ``torch.hub`` downloads to, found without the cost of importing torch."""
+    """Return the folder that ``torch.hub`` downloads to, without the cost of importing torch."""
     default = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")) / "torch"
     return Path(os.environ.get("TORCH_HOME", default)).expanduser() / "hub" / "checkpoints"
 
@@ -131,7 +134,10 @@ def _cached(hub_id: str, names: tuple[str, ...]) -> Path | None:
 
 
 def fetch_from_hub(hub_id: str, names: tuple[str, ...], advice: str = "") -> Path:
-    """The first of these files that a repository has. ``advice`` ends the error if it has none."""
+    """Fetch the first of these files that a repository has.
+
+    ``advice`` ends the error if it has none.
+    """
     # The cache comes first: a study must not retrain because the hub's copy moved on.
     if cached := _cached(hub_id, names):
         return cached

@@ -32,7 +32,7 @@ _AUXILIARY = ("aux1.", "aux2.")
 
 
 class _Inert(list[Any]):
-    """Stands in for a class or function, and does nothing with what it is given."""
+    """A stand-in for a class or function, which does nothing with what it is given."""
 
     __hash__ = object.__hash__  # type: ignore[assignment]
 
@@ -42,7 +42,7 @@ class _Inert(list[Any]):
 
 
 class _InertMapping:
-    """The same for subclasses of dict, since torch sets items only on its own few types."""
+    """A stand-in for subclasses of dict, since torch sets items only on its own few types."""
 
     def __new__(cls, *arguments: object) -> Any:
         mapping: Any = Counter()
@@ -100,7 +100,10 @@ def _foreign_names(path: Path) -> list[str]:
 
 @dataclass(frozen=True)
 class StateDict:
-    """``label`` says where in the file it lies. ``beside`` lists keys that lacked its prefix."""
+    """A state dict found in a file.
+
+    ``label`` says where in the file it lies. ``beside`` lists keys that lacked its prefix.
+    """
 
     label: str
     tensors: Tensors
@@ -175,13 +178,16 @@ def _by_prefix(
 
 
 def _is_counter(key: str) -> bool:
-    """Whether thop, or torch's weight averaging, left this key. It holds no weight."""
+    """Say whether thop, or torch's weight averaging, left this key. It holds no weight."""
     return key.rpartition(".")[2] in ("total_ops", "total_params", "n_averaged")
 
 
 @dataclass(frozen=True)
 class Match:
-    """``given`` is what would be loaded. ``new`` lists the head's hidden layers, if it is not."""
+    """How a state dict fits a network.
+
+    ``given`` is what would be loaded. ``new`` lists the head's hidden layers, if it is not.
+    """
 
     given: Tensors
     lacking: list[str]
@@ -215,7 +221,10 @@ class Needs:
 
     @classmethod
     def of(cls, model: nn.Module, wider: nn.Module, from_library: bool) -> Self:
-        """``wider`` is the same network with more classes."""
+        """Work out what a network needs of a weights file.
+
+        ``wider`` is the same network with more classes.
+        """
         own, other = model.state_dict(), wider.state_dict()
         per_class = {key for key in own if key not in other or own[key].shape != other[key].shape}
         # A library's head is a child of the model. A user's child may be the whole network.

@@ -20,7 +20,7 @@ _FIRST_WINDOW_SECONDS = 2.0
 
 
 class CoreWatch:
-    """Measures how much of this process's cores other programs use."""
+    """A monitor of how much of this process's cores other programs use."""
 
     def __init__(self) -> None:
         self.started, self.others_seconds = time.monotonic(), _others_seconds()
@@ -85,7 +85,7 @@ def _allowed_cores() -> list[int]:
 
 
 def _others_seconds() -> float:
-    """The CPU time of all other programs on this process's cores, since the machine started."""
+    """Return the CPU time of all other programs on this process's cores since boot."""
     allowed, own = _allowed_cores(), os.times()
     cores = (each for at, each in enumerate(psutil.cpu_times(percpu=True)) if at in allowed)
     busy = sum(core.user + core.system + getattr(core, "nice", 0) for core in cores)

@@ -56,7 +56,7 @@ def _forget(package: str) -> None:
 
 
 def module_sha256(name: str) -> str | None:
-    """The hash of the file that defines a user's model; nothing for any other model."""
+    """Return the hash of the file that defines a user's model, or nothing for any other model."""
     if not is_user_model(name):
         return None
     return hashlib.sha256(module_file(name).read_bytes().replace(b"\r\n", b"\n")).hexdigest()

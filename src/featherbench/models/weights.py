@@ -61,7 +61,7 @@ def build_pretrained(
 
 
 def own_checkpoint(architecture: Architecture) -> tuple[str | None, Normalization]:
-    """The URL or hub id of a model's ImageNet weights, if it has any, and their normalization."""
+    """Return the URL or hub id of a model's ImageNet weights, if any, and their normalization."""
     if repository := architecture.repository:
         return HUB_PREFIXES[0] + repository.hub_id, repository.normalization
     if architecture.library == "torchvision":
@@ -85,7 +85,7 @@ def own_checkpoint(architecture: Architecture) -> tuple[str | None, Normalizatio
 def _timm_with_converter(
     architecture: Architecture, num_classes: int, shape: InputShape
 ) -> tuple[nn.Module, Convert]:
-    """A model as timm builds it to load a checkpoint, and what timm would pass that through."""
+    """Build a model as timm does to load a checkpoint, and return it with timm's converter."""
     # A family hands its converter to timm's loader and to nothing else, so it is caught there.
     with patch("timm.models._builder.load_pretrained") as loader:
         model = build_timm(architecture, num_classes, shape, pretrained=True)
@@ -116,7 +116,10 @@ def _convert_torchvision_vit(tensors: Tensors, shape: InputShape) -> Tensors:
 
 
 def _shape_that_fits(name: str, tensors: Tensors) -> InputShape | None:
-    """An input at which a model has tensors of these shapes. A file does not state its own."""
+    """Find an input shape at which a model has tensors of these shapes.
+
+    A file does not state its own.
+    """
     usual = own_shape(architecture_of(name))
     for shape in dict.fromkeys([usual, *map(InputShape.of, _COMMON_SIDES)] if usual else []):
         # Only shapes are wanted, but not every model can be built without values.
@@ -131,7 +134,7 @@ def _shape_that_fits(name: str, tensors: Tensors) -> InputShape | None:
 def _choose(
     name: str, num_classes: int, shape: InputShape, source: str, path: Path, needs: Needs
 ) -> Tensors:
-    """The likeliest state dict that fits as it is, or else the likeliest that can be converted."""
+    """Choose the likeliest state dict that fits as it is, or else the likeliest convertible one."""
     states = read_state_dicts(path, needs.own, fewest=len(needs.keys) // 2)
     fits = [needs.fit(state.tensors) for state in states]
     plain = fits
@@ -164,7 +167,10 @@ def _choose(
 
 
 def _converted(state: StateDict, fit: Match, needs: Needs, convert: Convert) -> Match:
-    """How a state dict fits once its library has converted it. If that fails, as it did before."""
+    """Return how a state dict fits once its library has converted it.
+
+    If that fails, return how it did before.
+    """
     with suppress(Exception):  # A converter assumes that the file is of its own family.
         if fit.lacking or fit.extra:
             after = needs.fit(convert(state.tensors))
@@ -199,7 +205,10 @@ def _misfit(name: str, shape: InputShape, source: str, fit: Match) -> Featherben
 def _with_timms_checkpoint(
     name: str, num_classes: int, shape: InputShape, source: str, path: Path
 ) -> nn.Module:
-    """timm's rules hold for its own checkpoints, some of which lack a layer or have one more."""
+    """Build a model and load timm's own checkpoint by timm's rules.
+
+    Some of those checkpoints lack a layer or have one more.
+    """
     from timm.models import clean_state_dict, load_pretrained
 
     model, convert = _timm_with_converter(architecture_of(name), num_classes, shape)

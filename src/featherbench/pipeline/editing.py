@@ -15,7 +15,7 @@ from featherbench.core.files import write_text
 
 
 def round_trip_yaml() -> YAML:
-    """Writes what it has read as our files are written, with their comments."""
+    """Return a YAML parser that writes what it has read in our files' style, with comments."""
     yaml = YAML()
     yaml.width, yaml.preserve_quotes = 10_000, True
     yaml.indent(sequence=4, offset=2)
@@ -33,7 +33,10 @@ def yaml_text(content: CommentedMap) -> str:
 
 @contextmanager
 def editing_params(root: Path) -> Iterator[CommentedMap]:
-    """The file is written only if the block changes it, and leaves it valid."""
+    """Yield ``params.yaml`` for editing.
+
+    The file is written only if the block changes it, and leaves it valid.
+    """
     file = root / "params.yaml"
     params = round_trip_yaml().load(file.read_text(encoding="utf-8"))
     before = yaml_text(params)
@@ -44,7 +47,10 @@ def editing_params(root: Path) -> Iterator[CommentedMap]:
 
 
 def remove_item(items: CommentedSeq, item: str) -> None:
-    """The comments beside and below an item belong to it, so they are handed to a neighbour."""
+    """Remove an item from a YAML list.
+
+    The comments beside and below an item belong to it, so they are handed to a neighbour.
+    """
     position = items.index(item)
     token, *_ = items.ca.items.get(position, [None])
     del items[position]

@@ -83,7 +83,7 @@ def _costs(target: Profile) -> set[tuple[object, ...]]:
 def _model_inputs(
     config: Config, layout: Layout, teaching: Teaching | None
 ) -> Iterator[tuple[Path, ModelInput]]:
-    """The last ones resolved, with what can be seen to have changed since."""
+    """Yield the model inputs last resolved, with what can be seen to have changed since."""
     runs = config.study.runs + config.focus_runs
     for name, schedule in dict.fromkeys((run.model, run.schedule) for run in runs):
         if (file := layout.model_input(name, schedule)).exists():
@@ -103,7 +103,7 @@ def _weights_now(then: Weights, name: str, config: Config, layout: Layout) -> We
 
 
 def _name(file: Path, layout: Layout) -> str:
-    """What a user knows a changed file as."""
+    """Return the name by which a user knows a changed file."""
     if file == layout.precision_input:
         return "compute.precision"
     if file == layout.teacher_input:

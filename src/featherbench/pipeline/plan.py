@@ -38,7 +38,10 @@ _MOST_REPEATS = 15
 
 @dataclass(frozen=True)
 class StepTiming:
-    """``once_seconds`` is what a run spends outside its epochs, imports aside."""
+    """The measured speed of a model's training.
+
+    ``once_seconds`` is what a run spends outside its epochs, imports aside.
+    """
 
     setting: str
     epoch_seconds: float
@@ -66,7 +69,10 @@ class PlannedRun:
 
 @dataclass(frozen=True)
 class Plan:
-    """``seconds`` covers all of ``dvc repro``, with no early stopping."""
+    """An estimate of the time and disk space that a study needs.
+
+    ``seconds`` covers all of ``dvc repro``, with no early stopping.
+    """
 
     done: list[RunKey]
     runs: list[PlannedRun]

@@ -216,7 +216,10 @@ def unlabelled_path(root: Path, data: Path, unlabelled: Path) -> str:
 
 
 def _data_path(root: Path, data: Path) -> str:
-    """Relative inside the study, so that the two move together, and absolute elsewhere."""
+    """Return the path to record for a dataset.
+
+    It is relative inside the study, so that the two move together, and absolute elsewhere.
+    """
     if not data.exists():
         raise FeatherbenchError(f"--data: {data} does not exist. Give a folder, archive or table.")
     root, data = root.resolve(), data.resolve()

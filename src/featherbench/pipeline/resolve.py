@@ -172,7 +172,7 @@ def _unlabelled(config: Config, layout: Layout, last: dict[str, str]) -> dict[st
 
 
 def own_settings(name: str, config: Config, teaching: Teaching | None) -> dict[str, Any]:
-    """The fields of a ``ModelInput`` that follow from ``params.yaml`` and a user's module."""
+    """Return the ``ModelInput`` fields that follow from ``params.yaml`` and a user's module."""
     variant, network = config.variants.get(name), config.network_of(name)
     size = config.shape_of(name).size
     return {
@@ -185,7 +185,10 @@ def own_settings(name: str, config: Config, teaching: Teaching | None) -> dict[s
 
 
 def _sorted(values: dict[str, Any]) -> dict[str, Any]:
-    """The order in which keys were typed must not retrain a variant."""
+    """Sort a mapping's keys at every depth.
+
+    The order in which keys were typed must not retrain a variant.
+    """
     return {k: _sorted(v) if isinstance(v, dict) else v for k, v in sorted(values.items())}
 
 
@@ -234,7 +237,10 @@ def _note_missing_ledger(name: str, layout: Layout) -> None:
 
 
 def _check_resolution(source: DatasetInput, config: Config, layout: Layout) -> None:
-    """Variants are cut from the one store, which must hold the detail that they ask for."""
+    """Refuse a variant that needs more detail than the store holds.
+
+    All variants are cut from the one store.
+    """
     stored, path = config.shape, config.dataset(source.name).path
     for name in dict.fromkeys(config.study.models + config.focus_models):
         shape, key = config.shape_of(name), f"variants.{name}.image_size"

@@ -105,7 +105,10 @@ def search_json(result: SearchResult, search: Search | None) -> dict[str, Any]:
 
 
 def placeholders(layout: Layout, config: Config) -> list[str]:
-    """The models that finalists replace: an earlier search's, and a preset's that never trained."""
+    """Return the models that finalists replace.
+
+    They are an earlier search's, and a preset's that never trained.
+    """
     names = []
     with suppress(FeatherbenchError):
         earlier = Search.load(layout.search).finalists
@@ -159,7 +162,7 @@ def write_finalists(
 
 
 def _define(defined: CommentedMap, name: str, variant: Variant, config: Config) -> None:
-    """A user's edits to a variant that is this model at this size are kept."""
+    """Define a variant. A user's edits to a variant that is this model at this size are kept."""
     if name not in defined:
         defined[name] = one_line(variant.model_dump(mode="json", exclude_defaults=True))
     elif (config.network_of(name), config.shape_of(name).size) != (

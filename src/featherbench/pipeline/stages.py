@@ -13,7 +13,10 @@ from featherbench.core.study import RunKey
 
 @dataclass(frozen=True)
 class Outlook:
-    """Each distinct run once, whether the study holds it, the focus does, or both."""
+    """The work that is done and that is outstanding.
+
+    It has each distinct run once, whether the study holds it, the focus does, or both.
+    """
 
     done: list[RunKey]
     outstanding: list[RunKey]
@@ -118,7 +121,7 @@ def prepare_dataset(layout: Layout, name: str) -> None:
 
 
 def outlook(layout: Layout) -> Outlook:
-    """What ``dvc repro`` would do next. Call ``prepare_for_training`` first."""
+    """Return what ``dvc repro`` would do next. Call ``prepare_for_training`` first."""
     from featherbench.core.dvc_adapter import open_project
 
     config = Config.load(layout.root)

@@ -44,7 +44,10 @@ _NO_TIME = "The time did not allow its full run. A longer --time would."
 
 @dataclass
 class Timetable:
-    """``seconds`` run from ``started``, on ``time.monotonic``. ``teaching`` is on offer, if set."""
+    """The plan for spending a time limit.
+
+    ``seconds`` run from ``started``, on ``time.monotonic``. ``teaching`` is on offer, if set.
+    """
 
     layout: Layout
     data: SearchData

@@ -44,7 +44,10 @@ def _biased_product(out: Tensor, _bias: Tensor, left: Tensor, right: Tensor) -> 
 
 
 def _einsum(_out: Tensor, equation: str, operands: list[Tensor]) -> int:
-    """Half the operations of the best order of contraction, which numpy gives to four digits."""
+    """Count the MACs of an einsum.
+
+    They are half the operations of the best order of contraction, which numpy gives to four digits.
+    """
     arrays = [np.broadcast_to(0, operand.shape) for operand in operands]
     _, report = np.einsum_path(equation, *arrays, optimize="optimal")
     (operations,) = re.findall(r"Optimized FLOP count: *(\S+)", report)
@@ -52,24 +55,27 @@ def _einsum(_out: Tensor, equation: str, operands: list[Tensor]) -> int:
 
 
 def _attention(out: Tensor, query: Tensor, key: Tensor, value: Tensor, *_: Any) -> int:
-    """Each query meets each key and each value, whatever a mask then hides."""
+    """Count the MACs of attention.
+
+    Each query meets each key and each value, whatever a mask then hides.
+    """
     return out.shape[:-1].numel() * key.shape[-2] * (query.shape[-1] + value.shape[-1])
 
 
 def _self_attention(_out: Any, x: Tensor, *_: Any) -> int:
-    """Four projections, and the two products of attention."""
+    """Count the MACs of four projections, and the two products of attention."""
     tokens, width = x.shape[-2:]
     return x.numel() * (4 * width + 2 * tokens)
 
 
 def _encoder_layer(out: Tensor, x: Tensor, *args: Any) -> int:
-    """Attention, the two layers of the perceptron, and two layer norms."""
+    """Count the MACs of attention, the two layers of the perceptron, and two layer norms."""
     hidden_weight = args[13]
     return _self_attention(out, x) + x.numel() * (2 * len(hidden_weight) + 2 * 5)
 
 
 def _norm(_out: Tensor, x: Tensor, weight: Tensor | None, *_: Any) -> int:
-    """A norm that works out its own mean and variance."""
+    """Count the operations of a norm that works out its own mean and variance."""
     return x.numel() * (4 if weight is None else 5)
 
 
@@ -121,7 +127,7 @@ FREE = frozenset(
 
 
 class CounterError(FeatherbenchError):
-    """The counter is at fault, and not the model that it was given."""
+    """An error for which the counter is at fault, and not the model that it was given."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(
@@ -201,7 +207,10 @@ def _watch(forward: Callable[[torch.Tensor], object], image: torch.Tensor) -> _T
 
 
 def _check_counter() -> None:
-    """A torch that shows its operators in another way must not pass for a cheap or faulty model."""
+    """Check the counter on a small known computation.
+
+    A torch that shows its operators in another way must not pass for a cheap or faulty model.
+    """
 
     def forward(ones: torch.Tensor) -> torch.Tensor:
         x = functional.layer_norm(functional.conv2d(ones, ones), [1])

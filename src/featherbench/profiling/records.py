@@ -61,7 +61,9 @@ class Measurement(BaseModel, frozen=True, allow_inf_nan=False):
 
 
 class Profile(Record):
-    """At most one measurement for each model, runtime and resource.
+    """The costs measured on one machine.
+
+    It has at most one measurement for each model, runtime and resource.
 
     ``image_size`` is that of the measurements that state none of their own.
     """
@@ -77,7 +79,7 @@ class Profile(Record):
 
 
 def costs_in(rows: Iterable[Measurement]) -> dict[str, float | None]:
-    """One model's ``{column: value}``, with each latency's p95 beside it."""
+    """Return one model's ``{column: value}``, with each latency's p95 beside it."""
     columns: dict[str, float | None] = {}
     for row in rows:
         whole = row.resource == "params" and row.value
@@ -88,14 +90,14 @@ def costs_in(rows: Iterable[Measurement]) -> dict[str, float | None]:
 
 
 def wide(profile: Profile) -> dict[str, dict[str, float | None]]:
-    """One runtime's costs, by model."""
+    """Return one runtime's costs, by model."""
     rows = profile.measurements
     models = dict.fromkeys(row.model for row in rows)
     return {model: costs_in(row for row in rows if row.model == model) for model in models}
 
 
 def caveats(profile: Profile) -> list[str]:
-    """One line for each reason that a cost is missing, and one for each noisy timing."""
+    """Return a line for each reason that a cost is missing, and one for each noisy timing."""
     missing: dict[str | None, dict[str, None]] = {}
     for row in profile.measurements:
         if row.value is None:
@@ -105,7 +107,7 @@ def caveats(profile: Profile) -> list[str]:
 
 
 def uncounted_operators(profile: Profile) -> list[str]:
-    """One line for each model whose GMACs leave operators out."""
+    """Return one line for each model whose GMACs leave operators out."""
     return [
         f"{row.model}: there is no count for "
         + ", ".join(f"{name} ({calls})" for name, calls in row.uncounted.items())

@@ -25,8 +25,11 @@ class Subject(NamedTuple):
 
 
 class WorkerRequest(Record):
-    """``threads`` asks for CPU latency, ``static`` for counts, ``memory`` for the CPU's peak of
-    memory, and ``gpu`` for the GPU's latency and memory."""
+    """What a profiling worker is asked to measure.
+
+    ``threads`` asks for CPU latency, ``static`` for counts, ``memory`` for the CPU's peak of
+    memory, and ``gpu`` for the GPU's latency and memory.
+    """
 
     models: dict[str, Subject]
     classes: int

@@ -75,7 +75,10 @@ def _read(name: str, path: Path, image_size: ImageSize, models: Mapping[str, Sub
 def _matched(
     rows: list[Measurement], models: Mapping[str, Subject], path: Path
 ) -> list[Measurement]:
-    """Each model's rows at its own size. A variant with none takes its model's at that size."""
+    """Match each model to its rows at its own size.
+
+    A variant with none takes its model's at that size.
+    """
     wanted = {(network, shape.size) for network, shape in models.values()}
     matched = [row for row in rows if row.model not in models]
     for name, (network, shape) in models.items():

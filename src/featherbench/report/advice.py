@@ -34,7 +34,7 @@ class Step:
 
 @dataclass(frozen=True)
 class CostLine:
-    """``share`` is the cost over its limit, where it has one."""
+    """One cost, as the report shows it. ``share`` is the cost over its limit, where it has one."""
 
     label: str
     value: str

@@ -45,7 +45,10 @@ class Decision:
 
 @dataclass(frozen=True)
 class Picture:
-    """``photo`` and ``heat`` are PNGs. ``answer`` is what a model says in place of ``label``."""
+    """A photo that the report shows.
+
+    ``photo`` and ``heat`` are PNGs. ``answer`` is what a model says in place of ``label``.
+    """
 
     id: str
     label: str
@@ -57,7 +60,10 @@ class Picture:
 
 
 def load_decisions(layout: Layout, results: Results, search: Search | None) -> list[Decision]:
-    """A search's dataset comes first. One on which no model could be exported has no decision."""
+    """Load each dataset's decision.
+
+    A search's dataset comes first. One on which no model could be exported has no decision.
+    """
     if not results.decisions or any(e.pick and not e.assessment for e in results.decisions):
         raise FeatherbenchError("The analysis is out of date. Run `dvc repro`.")
     searched = search.dataset if search else None
@@ -73,7 +79,7 @@ def load_decisions(layout: Layout, results: Results, search: Search | None) -> l
 
 
 def mistake_pictures(layout: Layout, decision: Decision) -> list[Picture]:
-    """The most confident mistakes, each as the model was shown it."""
+    """Return the most confident mistakes, each as the model was shown it."""
     run, runtime = decision.run, decision.pick.runtime
     folder = (
         layout.run(run.key) if runtime == EAGER else runtime_run_folder(layout, runtime, run.key)
@@ -119,7 +125,10 @@ def _thumbnail(pixels: NDArray[np.uint8]) -> Image.Image:
 
 
 def _lit(photo: Image.Image, values: NDArray[np.uint8]) -> Image.Image:
-    """The photo in grey, glowing where the map is high, so that its own colours cannot mislead."""
+    """Draw the photo in grey, glowing where the map is high.
+
+    Grey keeps its own colours from misleading.
+    """
     smooth = Image.fromarray(values).resize(photo.size, Image.Resampling.BICUBIC)
     heat = (np.asarray(smooth)[..., None] / 255) ** 2
     grey = np.asarray(photo.convert("L"))[..., None] / 255

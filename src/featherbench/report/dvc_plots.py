@@ -30,12 +30,15 @@ _PAGE = """<!DOCTYPE html>
 
 
 def inert(text: str) -> str:
-    """DVC pastes plot data into a script element unescaped. The templates undo this escape."""
+    """Escape ``&`` and ``<`` in plot data.
+
+    DVC pastes plot data into a script element unescaped. The templates undo this escape.
+    """
     return text.replace("&", "&amp;").replace("<", "&lt;")
 
 
 def template_files(root: Path) -> dict[Path, object]:
-    """The templates that the ``plots`` section of ``dvc.yaml`` names, each with its JSON."""
+    """Return the templates that ``plots`` in ``dvc.yaml`` names, each with its JSON."""
     shipped = files("featherbench.report") / "templates" / "vega"
     names = (f"{name}.json" for name in _TEMPLATES)
     return {root / "plots" / "templates" / n: json.loads((shipped / n).read_bytes()) for n in names}

@@ -96,7 +96,7 @@ def case(
 
 
 def conclusions(study: StudyResults) -> list[Conclusion]:
-    """The answers to those of the paper's questions that the study has the runs for."""
+    """Answer those of the paper's questions that the study has the runs for."""
     found = [
         questions.newer_is_better(study),
         questions.pretrained_models(study),
@@ -199,7 +199,10 @@ def render_page(
     *,
     paper: bool,
 ) -> str:
-    """``pictures`` holds each drawn chart's PNG. With ``paper``, the paper's questions lead."""
+    """Render the report as HTML.
+
+    ``pictures`` holds each drawn chart's PNG. With ``paper``, the paper's questions lead.
+    """
     environment = Environment(
         loader=PackageLoader("featherbench.report"),
         autoescape=True,

@@ -35,7 +35,10 @@ class Trace:
 
 @dataclass(frozen=True)
 class Curve:
-    """``mean`` and ``sd`` end where the first seed stopped, so that no seed drops out of them."""
+    """A model's learning curve over seeds.
+
+    ``mean`` and ``sd`` end where the first seed stopped, so that no seed drops out of them.
+    """
 
     model: str
     group: Group

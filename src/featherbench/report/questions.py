@@ -144,7 +144,7 @@ def _highest(study: StudyResults, leaders: list[Leader]) -> str:
 
 
 def _level_with(study: StudyResults, leader: Leader) -> list[str]:
-    """The other models that have exactly the leader's score."""
+    """Return the other models that have exactly the leader's score."""
     rows = study.ranked[Group(leader.dataset, leader.schedule)]
     means = {row.model: row.test.of(study.results.score).mean for row in rows}
     top = means.pop(leader.model)
@@ -280,7 +280,10 @@ def efficient_models(study: StudyResults) -> Conclusion | None:
 
 
 def _in_eager(study: StudyResults) -> list[str]:
-    """The paper's questions are about eager PyTorch, which needs saying beside other runtimes."""
+    """Return a note that the paper's questions are about eager PyTorch.
+
+    It needs saying only beside other runtimes.
+    """
     said = "This is in eager PyTorch, as in the paper. See Runtimes for the exported files."
     return [said] if set(study.results.runtimes) - {EAGER} else []
 

@@ -26,7 +26,7 @@ OLDER_MOBILENET, NEWER_MOBILENET = "mobilenetv3_small", "mobilenetv4"
 
 
 class Group(NamedTuple):
-    """Models are compared only within one dataset and schedule."""
+    """One dataset and schedule. Models are compared only within a group."""
 
     dataset: str
     schedule: Schedule
@@ -100,7 +100,7 @@ class StudyResults:
         return f"{listing(sizes)} px{order}{fit[self.results.image_fit]}"
 
     def input_cell(self, model: str) -> dict[str, str]:
-        """A table's column of input sizes, in a study whose models differ in that."""
+        """Return a table's column of input sizes, in a study whose models differ in that."""
         return {"Input (px)": self.inputs[model]} if len(set(self.inputs.values())) > 1 else {}
 
     @cached_property
@@ -115,7 +115,10 @@ class StudyResults:
         return self._costs.get((model, column, runtime))
 
     def cost_of(self, point: Point, column: str) -> Cost:
-        """As a budget counts it: an exported model takes the counts of its network."""
+        """Return a point's cost as a budget counts it.
+
+        An exported model takes the counts of its network.
+        """
         return self.all_costs.of(point, column)
 
     @cached_property
@@ -134,7 +137,7 @@ class StudyResults:
         ]
 
     def drawable(self, group: Group, *, across_runtimes: bool = False) -> list[Frontier]:
-        """The measured frontiers over one resource."""
+        """Return the measured frontiers over one resource."""
         frontiers = self.frontiers(group, across_runtimes=across_runtimes)
         return [f for f in frontiers if len(f.resources) == 1 and f.points]
 
@@ -142,7 +145,7 @@ class StudyResults:
         return [row for row in self.results.correlations if row.family == family]
 
     def pair(self, group: Group, a: str, b: str) -> PairRow | None:
-        """A minus B, whichever way round the analysis took them."""
+        """Return a minus B, whichever way round the analysis took them."""
         for row in self.results.pairs:
             if (row.dataset, row.schedule) == group and {row.a, row.b} == {a, b}:
                 return row if row.a == a else _reversed(row)
@@ -162,5 +165,5 @@ def frontier_name(frontier: Frontier) -> str:
 
 
 def members(frontier: Frontier) -> list[str]:
-    """The points on a frontier, cheapest first."""
+    """Return the points on a frontier, cheapest first."""
     return [p.label for p in sorted(frontier.points, key=lambda p: p.costs) if p.on_frontier]

@@ -27,26 +27,29 @@ def sentence(text: str) -> str:
 
 
 def amount(value: float, digits: int = 3) -> str:
-    """So many significant digits, or every digit before the point; never an exponent."""
+    """Format a number to so many significant digits, or with every digit before the point.
+
+    It never has an exponent.
+    """
     if abs(value) >= 10 ** (digits - 1):
         return f"{value:,.0f}"
     return np.format_float_positional(value, precision=digits, fractional=False, trim="-")
 
 
 def quantity(name: str, value: float, digits: int = 3) -> str:
-    """A cost with its unit."""
+    """Format a cost with its unit."""
     return f"{amount(value, digits)} {resource(name).unit}".strip()
 
 
 def percent(value: float, digits: int = 0) -> str:
-    """With the decimals that it takes to stay off 0 and 100."""
+    """Format a percentage with the decimals that it takes to stay off 0 and 100."""
     while digits < 3 and 0 < value < 100 and round(value, digits) in (0, 100):
         digits += 1
     return f"{value:.{digits}f}".removesuffix(".0") + "%"
 
 
 def shortened(name: str, most: int = 40) -> str:
-    """A long name loses its middle, since names often differ only at one end."""
+    """Shorten a long name by cutting its middle, since names often differ only at one end."""
     return name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}"
 
 
@@ -55,7 +58,7 @@ def quoted(name: str) -> str:
 
 
 def spread(summary: Summary, digits: int = 2) -> str:
-    """The mean, and its standard deviation over seeds where there is one."""
+    """Format the mean, and its standard deviation over seeds where there is one."""
     deviation = "" if summary.sd is None else f" ± {summary.sd:.{digits}f}"
     return f"{summary.mean:.{digits}f}{deviation}"
 
@@ -73,14 +76,17 @@ def minutes(seconds: Summary) -> Summary:
 
 
 def share(fraction: float) -> str:
-    """A whole percentage that never rounds to "always" or "never"."""
+    """Format a share as a whole percentage that never rounds to "always" or "never"."""
     if 0 < fraction < 0.01:
         return "<1%"
     return ">99%" if 0.99 < fraction < 1 else f"{fraction:.0%}"
 
 
 def p_value(p: float) -> str:
-    """Rounded down, so that a p just under the threshold doesn't print as the threshold."""
+    """Format a p-value.
+
+    It is rounded down, so that a p just under the threshold doesn't print as the threshold.
+    """
     return "< 0.001" if p < 0.001 else f"{np.floor(round(p * 1000, 6)) / 1000:.3f}"
 
 
@@ -117,7 +123,7 @@ def rho(correlation: Correlation) -> str:
 
 
 def listing(names: Iterable[str], most: int = 12) -> str:
-    """``a, b and c``, counting what lies past the first ``most``."""
+    """Join items as ``a, b and c``, counting what lies past the first ``most``."""
     items = list(names)
     if len(items) > most + 1:
         items = [*items[:most], f"{len(items) - most} more"]

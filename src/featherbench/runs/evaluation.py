@@ -40,7 +40,10 @@ class Share(BaseModel, frozen=True):
 
 
 class RequirementCheck(Required, Share, frozen=True):
-    """``met`` compares the counted value with the requirement, and is ``None`` without images."""
+    """A requirement checked on a set of images.
+
+    ``met`` compares the counted value with the requirement, and is ``None`` without images.
+    """
 
     met: bool | None
 
@@ -142,7 +145,10 @@ def outcomes_of(
     unsure: NDArray[np.bool_],
     units: Indices,
 ) -> list[RequirementCheck]:
-    """``labels`` and ``predicted`` hold names. Recall and precision count unsure answers too."""
+    """Check each requirement against the answers.
+
+    ``labels`` and ``predicted`` hold names. Recall and precision count unsure answers too.
+    """
     outcomes = []
     for wanted in require.listed:
         column = labels if wanted.kind == "recall" else predicted

@@ -18,7 +18,10 @@ Indices = NDArray[np.integer]
 
 
 class Scores(BaseModel, frozen=True):
-    """``top5`` is ``None`` with five classes or fewer, where it could only be 100."""
+    """A model's scores on one set of images.
+
+    ``top5`` is ``None`` with five classes or fewer, where it could only be 100.
+    """
 
     top1: float
     top5: float | None
@@ -27,13 +30,16 @@ class Scores(BaseModel, frozen=True):
 
 
 def confusion(labels: Indices, predictions: Indices, num_classes: int) -> NDArray[np.int64]:
-    """Counts with a row for each true class and a column for each predicted one."""
+    """Count answers, with a row for each true class and a column for each predicted one."""
     cells = labels.astype(np.int64) * num_classes + predictions
     return np.bincount(cells, minlength=num_classes**2).reshape(num_classes, num_classes)
 
 
 def score(labels: Indices, predictions: Indices, label_ranks: Indices, num_classes: int) -> Scores:
-    """Macro F1 averages over classes that occur or are predicted; recall over those that occur."""
+    """Score a set of predictions.
+
+    Macro F1 averages over classes that occur or are predicted; recall over those that occur.
+    """
     hits = np.bincount(labels[labels == predictions], minlength=num_classes)
     actual = np.bincount(labels, minlength=num_classes)
     both = actual + np.bincount(predictions, minlength=num_classes)
@@ -50,7 +56,9 @@ _COLUMNS = ["id", "label", "prediction", "confidence", "label_rank"]
 
 @dataclass(frozen=True)
 class Predictions:
-    """``labels`` and ``predicted`` index ``classes``. A ``label_rank`` of 1 is a right answer.
+    """A model's predictions on one set of images.
+
+    ``labels`` and ``predicted`` index ``classes``. A ``label_rank`` of 1 is a right answer.
 
     ``probabilities`` is [images, classes], or ``None`` where only the answers are known. Near 1
     a probability rounds, but the small ones in its row still tell how near it is.
@@ -128,7 +136,10 @@ class Predictions:
 
 
 def probabilities_file(path: Path) -> Path:
-    """Rows follow those of the CSV file at ``path``, and columns follow the run's classes."""
+    """Return the path of the probabilities file.
+
+    Its rows follow those of the CSV file at ``path``, and its columns follow the run's classes.
+    """
     return path.with_suffix(".npy")
 
 

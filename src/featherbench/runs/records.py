@@ -19,7 +19,7 @@ HeldOut = Literal["val", "test"]
 
 
 class Epoch(BaseModel, frozen=True):
-    """``seconds`` is cumulative, and covers training and validation."""
+    """The record of one epoch. ``seconds`` is cumulative, and covers training and validation."""
 
     epoch: int
     lr: float
@@ -38,7 +38,7 @@ class Environment(BaseModel, frozen=True):
 
 
 class Run(Record):
-    """``val`` and ``test`` score the checkpoint of ``best_epoch``.
+    """The record of one training run. ``val`` and ``test`` score the checkpoint of ``best_epoch``.
 
     ``fingerprint`` is a hash of the configuration and data that made the run. A variant names the
     model that it was built as in ``variant_of``, and has a ``stored_size`` if it saw photos that
@@ -106,7 +106,10 @@ TEACHER_FILE = "teacher.json"
 
 
 class LabelIssue(BaseModel, frozen=True):
-    """``chance`` is the probability of the label, from a probe that did not see this image."""
+    """An image whose label may be wrong.
+
+    ``chance`` is the probability of the label, from a probe that did not see this image.
+    """
 
     id: str
     label: str
@@ -115,7 +118,9 @@ class LabelIssue(BaseModel, frozen=True):
 
 
 class TeacherResult(Record):
-    """``model`` is unset in a study with no teacher. ``suspects`` has the most doubtful first.
+    """The teacher's results on one dataset.
+
+    ``model`` is unset in a study with no teacher. ``suspects`` has the most doubtful first.
 
     ``unlabelled`` counts the further photos that students learn from. ``notes`` tell of the rest.
     """
@@ -127,11 +132,14 @@ class TeacherResult(Record):
 
 
 def load_teacher(layout: Layout, dataset: str) -> TeacherResult:
-    """A study whose ``dvc.yaml`` predates the stage has no teacher's results."""
+    """Load the teacher's results, or empty ones.
+
+    A study whose ``dvc.yaml`` predates the stage has no teacher's results.
+    """
     file = layout.teacher(dataset) / TEACHER_FILE
     return TeacherResult.load(file) if file.exists() else TeacherResult()
 
 
 def teacher_run(layout: Layout, dataset: str, seed: int) -> Path:
-    """Where the teacher's answers on a seed's split are, for ``load_predictions``."""
+    """Return where the teacher's answers on a seed's split are, for ``load_predictions``."""
     return layout.teacher(dataset) / str(seed)

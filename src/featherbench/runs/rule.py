@@ -26,7 +26,7 @@ _ROUNDING = 5e-7
 def decide(
     logits: NDArray[np.floating], rule: Mapping[str, Any] | None
 ) -> tuple[Chosen, Reals, NDArray[np.bool_]]:
-    """Each image's class, the confidence in it, and whether that is too low to be sure.
+    """Return each image's class, the confidence in it, and whether that is too low to be sure.
 
     ``rule`` is a ``DecisionRule`` as JSON. Without one, it is the top class and its softmax.
     """
@@ -43,13 +43,16 @@ def level_logits(logits: NDArray[np.floating]) -> Reals:
 
 
 def lead_of(logits: Reals, index: int) -> Reals:
-    """How far a class's logit is above the best of the others. It is negative when behind."""
+    """Return how far a class's logit is above the best of the others.
+
+    It is negative when behind.
+    """
     lead: Reals = logits[:, index] - np.delete(logits, index, axis=1).max(axis=1)
     return lead
 
 
 def claim_classes(logits: Reals, claims: Thresholds) -> Chosen:
-    """The first class in ``claims`` whose lead reaches its threshold, or -1."""
+    """Return the first class in ``claims`` whose lead reaches its threshold, or -1."""
     claimed = np.full(len(logits), -1)
     for index, least in claims:
         claimed[(claimed < 0) & (lead_of(logits, index) >= least)] = index
@@ -57,7 +60,9 @@ def claim_classes(logits: Reals, claims: Thresholds) -> Chosen:
 
 
 def choose_classes(logits: Reals, claims: Thresholds, floors: Thresholds) -> Chosen:
-    """A claim wins, and else the top class, unless that leads by less than its floor.
+    """Choose each image's class.
+
+    A claim wins, and else the top class, unless that leads by less than its floor.
 
     Such an image goes to the best class that has no floor, and so spoils no other precision.
     """
@@ -71,7 +76,10 @@ def choose_classes(logits: Reals, claims: Thresholds, floors: Thresholds) -> Cho
 
 
 def log_odds_of(logits: Reals, chosen: Chosen) -> Reals:
-    """Unlike a probability, this does not round to the same number for all confident answers."""
+    """Return the log odds of each answer.
+
+    Unlike a probability, this does not round to the same number for all confident answers.
+    """
     rows, others = np.arange(len(logits)), np.exp(logits)
     others[rows, chosen] = np.exp(LOWEST_LOGIT)
     odds: Reals = logits[rows, chosen] - np.log(others.sum(axis=1))
@@ -81,7 +89,10 @@ def log_odds_of(logits: Reals, chosen: Chosen) -> Reals:
 def judge_odds(
     odds: Reals, num_classes: int, rule: Mapping[str, Any]
 ) -> tuple[Reals, NDArray[np.bool_]]:
-    """The calibrated confidence, which keeps the order of ``odds``, and which are unsure."""
+    """Return the calibrated confidence, and which answers are unsure.
+
+    The confidence keeps the order of ``odds``.
+    """
     raw, fitted = (
         np.exp(-np.logaddexp(0, -x)) for x in (odds, rule["slope"] * odds + rule["shift"])
     )
@@ -91,7 +102,7 @@ def judge_odds(
 
 
 class Required(BaseModel, frozen=True):
-    """``label`` is the class, and ``None`` for the accuracy when sure."""
+    """One required rate. ``label`` is the class, and ``None`` for the accuracy when sure."""
 
     kind: Kind
     label: str | None
@@ -167,7 +178,7 @@ class DecisionRule(BaseModel, frozen=True):
         return all(promise.shown for promise in self.promises)
 
     def apply(self, answers: Predictions) -> tuple[Predictions, NDArray[np.bool_]]:
-        """A run's answers as a bundle with this rule would give them, and which are unsure."""
+        """Return a run's answers as a bundle with this rule gives them, and which are unsure."""
         chosen, odds = chosen_and_odds(answers, self.claims, self.floors)
         confidence, unsure = judge_odds(odds, len(answers.classes), dict(self))
         rank = answers.label_rank

@@ -59,7 +59,7 @@ class Tally(BaseModel, frozen=True):
 
 
 class Search(Record):
-    """``axis`` is the cost that the report draws.
+    """The record of a search. ``axis`` is the cost that the report draws.
 
     ``ruled_out`` and ``untried`` count the candidates that were never built, by that cost as it was
     estimated, to two digits.

@@ -76,7 +76,7 @@ class Sampling:
     def rule(
         self, val: Mapping[int, Predictions], seed: int, require: RequireConfig
     ) -> DecisionRule:
-        """The rule that the run of ``seed`` ships with, given each seed's validation answers.
+        """Return the rule that the run of ``seed`` ships with, from each seed's validation answers.
 
         With folds, all the seeds set it together. Without, only that seed's answers are read.
         """
@@ -100,7 +100,9 @@ def pool(runs: Sequence[Predictions]) -> Predictions:
 def fit_rule(
     val: Predictions, require: RequireConfig, units: Indices | None = None, rivals: int = 1
 ) -> DecisionRule:
-    """``val`` holds answers on images that their model did not train on.
+    """Fit a decision rule to the requirements.
+
+    ``val`` holds answers on images that their model did not train on.
 
     ``rivals`` counts the models among which this one may be chosen, by those same images.
     """
@@ -132,7 +134,10 @@ def fit_rule(
 
 
 def _calibration(odds: Reals, right: Mask, weight: float) -> tuple[float, float]:
-    """Platt's scaling. A prior keeps it near the model's own confidence when images are few."""
+    """Fit the slope and shift of Platt scaling.
+
+    A prior keeps it near the model's own confidence when images are few.
+    """
 
     def loss(point: Reals) -> tuple[float, Reals]:
         scaled = np.exp(point[0]) * odds
@@ -147,7 +152,10 @@ def _calibration(odds: Reals, right: Mask, weight: float) -> tuple[float, float]
 
 @dataclass
 class _Fit:
-    """Each kind of requirement has a method, which adds to the thresholds that are set so far."""
+    """A decision rule as it is fitted.
+
+    Each kind of requirement has a method, which adds to the thresholds that are set so far.
+    """
 
     val: Predictions
     units: Indices
@@ -225,9 +233,10 @@ class _Fit:
     def _cut(
         self, scores: Reals, correct: Mask, rows: Mask, wanted: Requirement
     ) -> tuple[float | None, Status, float | None]:
-        """The least score to keep, if any reaches the rate, and how many times the images it needs.
+        """Return the least score to keep, if any reaches the rate.
 
         It is the lowest that shows the rate, or failing that the one that comes nearest.
+        Also return its status, and how many times as many images it needs.
         """
         rate, weight, order = wanted.percent / 100, worth(self.units[rows]), np.argsort(-scores)
         cuts = np.unique(scores) - _SLACK

@@ -16,7 +16,10 @@ HEADINGS: dict[Verdict, str] = {"fit": "Fit to ship", "unproven": "Unproven", "u
 
 
 class Finding(BaseModel, frozen=True):
-    """``code`` names its kind. ``remedy`` says what to do, and ``command`` what to run."""
+    """One finding about a model.
+
+    ``code`` names its kind. ``remedy`` says what to do, and ``command`` what to run.
+    """
 
     code: str
     severity: Severity

@@ -13,7 +13,10 @@ from featherbench.search.space import architecture_in, matches
 
 
 class Unbuilt(Record):
-    """Each model's reason, for when ``search.json`` lacks it. They are too many to keep in git."""
+    """The reason that each model was not built, for when ``search.json`` lacks it.
+
+    They are too many to keep in git.
+    """
 
     REMEDY: ClassVar[str] = "Run `featherbench search` again."
 
@@ -25,7 +28,7 @@ class Unbuilt(Record):
 
 
 def fate_of(pattern: str, layout: Layout) -> dict[str, list[str]]:
-    """Lines about each model that matches. Those that got furthest come first."""
+    """Describe each model that matches. Those that got furthest come first."""
     if not layout.search.exists():
         raise FeatherbenchError("No search has ended here. Run `featherbench search` first.")
     search, file = Search.load(layout.search), Unbuilt.file(layout)
@@ -51,7 +54,7 @@ def fate_of(pattern: str, layout: Layout) -> dict[str, list[str]]:
 def with_outcomes(
     tried: list[Tried], finalists: list[Tried], budget: Budget, epochs: int
 ) -> list[Tried]:
-    """All but the finalists, each with the reason, and those that got furthest first."""
+    """Return all but the finalists, each with its reason, those that got furthest first."""
     leader = max(finalists[0].scores, default=None)
 
     def reason(each: Tried) -> str:
@@ -80,7 +83,10 @@ def with_outcomes(
 def tallies(
     listed: int, shortlisted: int, finalists: list[Tried], others: list[Tried]
 ) -> list[Tally]:
-    """A step that had nothing to do is left out."""
+    """Count the candidates that each step tried and kept.
+
+    A step that had nothing to do is left out.
+    """
     tried = finalists + others
     timed = [each for each in tried if each.fits is not None]
     probed = [each for each in tried if each.probe is not None or each.step == "probe"]

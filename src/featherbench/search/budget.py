@@ -37,14 +37,20 @@ _AN_ACTIVATION, _A_LAYER, _A_PARAMETER = 15, 200_000, 4
 
 @cache
 def threads_in(name: str) -> int | None:
-    """2 for ``cpu_2t_ms`` or its p95. Nothing for any other resource, or one on a target."""
+    """Return a resource's thread count, such as 2 for ``cpu_2t_ms`` or its p95.
+
+    Any other resource, or one on a target, has none.
+    """
     found = re.match(r"cpu_(\d+)t_(p95_)?ms$", name)
     return int(found[1]) if found else None
 
 
 @dataclass(frozen=True)
 class Budget:
-    """``runtimes`` has FP32 first. ``peaks`` are GMACs a millisecond, in FP32 and then int8."""
+    """A search's limits, and the runtimes in which they may be met.
+
+    ``runtimes`` has FP32 first. ``peaks`` are GMACs a millisecond, in FP32 and then int8.
+    """
 
     limits: Limits
     runtimes: list[str]
@@ -59,7 +65,7 @@ class Budget:
 
     @classmethod
     def of(cls, limits: Mapping[str, float], listed: list[str]) -> Self:
-        """``listed`` are the study's runtimes."""
+        """Build a budget from limits. ``listed`` are the study's runtimes."""
         cls.check(limits)
         runtimes = sorted((r for r in listed if r != EAGER), key=lambda r: r.endswith(INT8))
         for runtime in runtimes:
@@ -84,7 +90,7 @@ class Budget:
         return min(self.limits or ["gmacs"], key=lambda name: resource(name).kind != "latency")
 
     def load(self, costs: Mapping[str, float], headroom: float = 1) -> float:
-        """The largest share of its limit that any of these costs takes."""
+        """Return the largest share of its limit that any of these costs takes."""
         shares = (
             cost / (self.limits[name] * (headroom if threads_in(name) else 1))
             for name, cost in costs.items()
@@ -108,12 +114,15 @@ class Budget:
         )
 
     def estimates(self, counts: Counts, shape: InputShape, runtime: str) -> dict[str, float]:
-        """For the limits that counts say anything about."""
+        """Estimate the costs, for the limits that counts say anything about."""
         milliseconds = self.milliseconds(counts, shape, runtime)
         return self._costs(counts, shape, runtime, milliseconds)
 
     def least(self, counts: Counts, shape: InputShape, runtime: str) -> dict[str, float]:
-        """Costs that it cannot beat: no network multiplies faster than large dense layers do."""
+        """Return lower bounds on a network's costs.
+
+        No network multiplies faster than large dense layers do.
+        """
         peak = self.peaks[runtime.endswith(INT8)]
         peak *= 1 if fp32_form(runtime) == "onnx" else _OTHER_RUNTIMES
         milliseconds = counts.gmacs_at(shape.height * shape.width) / peak
@@ -121,13 +130,13 @@ class Budget:
         return {name: _SLACK * cost for name, cost in costs.items()}
 
     def obstacle(self, counts: Counts, shape: InputShape) -> str | None:
-        """Why it cannot fit in any runtime, if that is so."""
+        """Say why a candidate cannot fit in any runtime, if that is so."""
         least = {runtime: self.least(counts, shape, runtime) for runtime in self.runtimes}
         best = min(least, key=lambda runtime: self.load(least[runtime]))
         return self.excess(least[best], best, "is at least") if self.load(least[best]) > 1 else None
 
     def milliseconds(self, counts: Counts, shape: InputShape, runtime: str = "onnx") -> float:
-        """A guess at one thread's latency, which only decides what is timed first."""
+        """Estimate one thread's latency. The guess only decides what is timed first."""
         pixels = shape.height * shape.width
         activations = counts.activations * pixels / counts.side**2
         rest = _AN_ACTIVATION * activations + _A_LAYER * counts.layers

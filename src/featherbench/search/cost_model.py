@@ -29,7 +29,10 @@ _SCORING, _CALIBRATING, _CALIBRATION_IMAGES = 0.8, 1.5, 256
 
 @dataclass
 class CostModel:
-    """Every answer is in seconds. ``image_seconds`` is what training on one image takes a model."""
+    """An estimator of how long work takes.
+
+    Every answer is in seconds. ``image_seconds`` is what training on one image takes a model.
+    """
 
     import_seconds: float
     _ratios: dict[Work, list[float]] = field(default_factory=lambda: defaultdict(list))

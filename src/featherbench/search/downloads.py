@@ -31,7 +31,7 @@ class Downloads:
     _fetched: set[str] = field(default_factory=set)
 
     def obstacle(self, entry: SearchEntry) -> str | None:
-        """Why its weights cannot be had, as far as that is known without asking."""
+        """Say why an entry's weights cannot be had, as far as that is known without asking."""
         source = entry.source
         if source is None or self.has(entry):
             return None
@@ -48,7 +48,7 @@ class Downloads:
         return None
 
     def ask(self, entry: SearchEntry) -> str | None:
-        """The obstacle, once the host has said whether it has the file, and how large that is."""
+        """Ask the host whether it has the file and how large that is, and return any obstacle."""
         source = entry.source
         if source and not (self.has(entry) or self.obstacle(entry) or source in self._sizes_mib):
             try:
@@ -61,7 +61,10 @@ class Downloads:
         return self.obstacle(entry)
 
     def fetch(self, entry: SearchEntry, seconds: float) -> str | None:
-        """The obstacle, after a try. It is a process of its own, which can be stopped."""
+        """Try to download the weights, and return any obstacle.
+
+        The download is a process of its own, which can be stopped.
+        """
         if self.ask(entry) or entry.source is None or self.has(entry):
             return self.obstacle(entry)
         source, size_mib = entry.source, self._sizes_mib[entry.source]

@@ -34,7 +34,10 @@ Ratios = dict[tuple[str, str], float]
 
 @dataclass(frozen=True)
 class Planner:
-    """``trains_in_time`` tells whether a model is worth starting at a size."""
+    """The planner that chooses which candidates to try.
+
+    ``trains_in_time`` tells whether a model is worth starting at a size.
+    """
 
     budget: Budget
     entries: list[SearchEntry]
@@ -111,7 +114,7 @@ class Planner:
         return min(loads)
 
     def _ratios(self, pairs: Iterable[tuple[SearchEntry, Tried]]) -> Ratios:
-        """Measured over estimated, for each runtime and resource."""
+        """Return the median ratio of measured to estimated cost, by runtime and resource."""
         found = defaultdict(list)
         for entry, each in pairs:
             for runtime, costs in each.timings.items():
@@ -123,7 +126,7 @@ class Planner:
 
 
 def merit(top1: float | None, shape: InputShape) -> float:
-    """A guess at ImageNet accuracy with this input."""
+    """Estimate ImageNet accuracy with this input."""
     halvings = max(0, math.log2(_USUAL_SIDE / math.sqrt(shape.height * shape.width)))
     return (top1 or _UNPUBLISHED) - _HALVING_THE_SIDE * halvings
 
@@ -135,7 +138,7 @@ _AMPLE_HEADROOM = 0.7
 
 
 def entering(contenders: list[Tried], budget: Budget) -> list[Tried]:
-    """The best by their probes, with two that a probe may miss.
+    """Choose the candidates for trials: the best by their probes, and two that a probe may miss.
 
     One is the best on ImageNet for its size, which may fine-tune better than it probes (Renggli et
     al., "Which Model to Transfer?"). The other is a safe one.
@@ -157,7 +160,10 @@ def entering(contenders: list[Tried], budget: Budget) -> list[Tried]:
 
 
 def finalists_of(contenders: list[Tried], budget: Budget, epochs: int) -> list[Tried]:
-    """All that have a score: the leader, a safe one, other checkpoints, and then other sizes."""
+    """Order all candidates that have a score.
+
+    The leader comes first, then a safe one, other checkpoints, and other sizes.
+    """
     runners = entering(contenders, budget)
     ranked = [
         runners[at] for at in standings([TrialCurve(epochs, each.scores) for each in runners])
@@ -170,7 +176,9 @@ def finalists_of(contenders: list[Tried], budget: Budget, epochs: int) -> list[T
 
 
 def _safest(ranked: list[Tried], budget: Budget) -> list[Tried]:
-    """The first that needs no int8 and is well within its latency, or else that needs no int8.
+    """Pick the first candidate that needs no int8 and is well within its latency.
+
+    Failing that, pick the first that needs no int8.
 
     The race cannot see what int8 will cost a model, nor how a later timing will come out.
     """

@@ -89,6 +89,6 @@ def next_curve(curves: Sequence[TrialCurve], seconds_left: float) -> int | None:
 
 
 def _expected_gain(gap: float, deviation: float) -> float:
-    """How far past ``gap`` a normal variable around 0 gets, on average."""
+    """Return how far past ``gap`` a normal variable around 0 gets, on average."""
     z = -gap / deviation
     return deviation * (z * _NORMAL.cdf(z) + _NORMAL.pdf(z))

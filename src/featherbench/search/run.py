@@ -50,7 +50,7 @@ _NOT_REACHED = (
 
 @dataclass(frozen=True)
 class SearchRequest:
-    """``started`` is when the time began, on ``time.monotonic``.
+    """The arguments of a search. ``started`` is when the time began, on ``time.monotonic``.
 
     A caller with more time than it gives the search sets ``last_deadline``. The search then goes
     on past its ``seconds``, up to that, until it has one candidate that fits.
@@ -178,7 +178,10 @@ def _conclude(scheduler: "Scheduler", request: SearchRequest, shortlist: "Shortl
 
 @dataclass(frozen=True)
 class Shortlist:
-    """``entries`` have the sizes that could fit. ``reasons`` are for those with no such size."""
+    """The part of the search space that could fit the budget.
+
+    ``entries`` have the sizes that could fit. ``reasons`` are for those with no such size.
+    """
 
     entries: list[SearchEntry]
     ruled_out: list[tuple[SearchEntry, InputShape]]
@@ -247,7 +250,7 @@ def _nearest_miss(nearest: Tried, budget: Budget) -> FeatherbenchError:
 
 
 def histogram(pairs: list[tuple[SearchEntry, InputShape]], budget: Budget) -> dict[float, int]:
-    """How many pairs have each estimate of the budget's ``axis``, to two digits."""
+    """Count the pairs that have each estimate of the budget's ``axis``, to two digits."""
     costs = (
         min(budget.estimates(entry.counts, shape, r).get(budget.axis, 0) for r in budget.runtimes)
         if budget.limits

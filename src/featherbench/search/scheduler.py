@@ -34,7 +34,7 @@ _PARAMETERS_IN_MEMORY = 60e6
 
 @dataclass
 class Scheduler:
-    """``state`` is saved to ``file`` after each piece of work."""
+    """The scheduler of a search's work. ``state`` is saved to ``file`` after each piece of work."""
 
     layout: Layout
     config: Config

@@ -66,13 +66,17 @@ class SearchEntry:
 
 
 def architecture_in(name: str) -> str:
-    """``resnet18``, for any checkpoint of it in timm or torchvision."""
+    """Return the architecture, such as ``resnet18``, of any timm or torchvision checkpoint."""
     library, _, rest = name.partition("/")
     return rest.partition(".")[0] if library in ("timm", "torchvision") else name
 
 
 def matches(pattern: str, name: str) -> bool:
-    """With or without the library and the checkpoint's tag, in any case, or as one of the nine."""
+    """Say whether a pattern matches a model's name.
+
+    It may match with or without the library and the checkpoint's tag, in any case, or as one of the
+    catalogue's nine.
+    """
     pattern, name = pattern.strip().lower(), name.lower()
     if pattern in CATALOGUE and architecture_in(name) == CATALOGUE[pattern].architecture.name:
         return True
@@ -81,7 +85,7 @@ def matches(pattern: str, name: str) -> bool:
 
 
 def read_space(config: Config, layout: Layout) -> tuple[list[SearchEntry], dict[str, str]]:
-    """The entries, and the reason for each published checkpoint that the settings leave out."""
+    """Return the search space, and why the settings leave out each other published checkpoint."""
     search, shapes = config.search, _shapes(config)
     for key, patterns in (("models", search.models), ("exclude", search.exclude)):
         for pattern in patterns:
@@ -112,7 +116,10 @@ def read_space(config: Config, layout: Layout) -> tuple[list[SearchEntry], dict[
 
 
 def _shapes(config: Config) -> list[InputShape]:
-    """By default, the usual sizes below the study's, in its proportions."""
+    """Return the input shapes to search.
+
+    By default, they are the study's and the usual sizes below it, in its proportions.
+    """
     stored = config.shape
     sizes = config.search.sizes or [stored.size] + [
         (round(stored.height * side / longer), round(stored.width * side / longer))

@@ -29,12 +29,15 @@ _KEYS = {"search", "score", "image_size", "image_fit", "recipe", "schedules", "r
 
 
 class OutOfTime(BaseException):
-    """Not an ``Exception``, so that it never passes for the fault of the model that it stops."""
+    """The signal that time has run out.
+
+    It is not an ``Exception``, so that it never passes for the fault of the model that it stops.
+    """
 
 
 @dataclass(frozen=True)
 class Clock:
-    """``deadline`` is on ``time.monotonic``."""
+    """A clock that counts down to a deadline. ``deadline`` is on ``time.monotonic``."""
 
     deadline: float
 
@@ -94,7 +97,9 @@ class SearchData:
 
 
 class SearchState(Record):
-    """``result`` is what it ended with, under a time limit of ``finished_for`` seconds.
+    """The saved progress of a search.
+
+    ``result`` is what it ended with, under a time limit of ``finished_for`` seconds.
 
     ``on_disk`` holds the checkpoints that it knew to be there. In ``tried``, a candidate is ``out``
     only for a fault of its own, and not for having lost.

@@ -32,7 +32,7 @@ _PASSES = (5, 15, 40, 100)
 
 @dataclass(frozen=True)
 class Timer:
-    """Measures candidates against a budget, with heads for ``classes``."""
+    """A timer that measures candidates against a budget, with heads for ``classes``."""
 
     layout: Layout
     budget: Budget

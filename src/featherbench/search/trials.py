@@ -129,6 +129,9 @@ class Trial:
 
 @contextmanager
 def _failing(problem: str) -> Iterator[None]:
-    """A thousand architectures fail in many ways, and none of them may end the search."""
+    """Turn any failure in the block into an error that the search can go on from.
+
+    A thousand architectures fail in many ways, and none of them may end the search.
+    """
     with refusing(problem, "The search goes on without it."):
         yield

@@ -13,26 +13,34 @@ Reals = NDArray[np.float64]
 
 
 def worth(units: Indices) -> float:
-    """The share of an independent image that each counts as, were a unit's images all alike."""
+    """Return the share of an independent image that each image counts as.
+
+    This assumes that a unit's images are all alike.
+    """
     sizes = np.unique(units, return_counts=True)[1]
     return float(sizes.sum() / np.square(sizes).sum()) if len(units) else 1.0
 
 
 def interval(hits: float, count: float) -> tuple[float, float]:
-    """Clopper and Pearson's 95% interval, in percent."""
+    """Return the 95% Clopper-Pearson interval, in percent."""
     low = betaincinv(hits, count - hits + 1, 0.025) if hits > 0 else 0
     high = betaincinv(hits + 1, count - hits, 0.975) if hits < count else 1
     return 100 * float(low), 100 * float(high)
 
 
 def fewest_images(rate: float, risk: float) -> float:
-    """How many images show a rate if all of them are right. No number shows a rate of 1."""
+    """Return how many images it takes to show a rate if all of them are right.
+
+    No number shows a rate of 1.
+    """
     return math.ceil(math.log(risk) / math.log(rate) - 1e-9) if rate < 1 else math.inf
 
 
 @cache
 def misses_allowed(count: int, rate: float, risk: float, counted: bool = False) -> int:
-    """How many of a class's images a threshold may leave out. It is -1 if even none is too many.
+    """Return how many of a class's images a threshold may leave out.
+
+    It is -1 if even none is too many.
 
     The threshold is an order statistic, so the true recall falls short with a chance of at most
     ``risk``, whatever the scores are. With ``counted``, so does the recall that is counted on as
@@ -49,7 +57,7 @@ def misses_allowed(count: int, rate: float, risk: float, counted: bool = False) 
 
 
 def beyond_the_lowest(scores: Reals, count: int, rate: float, risk: float) -> float:
-    """How far under the lowest of the sorted scores a threshold must lie to have this risk.
+    """Return how far under the lowest sorted score a threshold must lie to have this risk.
 
     No image tells, so this takes their lowest quarter to thin out as an exponential tail does.
     """
@@ -69,7 +77,7 @@ def _too_many(count: int, rate: float) -> int:
 def passes(
     right: NDArray[np.floating], wrong: NDArray[np.floating], count: float, rate: float, risk: float
 ) -> NDArray[np.bool_]:
-    """Which cuts of a ranking of ``count`` answers show that the answers above have this rate.
+    """Say which cuts of a ranking of ``count`` answers show that those above have this rate.
 
     This is Wald's sequential test, run down the ranking. By Ville's inequality the chance that any
     cut passes wrongly is at most ``risk``, so every cut may be tried and the loosest one kept.
@@ -86,5 +94,5 @@ def passes(
 
 
 def divergence(seen: Reals | float, rate: float) -> Reals:
-    """The evidence against ``rate`` that each image gives, when the rate ``seen`` is counted."""
+    """Return the evidence that each image gives against ``rate``, when the rate is ``seen``."""
     return np.asarray(rel_entr(seen, rate) + rel_entr(1 - seen, 1 - rate))

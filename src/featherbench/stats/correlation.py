@@ -13,7 +13,10 @@ MOST_EXACT = 9  # 362,880 orders
 
 
 class RankCorrelation(NamedTuple):
-    """``rho`` and ``p`` are ``None`` where they are not defined. ``n`` counts complete pairs."""
+    """A rank correlation.
+
+    ``rho`` and ``p`` are ``None`` where they are not defined. ``n`` counts complete pairs.
+    """
 
     rho: float | None
     p: float | None
@@ -21,7 +24,7 @@ class RankCorrelation(NamedTuple):
 
 
 def spearman(x: ArrayLike, y: ArrayLike) -> RankCorrelation:
-    """Spearman's rho over the pairs with no NaN or ``None``, and its two-sided p.
+    """Return Spearman's rho over the pairs with no NaN or ``None``, and its two-sided p.
 
     It is not defined for fewer than three pairs, or when either side is constant. For a few pairs
     p is exact, since scipy's t approximation gives any perfect order of three a p of zero.
@@ -37,7 +40,10 @@ def spearman(x: ArrayLike, y: ArrayLike) -> RankCorrelation:
 
 
 def _exact_p(first: NDArray[np.float64], second: NDArray[np.float64]) -> float:
-    """The share of all orders that correlate as strongly. Ranks are halves, so sums are exact."""
+    """Return the share of all orders that correlate as strongly.
+
+    Ranks are halves, so sums are exact.
+    """
     x, y = (rankdata(values) - (len(values) + 1) / 2 for values in (first, second))
     return float(np.mean(np.abs(x[_orders(len(x))] @ y) >= abs(x @ y)))
 

@@ -9,7 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 
 
 def on_frontier(scores: ArrayLike, costs: ArrayLike) -> NDArray[np.bool_]:
-    """Which of n models are on the frontier, for ``scores[n]`` and ``costs[n]`` or ``[n, k]``."""
+    """Say which of n models are on the frontier.
+
+    The arguments are ``scores[n]``, and ``costs[n]`` or ``[n, k]``.
+    """
     losses = np.column_stack([-np.asarray(scores, dtype=float), np.asarray(costs, dtype=float)])
     member = np.zeros(len(losses), dtype=bool)
     # In this order no row is beaten by a later one, so the first that is left is on the frontier.
@@ -23,7 +26,7 @@ def on_frontier(scores: ArrayLike, costs: ArrayLike) -> NDArray[np.bool_]:
 
 
 def on_frontiers(scores: ArrayLike, costs: ArrayLike) -> NDArray[np.bool_]:
-    """``on_frontier`` for r resamples at once: ``scores[r, n]`` and ``costs[r, n, k]``.
+    """Apply ``on_frontier`` to r resamples at once: ``scores[r, n]`` and ``costs[r, n, k]``.
 
     Costs that are the same in every resample may be given as ``[1, n, k]``. Returns ``[r, n]``.
     """

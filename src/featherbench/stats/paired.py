@@ -21,7 +21,7 @@ _MOST_PLAUSIBLE_SEEDS = 20
 
 
 def paired_runs(a: ArrayLike, b: ArrayLike) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Both models' correctness as ``[seeds, examples]``, over the same number of examples."""
+    """Return both models' correctness as ``[seeds, examples]``, over equally many examples."""
     runs_a, runs_b = _runs("a", a), _runs("b", b)
     if runs_a.shape[1] != runs_b.shape[1]:
         raise FeatherbenchError(
@@ -64,7 +64,7 @@ def check_whole(name: str, value: object, least: int, most: int) -> None:
 
 
 def _example_index(values: Any) -> Any:
-    """The labels along the last axis of a pandas object, without importing pandas."""
+    """Return the labels along the last axis of a pandas object, without importing pandas."""
     return values.axes[-1] if hasattr(values, "iloc") else None
 
 
@@ -101,7 +101,7 @@ _GRID = np.arange(-30, 9, _STEP)
 
 
 def holm(p: ArrayLike) -> NDArray[np.float64]:
-    """Holm-adjusted p-values, in the order given. A NaN stays NaN and counts as no test."""
+    """Return Holm-adjusted p-values, in the order given. A NaN stays NaN and counts as no test."""
     raw = np.asarray(p, dtype=np.float64)
     tests = np.count_nonzero(~np.isnan(raw))
     order = np.argsort(raw)[:tests]
@@ -125,7 +125,7 @@ def against_the_best(p: ArrayLike) -> NDArray[np.float64]:
 
 
 def _range_p(p: float, models: int) -> float:
-    """The chance that some two of these equal models differ by as much as has the p-value ``p``."""
+    """Return the chance that some two of these equal models differ at the p-value ``p``."""
     if models == 2 or not 0 < p < 1:
         return p
     width = -np.sqrt(2) * ndtri(p / 2)

@@ -23,7 +23,9 @@ Counts = NDArray[np.integer]
 
 
 def mcnemar_p(gaps: Counts) -> float:
-    """The exact two-sided McNemar test. A gap is a unit's right answers from A, less those from B.
+    """Return the p-value of the exact two-sided McNemar test.
+
+    A gap is a unit's right answers from A, less those from B.
 
     Between equal models a gap is as likely to have the other sign, and a group's turns as a whole.
     """
@@ -46,7 +48,7 @@ def mcnemar_p(gaps: Counts) -> float:
 def bootstrap_interval(
     gaps: Counts, sizes: Counts, replicates: int, seed: int
 ) -> tuple[float, float]:
-    """The 95% percentile interval of the paired bootstrap for A minus B, as a share.
+    """Return the 95% percentile interval of the paired bootstrap for A minus B, as a share.
 
     Units come in few kinds, and lone examples in three, so a resample is one multinomial draw.
     """
@@ -85,13 +87,16 @@ class RunNoise(NamedTuple):
 
 
 def effective_units(sizes: NDArray[np.integer]) -> float:
-    """How many units of equal size would estimate the variance as well as these do."""
+    """Return how many units of equal size would estimate the variance as well as these do."""
     squares = sizes.astype(np.float64) ** 2
     return float(squares.sum() ** 2 / (squares**2).sum())
 
 
 def run_noise(values: PerExample, units: Numbers, runs: Numbers | None) -> RunNoise | None:
-    """``None`` for a single run. With folds, ``runs`` says which run gave each value."""
+    """Estimate the training noise, or return ``None`` for a single run.
+
+    With folds, ``runs`` says which run gave each value.
+    """
     if runs is None:
         if (seeds := len(values)) == 1:
             return None
@@ -109,7 +114,9 @@ def run_noise(values: PerExample, units: Numbers, runs: Numbers | None) -> RunNo
 def usual_noise(
     field: Sequence[PerExample], units: Numbers, runs: Numbers | None
 ) -> RunNoise | None:
-    """One model's training noise, pooled over a field of models: ``None`` for fewer than three.
+    """Estimate one model's training noise, pooled over several models.
+
+    It is ``None`` for fewer than three.
 
     A few runs of two models say too little about it. A model that varies far more than the others,
     as when one of its runs diverged, counts only up to a limit, lest it blur all comparisons.
@@ -138,7 +145,7 @@ def t_interval(
     usual: Sequence[RunNoise] = (),
     unseen: float = 0,
 ) -> tuple[float, float, float]:
-    """The 95% interval around ``diff``, as shares, and the two-sided p.
+    """Return the 95% interval around ``diff``, as shares, and the two-sided p.
 
     ``a`` and ``b`` are ``[seeds, examples]``: correctness, or another score's pseudo-values.
     ``units`` numbers each example's unit from 0. ``usual`` is each side's ``usual_noise``, and
@@ -171,13 +178,18 @@ def t_interval(
 
 
 def _variance_of_mean(values: NDArray[np.float64], units: Numbers) -> float:
-    """With one example in every unit, this is the usual variance over n."""
+    """Estimate the variance of a mean over units.
+
+    With one example in every unit, this is the usual variance over n.
+    """
     weights = 1 / (len(units) * np.maximum(len(units) - np.bincount(units), 1))
     return float(np.bincount(units, values - values.mean()) ** 2 @ weights)
 
 
 def _without_spread(diff: float, units: int) -> tuple[float, float, float]:
-    """Every unit shows the same difference, which a t-test would take for certainty.
+    """Return the interval and p when every unit shows the same difference.
+
+    A t-test would take that for certainty.
 
     Bound instead the share of units that could differ unseen, and let those be the worst case.
     """
@@ -197,7 +209,7 @@ UNSEEN = 3
 def pseudo_values(
     labels: Indices, predicted: Indices, score: Score, units: Indices
 ) -> NDArray[np.float64]:
-    """One value for each example, whose mean is the score as a share. Top-1's are 0 or 1.
+    """Return one value for each example, whose mean is the score as a share. Top-1's are 0 or 1.
 
     Each unit is left out whole, and a class that only it holds then leaves the average.
     """
@@ -224,7 +236,7 @@ def pseudo_values(
 
 
 def unseen_variance(labels: Indices, predicted: Indices, score: Score, units: Indices) -> float:
-    """What a difference's variance would gain if the models disagreed on ``UNSEEN`` more units.
+    """Return the variance added to a difference if models disagreed on ``UNSEEN`` more units.
 
     Two models often agree on all of a small class by chance, which would pass for certainty just
     where an answer weighs most. So those are the units taken. ``predicted`` has all the runs.

@@ -28,7 +28,7 @@ _WHOLE_WITH_POINT = re.compile(r"^(-?\d+)[.,]00?$")
 
 @dataclass(frozen=True)
 class JoinedPredictions:
-    """Whether each model is right on each example, in the order of the sorted ids."""
+    """A record of whether each model is right on each example, in the order of the sorted ids."""
 
     a: NDArray[np.bool_]
     b: NDArray[np.bool_]
@@ -60,7 +60,7 @@ def read_pair(path_a: Path, path_b: Path) -> JoinedPredictions:
 
 
 def _read_both(path_a: Path, path_b: Path) -> tuple[list[Table], list[str]]:
-    """Two tables with ``COLUMNS``, and notes on where those came from.
+    """Return two tables with ``COLUMNS``, and notes on where those came from.
 
     ``predict`` gives paths and no labels. A path's id is what follows the folder that all of them
     share. Its label is the other file's, or else the name of its class folder.
@@ -114,7 +114,7 @@ def _from_json(path: Path, text: str) -> Table:
 
 
 def _relative(paths: list[str]) -> list[str]:
-    """Without the folders that all share, though each keeps one at least, which may be a class."""
+    """Strip the folders that all paths share. Each keeps one at least, which may be a class."""
     parts = [path.replace("\\", "/").split("/") for path in paths]
     shared = len(os.path.commonprefix([each[:-2] for each in parts]))  # noqa: RUF071
     return ["/".join(each[shared:]) for each in parts]
@@ -138,14 +138,14 @@ def _check_folders(tables: list[Table], labels: dict[str, str]) -> None:
 
 
 def _with(table: Table, name: str, cells: list[str]) -> Table:
-    """The table with a column added or replaced."""
+    """Return the table with a column added or replaced."""
     at = table.position(name) if table.has(name) else len(table.header)
     rows = [[*row[:at], cell, *row[at + 1 :]] for row, cell in zip(table.rows, cells, strict=True)]
     return replace(table, header=[*table.header[:at], name, *table.header[at + 1 :]], rows=rows)
 
 
 def _by_id(table: Table) -> DataFrame:
-    """The table sorted by id, once no id is repeated and no cell is blank."""
+    """Sort the table by id, after checking that no id is repeated and no cell is blank."""
     columns = {name: table.column(name) for name in (*COLUMNS, "group") if table.has(name)}
     rows = DataFrame(columns, index=table.lines, dtype=object).map(_plain)
     for name in COLUMNS:
@@ -169,7 +169,10 @@ def _plain(cell: str) -> str:
 
 
 def _unify_classes(a: DataFrame, b: DataFrame) -> list[str]:
-    """Case, width and a final point tell classes apart only where both files' labels do."""
+    """Merge the spellings of each class, and return a note if any differed.
+
+    Case, width and a final point tell classes apart only where both files' labels do.
+    """
     labels, classes = set(a["label"]) & set(b["label"]), list(COLUMNS[1:])
     names = {name for rows in (a, b) for column in classes for name in rows[column].unique()}
     folded = {name: unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names}

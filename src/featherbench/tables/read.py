@@ -50,7 +50,10 @@ _SUMMARY = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Number:
-    """``readings`` has the value under each decimal mark that fits: ``1,234`` has two values."""
+    """A number read from a cell.
+
+    ``readings`` has the value under each decimal mark that fits: ``1,234`` has two values.
+    """
 
     readings: dict[str, float]
     unit: str
@@ -66,7 +69,7 @@ class Number:
 
 
 def is_missing(cell: str) -> bool:
-    """Whether a cell is blank, or one of the usual ways to write that there is no value."""
+    """Say whether a cell is blank, or one of the usual ways to write that there is no value."""
     return _MISSING.fullmatch(cell) is not None
 
 
@@ -95,7 +98,10 @@ def column_key(name: str) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """Every row is as long as ``header``. ``lines`` has the line of the file where each starts."""
+    """A table read from a file.
+
+    Every row is as long as ``header``. ``lines`` has the line of the file where each starts.
+    """
 
     path: Path
     header: list[str]
@@ -110,7 +116,7 @@ class Table:
         return column_key(name) in map(column_key, self.header)
 
     def misnamed(self, names: Sequence[str], besides: Sequence[str] = ()) -> list[str]:
-        """A note if some of ``names`` are absent while unknown columns could be meant for them."""
+        """Return a note if some of ``names`` are absent and unknown columns may be those."""
         known = set(map(column_key, [*names, *besides]))
         unused = [title for title in self.header if title and column_key(title) not in known]
         absent = " or ".join(f'"{name}"' for name in names if not self.has(name))
@@ -122,7 +128,10 @@ class Table:
         ]
 
     def position(self, name: str) -> int:
-        """Where a column is. The exact spelling decides between names that differ only in case."""
+        """Return a column's position.
+
+        The exact spelling decides between names that differ only in case.
+        """
         found = [at for at, title in enumerate(self.header) if title == name] or [
             at for at, title in enumerate(self.header) if column_key(title) == column_key(name)
         ]
@@ -138,12 +147,12 @@ class Table:
         return found[0]
 
     def column(self, name: str) -> list[str]:
-        """A column's cells as text, without the spaces around them."""
+        """Return a column's cells as text, without the spaces around them."""
         at = self.position(name)
         return [row[at] for row in self.rows]
 
     def numbers(self, name: str, *, any_unit: bool = False) -> NDArray[np.float64]:
-        """A column's values, NaN where a cell is blank or says that there is none.
+        """Return a column's values, NaN where a cell is blank or says that there is none.
 
         Cells may all carry one unit: the one that ends the column's name, or with ``any_unit``
         whichever they share. Units are never converted.
@@ -208,7 +217,7 @@ class Table:
 
 
 def typed_rows(table: Table, rows: Iterable[int], numeric: Sequence[str]) -> list[dict[str, Cell]]:
-    """The given rows by column name, with numbers where a column holds nothing else.
+    """Return the given rows by column name, with numbers where a column holds nothing else.
 
     The ``numeric`` columns are always numbers. Otherwise the first column, which names the rows,
     stays text, and so does any column that is in doubt.
@@ -241,7 +250,7 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
 
 
 def read_lines(path: Path, tell: Tell = note) -> list[str]:
-    """The lines of a text file, or a workbook's first sheet that is in use, as CSV."""
+    """Read the lines of a text file, or a workbook's first sheet that is in use, as CSV."""
     try:
         text = _sheet(path, tell) if path.suffix.lower() in WORKBOOKS else _decoded(path, tell)
     except (OSError, UnicodeError, CalamineError) as error:
@@ -279,7 +288,10 @@ def _sheet(path: Path, tell: Tell) -> str:
 
 
 def find_header(lines: list[str], names: Sequence[str]) -> tuple[int, int, str, list[str]]:
-    """The line with the most of ``names``: how many, its number, its delimiter and its cells."""
+    """Find the line with the most of ``names``.
+
+    Return how many it has, its number, its delimiter and its cells.
+    """
     wanted, found = set(map(column_key, names)), [((0, 0, 0), ",", [""])]
     for at, delimiter in product(range(min(len(lines), _WITHIN)), ",;\t|"):
         # Each line gets a fresh reader, so that a stray quote in a title hides nothing.
@@ -295,7 +307,10 @@ def find_header(lines: list[str], names: Sequence[str]) -> tuple[int, int, str, 
 
 
 def parse_table(path: Path, lines: list[str], required: Sequence[str], tell: Tell = note) -> Table:
-    """The header is the first line that names all of ``required``, and tells the delimiter."""
+    """Parse lines as a table.
+
+    The header is the first line that names all of ``required``, and tells the delimiter.
+    """
     _, line, delimiter, header = find_header(lines, required)
     if missing := [name for name in required if column_key(name) not in map(column_key, header)]:
         raise FeatherbenchError(

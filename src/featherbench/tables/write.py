@@ -67,7 +67,10 @@ def latex_text(header: Sequence[str], rows: Rows) -> str:
 
 
 def _as_text(header: Sequence[str], rows: Rows) -> list[list[str]]:
-    """The header and the rows as text. ``None`` and NaN are values that were not measured."""
+    """Return the header and the rows as text.
+
+    ``None`` and NaN are values that were not measured.
+    """
     return [
         [
             NOT_MEASURED if cell is None or cell != cell else str(cell)

@@ -47,7 +47,10 @@ _LOCK_SECONDS = 60
 
 
 class FeatureCache:
-    """``embedded`` counts the images that the teacher had to be run on."""
+    """A cache of the teacher's embeddings, by image.
+
+    ``embedded`` counts the images that the teacher had to be run on.
+    """
 
     def __init__(
         self,
@@ -68,7 +71,7 @@ class FeatureCache:
         return Encoder(self.teacher, self.layout, self.device)
 
     def of(self, images: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
-        """A row for each image. They are at the teacher's size."""
+        """Return a row of embeddings for each image. The images are at the teacher's size."""
         keys = [hashlib.sha256(image.tobytes()).digest() for image in images]
         self.folder.mkdir(parents=True, exist_ok=True)
         file = self.folder / "features.sqlite"
@@ -105,7 +108,10 @@ class _Index(Record):
 
 @dataclass(frozen=True)
 class Embeddings:
-    """Each array has a row for each of ``ids``. Only unlabelled photos have ``pixels``."""
+    """The embeddings of a set of photos.
+
+    Each array has a row for each of ``ids``. Only unlabelled photos have ``pixels``.
+    """
 
     folder: Path
     ids: list[str]
@@ -168,7 +174,10 @@ class EmbeddingCache:
 
 
 def labelled_cache(features: FeatureCache, store: Store) -> EmbeddingCache:
-    """A store's images. They are read from their source, since the store may hold them smaller."""
+    """Return the embedding cache of a store's images.
+
+    They are read from their source, since the store may hold them smaller.
+    """
     layout, name = features.layout, store.info.name
 
     @contextmanager
@@ -188,7 +197,10 @@ def labelled_cache(features: FeatureCache, store: Store) -> EmbeddingCache:
 def unlabelled_cache(
     features: FeatureCache, store: Store, teaching: Teaching
 ) -> EmbeddingCache | None:
-    """A dataset's unlabelled photos, which are also kept at the size of its store."""
+    """Return the embedding cache of a dataset's unlabelled photos.
+
+    They are also kept at the size of its store.
+    """
     layout, info = features.layout, store.info
     if info.name not in teaching.unlabelled:
         return None

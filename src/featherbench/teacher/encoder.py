@@ -57,7 +57,10 @@ class Encoder:
 
 
 def _from_classifier(teacher: Teacher, layout: Layout) -> Network:
-    """The features are what the network's own head would be given."""
+    """Load a classifier as the teacher's encoder.
+
+    The features are what the network's own head would be given.
+    """
     shape, source = InputShape.of(teacher.image_size), teacher.weights.source
     file = sources.fetch(source, layout)
     _check_unchanged(teacher, file_sha256(file))
@@ -67,7 +70,10 @@ def _from_classifier(teacher: Teacher, layout: Layout) -> Network:
 
 
 def _from_transformers(teacher: Teacher, layout: Layout) -> Network:
-    """The features are the mean over positions, beside the class token if there is one."""
+    """Load a transformers model as the teacher's encoder.
+
+    The features are the mean over positions, beside the class token if there is one.
+    """
     require_transformers(teacher.model)
     file = file_of(teacher.model, sources.HUB_FILES, layout)
     _check_unchanged(teacher, file_sha256(file))

@@ -75,7 +75,7 @@ def require_transformers(name: str) -> None:
 
 
 def file_of(name: str, names: tuple[str, ...], layout: Layout) -> Path:
-    """The first of these files in a folder, or in a repository on the hub."""
+    """Return the first of these files in a folder, or in a repository on the hub."""
     if not (folder := layout.user_path(name)).is_dir():
         return sources.fetch_from_hub(name, names, _ADVICE)
     for each in names:

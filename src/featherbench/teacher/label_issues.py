@@ -45,7 +45,10 @@ def find_label_issues(examples: Sequence[Example], features: Floats) -> list[Lab
 
 
 def label_issues_in(path: Path, reading: Reading = AS_FOUND) -> list[LabelIssue]:
-    """Of any dataset's readable images. Inside a study, its teacher and its cache are used."""
+    """Find label issues among any dataset's readable images.
+
+    Inside a study, its teacher and its cache are used.
+    """
     try:
         layout = Layout.find()
     except FeatherbenchError:

@@ -119,7 +119,7 @@ Images = NDArray[np.uint8] | Joined
 
 
 class Feed:
-    """Serves rows of a store: from the device if they live there, else from the mapped file."""
+    """A source of a store's rows: the device if they live there, else the mapped file."""
 
     def __init__(self, images: Images, backend: Backend) -> None:
         self.images, self.device = images, backend.device
@@ -156,7 +156,7 @@ _WARMUP_STEPS = 3
 
 
 class GraphedStep:
-    """Wraps a step whose arguments keep their shapes. Each call is exactly one step.
+    """A wrapper for a step whose arguments keep their shapes. Each call is exactly one step.
 
     A graph repeats the kernels of one step and none of its Python. So a step that reads a value
     from the device, or draws a random number on the host, is never captured.

@@ -30,7 +30,7 @@ _STAGES = 2
 
 
 def earlier_stages(model: nn.Module, images: Tensor) -> list[FeatureMap]:
-    """The last map of each of the sizes just before the smallest, unless it is frozen."""
+    """Return the last map of each of the sizes just before the smallest, unless it is frozen."""
     ends = {each.cells: each for each in feature_maps(model, images) if each.block}
     return [
         ends[cells]
@@ -85,7 +85,7 @@ class FeatureProjector(nn.Module):
             layer.load_state_dict({"weight": weight, "bias": -weight @ centre})
 
     def loss(self, wanted: Tensor) -> Tensor:
-        """How far the model's last pass is from predicting the teacher's features."""
+        """Return how far the model's last pass is from predicting the teacher's features."""
         losses = [
             (_STAGE_WEIGHT if index else _HEAD_WEIGHT)
             * (1 - cosine_similarity(self.layers[index](given.float()), wanted)).mean()
@@ -101,12 +101,18 @@ _MOST_PASSES = 3
 
 
 def epoch_images(count: int, epochs: int, batch_size: int) -> int:
-    """How many a student is shown in an epoch. Few are repeated, as it needs more steps."""
+    """Return how many images a student is shown in an epoch.
+
+    A small set is repeated, as the student needs more steps.
+    """
     return min(max(count, _LEAST_STEPS * batch_size // epochs), _MOST_PASSES * count)
 
 
 class DistillationTrainer(Trainer):
-    """Trains on the teacher's probabilities and features, for labelled and unlabelled images."""
+    """A trainer that distils the teacher's probabilities and features.
+
+    It uses labelled and unlabelled images.
+    """
 
     def __init__(
         self, job: Job, model: nn.Module, store: Store, soft_targets: Path, unlabelled: Path | None

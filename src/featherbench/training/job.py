@@ -63,7 +63,10 @@ class JobFiles:
 
 
 def make_job(layout: Layout, config: Config, key: RunKey, model: ModelInput) -> Job:
-    """A variant's settings are taken from ``model``, which is what DVC records of them."""
+    """Build the job for a run.
+
+    A variant's settings are taken from ``model``, which is what DVC records of them.
+    """
     store = DatasetInfo.load(layout.dataset(key.dataset) / INFO_FILE)
     size = model.image_size or config.image_size
     # A store of any other size than the study's holds the images as they came.

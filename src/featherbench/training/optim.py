@@ -23,7 +23,10 @@ _PRODUCTS = (functional.conv2d, functional.linear, functional.multi_head_attenti
 
 
 class _Trace(TorchFunctionMode):
-    """Watches functions and not modules, since attention reads weights of layers it never calls."""
+    """A trace of a forward pass.
+
+    It watches functions and not modules, since attention reads weights of layers it never calls.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -112,7 +115,7 @@ def _fold(model: nn.Module, norms: list[Any], trace: _Trace) -> list[tuple[nn.Mo
 
 
 def _after_normalizing(norm: Any) -> Callable[[Tensor], Tensor] | None:
-    """What else a norm's ``forward`` does, if that is known."""
+    """Return what else a norm's ``forward`` does, if that is known."""
     if type(norm) is nn.BatchNorm2d:
         return lambda features: features
     if type(norm).__name__ == "BatchNormAct2d":  # timm's
@@ -131,7 +134,7 @@ SHARE_WITHOUT_BATCH_NORM = 0.3
 
 
 def scheduled_rate(recipe: Recipe, epochs: int, steps_per_epoch: int, step: int) -> float:
-    """The rate at a step of the whole run, counted from 0."""
+    """Return the rate at a step of the whole run, counted from 0."""
     if recipe.warmup is None:
         done, whole = step // steps_per_epoch, epochs
     else:
@@ -145,7 +148,9 @@ def scheduled_rate(recipe: Recipe, epochs: int, steps_per_epoch: int, step: int)
 
 
 def parameter_groups(model: nn.Module, head: list[Tensor] | None) -> list[dict[str, Any]]:
-    """What trains, each group with its ``share`` of the rate. Give the ``head`` to fine-tune.
+    """Return what trains, each group with its ``share`` of the rate.
+
+    Give the ``head`` to fine-tune.
 
     Adam moves every weight by about the rate, and checkpoints' weights differ tenfold in size. So a
     rate that barely moves one model ruins another, unless it follows that size.

@@ -55,7 +55,10 @@ def claim_slot(scratch: Path, job: Job, keep: bool = False) -> Iterator[Path]:
 
 @dataclass(frozen=True)
 class State:
-    """``setting`` names the device and precision, which a run does not change midway."""
+    """The saved state of a run in progress.
+
+    ``setting`` names the device and precision, which a run does not change midway.
+    """
 
     setting: str
     trainer: dict[str, Any]
@@ -122,14 +125,14 @@ def _read_state(path: Path, mmap: bool = False) -> State:
 
 
 def _saved_slots(scratch: Path, job: Job) -> list[Path]:
-    """The folders that hold a state of this job, the latest first."""
+    """Return the folders that hold a state of this job, the latest first."""
     home, stem = _place(scratch, job)
     files = home.glob(f"{stem}-*/{STATE_FILE}")
     return [file.parent for file in sorted(files, key=lambda file: -file.stat().st_mtime)]
 
 
 def _place(scratch: Path, job: Job) -> tuple[Path, str]:
-    """The folder of all slots, and how the names of this job's begin."""
+    """Return the folder of all slots, and how the names of this job's begin."""
     return scratch / "unfinished", job.fingerprint[:24]
 
 

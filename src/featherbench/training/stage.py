@@ -68,7 +68,9 @@ def _holds(layout: Layout, job: Job, place: Place) -> bool:
 
 
 def _passed_over_run_cache(layout: Layout, name: str) -> bool:
-    """Finished runs are reused through DVC's run cache, but for one gap in it.
+    """Say whether DVC passed over a run that its run cache holds.
+
+    Finished runs are reused through DVC's run cache, but for one gap in it.
 
     DVC does not look there while the lock file names outputs that its cache lacks, as in a fresh
     clone. Being run for any other reason, such as ``--force``, means that training is wanted.

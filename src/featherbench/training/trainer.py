@@ -30,7 +30,9 @@ _PROBED_IMAGES, _PROBED_OF_A_CLASS = 512, 10
 
 
 class Trainer:
-    """``images`` and ``labels`` cover a whole store, and ``rows`` picks its training examples.
+    """A trainer for one model.
+
+    ``images`` and ``labels`` cover a whole store, and ``rows`` picks its training examples.
 
     ``check`` is called before every batch, and may raise to stop the work.
     """
@@ -108,7 +110,7 @@ class Trainer:
         return fit_images(images, self.job.shape)
 
     def _more_groups(self) -> list[dict[str, Any]]:
-        """Parameters that train beside the model's."""
+        """Return parameters that train beside the model's."""
         return []
 
     def _targets(self, rows: Rows) -> NDArray[Any]:
@@ -121,7 +123,7 @@ class Trainer:
         )
 
     def probe(self) -> None:
-        """Under ``fine_tune``, fit the new head to the pretrained features. Call it first."""
+        """Fit the new head to the pretrained features, under ``fine_tune``. Call it first."""
         if not self.fine_tunes:
             return
         drawn, stands_for = probe_sample(self.labels[self.rows], self.job.key.seed)
@@ -146,12 +148,18 @@ class Trainer:
         }
 
     def learning_rate(self, epoch: int, step: int = 0) -> float:
-        """The schedule's rate at a step of an epoch. Epochs count from 1, and steps from 0."""
+        """Return the schedule's rate at a step of an epoch.
+
+        Epochs count from 1, and steps from 0.
+        """
         done = (epoch - 1) * self.steps_per_epoch + step
         return scheduled_rate(self.recipe, self.job.duration.epochs, self.steps_per_epoch, done)
 
     def batches(self, epoch: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """An epoch's images, targets and augmentation draws, which follow from seed and epoch."""
+        """Yield an epoch's images, targets and augmentation draws.
+
+        They follow from the seed and the epoch.
+        """
         rng = np.random.default_rng([self.job.key.seed, epoch])
         torch.manual_seed(int(rng.integers(2**63)))
         passes = math.ceil(self._epoch_images() / len(self.rows))
@@ -205,7 +213,10 @@ class Trainer:
         return loss.detach()
 
     def _loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        """A target is a class's number, or every class's probability."""
+        """Return the loss on a batch.
+
+        A target is a class's number, or every class's probability.
+        """
         with self.backend.autocast():
             output = self.model(inputs.contiguous(memory_format=self.backend.memory_format))
         # Some models add auxiliary logits in training.

@@ -42,7 +42,10 @@ def draw(
 def _crop_sizes(
     rng: np.random.Generator, count: int, height: int, width: int, augment: Augment
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.bool_]]:
-    """The first attempt that fits in the image; failing that, the largest crop of allowed shape."""
+    """Choose each crop's size: the first attempt that fits in the image.
+
+    Failing that, it is the largest crop of allowed shape.
+    """
     shape = (count, _CROP_ATTEMPTS)
     narrowest, widest = augment.crop_ratio
     area = height * width * rng.uniform(*augment.crop_scale, shape)
@@ -60,7 +63,10 @@ def _crop_sizes(
 
 
 class Transform:
-    """Turns uint8 ``[images, height, width, 3]`` into a normalized batch of the input's shape."""
+    """A transform from uint8 ``[images, height, width, 3]`` to a normalized batch.
+
+    The batch has the input's shape.
+    """
 
     def __init__(
         self, shape: InputShape, normalization: Normalization, jitters: bool, device: torch.device
@@ -106,7 +112,7 @@ def _planes(images: Tensor) -> Tensor:
 
 
 def _bicubic(start: Tensor, length: Tensor, source: int, size: int) -> Tensor:
-    """``[images, size, source]`` matrices that resize a span of pixels with Pillow's kernel.
+    """Build ``[images, size, source]`` matrices that resize a pixel span with Pillow's kernel.
 
     torch's own bicubic sampling uses a = -0.75, where Pillow has a = -0.5.
     """

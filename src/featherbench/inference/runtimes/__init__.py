@@ -32,7 +32,10 @@ SESSIONS: dict[str, type[Session]] = {
 
 
 class Converter(Protocol):
-    """``PACKAGES`` are those that write the files. ``INT8_SETTINGS`` has the preferred first."""
+    """The interface of a runtime's converter.
+
+    ``PACKAGES`` are those that write the files. ``INT8_SETTINGS`` has the preferred first.
+    """
 
     PACKAGES: tuple[str, ...]
     INT8_SETTINGS: Collection[str]
@@ -69,7 +72,10 @@ def is_installed(package: str) -> bool:
 
 
 def check_installed(runtime: str) -> None:
-    """Quick, and imports no runtime, so it can come before any training."""
+    """Refuse a runtime whose packages are missing.
+
+    The check is quick, and imports no runtime, so it can come before any training.
+    """
     if runtime == EAGER:
         return
     if missing := [name for name in packages_of(runtime) if not is_installed(name)]:

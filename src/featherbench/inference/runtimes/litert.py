@@ -40,7 +40,7 @@ logits = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])[0]
         self._outputs = [each["index"] for each in self._interpreter().get_output_details()]
 
     def _interpreter(self) -> Any:
-        """An interpreter serves one thread."""
+        """Return this thread's interpreter. An interpreter serves one thread."""
         if not hasattr(self._local, "interpreter"):
             from ai_edge_litert.interpreter import Interpreter
 

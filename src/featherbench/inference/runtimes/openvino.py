@@ -24,7 +24,10 @@ _IR_FILE = "model.xml"
 
 
 def import_openvino() -> ModuleType:
-    """OpenVINO and NNCF send events as they are imported, unless they find no package to send."""
+    """Import OpenVINO without its telemetry.
+
+    OpenVINO and NNCF send events as they are imported, unless they find no package to send.
+    """
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = os.environ["NNCF_CI"] = "1"
     sys.modules.setdefault("openvino_telemetry", cast(ModuleType, None))
     import openvino
@@ -99,7 +102,7 @@ def calibrate(fp32: Path, batches: Iterable[Floats]) -> Quantizer:
 
 
 def _tail(network: Any) -> list[str]:
-    """The operators after the last weighted one."""
+    """Return the operators after the last weighted one."""
     operators = network.get_ordered_ops()
     kinds = [operator.get_type_name() for operator in operators]
     last = max(

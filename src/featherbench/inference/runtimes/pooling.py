@@ -17,7 +17,7 @@ _POOLS: dict[Callable[..., Any], tuple[Reduction, Reduction]] = {
 
 
 class PlainPooling(TorchFunctionMode):
-    """Within this, a trace records the windows that the map's size gives."""
+    """A mode within which a trace records the pooling windows that the map's size gives."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _POOLS and args[1] not in (1, (1, 1), [1, 1]):

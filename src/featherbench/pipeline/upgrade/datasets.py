@@ -34,7 +34,10 @@ from featherbench.pipeline.upgrade.outputs import link
 
 @dataclass(frozen=True)
 class ConvertedStore:
-    """``had_ledger`` is false if its split was drawn without one. ``finding`` is for the user."""
+    """An old store after its conversion.
+
+    ``had_ledger`` is false if its split was drawn without one. ``finding`` is for the user.
+    """
 
     folder: Path
     had_ledger: bool
@@ -83,7 +86,7 @@ def convert_store(
 
 
 def has_copies_across(store: Store, split: list[Example]) -> bool:
-    """Whether the split held an image out, and put a copy or one of its group on another side."""
+    """Say whether the split held out an image whose copy or group is also on another side."""
     for rows in linked_rows(store.examples, store.info.copies):
         drawn = any(split[row].split not in ("train", store.examples[row].split) for row in rows)
         if drawn and len({split[row].split for row in rows}) > 1:

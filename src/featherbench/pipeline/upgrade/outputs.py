@@ -10,7 +10,7 @@ from featherbench.core.files import atomic_file, atomic_folder
 
 
 class Outputs:
-    """Finds old files and folders, and remembers what takes the place of each.
+    """An index of old files and folders, and of what takes the place of each.
 
     New ones are made under ``staging``, so the workspace changes only with ``apply``.
     """

@@ -62,11 +62,11 @@ _RELEASED_CODE = {
 
 
 class _StaleError(Exception):
-    """An entry cannot be carried over."""
+    """An error for an entry that cannot be carried over."""
 
 
 class _MissingError(_StaleError):
-    """Neither the workspace nor the cache has something that an entry names."""
+    """An error for an entry that names something in neither the workspace nor the cache."""
 
 
 def carry_over(layout: Layout, config: Config, outputs: Outputs, outdated: bool) -> Iterator[str]:
@@ -147,7 +147,10 @@ def _restore_inputs(layout: Layout, lock: dict[str, Any], outputs: Outputs) -> N
 
 
 class _Translator:
-    """Converts each old store, split, input and run once, and restates the entries that name it."""
+    """A converter of old results.
+
+    It converts each old store, split, input and run once, and restates the entries that name it.
+    """
 
     def __init__(self, layout: Layout, config: Config, outputs: Outputs) -> None:
         self.layout, self.config, self.outputs = layout, config, outputs

@@ -31,7 +31,7 @@ _CURVE_PT = (310.0, 165.0)
 
 
 def choice_charts(study: StudyResults, decision: Decision, colours: dict[str, str]) -> list[Chart]:
-    """One for each cost that a budget limits, those of the leading budget first."""
+    """Draw a chart for each cost that a budget limits, those of the leading budget first."""
     limited = [name for each in decision.selections for name in each.limits]
     names = dict.fromkeys([*decision.selection.cheapest_by, *limited])
     charts = (_against(study, decision, name, colours) for name in list(names)[:_MOST_CHARTS])
@@ -213,7 +213,7 @@ def search_chart(search: Search) -> Chart:
 
 
 def _draw_strip(axes: Axes, rows: list[tuple[str, dict[float, int], str]], heading: str) -> None:
-    """Each row is a histogram with a height of its own."""
+    """Draw a histogram of costs for each row, each with a height of its own."""
     costs = [cost for _, counts, _ in rows for cost in counts]
     edges = np.geomspace(min(costs) / 1.2, max(costs) * 1.2, _BINS + 1)
     for y, (label, counts, colour) in enumerate(rows):

@@ -32,7 +32,7 @@ _NEAR_PT = 45.0
 def place_labels(
     points: Floats, sizes: Floats, area: tuple[float, float], lines: Floats
 ) -> Floats | None:
-    """The centre of each label, or ``None`` when they cannot all fit in the area.
+    """Return the centre of each label, or ``None`` when they cannot all fit in the area.
 
     ``points`` and ``sizes`` are ``[n, 2]``, and ``lines`` holds the two ends of level or upright
     lines, ``[m, 2, 2]``. All are in typographic points, from the area's lower left corner. A label
@@ -68,13 +68,13 @@ def place_labels(
 
 
 def _distance(centres: Floats, point: Floats, half: Floats) -> Floats:
-    """From a point to a label's edge, with a slight liking for a label beside it."""
+    """Return the distance from a point to a label's edge, slightly favouring a label beside it."""
     offset = abs(centres - point)
     return np.hypot(*(offset - half).clip(0).T) + offset @ (0.03, 0.2)
 
 
 def _overlaps(centres: Floats, half: Floats | float, boxes: Floats, halves: Floats) -> Floats:
-    """How many of the boxes a box at each of the centres would overlap."""
+    """Count the boxes that a box at each of the centres would overlap."""
     reach = halves + half
     across, up = (abs(centres[:, None, axis] - boxes[:, axis]) < reach[:, axis] for axis in (0, 1))
     return (across & up).sum(axis=1)
@@ -176,7 +176,7 @@ def _padded(values: Floats, least: float) -> _Limits:
 
 
 def _fit(content: list[Panel]) -> tuple[_Limits, list[Floats]]:
-    """A panel size that leaves the labels room, and their centres in each panel."""
+    """Return a panel size that leaves the labels room, and their centres in each panel."""
     ink_pt2 = max(panel.label_sizes_pt.prod(axis=1).sum() for panel in content)
     width = max(310.0, (17 * ink_pt2) ** 0.5)
     while True:

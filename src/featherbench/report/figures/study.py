@@ -191,7 +191,10 @@ _NAME, _TITLE = "rank_shift", "Latency rank in each environment"
 
 
 def rank_charts(study: StudyResults, colours: dict[str, str]) -> list[Chart]:
-    """As many as it takes to stay legible. One latency's runtimes stay together."""
+    """Draw the latency ranks in as many charts as it takes to stay legible.
+
+    One latency's runtimes stay together.
+    """
     by_resource: dict[str, list[LatencyRanks]] = {}
     for place in (place for place in study.results.latency_ranks if place.ranks):
         by_resource.setdefault(place.resource, []).append(place)
@@ -236,7 +239,7 @@ def _heading(place: LatencyRanks) -> str:
 
 
 def _rows(ranks: dict[str, float], last: int) -> dict[str, float]:
-    """Tied models share a rank, but cannot share a row."""
+    """Give each model a row by its rank. Tied models share a rank, but cannot share a row."""
     rows = spread_apart(np.array(list(ranks.values())), gap=1, low=1, high=last)
     return dict(zip(ranks, rows.tolist(), strict=True))
 
@@ -270,7 +273,7 @@ _X_TITLES = {"epoch": "Epoch", "minutes": "Cumulative training time (minutes)"}
 def schedule_charts(
     study: StudyResults, curves: list[Curve], colours: dict[str, str]
 ) -> Iterator[Chart]:
-    """One chart for each model that was trained under two or more schedules."""
+    """Draw one chart for each model that was trained under two or more schedules."""
     models = Counter(row.model for row in study.results.schedule_gains)
     if not models:
         yield Chart("schedules", "Schedules compared", "no model was trained under two schedules")

@@ -65,7 +65,10 @@ class Chart:
 
 
 def model_colours(models: Iterable[str]) -> dict[str, str]:
-    """The nine keep their colours in every study. Other models take the spare ones first."""
+    """Assign a colour to each model.
+
+    The catalogue's nine keep their colours in every study. Other models take the spare ones first.
+    """
     fixed = dict(zip(CATALOGUE, cycle(_PALETTE)))
     names = list(models)
     used = {fixed[name] for name in names if name in fixed}
@@ -74,7 +77,10 @@ def model_colours(models: Iterable[str]) -> dict[str, str]:
 
 
 def missing_letters(names: Iterable[str]) -> str:
-    """The letters that the figures' font, the same on every machine, can only draw as boxes."""
+    """List the letters that the figures' font can only draw as boxes.
+
+    The font is the same on every machine.
+    """
     known = get_font(findfont(FontProperties())).get_charmap()
     return "".join(dict.fromkeys(letter for letter in "".join(names) if ord(letter) not in known))
 
@@ -99,7 +105,7 @@ def percent_ticks(low: float, high: float) -> list[float]:
 def panels(
     count: int, size_pt: tuple[float, float], title: str, key: str, columns: int = 2
 ) -> tuple[Figure, Sequence[Axes]]:
-    """A grid of panels under a title, and a key that tells how to read them."""
+    """Make a grid of panels under a title, and a key that tells how to read them."""
     columns = min(columns, count)
     rows = -(-count // columns)
     step_x, step_y = size_pt[0] + _GUTTER_PT[0], size_pt[1] + _GUTTER_PT[1]

@@ -27,7 +27,10 @@ _MOST_CLASSES = 15
 
 @dataclass(frozen=True)
 class Matrix:
-    """``counts`` is ``[label][answer]``. ``elsewhere`` counts answers of classes left out."""
+    """A confusion matrix.
+
+    ``counts`` is ``[label][answer]``. ``elsewhere`` counts answers of classes left out.
+    """
 
     classes: list[str]
     counts: list[list[int]]
@@ -36,7 +39,7 @@ class Matrix:
 
 
 def confusion_matrix(evaluation: Evaluation) -> Matrix:
-    """Of many classes, those in the commonest mistakes."""
+    """Return the confusion matrix. Of many classes, it shows those in the commonest mistakes."""
     names, counts = evaluation.classes, evaluation.confusion
     mixed = (name for *pair, _ in evaluation.mistakes for name in pair)
     kept = list(dict.fromkeys([*list(evaluation.weakest)[:3], *mixed, *names]))[:_MOST_CLASSES]

@@ -12,7 +12,10 @@ from featherbench.tables.write import csv_text, latex_text, markdown_text
 
 @dataclass(frozen=True)
 class NumberCell:
-    """``text`` is for reading. CSV takes ``value``, and a column for each of ``extras``."""
+    """A table cell that holds a number.
+
+    ``text`` is for reading. CSV takes ``value``, and a column for each of ``extras``.
+    """
 
     text: str
     value: float | str
@@ -28,7 +31,10 @@ Cells = dict[str, Cell]
 
 @dataclass(frozen=True)
 class ReportTable:
-    """Rows map headings to cells. ``absent`` says why a table has no rows."""
+    """A table of the report.
+
+    Rows map headings to cells. ``absent`` says why a table has no rows.
+    """
 
     name: str
     title: str
@@ -64,7 +70,7 @@ def measured(value: float | None) -> Cell:
 
 
 def _headings(rows: Sequence[Mapping[str, object]]) -> list[str]:
-    """Every row's headings, with one that some rows lack kept behind its neighbour."""
+    """Merge the rows' headings, keeping one that some rows lack behind its neighbour."""
     headings: list[str] = []
     for layout in dict.fromkeys(tuple(row) for row in rows):
         position = 0

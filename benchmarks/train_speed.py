@@ -123,7 +123,7 @@ def our_contender(
         next(steps)
 
     def bare() -> None:
-        trainer.model.zero_grad(set_to_none=not trainer.backend.is_cuda)
+        trainer.model.zero_grad(set_to_none=not trainer.backend.cuda_graph)
         with trainer.backend.autocast():
             logits = trainer.model(inputs)
         logits.float().square().mean().backward()

@@ -115,11 +115,11 @@ def test_upgrade_gives_todays_files_keeps_earlier_experiments_and_runs_once(stor
     comments = commented_keys(root)
     (root / "plots/templates/curves.json").write_text("{}")
     said = upgrade()
-    for word in ("dvc.yaml", "dvc.lock", "run cache", "compute.cuda_graph", "curves.json.1.bak"):
+    for word in ("dvc.yaml", "dvc.lock", "run cache", "curves.json.1.bak"):
         assert word in said
     assert load(root / "dvc.yaml") == load(PIPELINE_FILE)
     assert {key for key, _ in comments - commented_keys(root)} == (
-        {"cuda_graph", "resident_data"} | ({"data_rules"} if name == TAUGHT else set())
+        {"data_rules"} if name == TAUGHT else set()
     )
     before = files(root)
     assert upgrade() == "This study is already up to date.\n"

@@ -10,27 +10,32 @@ from tests.training.conftest import Bench
 pytestmark = pytest.mark.cuda
 
 CUDA = {"compute.device": "cuda"}
+FAST = CUDA | {"compute.cuda_graph": True, "compute.resident_data": True}
+both_paths = pytest.mark.parametrize("path", [CUDA, FAST], ids=["default", "fast"])
 STEADY = {"study.scratch": ["tiny_nets:steady"]}
 
 
+@both_paths
 @pytest.mark.parametrize("precision", ["auto", "bf16", "fp32"])
-def test_training_learns_and_repeats(bench, precision):
-    first, again = (bench(CUDA | {"compute.precision": precision}) for _ in range(2))
+def test_training_learns_and_repeats(bench, path, precision):
+    first, again = (bench(path | {"compute.precision": precision}) for _ in range(2))
     run = first.train()
     again.train()
     assert run.environment.precision == {"auto": "fp16"}.get(precision, precision)
-    assert {"cuda_graph", "resident_data"} <= set(run.environment.fast_paths)
+    assert ({"cuda_graph", "resident_data"} <= set(run.environment.fast_paths)) == (path is FAST)
     assert run.test.top1 > 80
     assert first.results() == again.results()
 
 
-def test_a_non_finite_loss_stops_the_run(bench):
+@both_paths
+def test_a_non_finite_loss_stops_the_run(bench, path):
     with pytest.raises(FeatherbenchError, match="not finite"):
-        bench(CUDA | {"recipe.lr": 1e30}).train()
+        bench(path | {"recipe.lr": 1e30}).train()
 
 
-def test_a_resumed_run_matches(bench):
-    steady, broken = bench(CUDA, classes=12), bench(CUDA, classes=12)
+@both_paths
+def test_a_resumed_run_matches(bench, path):
+    steady, broken = bench(path, classes=12), bench(path, classes=12)
     steady.train()
     with pytest.raises(KeyboardInterrupt):
         broken.train(stop_after=1)
@@ -38,15 +43,15 @@ def test_a_resumed_run_matches(bench):
     assert broken.results() == steady.results()
 
 
-def test_a_student_learns(tmp_path):
-    run = Bench(furnished(tmp_path), TAUGHT | CUDA).train()
-    assert "cuda_graph" in run.environment.fast_paths
+@both_paths
+def test_a_student_learns(tmp_path, path):
+    run = Bench(furnished(tmp_path), TAUGHT | path).train()
+    assert ("cuda_graph" in run.environment.fast_paths) == (path is FAST)
     assert run.test.top1 > 80
 
 
 def test_graph_replay_matches_eager_steps(bench):
-    eager, graphed = (bench(CUDA | STEADY).trainer() for _ in range(2))
-    eager.step.capturable = False
+    eager, graphed = (bench(path | STEADY).trainer() for path in (CUDA, FAST))
     for epoch in (1, 2, 3):
         expected = [loss.item() for loss in eager.steps(epoch)]
         assert [loss.item() for loss in graphed.steps(epoch)] == pytest.approx(expected, rel=1e-4)
@@ -60,7 +65,7 @@ def test_graph_replay_matches_eager_steps(bench):
     ids=["reads a value", "python's random", "torch's random"],
 )
 def test_a_model_that_needs_the_host_runs_its_python_at_every_step(bench, capsys, on_the_host):
-    trainer, seen = bench(CUDA).trainer(), []
+    trainer, seen = bench(FAST).trainer(), []
     trainer.model.register_forward_hook(lambda _, __, logits: seen.append(on_the_host(logits)))
     losses = [loss.item() for epoch in (1, 2, 3) for loss in trainer.steps(epoch)]
     assert len(seen) == len(losses) > 4

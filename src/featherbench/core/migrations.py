@@ -36,8 +36,6 @@ OLD_COMMAND = re.compile(rf"{_PYTHON} -m featherbench\.({'|'.join(map(re.escape,
 _RETIRED_KEYS = [
     ("data_rules",),
     ("recipe", "shortcuts"),
-    ("compute", "cuda_graph"),
-    ("compute", "resident_data"),
 ]
 
 

@@ -21,11 +21,9 @@ from featherbench.models.devices import choose_device
 class Backend:
     device: torch.device
     precision: str
+    resident_data: bool
+    cuda_graph: bool
     channels_last: bool
-
-    @property
-    def is_cuda(self) -> bool:
-        return self.device.type == "cuda"
 
     @property
     def is_mps(self) -> bool:
@@ -39,15 +37,20 @@ class Backend:
         dtype = torch.float16 if self.precision == "fp16" else torch.bfloat16
         mixed = self.precision != "fp32"
         # A captured graph must not keep casts of weights that each step changes.
-        return torch.autocast(self.device.type, dtype, mixed, cache_enabled=not self.is_cuda)
+        return torch.autocast(self.device.type, dtype, mixed, cache_enabled=not self.cuda_graph)
 
 
 def choose_backend(compute: Compute) -> Backend:
     device = choose_device(compute.device)
+    on_cuda = device.type == "cuda"
+    if not on_cuda and (compute.cuda_graph or compute.resident_data):
+        note(f"note: cuda_graph and resident_data need CUDA; training on {device} without them.")
     torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
     return Backend(
         device=device,
         precision=_choose_precision(compute.precision, device),
+        resident_data=on_cuda and compute.resident_data,
+        cuda_graph=on_cuda and compute.cuda_graph,
         # It has given wrong batch-norm gradients on MPS (pytorch/pytorch#175189).
         channels_last=device.type != "mps",
     )
@@ -124,7 +127,7 @@ class Feed:
     def __init__(self, images: Images, backend: Backend) -> None:
         self.images, self.device = images, backend.device
         self.resident: Tensor | None = None
-        if backend.is_cuda:
+        if backend.resident_data:
             free_bytes, _ = torch.cuda.mem_get_info()
             if images.nbytes <= _MOST_OF_FREE_MEMORY * free_bytes:
                 self.resident = upload(images, self.device)

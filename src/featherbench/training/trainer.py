@@ -79,12 +79,12 @@ class Trainer:
             eps=recipe.eps,
             weight_decay=recipe.weight_decay,
             fused=not backend.is_mps,
-            capturable=backend.is_cuda,
+            capturable=backend.cuda_graph,
         )
         # A graph replays with the address of a rate, so there it must stay one tensor.
-        self.graphed_lr = torch.zeros(len(groups), device=device) if backend.is_cuda else None
+        self.graphed_lr = torch.zeros(len(groups), device=device) if backend.cuda_graph else None
         self.scaler = torch.amp.GradScaler("cuda", enabled=backend.precision == "fp16")
-        self.step = GraphedStep(self._step) if backend.is_cuda else self._step
+        self.step = GraphedStep(self._step) if backend.cuda_graph else self._step
         used = {
             "channels_last": backend.channels_last,
             "fused_adamw": not backend.is_mps,

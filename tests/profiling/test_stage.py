@@ -56,4 +56,4 @@ def test_without_torch_in_runtimes_nothing_is_timed_and_no_process_starts(nets, 
     assert {"cpu_1t_ms", "gpu_ms"} <= reasons.keys()
     assert all("add torch to runtimes" in reason for reason in reasons.values())
     assert set(passes(nets)) == {os.getpid()}
-    assert (torch.get_num_threads(), capfd.readouterr().err) == (threads, "")
+    assert (torch.get_num_threads(), *capfd.readouterr()) == (threads, "", "a model that talks\n")

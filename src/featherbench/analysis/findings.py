@@ -18,12 +18,12 @@ from featherbench.core.resources import Limits
 from featherbench.core.study import Score
 from featherbench.data.checks import leak_warning
 from featherbench.data.store import INFO_FILE, DatasetInfo, Example, read_examples
-from featherbench.runs.evaluation import Evaluation, check_rule
+from featherbench.runs.evaluation import Assessment, Evaluation, check_rule
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.records import Run
 from featherbench.runs.rule import DecisionRule
 from featherbench.runs.thresholds import Sampling
-from featherbench.runs.verdict import Assessment, Finding
+from featherbench.runs.verdict import Finding
 
 # An interval wider than this many points says too little to ship on.
 _WIDEST_POINTS = 20

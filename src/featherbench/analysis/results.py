@@ -15,9 +15,10 @@ from featherbench.core.shape import Fit, ImageSize
 from featherbench.core.study import Schedule, Score
 from featherbench.models.records import Weights
 from featherbench.profiling.records import Machine
+from featherbench.runs.evaluation import Assessment
 from featherbench.runs.records import Environment, HeldOut, LabelIssue
 from featherbench.runs.rule import DecisionRule
-from featherbench.runs.verdict import Assessment, Finding, Verdict, verdict_of
+from featherbench.runs.verdict import Finding, Verdict, verdict_of
 from featherbench.stats.variance import ALPHA
 
 RESULTS_FILE = "results.json"

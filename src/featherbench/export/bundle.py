@@ -25,9 +25,10 @@ from featherbench.inference.predict import BUNDLE_FILE
 from featherbench.inference.records import TOLERANCE, Unfamiliar
 from featherbench.inference.runtimes.onnx import OPSET
 from featherbench.profiling.records import Measurement
+from featherbench.runs.evaluation import Assessment
 from featherbench.runs.rule import DecisionRule
 from featherbench.runs.thresholds import Sampling
-from featherbench.runs.verdict import Assessment, verdict_of
+from featherbench.runs.verdict import verdict_of
 from featherbench.stats.paired import compare
 
 _MUCH_WORSE_POINTS = 2.0

@@ -31,9 +31,9 @@ from featherbench.inference.records import runtime_run_folder
 from featherbench.inference.runtimes import check_installed
 from featherbench.pipeline.freshness import reasons_to_rerun
 from featherbench.profiling.records import costs_in
+from featherbench.runs.evaluation import Assessment
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.records import RUN_FILE, load_run
-from featherbench.runs.verdict import Assessment
 
 
 @dataclass(frozen=True)

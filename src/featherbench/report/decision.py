@@ -15,10 +15,9 @@ from featherbench.core.study import RunKey
 from featherbench.data.images import resize
 from featherbench.data.store import open_store
 from featherbench.inference.records import load_heat_maps, runtime_run_folder
-from featherbench.runs.evaluation import Evaluation
+from featherbench.runs.evaluation import Assessment, Evaluation
 from featherbench.runs.records import Run, load_predictions, load_run
 from featherbench.runs.search import Search
-from featherbench.runs.verdict import Assessment
 
 _MISTAKES, _SUSPECTS, _SIDE_PX = 12, 24, 160
 _DIMMED, _GLOW = 0.45, (255, 170, 0)

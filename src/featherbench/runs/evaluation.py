@@ -1,7 +1,8 @@
 """Scoring a model's answers under a rule, on images that had no part in setting that rule."""
 
 from collections import Counter
-from typing import Self
+from collections.abc import Iterable
+from typing import Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 from featherbench.core.requirements import RequireConfig
 from featherbench.runs.predictions import Indices, Predictions, Scores
 from featherbench.runs.rule import DecisionRule, Required
+from featherbench.runs.verdict import Finding, Severity
 from featherbench.stats.bounds import interval, worth
 
 
@@ -157,3 +159,17 @@ def outcomes_of(
         met = None if share.value is None else share.value >= wanted.percent - 1e-9
         outcomes.append(RequirementCheck(**wanted._asdict(), **dict(share), met=met))
     return outcomes
+
+
+class Assessment(BaseModel, frozen=True):
+    """One run in one runtime: the rule that it ships with, its test scores, and the findings."""
+
+    rule: DecisionRule
+    evaluation: Evaluation
+    findings: list[Finding]
+
+    def with_findings(self, more: Iterable[Finding]) -> "Assessment":
+        """Add findings, and put the gravest first."""
+        order = get_args(Severity)
+        ranked = sorted([*more, *self.findings], key=lambda each: order.index(each.severity))
+        return self.model_copy(update={"findings": ranked})

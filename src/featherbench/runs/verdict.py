@@ -1,12 +1,9 @@
 """What is known against a model that would ship, and the one verdict that follows from it."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, get_args
+from collections.abc import Sequence
+from typing import Any, Literal
 
 from pydantic import BaseModel
-
-from featherbench.runs.evaluation import Evaluation
-from featherbench.runs.rule import DecisionRule
 
 Verdict = Literal["fit", "unproven", "unfit"]
 # The gravest comes first. A warning leaves a model fit.
@@ -26,20 +23,6 @@ class Finding(BaseModel, frozen=True):
     text: str
     remedy: str | None = None
     command: str | None = None
-
-
-class Assessment(BaseModel, frozen=True):
-    """One run in one runtime: the rule that it ships with, its test scores, and the findings."""
-
-    rule: DecisionRule
-    evaluation: Evaluation
-    findings: list[Finding]
-
-    def with_findings(self, more: Iterable[Finding]) -> "Assessment":
-        """Add findings, and put the gravest first."""
-        order = get_args(Severity)
-        ranked = sorted([*more, *self.findings], key=lambda each: order.index(each.severity))
-        return self.model_copy(update={"findings": ranked})
 
 
 def verdict_of(findings: Sequence[Finding]) -> Verdict:

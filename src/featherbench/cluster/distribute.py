@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import ray
-from filelock import FileLock, Timeout
 
 from featherbench.cluster.nodes import (
     NodeNeeds,
@@ -36,6 +35,7 @@ from featherbench.cluster.tasks import (
 from featherbench.core.config import Config
 from featherbench.core.dvc_adapter import Entry, Project, open_project
 from featherbench.core.errors import FeatherbenchError, note
+from featherbench.core.files import exclusively
 from featherbench.core.layout import TRAINING_STAGES, Layout
 from featherbench.core.study import RunKey
 from featherbench.core.system import usable_cores
@@ -173,7 +173,8 @@ def distribute(layout: Layout, address: str | None = None) -> Distributed:
     if address is not None:
         check_address(address)
     tally = Distributed()
-    with _alone(layout):
+    busy = "Another `featherbench distribute` is running in this study. Wait for it to end."
+    with exclusively(layout.scratch / "distribute.lock", busy):
         with _timed(tally, "preparing"):
             prepare_for_training(layout)
             keys = outlook(layout).outstanding
@@ -252,19 +253,6 @@ def _cluster(
 def _say(line: str) -> None:
     # In a terminal, only what goes to standard error is drawn above the bar.
     print(line, file=sys.stderr if sys.stdout.isatty() else sys.stdout, flush=True)
-
-
-@contextmanager
-def _alone(layout: Layout) -> Iterator[None]:
-    layout.scratch.mkdir(exist_ok=True)
-    try:
-        held = FileLock(layout.scratch / "distribute.lock").acquire(blocking=False)
-    except Timeout:
-        raise FeatherbenchError(
-            "Another `featherbench distribute` is running in this study. Wait for it to end."
-        ) from None
-    with held:
-        yield
 
 
 @contextmanager

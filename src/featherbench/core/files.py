@@ -11,6 +11,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+from featherbench.core.errors import FeatherbenchError
+
 
 def _hidden_beside(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -61,6 +63,20 @@ def working_folder(beside: Path, mode: int = 0o777) -> Iterator[Path]:
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         folder.mkdir(mode)
         yield folder
+
+
+@contextmanager
+def exclusively(lock_file: Path, refusal: str) -> Iterator[None]:
+    """Hold a lock for the block, or raise ``refusal`` at once if another process has it."""
+    from filelock import FileLock, Timeout
+
+    lock_file.parent.mkdir(exist_ok=True)
+    try:
+        held = FileLock(lock_file).acquire(blocking=False)
+    except Timeout:
+        raise FeatherbenchError(refusal) from None
+    with held:
+        yield
 
 
 def remove_leftovers(parent: Path) -> None:

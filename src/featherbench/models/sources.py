@@ -20,6 +20,14 @@ _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
 HUB_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
+class DownloadError(FeatherbenchError):
+    """A file could not be had from its host. ``cause`` is what the host or the library said."""
+
+    def __init__(self, what: str, cause: str, advice: str) -> None:
+        super().__init__(f"{what} could not be downloaded: {cause} {advice}")
+        self.cause = cause
+
+
 def is_url(source: str) -> bool:
     return source.startswith(("http://", "https://"))
 
@@ -116,10 +124,11 @@ def _fetch_url(url: str) -> Path:
             unproven = f" If {by_name} came from this URL, copy it there."
             if not by_name.is_file():
                 unproven = ""
-            raise FeatherbenchError(
-                f"{url} could not be downloaded: {error}. Download it yourself to {path}, "
-                f"or name another checkpoint under `weights:` in params.yaml.{unproven}"
-            ) from None
+            advice = (
+                f"Download it yourself to {path}, or name another checkpoint under `weights:` in "
+                f"params.yaml.{unproven}"
+            )
+            raise DownloadError(url, f"{error}.", advice) from None
     return path
 
 
@@ -150,6 +159,4 @@ def fetch_from_hub(hub_id: str, names: tuple[str, ...], advice: str = "") -> Pat
             return Path(hf_hub_download(hub_id, name))
         except Exception as error:  # Which classes it raises depends on its HTTP library.
             failures.append(str(error).strip().partition("\n")[0])
-    raise FeatherbenchError(
-        f"{names[0]} of {hub_id} could not be downloaded: {failures[0]} {advice}"
-    )
+    raise DownloadError(f"{names[0]} of {hub_id}", failures[0], advice)

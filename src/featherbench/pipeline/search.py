@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, suppress
 from typing import Any
 
-from filelock import FileLock, Timeout
 from ruamel.yaml import CommentedMap, CommentedSeq
 
 from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError, note, some
+from featherbench.core.files import exclusively
 from featherbench.core.layout import Layout
 from featherbench.core.resources import EAGER
 from featherbench.core.study import SCHEDULES, Variant
@@ -43,13 +43,9 @@ def search_study(layout: Layout, request: SearchRequest) -> dict[str, Any]:
 @contextmanager
 def searching(layout: Layout) -> Iterator[None]:
     """Work in a study's folder, as its only search."""
-    layout.scratch.mkdir(exist_ok=True)
+    busy = "Another search is running in this study. Wait for it."
     try:
-        held = FileLock(layout.scratch / "search.lock").acquire(blocking=False)
-    except Timeout:
-        raise FeatherbenchError("Another search is running in this study. Wait for it.") from None
-    try:
-        with held, chdir(layout.root):
+        with exclusively(layout.scratch / "search.lock", busy), chdir(layout.root):
             yield
     except KeyboardInterrupt:
         note("Stopped. The work so far is kept: run the same command to go on.")

@@ -38,6 +38,8 @@ _FINALISTS_BESIDE_A_TEACHER = 0.6
 _MOST_FOR_LABELLED = 0.6
 # No further run is added once all but training and the teacher would pass this share of the time.
 _MOST_OVERHEAD = 0.22
+# Where no finalist fits in the time, the best of those within this factor of the quickest trains.
+_ABOUT_AS_QUICK = 1.5
 _STAGES = 16
 _NO_TIME = "The time did not allow its full run. A longer --time would."
 
@@ -91,7 +93,9 @@ class Timetable:
             if self._train(own, leaving=left_for_teacher if kept else 0):
                 kept.append(name)
         if not kept:
-            kept = [min(trials, key=lambda name: self._cost(trials[name]))]
+            costs = {name: self._cost(own) for name, own in trials.items()}
+            most = _ABOUT_AS_QUICK * min(costs.values())
+            kept = [next(name for name, cost in costs.items() if cost <= most)]
             note("warning: training and exporting even one model takes longer than --time allows.")
             self._train(trials[kept[0]], leaving=-math.inf)
         variants = {name: variants[name] for name in kept}

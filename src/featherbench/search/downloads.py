@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
-from featherbench.core.errors import exit_on_error
 from featherbench.core.layout import Layout
 from featherbench.models import sources
 from featherbench.search.space import SearchEntry
@@ -84,8 +83,7 @@ class Downloads:
             self._fail(source, f"it was stopped after {max(seconds, 0):.0f} s", _SILENCE)
             return self.obstacle(entry)
         if done.returncode:
-            cause = done.stderr.partition("could not be downloaded: ")[2].partition("\n")[0]
-            self._fail(source, cause.partition(" Get it from")[0][:200] or "it broke off", 1)
+            self._fail(source, done.stdout.strip()[:200] or "it broke off", 1)
         else:
             self.used_mib += size_mib
             self._strikes[_host(source)] = 0
@@ -129,5 +127,8 @@ def _size_bytes(source: str) -> int:
 
 
 if __name__ == "__main__":
-    with exit_on_error():
+    try:
         sources.fetch(sys.argv[1], Layout.find())
+    except sources.DownloadError as failure:
+        print(failure.cause)
+        sys.exit(1)

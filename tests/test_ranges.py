@@ -40,7 +40,7 @@ def install(folder, requirements, options):
         stamp.write_text(key)
     pip = [folder / "bin" / "python", "-m", "pip"]
     # pip always reinstalls a package that is given as a folder.
-    run(CHECKOUT, *pip, "install", "--no-compile", ".[onnx]", *options, *TOOLS, PYTHONPATH="")
+    run(CHECKOUT, *pip, "install", "--no-compile", ".", *options, *TOOLS, PYTHONPATH="")
     print(run(CHECKOUT, *pip, "list", "--format=freeze", PYTHONPATH="").stdout)
 
 

@@ -147,3 +147,17 @@ def test_few_photos_are_split_into_folds_where_they_can_be(
     prepare_with_folds(layout, "toy")
     parts = {example.split for example in read_examples(layout.split("toy"))}
     assert (Config.load(tmp_path).split.folds, len(parts)) == (folds, (folds or 2) + 1)
+
+
+@pytest.mark.slow
+def test_under_a_limit_on_eager_pytorch_the_speed_is_still_the_shipped_files(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
+    root = searchable(tmp_path / "study", changes={"study.seeds": [1, 2]}).root
+    limits = ["--max", "cpu_1t_ms=500", "--max", "peak_cpu_mib=50"]
+    found = json.loads(auto(tmp_path, root / "images", "--out", root, *limits, "--json").stdout)
+    rows = json.loads((root / "bundle/bundle.json").read_text())["costs"]
+    assert [found["costs"]["cpu_1t_ms"]] == [
+        r["value"] for r in rows if r["resource"] == "cpu_1t_ms"
+    ]
+    assert found["costs"]["peak_cpu_mib"] < 50

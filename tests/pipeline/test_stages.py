@@ -1,6 +1,8 @@
 """Stages that run in this process, set against the `dvc` command."""
 
+import io
 import json
+import sys
 
 import pytest
 
@@ -45,3 +47,16 @@ def test_a_stage_that_the_study_lacks_is_refused(tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tiny_study(tmp_path).root)
     done = cli("stage", "train", "other", "toy", "scratch", "42")
     assert (done.returncode, 'no stage "train other' in done.stderr) == (2, True)
+
+
+def test_dvc_draws_no_bar_on_a_terminal(tmp_path, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    layout = tiny_study(tmp_path)
+    commit(tmp_path)
+    monkeypatch.setattr(sys, "stderr", screen := Terminal())
+    repro(layout, "No luck", "split")
+    assert "42 train" in screen.getvalue()
+    assert "/s]" not in screen.getvalue()

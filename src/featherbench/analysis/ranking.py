@@ -345,7 +345,7 @@ def _unmeasured_notes(
         if missing := [p for p in points if costs.of(p, name).value is None]:
             reason = costs.of(missing[0], name).reason
             yield (
-                f"{name} was not measured{f' ({reason})' if reason else ''}, which criteria out "
+                f"{name} was not measured{f' ({reason})' if reason else ''}, which rules out "
                 f"{some(point.label for point in missing)}.{how_to_measure(name, costs, runtimes)}"
             )
 

@@ -35,6 +35,8 @@ from featherbench.core.files import atomic_file
 # A stage as the lock file and the run cache write it: cmd, deps, params and outs.
 Entry = dict[str, Any]
 
+_LOGGERS = ("dvc", "dvc_data", "dvc_objects")
+
 
 @contextmanager
 def open_project(root: Path, *, lock: bool = False) -> Iterator["Project"]:
@@ -42,17 +44,25 @@ def open_project(root: Path, *, lock: bool = False) -> Iterator["Project"]:
 
     Take the ``lock`` to change the workspace or the lock file, and for ``Stage.would_run``.
     """
-    logger = logging.getLogger("dvc")
-    level = logger.level
-    logger.setLevel(logging.ERROR)  # DVC chats on standard output.
     try:
-        with Repo(str(root)) as repo, repo.lock if lock else nullcontext():
+        with quiet_dvc(), Repo(str(root)) as repo, repo.lock if lock else nullcontext():
             yield Project(repo, root)
     except DvcException as error:
         cause = f": {error.__cause__}" if error.__cause__ else ""
         raise FeatherbenchError(f"DVC cannot use this study: {error}{cause}") from None
+
+
+@contextmanager
+def quiet_dvc() -> Iterator[None]:
+    """Silence DVC's messages and its progress bars, which follow the levels of its loggers."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, _LOGGERS)}
+    for logger in levels:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        yield
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 def file_entry(path: str, text: str) -> dict[str, Any]:

@@ -5,7 +5,6 @@ function that starts a command is replaced, which ``tests/pipeline/test_stages.p
 the ``dvc`` command.
 """
 
-import logging
 import os
 import shlex
 import sys
@@ -19,6 +18,7 @@ from dvc.exceptions import DvcException, ReproductionError
 from dvc.repo import Repo
 from dvc.stage import run as dvc_run
 
+from featherbench.core.dvc_adapter import quiet_dvc
 from featherbench.core.errors import FeatherbenchError
 
 _OURS = ["featherbench", "stage"]
@@ -50,16 +50,11 @@ def reproduce(
             environment = options.pop("env") | {"PATH": path}
             start_process(executable, command, **options, env=environment, stdout=_STDERR)
 
-    logger = logging.getLogger("dvc")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)  # This also turns its progress bars off.
     try:
-        with chdir(root), Repo(str(root)) as repo, patch.object(dvc_run, "_run", run):
+        with quiet_dvc(), chdir(root), Repo(str(root)) as repo, patch.object(dvc_run, "_run", run):
             repo.reproduce(list(targets) or None, single_item=alone, force=force)
     except DvcException as error:
         cause = error.__cause__
         if isinstance(error, ReproductionError) and cause and not isinstance(cause, DvcException):
             raise cause from cause.__cause__
         raise FeatherbenchError(f"DVC: {error}: {cause}" if cause else f"DVC: {error}") from None
-    finally:
-        logger.setLevel(level)

@@ -107,6 +107,11 @@ TARGETS_ONLY = ("latency_ms", "preprocess_ms", "peak_process_mib")
 _CPU_LATENCY = ("latency", "ms", "cpu", "cpu_ms", "cpu_latency", "cpu_latency_ms")
 
 
+def is_eager_only(name: str) -> bool:
+    """Say whether a resource is measured in eager PyTorch alone, and in no exported file."""
+    return name.replace("_p95", "") in ("gpu_ms", "peak_cpu_mib", *CUDA_MEMORY)
+
+
 def cpu_latency(threads: int) -> str:
     """Return the column of median CPU latency at this thread count."""
     return f"cpu_{threads}t_ms"

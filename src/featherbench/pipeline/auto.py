@@ -169,13 +169,15 @@ def _ship(layout: Layout, dataset: str, schedule: str, out: Path, limits: Limits
     for warning in written["warnings"]:
         note(f"warning: {warning}")
     selection = written["selection"]
-    costs = {name: written.get(name) for name in ("cpu_1t_ms", "file_mib", "params")}
+    # Under a limit that only eager PyTorch has, the selection's other costs are not the file's.
+    costs = dict.fromkeys(("cpu_1t_ms", "file_mib", "params")) | selection["costs"]
+    costs = {name: written.get(name) or cost for name, cost in costs.items()}
     shipped = ("model", "runtime", "bundle", "image_size", "top1", "top1_interval", "n", "warnings")
     return {
         **{key: written[key] for key in (*shipped, "verdict", "verdict_text", "findings")},
         **{key: selection[key] for key in ("score", "ties", "teacher")},
         "test_score": written[selection["score"]],
-        "costs": costs | selection["costs"],
+        "costs": costs,
         "taught": Config.load(layout.root).recipe_of(written["model"]).distil,
         "report": str(out / "plots" / "report.html"),
     }

@@ -106,7 +106,8 @@ def make_plan(layout: Layout) -> Plan:
         timing = timings[key.model, key.dataset]
         left = epochs - len(saved_history(layout.scratch, job, timing.setting))
         if left < epochs:
-            caveats.append(f"{key} has begun, and has {left} of {epochs} epochs left.")
+            rest = f"has {left} of {epochs} epochs left" if left else "has only its test left"
+            caveats.append(f"{key} has trained before, and {rest}.")
         # DVC keeps a second copy of each output in its cache, and the focus has a third.
         copies = 2 + (key in config.focus_runs and key in config.study.runs)
         seconds = costs.import_seconds + timing.once_seconds + left * timing.epoch_seconds

@@ -110,7 +110,7 @@ class Timetable:
         if any(name in taught or name + SUFFIX in taught for name in names):
             return f"The teacher {model} teaches {some(taught)}, as params.yaml says."
 
-        no_time = "No teacher is used: the time does not allow one. A longer --time would."
+        no_time = "Nothing is taught: the time does not allow it. A longer --time would."
         leader = partial(self._student_cost, config, names[0], search)
         if self.spare < self.costs.teacher_start_seconds + leader(0):
             return no_time

@@ -15,6 +15,7 @@ from featherbench.core.resources import (
     TARGETS_ONLY,
     Limits,
     fp32_form,
+    is_eager_only,
     resource,
 )
 from featherbench.core.shape import InputShape
@@ -70,8 +71,7 @@ class Budget:
         runtimes = sorted((r for r in listed if r != EAGER), key=lambda r: r.endswith(INT8))
         for runtime in runtimes:
             check_installed(runtime)
-        eager_only = {"gpu_ms", "peak_cpu_mib", *CUDA_MEMORY}
-        if not runtimes or any(name.replace("_p95", "") in eager_only for name in limits):
+        if not runtimes or any(map(is_eager_only, limits)):
             runtimes = [EAGER]
             if files := [name for name in limits if name == "file_mib" or resource(name).target]:
                 raise FeatherbenchError(

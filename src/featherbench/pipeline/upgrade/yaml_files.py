@@ -12,6 +12,7 @@ from ruamel.yaml.tokens import CommentToken
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import atomic_file
 from featherbench.core.migrations import OLD_COMMAND, OLD_MODULES, retired_keys
+from featherbench.core.resources import EAGER, is_eager_only
 from featherbench.pipeline.editing import remove_item, round_trip_yaml, yaml_text
 from featherbench.pipeline.project import PIPELINE_FILE
 
@@ -145,6 +146,32 @@ def update_params(file: YamlFile) -> None:
             # After a section's last key come the blank line and comments of the next section.
             section.insert(len(section) if section is params else 0, key, value)
             file.changes.append(f"added {dotted}: {text}.")
+    if isinstance(budgets := params.get("budgets"), CommentedMap):
+        _keep_budgets_answers(file, budgets)
+
+
+def _keep_budgets_answers(file: YamlFile, budgets: CommentedMap) -> None:
+    """Keep the search's budget in the lead, and keep measuring what the budgets limit."""
+    if "search" in list(budgets)[1:]:
+        # After the last budget come the comments of the next section, which must stay there.
+        last = list(budgets)[-1] == "search" and budgets.ca.items.pop("search", None)
+        budgets.insert(0, "search", budgets.pop("search"))
+        if last and last[2] and (below := last[2].value.partition("\n")[2]):
+            notes = budgets.ca.items.setdefault(list(budgets)[-1], [None] * 4)
+            beside = notes[2].value.partition("\n")[0] if notes[2] else ""
+            notes[2] = CommentToken(
+                f"{beside}\n{below}", notes[2].start_mark if notes[2] else CommentMark(0)
+            )
+        file.changes.append("put budgets.search first, since the report leads with the first.")
+    limited = {name for each in budgets.values() if isinstance(each, dict) for name in each}
+    runtimes = file.content["runtimes"]
+    if (
+        any(map(is_eager_only, map(str, limited)))
+        and isinstance(runtimes, list)
+        and EAGER not in runtimes
+    ):
+        runtimes.append(EAGER)
+        file.changes.append("added torch to runtimes, since a budget limits what only it has.")
 
 
 def _remove_key(params: CommentedMap, path: tuple[str, ...]) -> None:

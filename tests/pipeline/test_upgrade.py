@@ -318,7 +318,7 @@ def test_what_upgrade_cannot_read_stops_it_before_it_writes(stored, cli, damage,
 
 def test_the_searchs_budget_still_leads_and_what_a_budget_limits_is_still_measured(stored, upgrade):
     root = stored(TAUGHT)
-    sections = r"(?m)^(budgets|runtimes):.*\n([ -].*\n)*"
+    sections = r"(?m)^(budgets|runtimes):.*\n((?!\w).*\n)*"
     text = re.sub(sections, "", (root / "params.yaml").read_text())
     (root / "params.yaml").write_text(
         f"{text}\nbudgets:\n  small: {{file_mib: 9}}  # mine\n  search: {{peak_cpu_mib: 50}}\n"

@@ -39,7 +39,8 @@ def test_every_way_to_use_a_bundle_scales_as_training_did(tmp_path, cli, monkeyp
     split(layout, "toy")
     train_run(layout, KEY)
     run = load_run(layout.run(KEY))
-    assert (run.levels, run.test.top1) == ((0, 4095), 100)
+    stored = json.loads((layout.run(KEY) / "run.json").read_bytes())
+    assert (run.levels, stored["format_version"], run.test.top1) == ((0, 4095), 3, 100)
     assert all(
         (images / i).exists() for i in load_predictions(layout.run(KEY), "test", run.classes).ids
     )

@@ -10,6 +10,7 @@ which waits while the others take their turns. Three at a time need 14 GiB for E
 import argparse
 import json
 import multiprocessing
+import os
 import resource
 import sys
 import tempfile
@@ -23,6 +24,7 @@ from statistics import geometric_mean, median
 from typing import Any
 
 from featherbench.core.shape import InputShape
+from featherbench.core.system import usable_cores
 
 MODELS = ["mobilenetv3_small", "mobilenetv4", "efficientnet_b0", "resnet18"]
 HEATS = [["baseline_tuned", "timm_tuned"], ["baseline", "timm"]]
@@ -62,7 +64,6 @@ def loader_contender(
     from timm.optim import create_optimizer_v2
 
     from featherbench.core.config import Recipe
-    from featherbench.core.system import usable_cores
     from featherbench.models.build import build_model
     from featherbench.training.cpu import tune_allocator
 
@@ -255,6 +256,8 @@ def main() -> None:
     if not (options.folder / "train").is_dir():
         parser.error(f"{options.folder} holds no train/ folder")
 
+    # Otherwise our loop takes its rivals' turns for other programs, and gives up threads.
+    os.environ.setdefault("OMP_NUM_THREADS", str(usable_cores()))
     results = {}
     with tempfile.TemporaryDirectory() as name:
         # In a process of its own, since a child's peak memory starts from its parent's.

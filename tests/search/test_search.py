@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import re
 import shutil
 import sys
@@ -9,10 +11,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 
 from featherbench.core.config import Config
+from featherbench.core.errors import FeatherbenchError
 from featherbench.core.study import RunKey
 from featherbench.data.prepare import prepare
 from featherbench.data.split import split
 from featherbench.data.store import load_split, open_store
+from featherbench.pipeline.editing import editing_params
 from featherbench.pipeline.resolve import resolve, shared_inputs
 from featherbench.runs.records import load_run
 from featherbench.search.state import Clock, OutOfTime
@@ -276,3 +280,51 @@ def test_a_limit_on_a_target_goes_by_the_devices_own_timings(tmp_path, search):
     assert (finalist["name"], finalist["costs"]) == ("tiny_nets_wide_8px", {"pi.cpu_1t_ms": 19})
     assert Config.load(root).targets == {"pi": "pi.json"}
     assert "pi.cpu_1t_ms is 19" in search("--max", "pi.cpu_1t_ms=5").stderr
+
+
+def test_a_finalist_that_the_user_deleted_does_not_come_back(tmp_path, search):
+    layout = searchable(tmp_path / "study")
+    first, second = (each["name"] for each in found_by(search())["finalists"])
+    with editing_params(layout.root) as params:
+        params["study"]["scratch"].remove(first)
+        del params["variants"][first]
+    for flags in ([], ["--max", "params=1000"], ["--time", "30m"]):
+        names = [each["name"] for each in found_by(search(*flags))["finalists"]]
+        assert second in names
+        assert first not in [*names, *Config.load(layout.root).variants]
+
+    run(layout.root, "git", "checkout", "params.yaml")
+    layout.search.unlink()
+    assert first in [each["name"] for each in found_by(search("--max", "params=999"))["finalists"]]
+
+
+@pytest.mark.parametrize("text", ['{"query": "cats"}', "[1, 2]", '{"format_version": 99}'])
+def test_a_search_json_of_another_program_is_not_overwritten(tmp_path, search, text):
+    layout = searchable(tmp_path / "study")
+    layout.search.write_text(text)
+    done = search()
+    assert (done.returncode, layout.search.read_text()) == (2, text)
+    assert "would overwrite" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "featherbench.training.loop.Training.train_epoch",
+        "featherbench.export.convert.write_fp32",
+    ],
+)
+@pytest.mark.parametrize("kind", [RuntimeError, FeatherbenchError])
+def test_a_full_disk_ends_the_search_and_puts_no_candidate_out(
+    tmp_path, search, monkeypatch, target, kind
+):
+    def full(*_):
+        raise kind(f"write failed: {os.strerror(errno.ENOSPC)}")
+
+    searchable(tmp_path / "study", OWN | {"candidates": ["tiny_nets:small"], "sizes": [8]})
+    with monkeypatch.context() as patch:
+        patch.setattr(target, full)
+        done = search("--max", "file_mib=1")
+    assert (done.returncode, "The disk is full" in done.stderr) == (2, True), done.stderr
+    (finalist,) = found_by(search("--max", "file_mib=1"))["finalists"]
+    assert finalist["scores"]

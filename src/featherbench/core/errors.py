@@ -80,7 +80,7 @@ def exit_on_error() -> Iterator[None]:
         note("interrupted")
         raise SystemExit(130) from None
     except Exception as error:
-        remedy = _no_room(error)
+        remedy = no_room(error)
         if not (remedy or isinstance(error, FeatherbenchError | OSError)):
             raise
         note(f"error: {error}" + (f"\n{remedy}" if remedy else ""))
@@ -98,7 +98,7 @@ def calm_early_interrupts() -> None:
         )
 
 
-def _no_room(error: BaseException | None) -> str | None:
+def no_room(error: BaseException | None) -> str | None:
     """Return the remedy for a write that found no room, however a library wrapped the error."""
     full = "The disk is full. Free some space, or use another disk."
     remedies = {
@@ -126,10 +126,13 @@ def cause_of(error: Exception) -> str:
 
 @contextmanager
 def refusing(problem: str, advice: str | Callable[[], str]) -> Iterator[None]:
+    """Turn any failure in the block into our error. A full disk is no fault of the input."""
     try:
         yield
     except FeatherbenchError:
         raise
     except Exception as error:
+        if no_room(error):
+            raise
         next_step = advice() if callable(advice) else advice
         raise FeatherbenchError(f"{problem} ({cause_of(error)}). {next_step}") from None

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
 
+from featherbench.core.errors import no_room
 from featherbench.export.errors import ExportError, as_export_error, silenced
 from featherbench.inference.records import TOLERANCE
 from featherbench.inference.runtimes import converter_of, session_of
@@ -71,7 +72,9 @@ def write_fp32(runtime: str, model: nn.Module, example: Floats, folder: Path) ->
         try:
             maps = ood_feature_maps(fused.eval(), torch.from_numpy(example))
             convert(_WithFeatures(fused, maps).eval() if maps else fused)
-        except Exception:  # It can ship without features, and its bundle says what it lacks.
+        except Exception as error:  # It can ship without features, and its bundle says so.
+            if no_room(error):
+                raise
             convert(fused)
     return Written(
         fused=fused.state_dict().keys() != model.state_dict().keys(),

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import TextIO
 
-from featherbench.core.errors import FeatherbenchError
+from featherbench.core.errors import FeatherbenchError, no_room
 
 
 class ExportError(FeatherbenchError):
@@ -28,6 +28,8 @@ def as_export_error(step: str) -> Iterator[None]:
     except (FeatherbenchError, OSError, MemoryError):
         raise
     except Exception as error:
+        if no_room(error):
+            raise
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise ExportError(f"{step} failed: {cause}") from None
 

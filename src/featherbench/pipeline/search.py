@@ -3,6 +3,8 @@
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import CommentedMap, CommentedSeq
@@ -11,6 +13,7 @@ from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError, note, some
 from featherbench.core.files import exclusively
 from featherbench.core.layout import Layout
+from featherbench.core.records import Record
 from featherbench.core.resources import EAGER
 from featherbench.core.study import SCHEDULES, Variant
 from featherbench.core.terminal import detail
@@ -43,6 +46,14 @@ def search_study(layout: Layout, request: SearchRequest) -> dict[str, Any]:
 @contextmanager
 def searching(layout: Layout) -> Iterator[None]:
     """Work in a study's folder, as its only search."""
+    if layout.search.exists():
+        try:
+            Search.load(layout.search)
+        except FeatherbenchError:
+            raise FeatherbenchError(
+                f"A search would overwrite {layout.search}, which is not the record of a search "
+                "that can be read here. Move it away, and run this again."
+            ) from None
     busy = "Another search is running in this study. Wait for it."
     try:
         with exclusively(layout.scratch / "search.lock", busy), chdir(layout.root):
@@ -57,13 +68,18 @@ def find_finalists(
 ) -> SearchResult:
     """Search as if the models that finalists replace had left the study. Nothing is written."""
     config = Config.load(layout.root)
-    leaving = placeholders(layout, config)
+    leaving, unwanted = placeholders(layout, config), taken_out(layout, config)
+    if unwanted:
+        note(
+            f"What you took out of the study stays out: {some(sorted(unwanted))}. To undo that, "
+            "delete .featherbench/search."
+        )
     staying: dict[str, list[str]] = {
         schedule: [name for name in config.study.models_of(schedule) if name not in leaving]
         for schedule in SCHEDULES
     }
     config = config.model_copy(update={"study": config.study.model_copy(update=staying)})
-    return run_search(layout, config, request, prepare)
+    return run_search(layout, config, replace(request, taken_out=unwanted), prepare)
 
 
 def record_search(layout: Layout, result: SearchResult) -> dict[str, Any]:
@@ -100,6 +116,63 @@ def search_json(result: SearchResult, search: Search | None) -> dict[str, Any]:
     return found | kept | {"finalists": finalists}
 
 
+class _Listed(Record):
+    """The models that searches have put into the study, and have not taken out again.
+
+    It holds only beside the search that had these ``finalists``, and so not on another branch.
+    """
+
+    names: list[str]
+    finalists: list[str]
+
+    @staticmethod
+    def file(layout: Layout) -> Path:
+        return layout.scratch / "search" / "listed.json"
+
+    @classmethod
+    def names_in(cls, layout: Layout) -> frozenset[str]:
+        with suppress(FeatherbenchError):
+            listed = cls.load(cls.file(layout))
+            if listed.finalists == [each.name for each in Search.load(layout.search).finalists]:
+                return frozenset(listed.names)
+        return frozenset()
+
+
+def taken_out(layout: Layout, config: Config) -> frozenset[str]:
+    """Return the models that a search listed, and that the user has since deleted.
+
+    There are none once ``params.yaml`` is back at a preset's models.
+    """
+    listed = _Listed.names_in(layout)
+    gone = listed - {*config.study.models, *config.search.candidates}
+    return frozenset() if gone == listed and _presets_models(config) else gone
+
+
+@contextmanager
+def listing_models(layout: Layout, search: Search) -> Iterator[CommentedMap]:
+    """Yield ``params.yaml`` for editing, and remember which models the block adds to the study."""
+    before, earlier = Config.load(layout.root), _Listed.names_in(layout)
+    with editing_params(layout.root) as params:
+        yield params
+    after = Config.load(layout.root).study.models
+    ours = {name for name in after if name in earlier or name not in before.study.models}
+    names, finalists = ours | taken_out(layout, before), [each.name for each in search.finalists]
+    _Listed(names=sorted(names), finalists=finalists).save(_Listed.file(layout))
+
+
+def _presets_models(config: Config) -> list[str]:
+    """Return the models of each list that is still as a preset has it."""
+    presets = [round_trip_yaml().load(preset_text(name))["study"] for name in PRESETS]
+    names = []
+    for schedule in SCHEDULES:
+        listed = config.study.models_of(schedule)
+        # `init --unlabelled` gives each model of a preset a taught twin.
+        untaught = list(dict.fromkeys(name.removesuffix(SUFFIX) for name in listed))
+        if any(untaught == preset[schedule] for preset in presets):
+            names += listed
+    return names
+
+
 def placeholders(layout: Layout, config: Config) -> list[str]:
     """Return the models that finalists replace.
 
@@ -110,14 +183,8 @@ def placeholders(layout: Layout, config: Config) -> list[str]:
         earlier = Search.load(layout.search).finalists
         names += [each.name for each in earlier if each.name not in config.search.candidates]
         names += [name + SUFFIX for name in names]
-    presets = [round_trip_yaml().load(preset_text(name))["study"] for name in PRESETS]
     trained = {run.model for run in config.study.runs if (layout.run(run) / RUN_FILE).exists()}
-    for schedule in SCHEDULES:
-        listed = config.study.models_of(schedule)
-        # `init --unlabelled` gives each model of a preset a taught twin.
-        untaught = list(dict.fromkeys(name.removesuffix(SUFFIX) for name in listed))
-        if any(untaught == preset[schedule] for preset in presets):
-            names += [name for name in listed if name not in trained]
+    names += [name for name in _presets_models(config) if name not in trained]
     return [name for name in config.study.models if name in names]
 
 
@@ -128,7 +195,7 @@ def write_finalists(
     config = Config.load(layout.root)
     students = [name + SUFFIX for name in variants]
     dropped = [name for name in placeholders(layout, config) if name not in students]
-    with editing_params(layout.root) as params:
+    with listing_models(layout, search) as params:
         defined = section_of(params, "variants")
         for name, variant in variants.items():
             _define(defined, name, variant, config)

@@ -20,6 +20,7 @@ from featherbench.core.terminal import detail, seconds_spent, spending
 from featherbench.models.records import Teaching
 from featherbench.pipeline.editing import SUFFIX, add_students, editing_params, one_line, section_of
 from featherbench.pipeline.resolve import teacher_input
+from featherbench.pipeline.search import listing_models, taken_out
 from featherbench.pipeline.stages import repro
 from featherbench.runs.records import load_run
 from featherbench.runs.search import Search, Tried
@@ -27,7 +28,7 @@ from featherbench.search.account import narrowed
 from featherbench.search.budget import HEADROOM, threads_in
 from featherbench.search.cost_model import CostModel
 from featherbench.search.run import SearchResult
-from featherbench.search.state import Clock, OutOfTime, SearchData
+from featherbench.search.state import Clock, OutOfTime, SearchData, fault_of
 from featherbench.search.trials import Trial
 from featherbench.teacher.stage import ProbedTeacher
 from featherbench.training.distillation import epoch_images
@@ -110,6 +111,9 @@ class Timetable:
         if any(name in taught or name + SUFFIX in taught for name in names):
             return f"The teacher {model} teaches {some(taught)}, as params.yaml says."
 
+        if any(name + SUFFIX in taken_out(self.layout, config) for name in names):
+            return "Nothing is taught, since you took a taught model out of the study."
+
         no_time = "Nothing is taught: the time does not allow it. A longer --time would."
         leader = partial(self._student_cost, config, names[0], search)
         if self.spare < self.costs.teacher_start_seconds + leader(0):
@@ -191,7 +195,7 @@ class Timetable:
                 students.append(name)
         if not students:
             return None
-        with editing_params(self.layout.root) as params:
+        with listing_models(self.layout, search) as params:
             add_students(params, search.schedule, students)
             if self.teaching.most_unlabelled != config.teacher.most_unlabelled:
                 params["teacher"]["most_unlabelled"] = self.teaching.most_unlabelled
@@ -229,7 +233,7 @@ class Timetable:
         except FeatherbenchError as error:
             if leaving == -math.inf:
                 raise
-            note(f"warning: {trials[0].key.model}: {error}")
+            note(f"warning: {trials[0].key.model}: {fault_of(error)}")
             return False
         self._exports_seconds += exports
         return True

@@ -17,13 +17,13 @@ from featherbench.core.study import Variant
 from featherbench.data.resolution import loses_pixels
 from featherbench.models.checkpoints import FEWEST_CLASSES
 from featherbench.runs.search import Search, Tried
-from featherbench.search.account import Unbuilt, tallies, with_outcomes
+from featherbench.search.account import Unbuilt, narrowed, tallies, with_outcomes
 from featherbench.search.budget import Budget
 from featherbench.search.cost_model import CostModel
 from featherbench.search.downloads import Downloads
 from featherbench.search.planner import finalists_of
 from featherbench.search.space import SearchEntry, read_space
-from featherbench.search.state import Clock, SearchData, open_state
+from featherbench.search.state import Clock, SearchData, SearchState, open_state
 from featherbench.search.targets import (
     read_targets,
     target_files,
@@ -42,6 +42,7 @@ _PLAINLY_WITHIN = 0.25
 _CHEAPEST = 4
 _QUICK_TO_EXPORT = 15e6
 _CLOSING_SECONDS = 3
+_TAKEN_OUT = "You took it out of the study."
 _NOT_REACHED = (
     "It was not tried: others promised more in the time, or by estimate it is over a limit or too "
     "slow to train. Name it in search.models, or give more --time."
@@ -53,7 +54,8 @@ class SearchRequest:
     """The arguments of a search. ``started`` is when the time began, on ``time.monotonic``.
 
     A caller with more time than it gives the search sets ``last_deadline``. The search then goes
-    on past its ``seconds``, up to that, until it has one candidate that fits.
+    on past its ``seconds``, up to that, until it has one candidate that fits. The user has
+    deleted the variants in ``taken_out`` from the study, so none of them is a finalist again.
     """
 
     dataset: str
@@ -62,6 +64,7 @@ class SearchRequest:
     started: float
     longest_run_seconds: float = math.inf
     last_deadline: float | None = None
+    taken_out: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,7 @@ def run_search(
     task = [dict(request.limits), data.sha256, on_targets]
     state, file = open_state(layout, config, listed, task)
     downloads.used_mib = state.downloaded_mib
+    entries = _without(request.taken_out, entries, state)
     if state.result and state.finished_for >= request.seconds:
         clock.say("This search has finished already. A longer --time takes it further.")
     else:
@@ -137,6 +141,24 @@ def run_search(
         for each in state.result.finalists
     }
     return SearchResult(unavailable(), targets, state.result, variants)
+
+
+def _without(
+    names: frozenset[str], entries: list[SearchEntry], state: SearchState
+) -> list[SearchEntry]:
+    """Take these variants out of a search's state, and return the entries less their sizes."""
+    for each in state.contenders:
+        if each.name in names:
+            each.out = _TAKEN_OUT
+    if state.result:
+        kept = [each.name for each in state.result.finalists if each.name not in names]
+        state.result = narrowed(state.result, kept, _TAKEN_OUT) if kept else None
+    tried = {each.name for each in state.tried}
+    left = (
+        replace(e, shapes=[s for s in e.shapes if e.name_at(s) not in names - tried])
+        for e in entries
+    )
+    return [entry for entry in left if entry.shapes]
 
 
 def _conclude(scheduler: "Scheduler", request: SearchRequest, shortlist: "Shortlist") -> Search:

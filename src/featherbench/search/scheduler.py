@@ -19,7 +19,7 @@ from featherbench.search.downloads import Downloads
 from featherbench.search.planner import Planner, entering
 from featherbench.search.race import TrialCurve, next_curve
 from featherbench.search.space import SearchEntry
-from featherbench.search.state import Clock, OutOfTime, SearchData, SearchState
+from featherbench.search.state import Clock, OutOfTime, SearchData, SearchState, fault_of
 from featherbench.search.timing import Timer
 from featherbench.search.trials import Trial
 
@@ -105,7 +105,7 @@ class Scheduler:
                         curves[at] = trial.curve()
                         known.add(runner.name)
                 except FeatherbenchError as error:
-                    runner.step, runner.out = "race", str(error)
+                    runner.step, runner.out = "race", fault_of(error)
                     self.clock.say(f"{runner.name} is out. {error}")
                     del runners[at], trials[at], curves[at]
                     continue
@@ -144,7 +144,7 @@ class Scheduler:
             try:
                 tried.probe = self._trial(tried).probe(self.clock)
             except FeatherbenchError as error:
-                tried.out = str(error)
+                tried.out = fault_of(error)
         figures = [f"{name} {cost:.3g}" for name, cost in tried.costs.items()]
         figures += [] if tried.probe is None else [f"probe {tried.probe:.1f}"]
         if tried.out or figures:

@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 from pydantic import ConfigDict, Field
 
 from featherbench.core.config import Config
-from featherbench.core.errors import FeatherbenchError
+from featherbench.core.errors import FeatherbenchError, no_room
 from featherbench.core.files import file_sha256, json_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.records import Record
@@ -52,6 +52,13 @@ class Clock:
     def say(self, line: str) -> None:
         minutes, seconds = divmod(max(0, round(self.left)), 60)
         detail(f"[{minutes}:{seconds:02} left] {line}")
+
+
+def fault_of(error: FeatherbenchError) -> str:
+    """Return why a candidate is out. A full disk is not its fault, and ends the search."""
+    if no_room(error):
+        raise error
+    return str(error)
 
 
 def place_of(layout: Layout, kind: str, key: object) -> Path:

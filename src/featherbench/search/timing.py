@@ -19,6 +19,7 @@ from featherbench.profiling.request import Subject, WorkerRequest
 from featherbench.runs.search import Tried
 from featherbench.search.budget import HEADROOM, Budget, threads_in
 from featherbench.search.space import SearchEntry
+from featherbench.search.state import fault_of
 
 # A candidate's costs on targets, by its name and then its runtime.
 OnTargets = Mapping[str, Mapping[str, dict[str, float]]]
@@ -59,7 +60,7 @@ class Timer:
                 try:
                     costs |= self._measure(entry, shape, runtime)
                 except FeatherbenchError as error:
-                    failure = str(error)
+                    failure = fault_of(error)
                     continue
             tried.timings[runtime] = costs
             if budget.load(costs, HEADROOM) <= 1:

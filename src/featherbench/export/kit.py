@@ -12,7 +12,7 @@ from featherbench.core.files import write_text
 from featherbench.core.layout import Layout
 from featherbench.core.resources import RUNTIME_LABELS, Exported
 from featherbench.data.sources import open_dataset
-from featherbench.data.store import INFO_FILE, DatasetInfo
+from featherbench.data.store import INFO_FILE
 from featherbench.export.destination import replacing
 from featherbench.export.errors import ExportError
 from featherbench.export.exporter import export_run
@@ -27,6 +27,7 @@ from featherbench.inference.runtimes import check_installed, session_of
 from featherbench.inference.session import Preprocessing
 from featherbench.models.build import architecture_of
 from featherbench.models.records import Normalization
+from featherbench.profiling.stage import most_classes
 from featherbench.tables.write import markdown_text
 
 _CARD = """\
@@ -143,9 +144,8 @@ def _trained(layout: Layout, config: Config, model: str) -> Trained | None:
 
 
 def _class_count(layout: Layout, config: Config, configured: int | None) -> int:
-    infos = [layout.dataset(name) / INFO_FILE for name in config.study.datasets]
-    if all(info.exists() for info in infos):
-        return max(len(DatasetInfo.load(info).classes) for info in infos)
+    if all((layout.dataset(name) / INFO_FILE).exists() for name in config.study.datasets):
+        return most_classes(layout, config)
     return configured or max(_listed_classes(layout, config))
 
 

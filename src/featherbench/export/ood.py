@@ -63,7 +63,7 @@ def fit_features(train: list[Floats], units: Indices, val: list[Floats]) -> Unfa
     return Unfamiliar(
         false_flags=100 * beyond / (len(distances) + 1),
         images=len(distances),
-        limit=np.sort(distances @ weights)[-beyond] + 1e-3,  # Rounding must not fitted a tie.
+        limit=np.sort(distances @ weights)[-beyond] + 1e-3,  # Rounding must not flag a tie.
         usual=[
             Usual(width=rows.shape[1], weight=weight, rows=pack(rows, STORED_AS))
             for rows, weight in zip(gaussians, weights, strict=True)

@@ -289,3 +289,14 @@ def test_the_int8_interval_claims_nothing_from_a_single_test_group(cli, study_of
     study_of(SMALL, groups=["a", "b", "c"] * 30)
     effect = json.loads(cli("export", SMALL, "--out", "b", "--int8", "--json").stdout)["int8"]
     assert (effect["ci_low"], effect["ci_high"]) == (-100, 100)
+
+
+@pytest.mark.parametrize("edited", ["README.md", "run.py", None])
+def test_edits_to_a_card_or_script_outlive_the_next_export(cli, study, small_bundle, edited):
+    out = shutil.copytree(small_bundle, study.root / "b")
+    if edited:
+        (out / edited).write_text((out / edited).read_text("utf-8") + "\n# Approved\n", "utf-8")
+    before = contents(out)
+    assert cli("export", SMALL, "--out", out).returncode == 0
+    assert [contents(kept) for kept in study.root.glob("b.*")] == ([before] if edited else [])
+    assert not any(b"Approved" in content for content in contents(out).values())

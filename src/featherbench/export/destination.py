@@ -1,14 +1,17 @@
 """Where a bundle or a kit may be written: never over anything but an earlier one."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Literal
 
 from featherbench.core.errors import FeatherbenchError, note, some
-from featherbench.core.files import atomic_folder
+from featherbench.core.files import atomic_folder, read_or_empty
 from featherbench.core.resources import RUNTIME_LABELS
-from featherbench.export.standalone import SCRIPT_FILE
+from featherbench.export.card import card_text
+from featherbench.export.standalone import SCRIPT_FILE, script_text
 from featherbench.inference.bundle import CARD_FILE, Bundle
 from featherbench.inference.predict import BUNDLE_FILE, KIT_FILE
 from featherbench.inference.records import Kit
@@ -26,8 +29,26 @@ def replacing(out: Path, kind: Kind) -> Iterator[Path]:
     with atomic_folder(out.resolve()) as partial:
         yield partial
         earlier = check_replaceable(out, kind)
+        if earlier and kind == "bundle" and _may_be_edited(out):
+            note(
+                f"The earlier card or script may hold your edits, so they are in {set_aside(out)}."
+            )
     if earlier:
         note(f"Replaced the {kind} of {earlier}.")
+
+
+def set_aside(folder: Path) -> Path:
+    """Move a folder to the first free ``NAME.N`` beside it, and return that."""
+    real = folder.resolve() if folder.is_symlink() else folder.absolute()
+    names = (real.with_name(f"{real.name}.{number}") for number in count(1))
+    return real.rename(next(path for path in names if not os.path.lexists(path)))
+
+
+def _may_be_edited(folder: Path) -> bool:
+    written = {CARD_FILE: card_text(Bundle.load(folder / BUNDLE_FILE)), SCRIPT_FILE: script_text()}
+    return any(
+        read_or_empty(folder / name) not in ("", text.strip()) for name, text in written.items()
+    )
 
 
 def check_replaceable(folder: Path, kind: Kind) -> str | None:

@@ -3,6 +3,7 @@ import io
 import json
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from featherbench.core.study import RunKey
 from featherbench.inference import predict
 from featherbench.inference.bundle import load_bundle, open_bundle
 from featherbench.runs.records import load_predictions, load_run
+from tests.data.spaces import PROPHOTO, encoded, rgb_profile
 from tests.export.studies import SMALL, run_without
 
 
@@ -43,6 +45,24 @@ def test_the_original_files_get_the_studys_predictions(cli, small_study, bundle,
     assert [row["prediction"] for row in rows] == [recorded.classes[i] for i in recorded.predicted]
     calibrated = load_bundle(bundle).rule.apply(recorded)[0].confidence
     np.testing.assert_allclose([row["confidence"] for row in rows], calibrated, atol=1e-4)
+
+
+@pytest.mark.parametrize("to_srgb", [True, False])
+def test_a_profile_is_applied_everywhere_unless_the_bundle_predates_that(
+    cli, bundle, images, tmp_path, to_srgb
+):
+    edit_record(bundle, lambda old: {"preprocessing": old["preprocessing"] | {"to_srgb": to_srgb}})
+    wide = encoded(Image.open(images / "class_1/000.png"), PROPHOTO)
+    wide.save(file := tmp_path / "wide.png", icc_profile=rgb_profile(PROPHOTO))
+    model = featherbench.load(bundle)
+    converted, raw = (
+        model.predict(np.asarray(i))[0] for i in (featherbench.read_image(file), wide)
+    )
+    assert converted["confidence"] != raw["confidence"]
+    script = subprocess.check_output([sys.executable, bundle / "run.py", file, "--json"])
+    rows = [*json.loads(script), *json.loads(cli("predict", bundle, file, "--json").stdout)]
+    rows += [*model.predict(file), *model.predict(Image.open(file))]
+    assert [row | {"path": None} for row in rows] == [converted if to_srgb else raw] * 4
 
 
 def test_unreadable_files_are_named_and_the_rest_labelled(cli, bundle, images, tmp_path):

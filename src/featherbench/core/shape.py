@@ -33,6 +33,7 @@ class InputShape:
     ``stored`` is the shape that photos take first, for a variant that is cut from the store.
 
     ``levels`` are the values in a file that become black and white, where the dataset sets them.
+    Without ``to_srgb``, the colour space that a file states is ignored.
     """
 
     height: int
@@ -40,6 +41,7 @@ class InputShape:
     fit: Fit = "stretch"
     stored: "InputShape | None" = None
     levels: Levels | None = None
+    to_srgb: bool = True
 
     @classmethod
     def of(
@@ -48,9 +50,11 @@ class InputShape:
         fit: Fit = "stretch",
         stored_size: ImageSize | None = None,
         levels: Levels | None = None,
+        to_srgb: bool = True,
     ) -> Self:
         height, width = (size, size) if isinstance(size, int) else size
-        return cls(height, width, fit, cls.of(stored_size, fit) if stored_size else None, levels)
+        stored = cls.of(stored_size, fit) if stored_size else None
+        return cls(height, width, fit, stored, levels, to_srgb)
 
     @property
     def size(self) -> ImageSize:
@@ -71,7 +75,7 @@ class InputShape:
     @property
     def direct(self) -> Self:
         """The same input, whatever way a photo takes to it."""
-        return replace(self, stored=None, levels=None)
+        return replace(self, stored=None, levels=None, to_srgb=True)
 
     @property
     def pixels(self) -> str:

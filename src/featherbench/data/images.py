@@ -26,6 +26,7 @@ from featherbench.data.bit_depth import (
     load_8_bits,
     tiff_tags,
 )
+from featherbench.data.colour import in_srgb
 
 # A closed list, since some of Pillow's other readers start outside programs.
 PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "GIF", "WEBP", "AVIF", "PPM")
@@ -76,7 +77,13 @@ _TILES = (324, 325)
 
 MAX_PIXELS = 250_000_000
 
-_SYSTEM_NAMES = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
+# What Windows, macOS, Linux, NAS boxes and photo programs leave. "Trash" may well be a class.
+_SYSTEM_NAME = re.compile(
+    r"__MACOSX|__pycache__|RECYCLER|FOUND\.\d{3}|LOST\.DIR|CaptureOne|_vti_cnf"
+    r"|(?i:[#@$~_]+(?:recycle(?:[ ._]?bin)?|trash|snapshots?|recently-snapshot|thumb(?:nail)?s?)"
+    r"|@(?:eaDir|tmp|sharebin|transcode|syno\w+)|System Volume Information|lost\+found|trashbox"
+    r"|Network Trash Folder|Temporary Items|Recently Deleted|Deleted Items|.+\.lrdata)"
+)
 
 # ImageOps.exif_transpose also rewrites the metadata, which fails on some cameras' sound photos.
 _UPRIGHT = {
@@ -115,7 +122,7 @@ class _UnsupportedError(Exception):
 
 
 def read_image(path: str | os.PathLike[str]) -> Image.Image:
-    """Return the upright 8-bit RGB image that training and prediction use.
+    """Return the upright 8-bit sRGB image that training and prediction use.
 
     Transparent pixels become white, and an animation gives its first frame. A file that is
     missing, damaged, too large or in an unsupported format raises ``FeatherbenchError``.
@@ -130,24 +137,37 @@ def load_pixels(path: str | os.PathLike[str], shape: InputShape) -> NDArray[np.u
 
 def decode(path: Path, shape: InputShape | None = None) -> Decoded:
     """Decode a file. With ``shape``, a JPEG may come smaller, and its levels scale the values."""
+    return decode_with_plain(path, shape)[0]
+
+
+def decode_with_plain(path: Path, shape: InputShape | None = None) -> tuple[Decoded, Image.Image]:
+    """Decode a file, and also return its image as it is before any conversion to sRGB."""
     if not path.is_file():
         raise UnreadableImageError(path, "there is no such file")
     try:
-        with _open(path) as image:
+        with open_image(path) as image:
             width, height = image.size
             _check_pixels(image.size)
             if shape:
                 image.draft(None, (draft_side(shape),) * 2)
             eight_bits, span = load_8_bits(image, shape.levels if shape else None)
-            rgb = _upright(_to_rgb(eight_bits), image)
+            plain = _to_rgb(eight_bits)
+            rgb = plain if shape and not shape.to_srgb else in_srgb(plain, eight_bits, image)
+            upright = _upright(rgb, image)
+            plain = upright if rgb is plain else _upright(plain, image)
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
         raise UnreadableImageError(path, _reason(path, error)) from None
-    return Decoded(rgb, (width, height) if rgb.size == image.size else (height, width), span)
+    full_size = (width, height) if upright.size == image.size else (height, width)
+    return Decoded(upright, full_size, span), plain
 
 
-def upright_rgb(image: Image.Image, levels: Levels | None = None) -> Image.Image:
+def upright_rgb(
+    image: Image.Image, levels: Levels | None = None, to_srgb: bool = True
+) -> Image.Image:
     """Copy a loaded image as training sees it."""
-    return _upright(_to_rgb(load_8_bits(image, levels)[0]), image)
+    eight_bits = load_8_bits(image, levels)[0]
+    plain = _to_rgb(eight_bits)
+    return _upright(in_srgb(plain, eight_bits, image) if to_srgb else plain, image)
 
 
 def resize(image: Image.Image, shape: InputShape) -> NDArray[np.uint8]:
@@ -272,7 +292,8 @@ def _fit(image: Image.Image, shape: InputShape) -> Image.Image:
     return ImageOps.pad(image, size, bicubic)
 
 
-def _open(path: Path) -> Image.Image:
+def open_image(path: Path) -> Image.Image:
+    """Open a file of any supported format, for its metadata or for ``load_8_bits``."""
     list_more_greys()
     try:
         image = Image.open(path, formats=PILLOW_FORMATS)
@@ -348,7 +369,7 @@ def _reason(path: Path, error: Exception) -> str:
 
 def _is_hidden(name: str) -> bool:
     """Say whether a file or folder is one that a system or tool leaves behind."""
-    return name.startswith(".") or name in _SYSTEM_NAMES
+    return name.startswith(".") or bool(_SYSTEM_NAME.fullmatch(name))
 
 
 def _leads_up(link: Path) -> bool:

@@ -52,7 +52,7 @@ class Classifier:
             return load_pixels(image, shape)
         picture = image if isinstance(image, Image.Image) else Image.fromarray(image)
         try:
-            return resize(upright_rgb(picture, shape.levels), shape)
+            return resize(upright_rgb(picture, shape.levels, shape.to_srgb), shape)
         except ValueError as error:
             raise FeatherbenchError(f"predict cannot use an image: {error}.") from None
 

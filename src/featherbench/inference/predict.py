@@ -65,7 +65,7 @@ class Shipped:
             folder=folder,
             sha256=record["model_sha256"],
             classes=record["classes"],
-            shape=InputShape.of(*sizing, levels=steps.get("levels")),
+            shape=InputShape.of(*sizing, steps["levels"], steps["to_srgb"]),
             mean=steps["mean"],
             std=steps["std"],
             rule=record.get("rule"),

@@ -71,12 +71,14 @@ class Preprocessing(BaseModel, frozen=True, allow_inf_nan=False):
     """How an image becomes a model's input.
 
     The fixed fields spell out, for a reader in any language, what this release always does.
+    ``to_srgb`` is false for a model that was shipped when colour profiles were ignored.
     """
 
     image_size: ImageSize
     image_fit: Fit = "stretch"
     stored_size: ImageSize | None = None
     levels: Levels | None = None
+    to_srgb: bool = True
     mean: Rgb
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
     orientation: Literal["exif"] = "exif"
@@ -88,7 +90,8 @@ class Preprocessing(BaseModel, frozen=True, allow_inf_nan=False):
 
     @property
     def shape(self) -> InputShape:
-        return InputShape.of(self.image_size, self.image_fit, self.stored_size, self.levels)
+        sizing = self.image_size, self.image_fit, self.stored_size
+        return InputShape.of(*sizing, self.levels, self.to_srgb)
 
 
 def batch_size(shape: InputShape) -> int:

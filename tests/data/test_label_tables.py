@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from featherbench import FeatherbenchError
-from tests.data.reading import counts, draw, each_pet, pets, read, said
+from tests.data.reading import counts, draw, each_pet, offered, pets, question, read, said
 from tests.workbooks import write_workbook
 
 TRUTH = {f"p {n}": "cat" if n % 2 else "dog" for n in range(6)}
@@ -71,20 +71,55 @@ def test_json_exports_are_read(root):
         [task(*each) for each in TRUTH.items()],
         [{"image": f"{stem}.png", "choice": label} for stem, label in TRUTH.items()],
         {f"{stem}.png": label for stem, label in TRUTH.items()},
+        {"version": 2, "items": [{"file": stem, "class": label} for stem, label in TRUTH.items()]},
+        {"classes": ["dog", "cat"], "labels": {stem: n % 2 for n, stem in enumerate(TRUTH)}},
     ):
         for indent in (None, 2):
             (root / "export.json").write_text(json.dumps(content, indent=indent))
             assert labels(read(root)) == TRUTH
 
 
-@pytest.mark.parametrize(("encoding", "gap"), [("utf-16", "\t"), ("cp1252", ";"), ("utf-8", "|")])
+@pytest.mark.parametrize(
+    ("encoding", "gap"), [("utf-16", "\t"), ("utf-8-sig", ";"), ("utf-8", "|")]
+)
 def test_other_encodings_and_separators_give_the_same_classes(root, encoding, gap):
     truth = {stem: {"cat": "crème", "dog": "bête"}[label] for stem, label in TRUTH.items()}
     listing = read(
         write(root / "a.txt", f"PATH{gap}Label", f"images/{{}}.png{gap}{{}}", encoding, truth)
     )
     assert labels(listing) == truth
-    assert ("cp1252" in said(listing)) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [("cp1250", "hřib"), ("cp1252", "crème"), ("cp1254", "ağaç"), ("shift_jis", "犬")],
+)
+def test_a_code_page_is_refused_only_where_its_letters_are_used(root, encoding, word):
+    table = write(root / "a.csv", f"path,label,{word}", "images/{}.png,{}," + word, encoding)
+    assert labels(read(table)) == TRUTH
+    for header, row in (("path,label", "{}.png,{}" + word), (f"path,{word},b", "{}.png,1,0")):
+        write(table, header, row, encoding)
+        assert "CSV UTF-8" in question(table)
+        assert "CSV UTF-8" in question(root)
+
+
+@pytest.mark.parametrize("places", [[""], ["", "training/", "testing/"]])
+def test_an_export_of_edge_impulse_keeps_its_splits(tmp_path, places):
+    rows = [("training", "cat"), ("training", "dog")] * 2 + [("testing", "cat"), ("testing", "dog")]
+    draw(tmp_path, *(f"{split}/{n}.png" for n, (split, _) in enumerate(rows)))
+    for place in places:
+        files = [
+            {
+                "path": f"{split}/{n}.png".removeprefix(place),
+                "category": split,
+                "label": {"type": "label", "label": pet},
+            }
+            for n, (split, pet) in enumerate(rows)
+            if f"{split}/".startswith(place)
+        ]
+        (tmp_path / place / "info.labels").write_text(json.dumps({"version": 1, "files": files}))
+    for listing in (read(tmp_path), read(tmp_path, labels="info.labels")):
+        assert counts(listing) == each_pet(train=2, test=1)
 
 
 def test_a_workbook_has_lost_the_zeros_of_its_ids(tmp_path):
@@ -177,6 +212,48 @@ def test_spellings_of_one_name_are_joined_and_named(root, key, names, distinct):
     assert all(f'"{name.strip()}"' in said(listing) for name in names) == (distinct < 6)
 
 
+def given(root, *names):
+    rows = [f"images/{n}.png,{name}" for n, name in enumerate(names)]
+    return numbered(root, "path,label", rows) / "labels.csv"
+
+
+@pytest.mark.parametrize("names", [("AA", "Aa", "aa"), ("RrYy", "RRYY", "rryy")])
+def test_genotypes_stay_apart(tmp_path, names):
+    assert counts(read(given(tmp_path, *names))) == dict.fromkeys(names, 1)
+
+
+@pytest.mark.parametrize(
+    "names", [("CO", "Co"), ("CM7", "Cm7"), ("MRNA", "mRNA"), ("A-BC", "AB-C"), ("m2", "m²")]
+)
+def test_spellings_that_may_be_two_classes_are_asked_about(tmp_path, names):
+    assert offered(given(tmp_path, *names, "x")) == {
+        "verbatim": dict.fromkeys([*names, "x"], 1),
+        "tidy": {"m2" if "m2" in names else names[0]: 2, "x": 1},
+    }
+
+
+@pytest.mark.parametrize("mark", ["NA", "n/a", "NaN", "null", "#N/A", "?", "-"])
+def test_a_mark_for_no_value_is_no_class(tmp_path, mark):
+    table = given(tmp_path, "dent", "none", mark)
+    assert counts(listing := read(table)) == {"dent": 1, "none": 1}
+    assert "1 image has no label" in said(listing)
+    assert counts(read(table, labels="verbatim"))[mark] == 1
+
+
+def test_a_mark_for_no_value_may_fit_the_classes(tmp_path):
+    assert set(counts(read(given(tmp_path / "a", "+", "-")))) == {"+", "-"}
+    assert offered(given(tmp_path / "b", "EU", "AS", "NA")) == {
+        "verbatim": {"EU": 1, "AS": 1, "NA": 1},
+        "tidy": {"EU": 1, "AS": 1},
+    }
+
+
+def test_an_answer_keeps_the_choice_of_table(tmp_path):
+    given(tmp_path, "CO", "Co")
+    assert "--labels labels.csv,verbatim" in question(tmp_path, labels="labels.csv")
+    assert counts(read(tmp_path, labels="labels.csv,verbatim")) == {"CO": 1, "Co": 1}
+
+
 def test_na_is_no_group_and_single_letters_keep_their_case(root):
     table = write(
         root / "a.csv", "path,label,group", "images/{}.png,{},NA", truth={"p 0": "a", "p 1": "A"}
@@ -235,9 +312,9 @@ def test_two_columns_that_name_different_images_stop(tmp_path):
     [
         ("-1 0 1 2", "0 1 2", True),
         ("-1.0 cat dog", "cat dog", True),
-        ("-1 0 1", "-1 0 1", True),
+        ("-1 0 1", "-1 0 1", False),
         ("-1 1", "-1 1", False),
-        ("-2 -1 0 1", "-2 -1 0 1", True),
+        ("-2 -1 0 1", "-2 -1 0 1", False),
     ],
 )
 def test_minus_one_is_no_label_unless_it_fits_the_classes(tmp_path, given, kept, noted):
@@ -247,15 +324,28 @@ def test_minus_one_is_no_label_unless_it_fits_the_classes(tmp_path, given, kept,
     assert ('"-1" is taken' in said(listing)) == noted
 
 
-@pytest.mark.parametrize(("last", "tested"), [(0, 0), (1, 4)])
-def test_a_test_set_with_one_label_throughout_is_left_out(tmp_path, last, tested):
-    draw(tmp_path, *(f"{split}/{split}{n}.png" for split in ("train", "test") for n in range(4)))
-    for split, given in {"train": [0, 1, 0, 1], "test": [0, 0, 0, last]}.items():
-        rows = [f"{split}{n}.png,{label}" for n, label in enumerate(given)]
-        (tmp_path / f"{split}.csv").write_text("\n".join(["id,label", *rows]))
-    listing = read(tmp_path)
-    assert len(listing.items) == 4 + tested
-    assert ("placeholder" in said(listing)) == (not tested)
+def competition(root, test_labels):
+    draw(root, *(f"{split}/{split}{n}.png" for split in ("train", "test") for n in range(4)))
+    for split, marks in {"train": [0, 1, 0, 1], "test": test_labels}.items():
+        rows = [f"{split}{n}.png,{label}" for n, label in enumerate(marks)]
+        (root / f"{split}.csv").write_text("\n".join(["id,label", *rows]))
+    return root
+
+
+def test_a_test_set_with_one_label_is_asked_about_unless_that_is_a_placeholder(tmp_path):
+    train = {"train/0": 2, "train/1": 2}
+    assert offered(competition(tmp_path, [0] * 4)) == {
+        "verbatim": train | {"test/0": 4},
+        "tidy": train,
+    }
+    assert counts(read(competition(tmp_path, ["unknown"] * 4))) == train
+    assert counts(read(competition(tmp_path, [0, 0, 0, 1]))).total() == 8
+
+
+def test_a_test_set_of_one_class_is_kept_where_its_folder_bears_it_out(tmp_path):
+    rows = [f"cat/{n}.png,A,{'test' if n else 'train'}" for n in range(5)] + ["dog/0.png,B,train"]
+    (pets(tmp_path, "", 5) / "a.csv").write_text("\n".join(["path,label,split", *rows]))
+    assert counts(read(tmp_path / "a.csv")) == {"train/A": 1, "test/A": 4, "train/B": 1}
 
 
 @pytest.mark.parametrize(
@@ -287,7 +377,7 @@ def test_a_table_that_disagrees_with_the_folders_shows_where(tmp_path):
 
 
 def test_a_table_that_cannot_be_read_is_the_first_thing_said(root):
-    write(root / "a.csv", "path;label", "images/{}.png;ромашка", "cp1251")
+    write(root / "a.csv", "path;label", "ромашка/{}.png;{}", "cp1251")
     with pytest.raises(FeatherbenchError, match=r"^a.csv is not read. It is not text in UTF-8"):
         read(root)
 

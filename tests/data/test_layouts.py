@@ -108,14 +108,6 @@ def test_a_split_dataset_is_found_beside_stray_images(tmp_path):
     assert "1 image has no label" in said(listing)
 
 
-def test_a_folder_of_classes_that_is_no_split_is_named(tmp_path):
-    listing = read(pets(pets(pets(tmp_path, "train"), "val"), "extra"))
-    assert counts(listing) == each_pet(train=3, val=3)
-    assert '"extra" holds class folders' in said(listing)
-    assert "6 images are left out" in said(listing)
-    assert "no label" not in said(listing)
-
-
 def test_classes_that_all_hold_the_same_folders_stop(tmp_path):
     with pytest.raises(FeatherbenchError, match=r"(?s)--labels subfolders.*--labels folders"):
         read(pets(pets(tmp_path, "monday"), "tuesday"))
@@ -157,6 +149,23 @@ def test_labels_in_file_names_are_offered_and_then_read(tmp_path, name):
     listing = read(tmp_path, labels="names")
     assert counts(listing) == THREE_EACH
     assert "1 image has no label" in said(listing)
+
+
+@pytest.mark.parametrize("classes", [("Class 1", "Class 2"), ("7", "unknown"), ("test", "cat 2")])
+def test_a_project_of_teachable_machine_needs_no_flag(tmp_path, classes):
+    draw(tmp_path / "a", *(f"{name}-!-{n}.jpg" for name in classes for n in range(3)))
+    (tmp_path / "a/manifest.json").write_text('{"type": "image"}')
+    project = shutil.move(
+        shutil.make_archive(tmp_path / "a", "zip", tmp_path / "a"), tmp_path / "a.tm"
+    )
+    assert (
+        counts(read(project)) == counts(read(project, labels="names")) == dict.fromkeys(classes, 3)
+    )
+
+
+def test_a_class_in_a_file_name_may_end_in_a_number(tmp_path):
+    draw(tmp_path, *(f"grade{grade}_{n}.png" for grade in (1, 2) for n in range(3)))
+    assert counts(read(tmp_path, labels="names")) == {"grade1": 3, "grade2": 3}
 
 
 @pytest.mark.parametrize("inner", ["pets", "copy/pets"])

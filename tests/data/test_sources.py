@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from featherbench import FeatherbenchError
-from featherbench.data import archives, label_tables
+from featherbench.data import archives, label_files
 from featherbench.data.checks import find_problems
 from featherbench.data.sources import open_source
 from tests.images import write_class_folders
@@ -156,6 +156,29 @@ def test_a_name_that_an_archive_repeats_is_refused(tmp_path):
         listed(write_archive(tmp_path / "a.tar", "a/1.jpg", "a/1.jpg"))
 
 
+def unmarked_zip(path, name, encoding):
+    """A zip whose folder's name is in that encoding, with no flag to say so."""
+    raw = name.encode(encoding)
+    write_archive(path, "Q" * len(raw) + "/1.jpg", "b/2.jpg")
+    path.write_bytes(path.read_bytes().replace(b"Q" * len(raw) + b"/", raw + b"/"))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("Größe", "cp437"), ("café", "cp850"), ("café", "utf-8"), ("猫", "utf-8")],
+)
+def test_names_in_a_zip_need_no_mark_of_their_encoding(tmp_path, name, encoding):
+    examples, _ = listed(unmarked_zip(tmp_path / "a.zip", name, encoding))
+    assert {example.label for example in examples} == {name, "b"}
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("кошка", "cp866"), ("猫表", "gbk")])
+def test_names_in_another_code_page_are_not_garbled(tmp_path, name, encoding):
+    with pytest.raises(FeatherbenchError, match="not UTF-8"):
+        listed(unmarked_zip(tmp_path / "a.zip", name, encoding))
+
+
 def test_a_zip_from_windows_may_use_backslashes(tmp_path):
     examples, _ = listed(write_archive(tmp_path / "a.zip", "a\\1.jpg", "b\\2.jpg"))
     assert [example.id for example in examples] == ["a/1.jpg", "b/2.jpg"]
@@ -180,8 +203,8 @@ def test_a_table_keeps_its_groups_together_and_its_labels_as_text(run_stages, tm
 def test_a_column_that_may_be_meant_as_the_group_is_named(run_stages, tmp_path):
     files = sorted(write_class_folders(tmp_path / "images", classes=2).rglob("*.png"))
     rows = [f"{file},{file.parent.name},p{file.stem}" for file in files]
-    store, _ = run_stages(write_table(tmp_path, "\n".join(["path,label,Patient", *rows])))
-    assert 'no column "split" or "group", and nothing is read from "Patient"' in store.info.notes[0]
+    store, _ = run_stages(write_table(tmp_path, "\n".join(["path,label,Litter", *rows])))
+    assert 'no column "split" or "group", and nothing is read from "Litter"' in store.info.notes[0]
 
 
 def test_a_missing_file_in_a_table_is_named(run_stages, tmp_path):
@@ -199,7 +222,7 @@ def test_a_missing_file_in_a_table_is_named(run_stages, tmp_path):
     ],
 )
 def test_a_bad_row_is_named(tmp_path, monkeypatch, rows, cause):
-    monkeypatch.setattr(label_tables, "MAX_ROWS", 2)
+    monkeypatch.setattr(label_files, "MAX_ROWS", 2)
     with pytest.raises(FeatherbenchError, match=cause):
         listed(write_table(tmp_path, f"path,label,split\n{rows}\n"))
 

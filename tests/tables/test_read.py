@@ -48,11 +48,14 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(read, text):
     assert table.numbers("size").tolist() == [1014.45, 2]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32", "utf-16-le"])
 @pytest.mark.parametrize("name", ["crème brûlée", "niño", "blåbær", "Größe", "5 µs ±3 €"])
-def test_accents_survive_each_encoding_and_a_guess_is_named(read, capsys, encoding, name):
+def test_accents_survive_each_encoding_of_unicode(read, encoding, name):
     assert read(CLEAN.replace("naïve", name).encode(encoding)).column("model") == [name, "b"]
-    assert ("Windows-1252" in capsys.readouterr().err) == (encoding == "cp1252")
+
+
+def test_a_code_page_does_not_matter_above_the_header(read):
+    assert len(read(("Größe\n" + CLEAN.replace("ï", "i")).encode("cp1252"))) == 2
 
 
 @pytest.mark.parametrize("name", ["猫 犬", "ρ±×✓ a§§§¶", "\x01\x02é", "coding: cp1252 é"])
@@ -128,7 +131,8 @@ def test_a_unit_is_taken_only_where_it_cannot_mislead(read):
     ("content", "cause"),
     [
         (CLEAN.replace("naïve", "кошка собака").encode("cp1251"), "not text in UTF-8"),
-        ("model,top_1,size\n".encode("utf-16-le"), "UTF-16"),
+        (CLEAN.replace("naïve", "čáp").encode("cp1250"), "line 2.*CSV UTF-8"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "not text"),
         (" \n", "empty"),
         (",,\n", "no column"),
         ("model,top_1,size\n,,\n", "no rows"),

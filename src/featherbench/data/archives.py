@@ -2,6 +2,8 @@
 
 import atexit
 import lzma
+import os
+import re
 import shutil
 import sys
 import tarfile
@@ -28,6 +30,8 @@ _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOF
 _MOST_PADDING_BYTES = 2**24
 _BY_HAND = "unpack it yourself and give the folder"
 _MIB = 2**20
+_UTF8_FLAG = 0x800
+_WESTERN = re.compile(r"[\0-\x7fÀ-ÿ¡¿£°±²µªº½¼]*")
 
 # The folder of each archive that this process has unpacked, by its path, size and times.
 _UNPACKED: dict[tuple[object, ...], Path] = {}
@@ -88,7 +92,10 @@ def unpack(archive: Path, folder: Path) -> None:
                     _write(member, target)
                     advance(1)
     except UnicodeDecodeError:
-        raise FeatherbenchError(f"The names in {archive} are not UTF-8: {_BY_HAND}.") from None
+        raise FeatherbenchError(
+            f"The names in {archive} are not UTF-8, and it does not say which code page they are "
+            f"in: {_BY_HAND}."
+        ) from None
     except FileExistsError as error:
         raise FeatherbenchError(
             f'{archive} holds "{Path(error.filename).relative_to(folder).as_posix()}" twice. '
@@ -130,18 +137,25 @@ def _members(archive: Path) -> Iterator[Iterator[_Member]]:
         with tarfile.open(archive) as tar:
             yield _tar_members(archive, tar)
     else:
-        # macOS and Linux write UTF-8 names without marking them so.
-        with zipfile.ZipFile(archive, metadata_encoding="utf-8") as file:
+        with zipfile.ZipFile(archive) as file:
             yield (
                 _Member(
-                    info.filename,
+                    _zip_name(info),
                     info.file_size,
-                    None
-                    if info.filename.endswith(("/", "\\"))
-                    else partial(file.open, info.filename),
+                    None if info.filename.endswith(("/", "\\")) else partial(file.open, info),
                 )
                 for info in file.infolist()
             )
+
+
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    """Return a member's name. ``zipfile`` reads one that is not marked as UTF-8 in cp437."""
+    if info.flag_bits & _UTF8_FLAG or info.filename != info.orig_filename.replace(os.sep, "/"):
+        return info.filename  # The second is Python 3.12's reading of a Unicode extra field.
+    if _WESTERN.fullmatch(info.filename):
+        return info.filename
+    # macOS and Linux write UTF-8 without marking it, and that gives box-drawing signs in cp437.
+    return info.filename.encode("cp437").decode()
 
 
 def _tar_members(archive: Path, tar: tarfile.TarFile) -> Iterator[_Member]:

@@ -3,21 +3,23 @@
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from featherbench.core.errors import FeatherbenchError, some
 from featherbench.data.listing import (
     IMAGE_ENDING,
+    NO_COLUMN,
     Finder,
     Reading,
     example_id,
     plain,
     split_in,
     splits_among,
+    words,
 )
-from featherbench.tables.read import Table, column_key
+from featherbench.tables.read import Table, column_key, is_missing
 
 # As `column_key` leaves them, the likeliest first.
 NAMES = {
@@ -40,6 +42,21 @@ _BOOKKEEPING = re.compile(
 _NO_RIVAL = re.compile(r"|unnamed:\d+|.*(?:mask|segmentation|thumb).*")
 _SAMPLE = 50
 
+_NUMBERED = r"(?:s|id|uid|no|nr|num|number|name|code|key|index|idx)?"
+# Photos that share one of these show the same thing, so a split must not divide them.
+_SUBJECT = re.compile(
+    r"(?:source)?(?:group|patient|subject|participant|person|individual|case|lesion|specimen|slide"
+    rf"|video|clip|burst|sequence|seq|session|recording|study|series|exam){_NUMBERED}"
+    r"|pid|(?:animal|plant|tree|leaf|object|item|part|product|sample|user|observation)id"
+)
+# These are groups only where there are many: three cameras cannot fill three splits.
+_SETTING = re.compile(
+    r"(?:batch|lot|site|field|farm|plot|location|camera|scene|tray|plate|well|wafer|board|panel"
+    rf"|module|animal|plant|tree|sample|visit|event|track|serial|owner|donor){_NUMBERED}"
+)
+_NO_GROUP = re.compile(r"annotat|label|class|categor|species|breed|taxon|licen[cs]e|review")
+_LEAST_SETTINGS = 10
+
 
 class NoLabelsError(FeatherbenchError):
     """An error for a table with no column that could be its labels."""
@@ -57,6 +74,10 @@ class Columns:
     split: str | None
     group: str | None
     guessed: bool = False
+
+    @property
+    def used(self) -> list[str]:
+        return [title for title in (self.path, *self.labels, self.split, self.group) if title]
 
     def __str__(self) -> str:
         label = f"label {some(self.labels)}"
@@ -99,11 +120,10 @@ def refuse_rival_paths(table: Table, columns: Columns, finder: Finder, reading: 
     if "path" in reading.columns or column_key(columns.path) == "path":
         return
     ours = table.column(columns.path)
-    used = [columns.path, *columns.labels, columns.split, columns.group]
     for title in _naming_images(table, finder):
         theirs = table.column(title)
         repeats = len(set(theirs)) < 0.9 * len(set(ours))  # An age or a patient, say.
-        if title in used or repeats or _NO_RIVAL.fullmatch(column_key(title)):
+        if title in columns.used or repeats or _NO_RIVAL.fullmatch(column_key(title)):
             continue
         unlike = [(a, b) for a, b in zip(ours, theirs, strict=True) if a != b]
         for cells in unlike[:: len(unlike) // _SAMPLE + 1]:
@@ -122,34 +142,91 @@ def refuse_rival_paths(table: Table, columns: Columns, finder: Finder, reading: 
 
 def choose_columns(table: Table, path: str, reading: Reading) -> Columns:
     """Choose the column for each role: as ``reading`` names it, or else as the table suggests."""
-    given = reading.columns
+    split = split_column(table, path, reading)
+    given = None if reading.declines("group") else reading.columns.get("group")
+    group = given or next(iter(_named(table, "group")), None)
+    taken = [table.position(title) for title in (path, split, group) if title]
+    if label := reading.columns.get("label"):
+        titles = [label] if table.has(label) else [part.strip() for part in label.split(",")]
+        labels, guessed = [table.header[table.position(t)] for t in titles], False
+    else:
+        free = [title for at, title in enumerate(table.header) if at not in taken]
+        labels, guessed = _label_columns(table, free, reading)
+    classes = list(zip(*map(table.column, labels), strict=True))
+    group = group_column(table, [path, *labels], classes, reading)
+    return Columns(path, labels, None if reading.declines("split") else split, group, guessed)
+
+
+def split_column(table: Table, path: str, reading: Reading) -> str | None:
+    """Find the column of splits. Under another name than theirs, its cells must leave no doubt."""
+    if "split" in reading.columns and not reading.declines("split"):
+        return reading.columns["split"]
+    labels = [*_named(table, "label")[:1], reading.columns.get("label")]
     others = [title for title in table.header if title != path]
     named = [title for title in _named(table, "split") if title != path]
-    split = given.get("split") or next(
-        (
-            title
-            for title in dict.fromkeys([*named, *others])
-            if column_key(title) == "split" or _holds_splits(table.column(title))
-            if title not in _named(table, "label") and title != given.get("label")
-        ),
-        _split_flag(table, others, reading),
-    )
-    group = given.get("group") or next(iter(_named(table, "group")), None)
-    taken = [table.position(title) for title in (path, split, group) if title]
-    if label := given.get("label"):
-        titles = [label] if table.has(label) else [part.strip() for part in label.split(",")]
-        return Columns(path, [table.header[table.position(t)] for t in titles], split, group)
-    free = [title for at, title in enumerate(table.header) if at not in taken]
-    labels, guessed = _label_columns(table, free, reading)
-    return Columns(path, labels, split, group, guessed)
+    for title in dict.fromkeys([*named, *others]):
+        cells = ["" if is_missing(cell) else cell for cell in table.column(title)]
+        values = set(cells) - {""}
+        splits = set(splits_among(values).values()) if _holds_splits(values) else set()
+        if title in labels:
+            continue
+        if column_key(title) == "split" or (splits and (title in named or {"train"} < splits)):
+            return title
+        # "valid" beside blanks is a mark of quality, and "test" may mark trial shots.
+        marks_a_few = 2 * cells.count("") > len(cells) and set(map(plain, values)) != {"valid"}
+        if splits and splits <= {"val", "test"} and marks_a_few and not reading.declines("split"):
+            raise FeatherbenchError(
+                f'{table.path.name}: "{title}" is {some(sorted(values))} or blank, which could be '
+                f"a split. Choose one:\n  those rows are held out: {reading.option('split', title)}"
+                f"\n  it is no split: {reading.option('split', NO_COLUMN)}"
+            )
+    return _split_flag(table, others, reading)
+
+
+def group_column(
+    table: Table, taken: list[str], classes: Sequence[object], reading: Reading
+) -> str | None:
+    """Find the column whose rows belong together. ``classes`` has each row's class.
+
+    Of a patient and a lesion it takes the patient, who has all the lesion's photos and more.
+    """
+    if "group" in reading.columns:
+        return None if reading.declines("group") else reading.columns["group"]
+    if named := [title for title in _named(table, "group") if title not in taken]:
+        return named[0]
+    found = []
+    for title in table.header:
+        subject = names_a_subject(title)
+        if title in taken or not (subject or _names_a_setting(title)):
+            continue
+        rows = [r for r in zip(table.column(title), classes, strict=True) if not is_missing(r[0])]
+        sizes = Counter(value for value, _ in rows)
+        # One value for each class is another name for the class.
+        if len(sizes) in (len(rows), 1) or len(set(rows)) == len({label for _, label in rows}):
+            continue
+        spread = len(sizes) >= _LEAST_SETTINGS and 4 * max(sizes.values()) <= len(table)
+        if spread or (subject and len(sizes) > 2):
+            found.append((not subject, len(sizes) - len(rows), title))
+    return min(found)[2] if found else None
+
+
+def names_a_subject(title: str) -> bool:
+    """Say whether a column is named for a patient, a video or the like."""
+    return _SUBJECT.fullmatch(column_key(title)) is not None
+
+
+def _names_a_setting(title: str) -> bool:
+    """Say whether a column is named for a batch, a place, or the id of something but the class."""
+    key, parts = column_key(title), words(title)
+    is_id = len(parts) > 1 and parts[-1] in ("id", "uid") and not _NO_GROUP.match(key)
+    return is_id or _SETTING.fullmatch(key) is not None
 
 
 def _named(table: Table, role: str) -> list[str]:
     return [table.header[table.position(name)] for name in NAMES[role] if table.has(name)]
 
 
-def _holds_splits(cells: list[str]) -> bool:
-    values = set(cells) - {""}
+def _holds_splits(values: set[str]) -> bool:
     return 0 < len(values) < 10 and len(splits_among(values)) == len(values)
 
 

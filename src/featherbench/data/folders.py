@@ -3,140 +3,30 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from featherbench.core.errors import some
-from featherbench.data.images import find_images, visible_children
+from featherbench.data.clutter import bare_class_notes
 from featherbench.data.listing import (
     UNLABELLED,
     Listing,
     example_id,
-    is_container,
     is_structural,
     portable,
     spellings,
     split_in,
     splits_among,
     unlabelled_note,
-    words,
 )
 from featherbench.data.store import Example
-
-_MASK = r"masks?|segmentations?|seg|gt|ground[ _-]?truths?|trimaps?"
-_MASK_FOLDER = re.compile(
-    rf"(?!(?:non?|not|with|without) )(?:.* )?(?:{_MASK})(?: .*)?|labels?|annotations?"
-)
-_MASK_ENDING = re.compile(rf"[ _.-](?:{_MASK})(?:[_-]?\d+)?$", re.IGNORECASE)
+from featherbench.data.tree import Tree
 
 _BEFORE_A_NUMBER = re.compile(r"(\D*[^\W\d_])[\W_]*\d.*")
+_BEFORE_THE_LAST_NUMBER = re.compile(r"(\D*[^\W\d_][\W_]*\d+)[\W_]+\d+\)?")
+_TEACHABLE_MACHINE = re.compile(r"(.+)-!-\d+")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _NO_CLASS = re.compile(r"unknown|all|dsc[fn]?|pxl|frame|screenshot|scan|id", re.IGNORECASE)
-
-
-@dataclass(eq=False)
-class Tree:
-    """A folder's own images, and its subfolders that hold some."""
-
-    path: Path
-    own: list[Path] = field(default_factory=list)
-    folders: dict[str, "Tree"] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, folder: Path) -> "Tree":
-        top, depth = cls(folder), len(folder.parts)
-        for image in find_images(folder):
-            tree = top
-            for name in image.parts[depth:-1]:
-                if name not in tree.folders:
-                    tree.folders[name] = cls(tree.path / name)
-                tree = tree.folders[name]
-            tree.own.append(image)
-        return top
-
-    @property
-    def name(self) -> str:
-        return portable(self.path.name)
-
-    @property
-    def images(self) -> list[Path]:
-        """At any depth."""
-        return [image for tree in self.walk() for image in tree.own]
-
-    def walk(self) -> list["Tree"]:
-        return [self, *(tree for folder in self.folders.values() for tree in folder.walk())]
-
-    def empty_folders(self) -> list[Path]:
-        """Return subfolders with nothing at all in them, which may be classes that lack images."""
-        others = (p for p in visible_children(self.path) if p.name not in self.folders)
-        return [path for path in others if path.is_dir() and not visible_children(path)]
-
-    def unwrapped(self) -> "Tree":
-        """Step through folders that only wrap the dataset, as an archive's top folder does."""
-        if len(self.folders) != 1:
-            return self
-        (only,) = self.folders.values()
-        # Images with one folder beside them are a lone class, as is a folder beside empty ones.
-        wraps = len(only.folders) > bool(only.own) and not self.empty_folders()
-        return only.unwrapped() if wraps or (is_container(only.name) and not self.own) else self
-
-
-def drop_masks(top: Tree, *, keep_top: bool = False) -> list[str]:
-    """Remove the masks that lie beside their images, and say so. ``keep_top`` spares classes."""
-    masks: list[Path] = []
-    for tree in top.walk():
-        stems = {image.stem for image in tree.own}
-        found = {p for p in tree.own if (stem := _original(p)) != p.stem and stem in stems}
-        tree.own = [image for image in tree.own if image not in found]
-        masks += found
-        named = [name for name in tree.folders if _MASK_FOLDER.fullmatch(" ".join(words(name)))]
-        others = [folder for name, folder in tree.folders.items() if name not in named]
-        # "mask" beside "bare" is a class, even where both number their photos alike.
-        beside = all(is_container(other.name) or other.name == tree.name for other in others)
-        if named and beside and not (keep_top and tree is top):
-            stems.update(image.stem for other in others for image in other.images)
-            for name in named:
-                images = tree.folders[name].images
-                if _most(p.stem in stems or _original(p) in stems for p in images):
-                    masks += images
-                    del tree.folders[name]
-    ids = sorted({example_id(mask, top.path) for mask in masks})
-    if not ids:
-        return []
-    return [f"{len(ids):,} masks lie beside their images, and are left out: {some(ids, 3)}."]
-
-
-def _original(mask: Path) -> str:
-    return _MASK_ENDING.sub("", mask.stem)
-
-
-def _most(findings: Iterable[bool]) -> bool:
-    found = list(findings)
-    return 2 * sum(found) > len(found)
-
-
-def drop_inner_copies(top: Tree) -> list[str]:
-    """Remove each folder that repeats the folders beside it, file for file, and say so."""
-    notes = []
-    for name, folder in list(top.folders.items()):
-        inner = folder.unwrapped()
-        repeated = inner.folders.keys() & top.folders.keys() - {name}
-        if len(repeated) > 1 and _most(
-            _same_size(image, top.path / image.relative_to(inner.path)) for image in inner.images
-        ):
-            del top.folders[name]
-            notes.append(
-                f'The inner folder "{folder.name}" is a copy of the dataset, and its '
-                f"{len(folder.images):,} images are left out."
-            )
-    return notes
-
-
-def _same_size(a: Path, b: Path) -> bool:
-    with suppress(OSError):
-        return a.stat().st_size == b.stat().st_size
-    return False
 
 
 @dataclass(frozen=True)
@@ -170,6 +60,9 @@ def class_parents(root: Tree, splits: dict[str, str], *, every: bool = False) ->
         if splits.get(name) == UNLABELLED or not (every or name in splits):
             continue
         tree = root.folders[name]
+        if name not in splits and (inner := _own_splits(tree)):
+            found += [ClassParent(f"{portable(name)}/{e.name}", e.tree, e.split) for e in inner]
+            continue
         while len(tree.folders) == 1 and not tree.folders.keys() & classes:
             (only,) = tree.folders.values()
             empty_name = is_structural(only.name) or _NO_CLASS.fullmatch(only.name)
@@ -179,6 +72,12 @@ def class_parents(root: Tree, splits: dict[str, str], *, every: bool = False) ->
         classes.update(tree.folders)
         found.append(ClassParent(portable(name), tree, splits.get(name, "")))
     return found
+
+
+def _own_splits(tree: Tree) -> list[ClassParent]:
+    """Return the split folders of a part that has its own, as each product of MVTec AD does."""
+    tree = tree.unwrapped()
+    return class_parents(tree, splits) if len(splits := split_folders(tree)) > 1 else []
 
 
 def by_folders(root: Tree, found: list[ClassParent]) -> Listing:
@@ -191,23 +90,18 @@ def by_folders(root: Tree, found: list[ClassParent]) -> Listing:
     }
     inner = _splits_inside(root) if [parent.tree for parent in found] == [root] else {}
     labelled |= {image: (labelled[image][0], split) for image, split in inner.items()}
-    empty = [portable(path.name) for parent in found for path in parent.tree.empty_folders()]
-    notes = _class_notes([folder for parent in found for folder in parent.tree.folders.values()])
+    empty = [tree.name for parent in found for tree in parent.tree.empty_folders()]
+    classes = {label for label, _ in labelled.values()}
+    notes = bare_class_notes([t for p in found for t in p.tree.bare if t.name not in classes])
+    if odd := sorted(filter(is_structural, classes)):
+        notes.append(
+            f"{some(odd)}: taken as a class, though named like a split, a part or a file type."
+        )
     used = [parent for parent in found if parent.tree.folders and parent.tree is not root]
     how = f"class folders{_within(used)}" if used else f'class folders in "{root.name}"'
     if inner:
         how += ", with split folders inside each"
-    aside = []
-    for name, tree in root.folders.items():
-        if used and tree.images[0] not in labelled and _has_classes(tree, used[0].tree):
-            aside.append(name)
-            notes.append(
-                f'"{portable(name)}" holds class folders, but is named like no split, so its '
-                f"{len(tree.images):,} images are left out. To use them, rename it train2, val2 "
-                "or test2."
-            )
-    rest = replace(root, folders={n: t for n, t in root.folders.items() if n not in aside})
-    return _listing("class folders", how, rest, labelled, empty, notes)
+    return _listing("class folders", how, root, labelled, empty, notes)
 
 
 def by_split_and_class(root: Tree) -> Listing | None:
@@ -232,10 +126,6 @@ def by_split_and_class(root: Tree) -> Listing | None:
     labelled = {image: pair for tree, pair in named.items() for image in tree.own}
     how = f'folders that each name a split and a class, such as "{next(iter(named)).name}"'
     return _listing("class folders", how, root, labelled, [], [])
-
-
-def _has_classes(tree: Tree, known: Tree) -> bool:
-    return len(tree.unwrapped().folders.keys() & known.folders.keys()) > 1
 
 
 def _splits_inside(root: Tree) -> dict[Path, str]:
@@ -266,17 +156,32 @@ def split_dataset_in(root: Tree) -> Tree | None:
     return whole[0] if len(whole) == 1 and 2 * len(whole[0].images) > len(root.images) else None
 
 
+def has_marked_names(root: Tree) -> bool:
+    """Say whether every file's name marks its class, as in a project of Teachable Machine."""
+    return bool(root.own) and all(_TEACHABLE_MACHINE.fullmatch(p.stem) for p in root.images)
+
+
 def by_names(root: Tree, splits: dict[str, str]) -> Listing:
     """Label each image by what its name says before a number, as in ``cat.12.jpg``."""
-    labelled = {}
-    for split, images in [
-        ("", root.own),
-        *((splits.get(n, ""), t.images) for n, t in root.folders.items()),
-    ]:
-        for image in images if split != UNLABELLED else ():
-            label = (found := _BEFORE_A_NUMBER.fullmatch(portable(image.stem))) and found[1]
-            if label and not is_structural(label) and not _NO_CLASS.fullmatch(label):
-                labelled[image] = label, split
+    split_of = dict.fromkeys(root.own, "") | {
+        image: splits.get(name, "")
+        for name, tree in root.folders.items()
+        for image in tree.images
+        if splits.get(name) != UNLABELLED
+    }
+
+    def named(pattern: re.Pattern[str], images: Iterable[Path]) -> dict[Path, str]:
+        found = {image: pattern.fullmatch(portable(image.stem)) for image in images}
+        return {image: match[1] for image, match in found.items() if match}
+
+    labels = named(_TEACHABLE_MACHINE, split_of) or {
+        image: label
+        for image, label in named(_BEFORE_A_NUMBER, split_of).items()
+        if not is_structural(label) and not _NO_CLASS.fullmatch(label)
+    }
+    if len(set(labels.values())) == 1:  # As in "grade2_017.jpg", the number is part of the class.
+        labels = named(_BEFORE_THE_LAST_NUMBER, labels) or labels
+    labelled = {image: (label, split_of[image]) for image, label in labels.items()}
     if len({split for _, split in labelled.values()}) == 1:
         labelled = {image: (label, "") for image, (label, _) in labelled.items()}
     how = f'images in "{root.name}" with labels in their file names'
@@ -309,29 +214,17 @@ def _within(found: Iterable[ClassParent]) -> str:
     return " in " + ", ".join(named[:6]) + (" and more" if named[6:] else "")
 
 
-def _class_notes(classes: list[Tree]) -> list[str]:
-    """Return notes on classes that may be something else."""
-    notes, names = [], {folder.name for folder in classes}
-    if odd := sorted(filter(is_structural, names)):
-        notes.append(
-            f"{some(odd)}: taken as a class, though named like a split, a part or a file type. "
-            "If it is no class, move it out."
-        )
-    for folder in classes:
-        if len(inner := sorted(names & folder.unwrapped().folders.keys() - {folder.name})) > 1:
-            notes.append(
-                f'"{folder.name}" is taken as a class, though it holds {some(inner)}. If it is '
-                "a copy of the dataset, move it out."
-            )
-    return notes
-
-
 def shared_subfolders(root: Tree) -> list[str]:
-    """Return the names that most top folders have inside, if there are two.
+    """Return the names that most top folders have inside, if they may be the classes.
 
-    They may be the classes.
+    Inside split folders one name is enough, since only "good" is common to all products.
     """
-    counts = Counter(name for t in root.folders.values() for name in t.unwrapped().folders)
+    counts: Counter[str] = Counter()
+    in_splits = False
+    for tree in root.folders.values():
+        parents = [parent.tree for parent in _own_splits(tree)]
+        in_splits |= any(parent.folders for parent in parents)
+        counts.update({name for each in parents or [tree.unwrapped()] for name in each.folders})
     shared = [name for name, n in counts.items() if n > 1 and 2 * n > len(root.folders)]
     shared = [name for name in shared if not is_structural(name)]
-    return sorted(map(portable, shared)) if shared[1:] else []
+    return sorted(map(portable, shared)) if shared[1:] or in_splits else []

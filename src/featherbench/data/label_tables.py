@@ -1,26 +1,24 @@
 """Labels, splits and groups from tables and lists."""
 
-import csv
-import json
 import re
-from contextlib import suppress
+from collections import Counter
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.data.columns import (
-    NAMES,
     Columns,
     choose_columns,
     joined_labels,
     labels_of,
+    names_a_subject,
     refuse_rival_paths,
     splits_of,
 )
+from featherbench.data.detection import ADVICE
+from featherbench.data.label_values import settle_labels
 from featherbench.data.listing import (
-    IMAGE_ENDING,
+    NO_COLUMN,
     UNLABELLED,
     Finder,
     Listing,
@@ -29,134 +27,19 @@ from featherbench.data.listing import (
     example_id,
     plain,
     portable,
-    spellings,
     split_in,
     splits_among,
     unlabelled_note,
 )
 from featherbench.data.store import Example
-from featherbench.tables.read import (
-    WORKBOOKS,
-    Table,
-    Tell,
-    column_key,
-    find_header,
-    is_missing,
-    parse_table,
-    read_lines,
-)
-
-MAX_ROWS = 2_000_000
-SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst", ".json", ".jsonl", ".ndjson", *WORKBOOKS)
-
-_NAMES_AN_IMAGE = re.compile(rf"{IMAGE_ENDING}\b")
-_IMAGE_THEN_LABEL = re.compile(rf'"?(.+?{IMAGE_ENDING})"?(?:\s+(.*))?')
-_DELIMITED = re.compile(rf'{IMAGE_ENDING}"? *([,;\t|])|([,;\t|])[^,;\t|]*{IMAGE_ENDING}"?$')
+from featherbench.tables.read import Table, column_key, is_missing
 
 _ONE_LABEL = (
     "featherbench trains classifiers that give an image one label, and not multi-label ones. "
     "Keep one label for each image"
 )
 _SPLITS = ("train", "val", "test")
-
-CUB_SPLIT = "train_test_split.txt"
-
-
-def check_length(path: Path) -> None:
-    """Refuse a table with more than ``MAX_ROWS`` rows."""
-    with path.open("rb") as lines:
-        if next(islice(lines, MAX_ROWS + 1, None), None):
-            raise FeatherbenchError(
-                f"{path} is over the limit of {MAX_ROWS:,} rows. List a sample of the images."
-            )
-
-
-def read_label_file(path: Path, named: list[str], tell: Tell) -> Table:
-    """Read a table, a list or JSON as a table of labels.
-
-    ``named`` are columns that the user gave. With no header, they are "column 1" and so on.
-    """
-    lines = read_lines(path, tell)
-    if re.match(r'\s*(\[\s*\{|\{\s*")', "".join(lines[:100])):
-        return _from_json(path, lines)
-    if find_header(lines, ["path", "label"])[0] == 2:
-        return parse_table(path, lines, ["path", "label"], tell)
-    # A header comes before the first image, and a row's words must not be taken for one.
-    first = next((at for at, line in enumerate(lines[:100]) if _NAMES_AN_IMAGE.search(line)), None)
-    known = [*named, *(name for names in NAMES.values() for name in names)]
-    matched, _, _, header = find_header(lines[:first], known)
-    titles = [title for title in header if title]
-    if titles[1:] and (matched or first is None or not lines[first - 1].startswith("#")):
-        return parse_table(path, lines, titles, tell)
-    if first is not None and (found := _DELIMITED.search(lines[first].strip())):
-        delimiter = found[1] or found[2]
-        width = len(next(csv.reader([lines[first]], delimiter=delimiter)))
-        titles = [f"column {at + 1}" for at in range(width)]
-        table = parse_table(path, [delimiter.join(titles), *lines[first:]], titles, tell)
-        return replace(table, lines=[line + first - 1 for line in table.lines])
-    return _from_list(path, lines)
-
-
-def _from_list(path: Path, lines: list[str]) -> Table:
-    """Parse a list with an image on each line, and perhaps a label after a space."""
-    rows = {}
-    for number, line in enumerate(map(str.strip, lines), 1):
-        if line and not line.startswith("#"):
-            first, *rest = line.split(maxsplit=1)
-            found = _IMAGE_THEN_LABEL.fullmatch(line)
-            if found and first.isdecimal() and not found[2]:  # A number, and then a path.
-                found = None
-            rows[number] = list(found.groups("")) if found else [first, "".join(rest)]
-    titled = rows and column_key(rows[min(rows)][0]) in NAMES["path"]
-    header = " ".join(rows.pop(min(rows))).split() if titled else []
-    if not rows:
-        raise FeatherbenchError(f"{path} has no rows. It needs an image and a label on each.")
-    # What follows the image is one label, such as "wild rose", unless it is clearly columns.
-    cells = [[image, *rest.split()] for image, rest in rows.values()]
-    numbers = all(cell.lstrip("-").isdecimal() for row in cells for cell in row[1:])
-    if len(set(map(len, cells))) > 1 or not (numbers or len(header) == len(cells[0])):
-        cells = list(rows.values())
-    header += [f"column {at + 1}" for at in range(len(header), len(cells[0]))]
-    return Table(path, header[: len(cells[0])], cells, list(rows), " ")
-
-
-def _from_json(path: Path, lines: list[str]) -> Table:
-    """Parse JSON as a table.
-
-    It may be a list of objects, an object on each line, Label Studio's tasks, or ``{file: label}``.
-    """
-    try:
-        each_line = all(re.fullmatch(r"(\{.*\})?", line.strip()) for line in lines)
-        texts = filter(str.strip, lines) if each_line else ["".join(lines)]
-        content: Any = [json.loads(text) for text in texts]
-        if len(content) == 1 and isinstance(content[0], list):
-            content = content[0]
-        elif len(content) == 1 and not any(column_key(k) in NAMES["path"] for k in content[0]):
-            content = [{"image": image, "label": label} for image, label in content[0].items()]
-        rows = list(map(_flat, content))
-    except (ValueError, AttributeError, LookupError, TypeError, RecursionError) as error:
-        raise FeatherbenchError(
-            f"{path} is not JSON with an object for each image ({error}). Export it again, as CSV."
-        ) from None
-    header = list(dict.fromkeys(key for row in rows for key in row))
-    cells = [[_text(row.get(key)) for key in header] for row in rows]
-    return Table(path, header, cells, list(range(1, len(rows) + 1)), ",")
-
-
-def _flat(row: dict[str, Any]) -> dict[str, Any]:
-    """Flatten a Label Studio task to its data and all annotators' choices for each question."""
-    if not isinstance(row.get("data"), dict):
-        return row
-    chosen: dict[str, list[str]] = {}
-    for annotation in row.get("annotations") or row.get("completions") or ():
-        for result in () if annotation.get("was_cancelled") else annotation["result"]:
-            if choices := result["value"].get("choices"):
-                chosen.setdefault(result.get("from_name", "choice"), []).extend(choices)
-    return row["data"] | chosen
-
-
-def _text(value: object) -> str:
-    return "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value)
+_BOX_COLUMN = re.compile(r"xmin|x1|bbox.*")
 
 
 @dataclass(frozen=True)
@@ -172,89 +55,85 @@ class Sheet:
         return split_in(self.table.path.stem)[0] or finder.split_of(self.table.path)
 
 
-def list_tables(sheets: list[Sheet], finder: Finder, reading: Reading, *, alone: bool) -> Listing:
-    """List the labelled images of one table or several.
-
-    A table that the user gave ``alone`` takes no split from the names of files and folders.
-    """
+def list_tables(sheets: list[Sheet], finder: Finder, reading: Reading) -> Listing:
+    """List the labelled images of one table or several, with their splits and groups."""
     found: dict[str, tuple[Example, Path, str]] = {}
-    notes, hows, implied = [], [], {}
+    notes, hows, named = [], [], {}
     for sheet in sheets:
         columns = choose_columns(sheet.table, sheet.path, reading)
+        sheet.table.check_encoding(columns.used)
+        if columns.labels[1:]:
+            replace(sheet.table, header=columns.labels, rows=[], lines=[]).check_encoding()
         refuse_rival_paths(sheet.table, columns, finder, reading)
-        named = "" if alone else sheet.split(finder)
-        for image, example, where in _rows(sheet, columns, finder, reading):
+        split = sheet.split(finder) if sheets[1:] else ""
+        for image, example, where in labelled_rows(sheet, columns, finder, reading):
             known, _, first = found.setdefault(example.id, (example, image, where))
             if plain(known.label) != plain(example.label):
+                boxes = any(_BOX_COLUMN.fullmatch(column_key(t)) for t in sheet.table.header)
                 raise FeatherbenchError(
                     f'{where}: "{example.id}" is already on {first.rpartition(", ")[2]}, so it '
-                    f"has several labels: {some([known.label, example.label])}. {_ONE_LABEL}."
+                    f"has several labels: {some([known.label, example.label])}. "
+                    + (f"They are boxes for a detector. {ADVICE}" if boxes else f"{_ONE_LABEL}.")
                 )
             if (known.split, plain(known.group)) != (example.split, plain(example.group)):
                 raise FeatherbenchError(
                     f'{where}: "{example.id}" is already in {first}, with another split or '
                     "group. List each image once."
                 )
-            implied[image] = "" if alone else named or finder.split_of(image)
+            named[image] = split
         hows.append(f'"{example_id(sheet.table.path, finder.root)}"')
         notes += sheet.notes + _column_notes(sheet.table, columns, reading)
     examples = {image: example for example, image, _ in found.values()}
     how = f"the table{'s' if hows[1:] else ''} {', '.join(hows)}: {columns}"
-    splits = set(implied.values())
-    if sheets[1:]:
-        splits -= {""}
-    elif any(example.split for example in examples.values()):
-        splits.clear()
-    if len(splits) > 1 and splits <= set(_SPLITS):
+    given = not sheets[1:] and any(example.split for example in examples.values())
+    if not (given or reading.declines("split")) and (implied := _implied_splits(examples, named)):
         examples = {p: replace(e, split=e.split or implied[p]) for p, e in examples.items()}
         how += ", splits from the names of the tables or folders"
     if finder.searched:
         ids = (example_id(image, finder.root) for image in finder.images)
         notes = unlabelled_note([name for name in ids if name not in found]) + notes
-    notes += _drop_placeholders(examples)
-    for key in ("label", "group"):
-        sets = spellings(
-            (getattr(e, key) for e in examples.values()), letters_differ=key == "label"
-        )
-        usual = {name: each[0] for each in sets for name in each}
-        for image, example in examples.items():
-            if (name := getattr(example, key)) in usual:
-                examples[image] = replace(example, **{key: usual[name]})
-        if sets:
-            shown = "; ".join(map(some, sets[:10])) + ("; and more" if sets[10:] else "")
-            notes.append(f"Spellings of one {key} count as the first of them: {shown}.")
+    notes += settle_labels(examples, reading)
     # Sorting the table in a spreadsheet must not change the store, and with it every run.
     items = sorted(((e, image) for image, e in examples.items()), key=lambda item: item[0].id)
-    return Listing("table", items, notes=list(dict.fromkeys(notes)), how=how)
+    listing = Listing("table", items, notes=list(dict.fromkeys(notes)), how=how)
+    return checked_groups(listing, columns.group, reading)
 
 
-def _drop_placeholders(examples: dict[Path, Example]) -> list[str]:
-    """Remove the images whose label only stands in for a withheld one, and say so."""
-    notes: list[str] = []
-
-    def drop(images: list[Path], why: str) -> None:
-        ids = [examples.pop(image).id for image in images]
-        notes.extend(f"{why} {note}" for note in unlabelled_note(ids))
-
-    test = [image for image, e in examples.items() if e.split == "test"]
-    tested = {plain(examples[image].label) for image in test}
-    known = {plain(e.label) for e in examples.values() if e.split != "test"}
-    if len(tested) == 1 < len(known) and (len(test) > 3 or tested == {"-1"} - known):
-        label = examples[test[0]].label
-        drop(test, f'Every test image is marked "{label}", which is taken as a placeholder.')
-    labels = {plain(e.label) for e in examples.values()}
-    others = labels - {"-1"}
-    if "-1" not in labels or len(others) < 2:
-        return notes
-    if others == {"0", "1"} or not all(re.fullmatch(r"\d+|[^\W\d].*", each) for each in others):
-        notes.append('"-1" is taken as a class. If it means no label, delete those rows.')
-    else:
-        withheld = [image for image, e in examples.items() if plain(e.label) == "-1"]
-        drop(withheld, '"-1" is taken to mean no label. If it is a class, give it another name.')
-    return notes
+def _implied_splits(examples: dict[Path, Example], named: dict[Path, str]) -> dict[Path, str]:
+    """Return each image's split by its table's name or else its folder's, if there are several."""
+    folders = {image: example.id.split("/")[:-1] for image, example in examples.items()}
+    labels = {plain(example.label) for example in examples.values()}
+    splits = splits_among({name for names in folders.values() for name in names})
+    if {plain(name) for name in splits} <= labels:  # The classes are called "train" and "valid".
+        splits = {}
+    implied = {
+        image: named[image] or next(filter(None, map(splits.get, names)), "")
+        for image, names in folders.items()
+    }
+    implied = {image: split if split in _SPLITS else "" for image, split in implied.items()}
+    return implied if len(set(implied.values()) - {""}) > 1 else {}
 
 
-def _rows(
+def checked_groups(listing: Listing, column: str | None, reading: Reading) -> Listing:
+    """Deal with groups that the source's own splits divide, where we chose their column."""
+    if not column or "group" in reading.columns or column_key(column) == "group":
+        return listing
+    sides = {(e.group, e.split) for e, _ in listing.items if e.group and e.split}
+    divided = sorted(group for group, n in Counter(g for g, _ in sides).items() if n > 1)
+    if not divided:
+        return listing
+    if not names_a_subject(column):  # The same cameras or batches may be meant on both sides.
+        items = [(replace(example, group=""), image) for example, image in listing.items]
+        return replace(listing, items=items, how=listing.how.replace(f', group "{column}"', ""))
+    raise FeatherbenchError(
+        f'The source\'s own splits divide {len(divided):,} values of "{column}", such as '
+        f"{some(divided, 3)}, which flatters a score. Choose one:"
+        f"\n  draw new splits that keep each together: {reading.option('split', NO_COLUMN)}"
+        f"\n  keep the splits, since those are no groups: {reading.option('group', NO_COLUMN)}"
+    )
+
+
+def labelled_rows(
     sheet: Sheet, columns: Columns, finder: Finder, reading: Reading
 ) -> list[tuple[Path, Example, str]]:
     """Return each labelled row's image and example, and where it stands."""
@@ -318,15 +197,14 @@ def _rows(
 
 def _column_notes(table: Table, columns: Columns, reading: Reading) -> list[str]:
     notes, name = [], table.path.name
-    used = [columns.path, *columns.labels, columns.split, columns.group]
-    taken = {table.position(title) for title in used if title}
+    taken = set(map(table.position, columns.used))
     unused = [title for at, title in enumerate(table.header) if at not in taken]
     if columns.guessed and not columns.path.startswith("column "):
         notes.append(
             f'{name} has the columns {some(table.header, 20)}, and "{columns.labels[0]}" is taken '
             "as the label, since no other could be."
         )
-    absent = [role for role in ("split", "group") if not getattr(columns, role)]
+    absent = [r for r in ("split", "group") if not (getattr(columns, r) or reading.declines(r))]
     if unused and absent:
         notes.append(
             f"{name} has no column {' or '.join(some([role]) for role in absent)}, and nothing is "
@@ -337,56 +215,4 @@ def _column_notes(table: Table, columns: Columns, reading: Reading) -> list[str]
         none := sorted(filter(is_missing, set(table.column(columns.group)) - {""}))
     ):
         notes.append(f"{name}: rows whose group is {some(none)} have no group.")
-    if not columns.labels[1:] and (
-        none := sorted(filter(is_missing, set(table.column(columns.labels[0])) - {""}))
-    ):
-        notes.append(
-            f"{name}: {some(none)} is taken as a class. If it means no label, delete those rows."
-        )
     return notes
-
-
-def with_split_lists(listing: Listing, sheets: list[Sheet], finder: Finder) -> Listing | None:
-    """Add to the listing the splits of lists such as ``train.txt``, if they are unambiguous."""
-    given: dict[object, set[str]] = {}
-    names = []
-    for sheet in sheets:
-        if any(splits := _splits(sheet)):
-            names.append(
-                sheet.table.path.with_name(CUB_SPLIT).name
-                if len(set(splits)) > 1
-                else sheet.table.path.name
-            )
-            found = finder.find(sheet.table.path.parent, sheet.table.column(sheet.path), splits)
-            for images, split in zip(found, splits, strict=True):
-                for image in images:
-                    given.setdefault(image, set()).add(split)
-    splits = [split for each in given.values() for split in each]
-    if len(splits) > len(given) or not set(splits) & {"val", "test"}:
-        return None
-    items = [(replace(e, split=min(given.get(p, {""}))), p) for e, p in listing.items]
-    return replace(listing, items=items, how=f"{listing.how}, with splits from {some(names)}")
-
-
-def _splits(sheet: Sheet) -> list[str]:
-    """Return each row's split.
-
-    CUB-200 numbers its images in one file, and marks training in another.
-    """
-    table = sheet.table
-    if table.path.name == "images.txt":
-        with suppress(FeatherbenchError):
-            text = "".join(read_lines(table.path.with_name(CUB_SPLIT)))
-            marks = dict(re.findall(r"(\d+)[ \t]+([01])\b", text))
-            return [{"1": "train", "0": "test"}.get(marks.get(r[0], ""), "") for r in table.rows]
-    split = split_in(table.path.stem)[0]
-    return [split if split in ("train", "val", "test") else ""] * len(table)
-
-
-def split_file_above(folder: Path) -> list[str]:
-    """Give a note if CUB-200's file of splits lies just above the folder."""
-    if folder.name != "images" or not folder.with_name(CUB_SPLIT).is_file():
-        return []
-    return [
-        f"{CUB_SPLIT} lies one folder up, and is not read. To keep its split, give that folder."
-    ]

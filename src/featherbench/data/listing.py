@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 from urllib.parse import unquote
 
 import numpy as np
@@ -21,13 +21,18 @@ from featherbench.core.errors import FeatherbenchError, some
 from featherbench.data.store import Example
 
 UNLABELLED = "unlabelled"
+NO_COLUMN = "none"
+# The two answers to a doubt about a folder or a label. Either may follow another value of `labels`.
+TIDY, VERBATIM = "tidy", "verbatim"
 
 _SPLIT_WORDS = {
     word: split
     for split, words in {
-        "train": "train training trn trainval entrenamiento treino treinamento",
-        "val": "val valid validation validate validating dev devel development eval evaluation",
-        "test": "test tests testing tst holdout heldout prueba teste",
+        "train": "train training trn trainval entrenamiento treino treinamento "
+        "entrainement entraînement 训练集",
+        "val": "val valid validation validate validating dev devel development eval evaluation "
+        "validacion validación validação validierung 验证集",
+        "test": "test tests testing tst holdout heldout prueba teste 测试集",
         UNLABELLED: "pred predict prediction predictions inference unlabeled unlabelled",
     }.items()
     for word in words.split()
@@ -43,6 +48,7 @@ _PART = re.compile(
 )
 _WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)(?:[.,]00?)?")
 
+T = TypeVar("T")
 Content = Path | NDArray[np.uint8]
 
 IMAGE_ENDING = r"\.(?i:jpe?g|jfif|png|bmp|tiff?|gif|webp|avif|p[pgbn]m|hei[cf])"
@@ -51,6 +57,16 @@ _ENDING = re.compile(IMAGE_ENDING + "$")
 _FROM_ELSEWHERE = re.compile(r"/|\.\./|\w+:/")
 _UPLOADED = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts this before a file's name.
 _NUMBER = re.compile(r"0*(\d+)(?:\.0)?")
+
+
+def most(findings: Iterable[bool]) -> bool:
+    found = list(findings)
+    return 2 * sum(found) > len(found)
+
+
+def sample(items: Sequence[T], count: int = 5) -> Sequence[T]:
+    """Take at most ``count`` items, evenly spread."""
+    return items[:: (len(items) - 1) // count + 1 or 1]
 
 
 def words(name: str) -> list[str]:
@@ -169,8 +185,25 @@ class Reading:
         keys = {"labels": self.labels, "columns": dict(self.columns)}
         return {key: value for key, value in keys.items() if value}
 
+    @property
+    def where(self) -> str:
+        """What ``labels`` says of where they are: a way, the names of tables, or nothing."""
+        return ",".join(p for p in (self.labels or "").split(",") if p not in (TIDY, VERBATIM))
+
+    @property
+    def answer(self) -> str:
+        """What ``labels`` says of things in doubt: ``TIDY``, ``VERBATIM`` or nothing."""
+        return next((p for p in (self.labels or "").split(",") if p in (TIDY, VERBATIM)), "")
+
+    def declines(self, role: str) -> bool:
+        """Say whether the source's own ``split`` or ``group`` is not to be used."""
+        return self.columns.get(role) == NO_COLUMN
+
     def option(self, key: str, value: str) -> str:
         """Name the flag and key that set ``labels``, or the column for a role like ``label``."""
+        if key == "labels":  # What an earlier question settled stays settled.
+            parts = (self.where, value) if value in (TIDY, VERBATIM) else (value, self.answer)
+            value = ",".join(filter(None, parts))
         text = value if value.replace(".", "").isidentifier() else json.dumps(value)
         if key == "labels":
             flag = f"--labels {shlex.quote(value)}"

@@ -21,7 +21,7 @@ from featherbench.data.builtin import (
     list_tiny_imagenet,
 )
 from featherbench.data.images import find_images, is_image, visible_children
-from featherbench.data.label_tables import check_length
+from featherbench.data.label_files import check_length
 from featherbench.data.layouts import list_folder, list_lone_table
 from featherbench.data.listing import AS_FOUND, IMAGE_ENDING, Listing, Reading, example_id
 

@@ -1,23 +1,24 @@
 """The one reader of users' tables: delimited text or a workbook, as people save them."""
 
 import csv
+import json
 import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
-from charset_normalizer import from_bytes
 from numpy.typing import NDArray
 from python_calamine import CalamineError, load_workbook
 
 from featherbench.core.errors import FeatherbenchError, note, some, suggest
 
 POINT, COMMA = ".", ","
+UNDECODED = "\N{REPLACEMENT CHARACTER}"
 
 _MISSING = re.compile(
     r"|-+|[–—?]|#?n/?a|<na>|n\.a\.|nan|null|none|not measured|#[a-z/0]+[!?]", re.IGNORECASE
@@ -40,12 +41,14 @@ _CODE = re.compile(r"0\d+|\d{16,}")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 Tell = Callable[[str], None]
 
-# A table has too few words to tell one code page from another, so only the commonest is tried.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _WITHIN = 100  # The header is among this many lines.
 _RULE = re.compile(r"[-=:+ ]*(---|===)[-=:+ ]*|```\w*")
 _SPLIT_NUMBER = re.compile(r"(^|,)\d{1,3},\d{3}[.,]")
 _SUMMARY = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
+
+
+class EncodingError(FeatherbenchError):
+    """An error for a table whose letters are in some code page, and not in Unicode."""
 
 
 @dataclass(frozen=True)
@@ -151,6 +154,23 @@ class Table:
         at = self.position(name)
         return [row[at] for row in self.rows]
 
+    def check_encoding(self, names: Iterable[str] | None = None) -> None:
+        """Refuse bytes that were not UTF-8 in the cells of these columns, or else anywhere."""
+        texts = [(f"the column name {some([title])}", title) for title in self.header]
+        places = range(len(self.header)) if names is None else list(map(self.position, names))
+        cells = (
+            (f'line {line}, "{row[at]}"', row[at])
+            for line, row in zip(self.lines, self.rows, strict=True)
+            for at in places
+            if UNDECODED in row[at]
+        )
+        for where, text in chain(texts if names is None else (), cells):
+            if UNDECODED in text:
+                raise EncodingError(
+                    f"{self.path} is not text in UTF-8, and its letters differ from one code page "
+                    f'to another: {where}. Save it as "CSV UTF-8", or as an Excel workbook.'
+                )
+
     def numbers(self, name: str, *, any_unit: bool = False) -> NDArray[np.float64]:
         """Return a column's values, NaN where a cell is blank or says that there is none.
 
@@ -252,29 +272,20 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
 def read_lines(path: Path, tell: Tell = note) -> list[str]:
     """Read the lines of a text file, or a workbook's first sheet that is in use, as CSV."""
     try:
-        text = _sheet(path, tell) if path.suffix.lower() in WORKBOOKS else _decoded(path, tell)
-    except (OSError, UnicodeError, CalamineError) as error:
+        text = _sheet(path, tell) if path.suffix.lower() in WORKBOOKS else _decoded(path)
+    except (OSError, CalamineError) as error:
         raise FeatherbenchError(f"Cannot read {path}: {error}. Give a CSV or Excel file.") from None
+    if "\0" in text:
+        raise FeatherbenchError(f'{path} is not text. Save it as "CSV UTF-8".')
     if not text.strip():
         raise FeatherbenchError(f"{path} is empty. It needs a header and at least one row.")
     return [line.rstrip(" ") + "\n" for line in re.split(r"\r\n?|\n", text)]
 
 
-def _decoded(path: Path, tell: Tell) -> str:
-    fits = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=float("inf"))
-    # The library's own best fit can be Windows-1252 for a short file that is valid UTF-8.
-    found = min(fits, key=lambda fit: fit.encoding == "cp1252", default=None)
-    guessed = found is not None and found.encoding == "cp1252"
-    if found is None or "\0" in (text := str(found)) or (guessed and found.chaos > 0.2):
-        raise FeatherbenchError(
-            f'{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as "CSV UTF-8".'
-        )
-    if guessed and (words := dict.fromkeys(re.findall(r"\w*[^\0-\x7f]\w*", text))):
-        tell(
-            f"{path.name} is not UTF-8, and is read in the encoding Windows-1252 (cp1252), which "
-            f'gives {some(words, 3)}. If that is wrong, save it as "CSV UTF-8".'
-        )
-    return text
+def _decoded(path: Path) -> str:
+    """Decode Unicode. No file says which code page it has, so other bytes are only marked."""
+    content = path.read_bytes()
+    return content.decode(json.detect_encoding(content), errors="replace")
 
 
 def _sheet(path: Path, tell: Tell) -> str:
@@ -307,12 +318,20 @@ def find_header(lines: list[str], names: Sequence[str]) -> tuple[int, int, str, 
 
 
 def parse_table(path: Path, lines: list[str], required: Sequence[str], tell: Tell = note) -> Table:
-    """Parse lines as a table.
+    """Parse lines as a table whose every cell may be used."""
+    table = split_table(path, lines, required, tell)
+    table.check_encoding()
+    return table
+
+
+def split_table(path: Path, lines: list[str], required: Sequence[str], tell: Tell) -> Table:
+    """Split lines into a header and rows. The caller checks the encoding of what it uses.
 
     The header is the first line that names all of ``required``, and tells the delimiter.
     """
     _, line, delimiter, header = find_header(lines, required)
     if missing := [name for name in required if column_key(name) not in map(column_key, header)]:
+        Table(path, header, [], [], delimiter).check_encoding()
         raise FeatherbenchError(
             f"{path} has no column {some(missing)}.{suggest(missing[0], header)} Line {line} "
             f"comes nearest to a header, with {some((cell[:40] for cell in header if cell), 20)}. "

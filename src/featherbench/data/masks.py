@@ -1,0 +1,194 @@
+"""Telling segmentation masks from photos, by their names and by a sample of their pixels."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from featherbench.core.errors import FeatherbenchError, some
+from featherbench.data.images import read_image
+from featherbench.data.listing import (
+    example_id,
+    is_container,
+    most,
+    sample,
+    split_in,
+    splits_among,
+    words,
+)
+from featherbench.data.tree import Tree
+
+_MASK = r"masks?|segmentations?|seg|gt|ground[ _-]?truths?|trimaps?"
+_WEAK = r"labels?|annot(?:ations?)?|anno?|targets?|alphas?|mattes?|semantic|instances?|panoptic"
+_FOLDER = re.compile(rf"(?!(?:non?|not|with|without) )(?:.* )?(?:{_MASK}|{_WEAK})(?: .*)?")
+# A class may have one of these names and flat pictures, as the letter alpha does.
+_CLASS_TOO = re.compile(r"label|target|alpha|matte|instance|anno")
+_NAME_ENOUGH = re.compile(rf"(?:.* )?(?:{_MASK})(?: .*)?|labels?|annotations?")
+_SURE_FOLDER = re.compile(r"ground ?truths?|segmentation (?:class|object|masks?).*|trimaps")
+_ENDING = re.compile(rf"[ _.-](?:{_MASK})(?:[_-]?\d+)?$", re.IGNORECASE)
+_ROLE = re.compile(rf"{_MASK}|{_WEAK}|images?|img|photo|rgb|sat|input", re.IGNORECASE)
+_SOURCE_FOLDER = re.compile(r"rgb|inputs?|originals?|sources?|frames", re.IGNORECASE)
+_AFFIXES = (
+    re.compile(r"(?P<stem>.+)[ _.-]([^ _.-]+)"),
+    re.compile(r"([^ _.-]+)[ _.-](?P<stem>.+)"),
+)
+_JPEG = (".jpg", ".jpeg")
+
+_SIDE = 64
+_BLACK = 12
+_MOST_COLOURS = 48
+
+
+@dataclass
+class Masks:
+    """The masks that were left out. ``seen`` says that pixels showed it, and not names alone."""
+
+    ids: list[str] = field(default_factory=list)
+    seen: bool = False
+
+    @property
+    def notes(self) -> list[str]:
+        count, ids = len(self.ids), some(sorted(self.ids), 3)
+        return (
+            [f"{count:,} masks lie beside their images, and are left out: {ids}."] if count else []
+        )
+
+
+def drop_masks(top: Tree, *, keep_top: bool = False) -> Masks:
+    """Remove the masks from a tree. ``keep_top`` spares top folders that could be classes."""
+    masks = Masks()
+    found = set(_among_photos(top))
+    for tree in reversed(top.walk()):
+        masks.ids += [example_id(image, top.path) for image in tree.own if image in found]
+        tree.own = [image for image in tree.own if image not in found]
+        for folder, seen in list(_mask_folders(tree, spare=keep_top and tree is top)):
+            masks.ids += [example_id(image, top.path) for image in folder.images]
+            masks.seen |= seen
+            del tree.folders[folder.path.name]
+    return masks
+
+
+def _among_photos(top: Tree) -> Iterator[Path]:
+    """Find the masks that share a folder with their photos, as ``1.png`` does with ``1.jpg``."""
+    pairs: dict[tuple[str, str], list[tuple[Path, Path]]] = defaultdict(list)
+    for tree in top.walk():
+        by_stem = defaultdict(list)
+        for image in tree.own:
+            by_stem[image.stem].append(image)
+        marked = any(map(_ROLE.search, by_stem))
+        by_subject = defaultdict(list)
+        for image in tree.own if marked else ():
+            by_subject[_subject(image)].append(image)
+        for image in tree.own:
+            if (stem := _ENDING.sub("", image.stem)) != image.stem and stem in by_stem:
+                yield image
+                continue
+            photos = [*by_stem[image.stem]]
+            for affix in _AFFIXES:
+                if match := affix.fullmatch(image.stem):
+                    photos += by_stem.get(match["stem"], ())
+            photos += by_subject[_subject(image)] if marked else ()
+            if photo := next((other for other in photos if other != image), None):
+                own_words = set(words(image.stem)) - set(words(photo.stem))
+                kind = " ".join(sorted(word for word in own_words if not word.isdecimal()))
+                pairs[kind, image.suffix].append((image, photo))
+    for alike in pairs.values():
+        if most(_is_mask_of(*pair) for pair in sample(alike)):
+            yield from (mask for mask, _ in alike)
+
+
+def _mask_folders(tree: Tree, *, spare: bool) -> Iterator[tuple[Tree, bool]]:
+    """Find the subfolders of masks, each with whether its pixels show it."""
+    titles = {folder: " ".join(words(name)) for name, folder in tree.folders.items()}
+    named = [folder for folder, title in titles.items() if _FOLDER.fullmatch(title)]
+    others = [folder for folder in titles if folder not in named]
+    sources = [
+        folder
+        for folder in others
+        if is_container(folder.name) or _SOURCE_FOLDER.fullmatch(folder.name)
+    ]
+    if sources and not spare:
+        photos = [image for folder in sources for image in folder.images]
+        unnamed = [f for f in others if f not in sources and holds_masks_of(f, photos)]
+        others = [folder for folder in others if folder not in unnamed]
+        yield from ((folder, True) for folder in unnamed)
+    photos = [*tree.own, *(image for other in others for image in other.images)] if named else []
+    if not photos:
+        return
+    # "mask" beside "bare" is a class, even where both number their photos alike.
+    splits = splits_among(other.name for other in others)
+    no_classes = all(o in sources or o.name in (tree.name, *splits) for o in others)
+    subjects = set(map(_subject, photos))
+    for folder in named:
+        title = titles[folder]
+        sure = _SURE_FOLDER.fullmatch(title)
+        flat = most(_is_flat(_opened(image)) for image in sample(folder.images))
+        odd_one = no_classes or not _CLASS_TOO.fullmatch(title)
+        if flat and (sure or (odd_one and most(_is_photo(_opened(p)) for p in sample(photos)))):
+            yield folder, True
+        elif (no_classes or sure) and not (spare or split_in(title)[0]):
+            paired = most(_subject(image) in subjects for image in folder.images)
+            if paired and _NAME_ENOUGH.fullmatch(title):
+                yield folder, flat
+
+
+def holds_masks_of(folder: Tree, photos: Sequence[Path]) -> bool:
+    """Say whether a folder's images are flat regions, each with the name and size of a photo."""
+    chosen = sample(folder.images)
+    if any(image.suffix.lower() in _JPEG for image in chosen):
+        return False
+    stems = {image.stem for image in chosen}
+    namesakes = {p.stem: p for p in photos if p.stem in stems and folder.path not in p.parents}
+    if len(namesakes) < len(stems) or not _is_flat(_opened(chosen[0])):
+        return False
+    if all(image is None or image.getcolors(1) for image in map(_opened, chosen)):
+        return False  # Blank frames are a class of their own.
+    return most(_is_mask_of(image, namesakes[image.stem]) for image in chosen)
+
+
+def _subject(image: Path) -> str:
+    """Name what a file shows: ``mask_07`` and ``img_07`` give the same."""
+    return " ".join(w for w in words(_ENDING.sub("", image.stem)) if not _ROLE.fullmatch(w))
+
+
+def _is_mask_of(mask: Path, photo: Path) -> bool:
+    if not (first := _opened(mask)) or not _is_flat(first) or not (second := _opened(photo)):
+        return False
+    has_background = bool((_shrunk(first).max(2) < _BLACK).any())
+    return has_background and first.size == second.size and _is_photo(second)
+
+
+def _opened(path: Path) -> Image.Image | None:
+    try:
+        return read_image(path)
+    except FeatherbenchError:
+        return None
+
+
+def _shrunk(image: Image.Image) -> NDArray[np.uint8]:
+    size = min(_SIDE, image.width), min(_SIDE, image.height)
+    return np.asarray(image.resize(size, Image.Resampling.NEAREST))
+
+
+def _share_black_or_white(pixels: NDArray[np.uint8]) -> float:
+    return float(((pixels.max(2) < _BLACK) | (pixels.min(2) > 255 - _BLACK)).mean())
+
+
+def _is_flat(image: Image.Image | None) -> bool:
+    """Say whether an image is regions of a few colours, or black and white with soft edges."""
+    if image is None:
+        return False
+    pixels = _shrunk(image)
+    level = (pixels[1:] == pixels[:-1]).all(2)
+    few = Image.fromarray(pixels).getcolors(_MOST_COLOURS) is not None
+    return (few and bool(level.sum() > 0.7 * level.size)) or _share_black_or_white(pixels) > 0.97
+
+
+def _is_photo(image: Image.Image | None) -> bool:
+    """Say whether an image is far from flat, which a drawing or a handwritten digit is not."""
+    return image is not None and not _is_flat(image) and _share_black_or_white(_shrunk(image)) < 0.8

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from benchmarks import verdicts
+from benchmarks import false_claims, verdicts
 from benchmarks.verdicts import Setting, rate, simulate
 from featherbench.analysis.candidates import SeedPredictions
 from featherbench.analysis.costs import Costs
@@ -87,6 +87,13 @@ def test_a_class_of_five_images_does_not_hide_a_wide_gap(score):
     assert [each.model for each in chosen([labels, poor], (60, 40, 5), score).beaten] == ["m1"]
 
 
+def test_a_model_that_gives_one_answer_loses_though_it_scores_higher():
+    found = chosen([np.zeros(100, dtype=int), np.repeat([0, 1], [85, 15])], (95, 5))
+    assert (found.choice.model, found.choice.val.mean) == ("m1", 90)
+    assert [(each.val.mean, each.flaw) for each in found.unmet] == [(95, "guessing")]
+    assert "m0 is passed over: it is no better than guessing." in found.notes
+
+
 def test_copies_of_a_model_do_not_dilute_the_evidence_against_it():
     best, other = wrong_on([], 100), wrong_on(slice(7), 100)
     (alone,) = chosen([best, other], (100, 100)).beaten
@@ -116,6 +123,15 @@ def test_a_useless_model_on_lopsided_data_does_not_beat_guessing(found_rare):
     guess = guessing(own, own, "top1")
     assert (guess.name, guess.val, guess.beaten) == ("0", 99, False)
     assert [(weak.name, weak.recall) for weak in weak_classes(own)] == [("1", 10 * found_rare)]
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (3, 3), (8, 8), (1, 50)])
+def test_a_sound_class_is_seldom_said_to_be_mostly_missed(sizes):
+    assert false_claims.weak_rate(sizes, trials=300) <= false_claims.MOST_WEAK
+
+
+def test_a_class_that_is_mostly_missed_is_named_once_its_photos_show_it():
+    assert false_claims.weak_rate((30, 30), trials=20, recall=0.2) == 1
 
 
 def test_a_good_model_beats_guessing_and_has_no_weak_class():

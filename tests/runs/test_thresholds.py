@@ -7,16 +7,17 @@ from scipy.special import softmax
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
+from benchmarks import false_claims
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.core.requirements import RequireConfig
 from featherbench.core.shape import InputShape
 from featherbench.data.images import find_images, load_pixels
 from featherbench.data.store import save_split, write_store
-from featherbench.runs.evaluation import Share, check_rule
+from featherbench.runs.evaluation import Evaluation, Share, check_rule
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.rule import DecisionRule, decide
-from featherbench.runs.thresholds import Sampling, fit_rule, pool
+from featherbench.runs.thresholds import Sampling, fit_rule, on_the_scale_of, pool
 from featherbench.stats.bounds import misses_allowed, passes
 
 
@@ -99,9 +100,45 @@ def test_a_recall_holds_for_the_model_that_wins_under_its_thresholds(count):
         for rivals, met in held.items():
             rules = [fit_rule(m, RequireConfig(recall={"a": 94}), rivals=rivals) for m in models]
             scores = [r.apply(m)[0].scores.top1 for r, m in zip(rules, models, strict=True)]
-            met.append(check_rule(rules[np.argmax(scores)], population).outcomes[0].met)
+            best = rules[np.argmax(scores)]
+            met.append(not best.shown or check_rule(best, population).outcomes[0].met)
     assert np.mean(held[6]) >= 0.88
     assert np.mean(held[6]) > np.mean(held[1])
+
+
+@pytest.mark.parametrize("kind", false_claims.KINDS)
+def test_among_five_rivals_a_false_requirement_is_seldom_shown(kind):
+    assert false_claims.shown_rate(kind, 90, 5, 100, 2, trials=60) <= false_claims.MOST_SHOWN
+
+
+def test_with_folds_a_threshold_suits_the_run_that_ships_however_it_leans():
+    def as_run(seed, labels, logits):
+        lean, boldness = [(-3, 1), (0, 0.5), (3, 2)][seed]
+        own = answers(labels, boldness * logits + [lean, 0, 0])
+        return replace(own, ids=[f"{seed}/{name}" for name in own.ids])
+
+    val = {seed: as_run(seed, *draw(600, seed)) for seed in range(3)}
+    ids = [name for own in val.values() for name in own.ids]
+    sampling = Sampling(3, {name: unit for unit, name in enumerate(ids)}, 1)
+    for seed in range(2):
+        rule = sampling.rule(val, seed, RequireConfig(recall={"a": 90}))
+        assert rule.promises[0].images == 600
+        assert 90 <= check_rule(rule, as_run(seed, *draw(9000, 9))).outcomes[0].value <= 94.5
+
+
+@pytest.mark.parametrize(("wrong", "count", "plain"), [(1, 1, False), (2, 2, True), (2, 40, False)])
+def test_one_image_never_makes_a_miss_plain(wrong, count, plain):
+    test = answers(np.zeros(count, dtype=int), np.eye(2)[(np.arange(count) < wrong).astype(int)])
+    (outcome,) = Evaluation.of(
+        test, np.zeros(count, dtype=bool), np.arange(count), RequireConfig(recall={"a": 99})
+    ).outcomes
+    assert (outcome.met, outcome.plainly_missed) == (False, plain)
+
+
+@pytest.mark.parametrize(("count", "refuted"), [(3000, True), (6, False)])
+def test_only_enough_images_rule_a_requirement_out(count, refuted):
+    (promise,) = fit(answers(*draw(count, skill=0.7)), accuracy_when_sure=90).promises
+    assert (promise.shown, promise.refuted) == (False, refuted)
 
 
 def test_alike_images_count_as_their_groups():
@@ -240,12 +277,13 @@ def test_folds_are_pooled_and_seeds_that_share_their_images_are_not(tmp_path):
     )
 
     save_split(layout.split("d"), store, {"val": range(30), "test": range(30, 60)})
-    assert Sampling.read(layout, "d").rule(val, 1, require) == fit_rule(val[1], require)
+    assert Sampling.read(layout, "d").rule(val, 1, require) == fit_rule(val[1], require, rivals=6)
 
     save_split(layout.split("d"), store, {"fold 0": range(30), "fold 1": range(30, 60)})
     val[1] = replace(val[1], ids=store.ids[30:])
     sampling = Sampling.read(layout, "d")
     assert (sampling.folds, sampling.rivals) == (2, 3)
-    assert sampling.rule(val, 1, require) == fit_rule(pool([val[0], val[1]]), require)
+    both = pool([on_the_scale_of(val[1], val[0]), val[1]])
+    assert sampling.rule(val, 1, require) == fit_rule(both, require, rivals=3)
     twice = sampling.rule(val | {2: val[0], 3: val[1]}, 1, require)
-    assert [(p.images, p.more) for p in twice.promises] == [(20, 25)]
+    assert [(p.images, p.more) for p in twice.promises] == [(20, 47)]

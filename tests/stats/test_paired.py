@@ -1,3 +1,4 @@
+import json
 from itertools import product
 
 import numpy as np
@@ -11,6 +12,8 @@ from statsmodels.stats.contingency_tables import mcnemar
 
 from benchmarks.interval_coverage import TRUE_GAP, Setting, grouped, winner_rate
 from featherbench import FeatherbenchError, compare
+from featherbench.analysis.candidates import SeedPredictions, Split
+from featherbench.analysis.comparisons import difference
 from featherbench.stats.variance import t_interval
 
 
@@ -136,6 +139,35 @@ def test_small_groups_turn_as_a_whole_in_the_exact_test(seed):
     result = compare(a, b, groups=groups)
     assert result.method == "bootstrap"
     assert result.p == pytest.approx(np.mean(abs(totals) >= abs(gaps.sum())))
+
+
+@pytest.mark.parametrize("seeds", [1, 3])
+@pytest.mark.parametrize("groups", [None, np.arange(60) // 3])
+def test_agreeing_on_sixty_examples_does_not_show_models_to_be_equal(seeds, groups):
+    same = np.tile(runs(0.8, examples=60), (seeds, 1))
+    result = compare(same, same, groups=groups)
+    # A model that is worse on 4.9% of all examples still agrees on these 60 one time in twenty.
+    assert result.ci_high == -result.ci_low >= 100 * (1 - 0.05 ** (1 / 60))
+
+
+@given(st.integers(0, 30), st.integers(0, 30), st.integers(2, 200))
+def test_an_interval_holds_zero_unless_p_shows_a_difference(only_a, only_b, both):
+    result = compare(*from_counts(only_a, only_b, both), replicates=2000)
+    assert result.ci_low < result.ci_high
+    assert result.p < 0.05 or result.ci_low <= 0 <= result.ci_high
+
+
+def test_the_command_gives_the_interval_of_a_study(cli, tmp_path):
+    a, b = from_counts(4, 0, 56)
+    for name, right in (("a", a), ("b", b)):
+        table = {"id": range(60), "label": "x", "prediction": np.where(right, "x", "y")}
+        pd.DataFrame(table).to_csv(tmp_path / name, index=False)
+    found = json.loads(cli("compare", tmp_path / "a", tmp_path / "b", "--json").stdout)
+    split = Split("test", ["x", "y"], list(map(str, range(60))), np.zeros(60, int), np.arange(60))
+    sides = (SeedPredictions(split, 1 - own[None], own[None], 2 - own[None]) for own in (a, b))
+    study = difference(*sides, "top1", 50_000)
+    assert (found["ci_low"], found["ci_high"], found["p"]) == (study.ci_low, study.ci_high, 0.125)
+    assert found["ci_low"] < 0
 
 
 def test_a_single_group_has_no_interval():

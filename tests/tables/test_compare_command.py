@@ -70,7 +70,8 @@ def test_files_are_joined_on_id_however_they_are_written(compare, a, b):
 
 def test_identical_files_give_p_of_one(compare):
     result = json.loads(compare(A, A, "--json").stdout)
-    assert [result[key] for key in ("diff", "ci_low", "ci_high", "p")] == [0, 0, 0, 1]
+    assert (result["diff"], result["p"]) == (0, 1)
+    assert result["ci_high"] == -result["ci_low"] > 0
 
 
 def test_the_readable_result_gives_the_verdict_and_its_limits(compare):

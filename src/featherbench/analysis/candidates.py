@@ -99,6 +99,32 @@ class SeedPredictions:
         return score(self.split.labels[examples], *own, len(self.split.classes))
 
 
+@dataclass(frozen=True)
+class MeanPredictions(SeedPredictions):
+    """Predictions under several thresholds, whose scores are averaged. The arrays are the first's.
+
+    The thresholds were set on these same examples, and ``influence`` is each one's part in that.
+    """
+
+    steps: Sequence[SeedPredictions]
+    influence: NDArray[np.float64]
+
+    def values(self, score: Score) -> NDArray[np.float64]:
+        if score not in self._values:
+            mean = np.mean([step.values(score) for step in self.steps], axis=0)
+            self._values[score] = mean + self.influence
+        return self._values[score]
+
+    def _score(self, row: int, examples: slice | NDArray[np.bool_]) -> Scores:
+        each = [dict(step._score(row, examples)) for step in self.steps]
+        return Scores(
+            **{
+                name: None if value is None else statistics.fmean(own[name] for own in each)
+                for name, value in each[0].items()
+            }
+        )
+
+
 def summarize(by_seed: Iterable[float]) -> Summary:
     values = [round(float(value), DECIMALS + 2) for value in by_seed]
     mean, freedom = statistics.fmean(values), len(values) - 1
@@ -161,16 +187,22 @@ def read_run(folder: Path, split: Split, run: int) -> Predictions:
 
 def joined(by_seed: Iterable[Predictions], split: Split) -> SeedPredictions:
     """Join each seed's predictions to ``split``, on example id."""
+    tables = ((f.ids, np.array([f.predicted, f.confidence, f.label_rank])) for f in by_seed)
+    predicted, confidence, rank = on_split(tables, split)
+    return SeedPredictions(split, predicted.astype(int), confidence.copy(), rank.astype(int))
+
+
+def on_split(
+    by_seed: Iterable[tuple[Sequence[str], NDArray[np.float64]]], split: Split
+) -> NDArray[np.float64]:
+    """Turn each seed's ids and ``[columns, ids]`` into ``[columns, seeds, examples]``."""
     position, tables = {example: row for row, example in enumerate(split.ids)}, []
-    for found in by_seed:
-        table = np.zeros((3, len(split.ids)))
-        own = [position[example] for example in found.ids]
-        table[:, own] = found.predicted, found.confidence, found.label_rank
+    for ids, columns in by_seed:
+        table = np.zeros((len(columns), len(split.ids)))
+        table[:, [position[example] for example in ids]] = columns
         tables.append(table)
     stacked = np.stack(tables, axis=1)
-    if split.runs is not None:
-        stacked = np.take_along_axis(stacked, split.runs[None], axis=1)
-    return SeedPredictions(split, stacked[0].astype(int), stacked[1].copy(), stacked[2].astype(int))
+    return stacked if split.runs is None else np.take_along_axis(stacked, split.runs[None], axis=1)
 
 
 def load_answers(folders: Sequence[Path], split: Split) -> SeedPredictions:
@@ -182,7 +214,8 @@ def load_answers(folders: Sequence[Path], split: Split) -> SeedPredictions:
 class Candidate:
     """A model in a runtime, with that runtime's own answers. ``runs`` has one for each seed.
 
-    Under requirements the answers follow thresholds, and ``rule`` is that of the run that ships.
+    Under requirements, ``rule`` is that of the run that ships, and ``test`` follows each run's own.
+    ``val`` is then over a range of thresholds, and ``raw_val`` under none.
     """
 
     point: Point
@@ -191,6 +224,7 @@ class Candidate:
     test: SeedPredictions
     folders: Sequence[Path] = ()
     rule: DecisionRule | None = None
+    raw_val: SeedPredictions | None = None
 
     def shipped(self, score: Score) -> int:
         """Return the position of the run that ``export`` ships.

@@ -1,6 +1,7 @@
 """Paired comparisons: of models, schedules and runtimes, and of taught against untaught."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from featherbench.analysis.candidates import (
     DECIMALS,
     Candidate,
     Leaderboard,
+    MeanPredictions,
     SeedPredictions,
     Split,
     load_answers,
@@ -27,7 +29,7 @@ from featherbench.analysis.results import (
 from featherbench.core.config import AnalysisConfig, Pair
 from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.core.layout import Layout
-from featherbench.core.resources import EAGER
+from featherbench.core.resources import EAGER, INT8
 from featherbench.core.study import Schedule, Score
 from featherbench.runs.records import Run, load_teacher, teacher_run
 from featherbench.stats.paired import (
@@ -38,12 +40,9 @@ from featherbench.stats.paired import (
     seed_notes,
     unit_notes,
 )
-from featherbench.stats.variance import ALPHA, RunNoise, t_interval, unseen_variance
+from featherbench.stats.variance import RunNoise, t_interval, unseen_variance, widened
 
 D = TypeVar("D", bound=Difference)
-
-# About ten disagreements give an interval that spans this many units.
-_NARROW = 12
 
 
 def difference(
@@ -53,16 +52,20 @@ def difference(
     replicates: int,
     *,
     same_runs: bool = False,
+    lossless: bool = False,
     usual: Sequence[RunNoise] = (),
 ) -> Difference:
     """Compute A minus B on the same split. ``p_holm`` is left to fill, once the family is known.
 
     ``same_runs`` says that these are the same checkpoints in two runtimes, so seeds pair up too.
+    ``lossless`` adds that neither is quantized, so that equal answers are no coincidence.
     ``usual`` holds the training noise of each side's field.
     """
     split, seeds, sizes = a.split, len(a.predicted), np.bincount(a.split.units)
     single = seeds == 1 and split.runs is None
+    averaged = isinstance(a, MeanPredictions) or isinstance(b, MeanPredictions)
     plain = score == "top1" and split.runs is None and (single or not (same_runs or usual))
+    plain &= not averaged
     found: dict[str, Any] = {"score": score, "p_holm": None, "only_a": None, "only_b": None}
     if plain:
         groups = split.units if sizes.max() > 1 else None
@@ -71,37 +74,31 @@ def difference(
         found |= {
             "n": len(split.ids),
             "diff": round(a.scores.of(score).mean - b.scores.of(score).mean, DECIMALS),
-            "method": _method(split, score, same_runs),
+            "method": "thresholds" if averaged else _method(split, score, same_runs),
             "notes": (seed_notes(1, 1) if single else []) + unit_notes(sizes),
         }
-    if single:
+    if single and not averaged:
         found["only_a"] = int(np.count_nonzero(a.correct & ~b.correct))
         found["only_b"] = int(np.count_nonzero(b.correct & ~a.correct))
     if len(sizes) == 1:
         found.update(ci_low=None, ci_high=None, p=None, method="none")
         return Difference(**found)
 
-    values = a.values(score), b.values(score)
-    if same_runs:
-        values, usual = (values[0] - values[1], np.zeros_like(values[1][:1])), ()
-    identical = same_runs and np.array_equal(a.predicted, b.predicted)
-    both = np.vstack([a.predicted, b.predicted])
-    unseen = 0 if identical else unseen_variance(split.labels, both, score, split.units)
-
-    def interval(unseen: float) -> dict[str, float]:
-        low, high, p = t_interval(
-            *values, found["diff"] / 100, split.units, runs=split.runs, usual=usual, unseen=unseen
+    if same_runs and lossless and not found["diff"] and np.array_equal(a.predicted, b.predicted):
+        found.update(ci_low=0, ci_high=0, p=1)
+    elif not plain:
+        values = a.values(score), b.values(score)
+        if same_runs:
+            values, usual = (values[0] - values[1], np.zeros_like(values[1][:1])), ()
+        interval = partial(
+            t_interval, *values, found["diff"] / 100, split.units, runs=split.runs, usual=usual
         )
-        return {"ci_low": 100 * low, "ci_high": 100 * high, "p": p}
-
-    if not plain:
-        found |= interval(0 if score == "top1" else unseen)
-    if score == "top1" and found["ci_high"] - found["ci_low"] < 100 * _NARROW / len(sizes):
-        # Few disagreements leave the test of equality valid, but cannot show a gap to be small.
-        wide, shown = interval(unseen), np.sign(found["diff"]) * (found["p"] < ALPHA)
-        found["ci_low"] = min(found["ci_low"], np.inf if shown > 0 else wide["ci_low"])
-        found["ci_high"] = max(found["ci_high"], -np.inf if shown < 0 else wide["ci_high"])
-        found["notes"] = [note for note in found["notes"] if "exact" not in note]
+        both = np.vstack([a.predicted, b.predicted])
+        low, high, p = interval(unseen=unseen_variance(split.labels, both, score, split.units))
+        if score == "top1":
+            narrow = interval()
+            (low, high), p = widened(narrow, (low, high), *values, split.units), narrow[2]
+        found.update(ci_low=100 * low, ci_high=100 * high, p=p)
     return Difference(**found)
 
 
@@ -232,9 +229,13 @@ def runtime_changes(
     for leaderboard in leaderboards:
         for own in (e for e in leaderboard.candidates if e.point.runtime != EAGER):
             eager = leaderboard.eager[own.point.model]
+            lossless = not own.point.runtime.endswith(INT8)
+            gap = difference(
+                own.test, eager.test, score, replicates, same_runs=True, lossless=lossless
+            )
             rows.append(
                 RuntimeRow(
-                    **dict(difference(own.test, eager.test, score, replicates, same_runs=True)),
+                    **dict(gap),
                     **dict(own.point),
                     dataset=leaderboard.dataset,
                     schedule=leaderboard.schedule,

@@ -1,15 +1,16 @@
 """Assessing the run that would ship. Every finding about a model is made here."""
 
+import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeGuard
 
 import numpy as np
 
 from featherbench.analysis.candidates import SeedPredictions, held_out, joined
 from featherbench.analysis.comparisons import difference
-from featherbench.analysis.results import Guessing, WeakClass
+from featherbench.analysis.results import Difference, Guessing, WeakClass
 from featherbench.core.config import Config
 from featherbench.core.errors import some
 from featherbench.core.layout import Layout
@@ -18,15 +19,23 @@ from featherbench.core.resources import Limits
 from featherbench.core.study import Score
 from featherbench.data.checks import leak_warning
 from featherbench.data.store import INFO_FILE, DatasetInfo, Example, read_examples
-from featherbench.runs.evaluation import Assessment, Evaluation, check_rule
+from featherbench.runs.evaluation import Assessment, Evaluation, RequirementCheck, Share, check_rule
 from featherbench.runs.predictions import Predictions
 from featherbench.runs.records import Run
 from featherbench.runs.rule import DecisionRule
 from featherbench.runs.thresholds import Sampling
 from featherbench.runs.verdict import Finding
+from featherbench.stats.bounds import chance_of_at_most, growth_until, interval, worth
+from featherbench.stats.variance import ALPHA
 
 # An interval wider than this many points says too little to ship on.
 _WIDEST_POINTS = 20
+# Guessing errs only outside the largest class, so it takes this many images there to judge by it.
+_FEWEST_AGAINST_GUESSING = 5
+# A model that closes under this share of the gap from guessing to 100 has learnt next to nothing.
+_LEAST_GAIN = 0.25
+# The gap that a test finds four times in five is this many times its interval's half-width.
+_POWER = 1.43
 _EXAMPLE_RECALL = 80
 _MOST_NAMED = 3
 _SPLITS = {"val": "validation", "test": "test"}
@@ -76,18 +85,22 @@ class Assessor:
         rule = rule or self.sampling.rule(val, run.seed, self.require)
         evaluation = check_rule(rule, test, self.sampling.units_of(test.ids))
         seeds = sorted(val) if self.sampling.folds else [run.seed]
+        answers = self.sampling.answers(val, run.seed, self.require).values()
         on_val = joined(
-            (rule.apply(val[seed])[0] for seed in seeds),
+            (rule.apply(each)[0] for each in answers),
             held_out(self.examples, "val", run.classes, seeds),
         )
         on_test = joined(
             [rule.apply(test)[0]], held_out(self.examples, "test", run.classes, [run.seed])
         )
-        guess, weak = guessing(on_val, on_test, self.score), weak_classes(on_val, on_test)
+        # A threshold gives up right answers on purpose, and a constant answer would not meet it.
+        measure: Score = "balanced_accuracy" if rule.claims or rule.floors else self.score
+        guess, weak = guessing(on_val, on_test, self.score, measure), weak_classes(on_val, on_test)
+        needs = _Needs(len(test.ids), worth(self.sampling.units_of(test.ids)), len(self.examples))
         findings = [
-            *_of_requirements(rule, evaluation, self._more_validation(seeds)),
-            *_of_guessing(guess, evaluation, self.score, run),
-            *_of_evidence(evaluation, on_val),
+            *_of_requirements(rule, evaluation, self._more_validation(seeds), needs),
+            *_of_guessing(guess, on_val, on_test, evaluation, measure, run, needs),
+            *_of_evidence(evaluation, on_val, needs),
             *_of_weak_classes(weak, run, limits or Limits()),
         ]
         if self.leak:
@@ -103,35 +116,72 @@ class Assessor:
         return "Add photos, or change what is under require in params.yaml."
 
 
-def guessing(val: SeedPredictions, test: SeedPredictions, score: Score) -> Guessing:
-    """Score always answering the largest class, and test on validation whether it is beaten."""
+class _Needs(NamedTuple):
+    """How many test images there are, what each is ``worth``, and how many photos in all."""
+
+    images: int
+    worth: float
+    photos: int
+
+    def interval(self, share: Share, times: float) -> tuple[float, float]:
+        """Return the interval that the same share would have on ``times`` the images."""
+        return interval(times * self.worth * share.hits, times * self.worth * share.n)
+
+    def unproven(self, code: str, text: str, growth: float | None) -> Finding:
+        """Make the finding that ``growth`` times the test images would settle."""
+        remedy = "Check it on more labelled photos, with `featherbench evaluate`."
+        if growth is None:
+            text += " Even a hundred times the test images might not tell."
+            return Finding(code=code, severity="unproven", text=text, remedy=remedy)
+        images, photos = (math.ceil((growth - 1) * count) for count in (self.images, self.photos))
+        text += (
+            f" To tell, it needs about {images:,} more test {'image' if images == 1 else 'images'}"
+            f", which takes {photos:,} more photos in all."
+        )
+        return Finding(code=code, severity="unproven", text=text, remedy=remedy, more=photos)
+
+
+def guessing(
+    val: SeedPredictions, test: SeedPredictions, score: Score, measure: Score | None = None
+) -> Guessing:
+    """Score always answering the largest class, and test on validation whether it is beaten.
+
+    The test is in ``measure``, which by default is ``score``.
+    """
     largest = int(np.bincount(val.split.labels).argmax())
-    always_val, always_test = _always(largest, val), _always(largest, test)
-    gap = difference(val, always_val, score, replicates=1)  # only its p is read
     return Guessing(
         name=val.split.classes[largest],
-        val=always_val.scores.of(score).mean,
-        test=always_test.scores.of(score).mean,
-        beaten=gap.model_copy(update={"p_holm": gap.p}).better == "a",
+        val=_always(largest, val).scores.of(score).mean,
+        test=_always(largest, test).scores.of(score).mean,
+        beaten=_gain(val, largest, measure or score).better == "a",
     )
 
 
+def _gain(answers: SeedPredictions, largest: int, score: Score) -> Difference:
+    gap = difference(answers, _always(largest, answers), score, replicates=2000)
+    return gap.model_copy(update={"p_holm": gap.p})
+
+
 def weak_classes(*splits: SeedPredictions) -> list[WeakClass]:
-    """List the classes of which more than half are missed, with the worst first."""
+    """List the classes of which more than half are shown to be missed, with the worst first."""
     found = []
     for answers in splits:
         split = answers.split
         images = np.bincount(split.labels)
         hits = np.bincount(split.labels, answers.correct.mean(axis=0))
-        found += [
-            WeakClass(
-                name=split.classes[index],
-                split=split.name,
-                images=int(images[index]),
-                recall=100 * hits[index] / images[index],
-            )
-            for index in np.flatnonzero(2 * hits < images - 1e-9)
-        ]
+        # Among many classes, some small one is likely to do badly by chance.
+        risk = ALPHA / np.count_nonzero(images)
+        for index in np.flatnonzero(2 * hits < images - 1e-9):
+            weight = worth(split.units[split.labels == index])
+            if chance_of_at_most(weight * hits[index], weight * images[index], 0.5) <= risk:
+                found.append(
+                    WeakClass(
+                        name=split.classes[index],
+                        split=split.name,
+                        images=int(images[index]),
+                        recall=100 * hits[index] / images[index],
+                    )
+                )
     return sorted(found, key=lambda weak: weak.recall)
 
 
@@ -156,58 +206,122 @@ def _always(answer: int, like: SeedPredictions) -> SeedPredictions:
 
 
 def _of_requirements(
-    rule: DecisionRule, evaluation: Evaluation, more_validation: str
+    rule: DecisionRule, evaluation: Evaluation, more_validation: str, needs: _Needs
 ) -> Iterator[Finding]:
     change = "Add photos, or change what is under require in params.yaml."
-    for outcome in evaluation.outcomes:
-        if not outcome.met:
-            yield Finding(
-                code="requirement_missed" if outcome.plainly_missed else "requirement_unconfirmed",
-                severity="unfit" if outcome.plainly_missed else "unproven",
-                text=f"On the test set, {outcome.text[0].lower()}{outcome.text[1:]}",
-                remedy=change,
-                command=_REPRO,
-            )
-    for promise in rule.promises:
+    checked = list(zip(rule.promises, evaluation.outcomes, strict=True))
+    for promise, outcome in checked:
         if not promise.shown:
+            plain = promise.refuted and not outcome.met
+            more = promise.more and math.ceil(promise.more * needs.photos / max(promise.images, 1))
             yield Finding(
-                code="requirement_not_shown",
-                severity="unproven",
+                code="requirement_out_of_reach" if plain else "requirement_not_shown",
+                severity="unfit" if plain else "unproven",
                 text=promise.text,
                 remedy=more_validation if promise.status == "too_few" else change,
                 command=_REPRO,
+                more=more if promise.images else None,
             )
-    if rule.declined > 50:
-        text = f"It is unsure of most images: {rule.declined:.0f}% of those in validation."
-        yield Finding(code="mostly_unsure", severity="warning", text=text)
+    for _, outcome in checked:
+        text = f"On the test set, {outcome.outcome_text[0].lower()}{outcome.outcome_text[1:]}"
+        if outcome.plainly_missed:
+            yield Finding(
+                code="requirement_missed",
+                severity="unfit",
+                text=text,
+                remedy=change,
+                command=_REPRO,
+            )
+        elif outcome.met is None:
+            code = "requirement_unconfirmed"
+            yield Finding(code=code, severity="unproven", text=text, remedy=change, command=_REPRO)
+        elif not outcome.met:
+            yield needs.unproven("requirement_unconfirmed", text, _to_settle(outcome, needs))
+        if outcome.kind == "recall" and _is_most(price := outcome.price):
+            yield Finding(
+                code="false_alarms",
+                severity="warning",
+                text=f'To find {outcome.percent:g}% of "{outcome.label}", it gives that class to '
+                f"most other images: {price.hits:,} of {price.n:,} in the test set.",
+                remedy="Require a lower recall, or add photos of that class.",
+            )
+        if outcome.kind == "accuracy_when_sure" and _is_most(price := outcome.price):
+            text = f"It is unsure of most images: {price.hits:,} of {price.n:,} in the test set."
+            yield Finding(code="mostly_unsure", severity="warning", text=text)
+
+
+def _is_most(share: Share | None) -> TypeGuard[Share]:
+    return share is not None and (share.ci_low or 0) > 50
+
+
+def _to_settle(missed: RequirementCheck, needs: _Needs) -> float | None:
+    """Return how many times the images it takes for a miss by as much to be plain."""
+    return growth_until(
+        lambda times: (
+            times * (missed.n - missed.hits) > 1.5
+            and needs.interval(missed, times)[1] < missed.percent
+        )
+    )
 
 
 def _of_guessing(
-    guess: Guessing, evaluation: Evaluation, score: Score, run: Run
+    guess: Guessing,
+    val: SeedPredictions,
+    test: SeedPredictions,
+    evaluation: Evaluation,
+    measure: Score,
+    run: Run,
+    needs: _Needs,
 ) -> Iterator[Finding]:
-    own, always = getattr(evaluation.scores, score), f'always answering "{guess.name}"'
-    if own <= guess.test + 1e-9:
-        text = (
-            f"It does not beat guessing, with a test {score} of {own:.1f} where {always} gets "
-            f"{guess.test:.1f}"
-        )
-        # Finding a rare class can cost more right answers than it gains, and still be the point.
-        if all(2 * share.hits > share.n for share in evaluation.weakest.values()):
-            text += ", though it does find most images of every class."
-            yield Finding(code="guessing", severity="warning", text=text)
-        else:
-            remedy = _how_to_retrain(evaluation, run)
+    """Judge by the test set, since the choosing flatters validation, which can only back it up."""
+    split, largest = test.split, test.split.classes.index(guess.name)
+    gain, even = _gain(test, largest, measure), _gain(test, largest, "balanced_accuracy")
+    if gain.better == "a" or (gain.diff > 0 and guess.beaten and even.better == "a"):
+        if not guess.beaten and (_gain(val, largest, measure).ci_high or 100) < (gain.ci_low or 0):
             yield Finding(
-                code="guessing", severity="unfit", text=f"{text}.", remedy=remedy, command=_REPRO
+                code="guessing_not_beaten",
+                severity="unproven",
+                text="The validation images do not show it to beat guessing, and differ from the "
+                "test images by more than chance.",
+                remedy="Check it on new labelled photos, with `featherbench evaluate`.",
             )
-    elif not guess.beaten:
+        return
+    own = getattr(evaluation.scores, measure)
+    scores = (
+        f'a test {measure} of {own:.1f} where always answering "{guess.name}" gets '
+        f"{own - gain.diff:.1f}"
+    )
+    others = len(np.unique(split.units[split.labels != largest]))
+    finds_most = all(2 * share.hits > share.n for share in evaluation.weakest.values())
+    # Finding a rare class can cost more right answers than it gains, and still be the point.
+    if gain.diff <= 1e-9 and finds_most and even.better == "a":
+        text = (
+            f"It does not beat guessing, with {scores}, though it does find most images of every "
+            "class."
+        )
+        yield Finding(code="guessing", severity="warning", text=text)
+        return
+    ceiling = 100 if gain.ci_high is None else gain.ci_high
+    slight = ceiling < _LEAST_GAIN * (100 - own + gain.diff)
+    plain = sum([gain.diff <= 1e-9, slight, not guess.beaten]) >= 2
+    if plain and others >= _FEWEST_AGAINST_GUESSING and not (finds_most and gain.diff <= 0):
+        clearly = "" if gain.diff <= 1e-9 else " by more than chance"
         yield Finding(
-            code="guessing_not_beaten",
-            severity="unproven",
-            text=f"The validation images do not show it to beat guessing, which is {always}.",
-            remedy="Add photos, and train again.",
+            code="guessing",
+            severity="unfit",
+            text=f"It does not beat guessing{clearly}, with {scores}.",
+            remedy=_how_to_retrain(evaluation, run),
             command=_REPRO,
         )
+        return
+    # Enough to find the gain that it seems to have, or else the least that would be of use.
+    sought = max(gain.diff, _LEAST_GAIN * (100 - own + gain.diff), 1e-9)
+    growth = (_POWER * (ceiling - gain.diff) / sought) ** 2
+    yield needs.unproven(
+        "guessing_not_beaten",
+        f"It is not shown to beat guessing, with {scores}.",
+        min(max(growth, _FEWEST_AGAINST_GUESSING / max(others, 1), 1.5), 100),
+    )
 
 
 def _how_to_retrain(evaluation: Evaluation, run: Run) -> str:
@@ -221,25 +335,27 @@ def _how_to_retrain(evaluation: Evaluation, run: Run) -> str:
     return f"Check the labels of its mistakes, add {more}, and train again."
 
 
-def _of_evidence(evaluation: Evaluation, val: SeedPredictions) -> Iterator[Finding]:
+def _of_evidence(evaluation: Evaluation, val: SeedPredictions, needs: _Needs) -> Iterator[Finding]:
     low, high = evaluation.accuracy.interval or (0, 100)
     if high - low > _WIDEST_POINTS:
         count = evaluation.accuracy.n
         images = "1 test image" if count == 1 else f"{count:,} test images"
         if evaluation.units < count:
             images += " in 1 group" if evaluation.units == 1 else f" in {evaluation.units} groups"
-        yield Finding(
-            code="few_test_images",
-            severity="unproven",
-            text=f"With only {images}, its true accuracy could be anywhere from {low:.0f}% to "
+        yield needs.unproven(
+            "few_test_images",
+            f"With only {images}, its true accuracy could be anywhere from {low:.0f}% to "
             f"{high:.0f}%.",
-            remedy="Check it on more labelled photos, with `featherbench evaluate`.",
+            growth_until(
+                lambda times: np.ptp(needs.interval(evaluation.accuracy, times)) <= _WIDEST_POINTS
+            ),
         )
     if untested := [name for name, share in evaluation.recalls.items() if not share.n]:
         yield Finding(
             code="untested_classes",
             severity="unproven",
-            text=f"It was never tested on {some(untested)}, which the test set lacks.",
+            text=f"It was never tested on {some(untested)}, which the test set lacks. It needs "
+            "at least 1 test image of each.",
             remedy="Add photos of those classes.",
         )
     classes = val.split.classes

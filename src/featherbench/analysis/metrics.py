@@ -82,9 +82,8 @@ def _scores(row: ScoreRow, results: Results) -> Flat:
 def focus_scores(leaderboard: Leaderboard, config: Config) -> Flat:
     model, reference = leaderboard.eager[config.model], leaderboard.eager[config.reference]
     itself = config.model == config.reference
-    gap = difference(
-        model.test, reference.test, config.score, config.analysis.replicates, same_runs=itself
-    )
+    given = model.test, reference.test, config.score, config.analysis.replicates
+    gap = difference(*given, same_runs=itself, lossless=itself)
     val, test = model.val.scores, model.test.scores
     flat = {
         f"val_{config.score}": val.of(config.score).mean,

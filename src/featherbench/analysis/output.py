@@ -90,4 +90,6 @@ def _requirements(selection: Selection) -> Iterator[dict[str, Any]]:
     promises = selection.assessment.rule.promises
     for promise, outcome in zip(promises, selection.assessment.evaluation.outcomes, strict=True):
         test = outcome.model_dump(exclude={"kind", "label", "percent"}) | {"text": outcome.text}
-        yield promise.model_dump() | {"shown": promise.shown, "text": promise.text, "test": test}
+        texts = {"text": promise.text, "tradeoff_text": promise.tradeoff_text}
+        test["price_text"] = outcome.price_text
+        yield promise.model_dump() | texts | {"shown": promise.shown, "test": test}

@@ -3,35 +3,34 @@
 import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from featherbench.analysis.candidates import (
-    Candidate,
-    Leaderboard,
-    SeedPredictions,
-    joined,
-    read_run,
-)
+import numpy as np
+
+from featherbench.analysis.candidates import Candidate, Leaderboard, SeedPredictions
 from featherbench.analysis.comparisons import adjusted_for_the_best, caveats, difference
 from featherbench.analysis.costs import Costs
 from featherbench.analysis.results import MARGIN, CandidateRow, Point, Selection
 from featherbench.core.errors import some
-from featherbench.core.requirements import RequireConfig
-from featherbench.core.resources import CUDA_MEMORY, EAGER, INT8, Limits, fp32_form, resource
+from featherbench.core.resources import EAGER, INT8, Limits, fp32_form, is_eager_only, resource
 from featherbench.core.study import Score
 from featherbench.runs.records import HeldOut
-from featherbench.runs.thresholds import Sampling
+from featherbench.stats.paired import kappa
+from featherbench.stats.variance import ALPHA
 
 # A model that needs more than this many times the images is no nearer than one that cannot do it.
-# What a recall needs does not depend on the model.
 _MOST_GROWTH = 10
 _NEAREST = 3
 # Rounds that follow each other closely agree better than timings on different days do.
 _LEAST_TIMING_NOISE = 0.05
 # One network's files differ a little in size from one runtime or input to the next.
 _SAME_COST = 0.02
-# The kinds of cost that no exported file has.
-_EAGER_ONLY = ("gpu_ms", "gpu_p95_ms", "peak_cpu_mib", *CUDA_MEMORY)
+# Between two even classes, this is the same answer for 90% of the images.
+_LEAST_KAPPA = 0.8
+_FLAWS = {
+    "guessing": "it is no better than guessing",
+    "damaged": "int8 has damaged it, and its FP32 form fits",
+}
 
 
 @dataclass(frozen=True)
@@ -108,59 +107,63 @@ def choose(
     def candidate_of(row: CandidateRow) -> Candidate:
         return candidates[row.label, str(row.schedule)]
 
+    own = list(map(candidate_of, fitting))
+    fitting = [
+        row.model_copy(update={"flaw": _flaw(candidate, own, criteria)})
+        for row, candidate in zip(fitting, own, strict=True)
+    ]
     least = min(map(shortfall, fitting))
-    choice, *others = _ranked([c for c in fitting if shortfall(c) == least], scale, criteria)
-    if unmet := [c for c in fitting if shortfall(c) != least]:
-        found = found.model_copy(update={"unmet": _ranked(unmet, scale, criteria)})
+    choice = _ranked([c for c in fitting if shortfall(c) == least], scale, criteria)[0]
+
+    def is_rival(row: CandidateRow) -> bool:
+        """One that guesses, and scores lower too, loses in the usual way."""
+        lower = getattr(row, criteria.chosen_on).mean < getattr(choice, criteria.chosen_on).mean
+        loses = row.flaw == "guessing" and lower
+        return shortfall(row) == least or (loses and shortfall(row)[1:] == least[1:])
+
+    others = _ranked(list(filter(is_rival, fitting)), scale, criteria)[1:]
+    if unmet := [c for c in fitting if not is_rival(c)]:
+        notes = [f"{c.label} is passed over: {_FLAWS[c.flaw]}." for c in unmet if c.flaw]
+        found = found.model_copy(
+            update={"unmet": _ranked(unmet, scale, criteria), "notes": found.notes + notes}
+        )
     others = _compared(
         choice, others, list(map(candidate_of, [choice, *others])), leaderboards, criteria
     )
     return _with_comparisons(found, choice, others, scale)
 
 
-def with_thresholds(
-    leaderboard: Leaderboard, require: RequireConfig, sampling: Sampling, score: Score
-) -> Leaderboard:
-    """Give each point its own thresholds, set on its validation answers in its own runtime."""
-    if not require.listed:
-        return leaderboard
-    ruled = [_ruled(each, require, sampling, score) for each in leaderboard.candidates]
-    return replace(leaderboard, candidates=ruled)
+def shortfall(row: CandidateRow) -> tuple[int, int, int]:
+    """Weigh its flaw, and count the requirements that it cannot meet and those that are not shown.
 
-
-def shortfall(row: CandidateRow) -> tuple[int, int]:
-    """Count the requirements that it cannot be set to meet, and those that are not shown."""
+    A recall that only lacks images is not counted: it lacks them in every model.
+    """
     promises = row.rule.promises if row.rule else []
-    unshown = [promise for promise in promises if not promise.shown]
-    near = [
-        promise.kind == "recall" or (promise.more or 0) <= _MOST_GROWTH * promise.images
-        for promise in unshown
-        if promise.status == "too_few"
-    ]
-    return len(unshown) - sum(near), len(unshown)
+    unshown = [p for p in promises if not p.shown and (p.kind, p.status) != ("recall", "too_few")]
+    near = [(p.more or 0) <= _MOST_GROWTH * p.images for p in unshown if p.status == "too_few"]
+    return (None, "damaged", "guessing").index(row.flaw), len(unshown) - sum(near), len(unshown)
 
 
-def _ruled(
-    candidate: Candidate, require: RequireConfig, sampling: Sampling, score: Score
-) -> Candidate:
-    val, test = (
-        [read_run(folder, split, run) for run, folder in enumerate(candidate.folders)]
-        for split in (candidate.val.split, candidate.test.split)
-    )
-    by_seed = {run.seed: own for run, own in zip(candidate.runs, val, strict=True)}
-    if sampling.folds:
-        rules = [sampling.rule(by_seed, candidate.runs[0].seed, require)] * len(by_seed)
-    else:
-        rules = [sampling.rule(by_seed, seed, require) for seed in by_seed]
-    ruled_val, ruled_test = (
-        [rule.apply(own)[0] for rule, own in zip(rules, side, strict=True)] for side in (val, test)
-    )
-    return replace(
-        candidate,
-        val=joined(ruled_val, candidate.val.split),
-        test=joined(ruled_test, candidate.test.split),
-        rule=rules[candidate.shipped(score)],
-    )
+def _flaw(candidate: Candidate, fitting: list[Candidate], criteria: Criteria) -> str | None:
+    answers: SeedPredictions = getattr(candidate, criteria.chosen_on)
+    classes = len(np.unique(answers.split.labels))
+    if answers.scores.balanced_accuracy.mean <= 100 / classes + 1e-6:
+        return "guessing"
+    # Without requirements a damaged file loses on its score. With them, it could be the lucky one.
+    if not (candidate.raw_val and candidate.point.runtime.endswith(INT8)):
+        return None
+    for other in fitting:
+        if other.runs[0].key == candidate.runs[0].key and not other.point.runtime.endswith(INT8):
+            assert other.raw_val
+            return "damaged" if _is_damaged(candidate.raw_val, other.raw_val, criteria) else None
+    return None
+
+
+def _is_damaged(int8: SeedPredictions, fp32: SeedPredictions, criteria: Criteria) -> bool:
+    """Say whether it scores clearly worse, or often answers otherwise, which few images show."""
+    gap = difference(int8, fp32, criteria.score, replicates=1, same_runs=True)  # only p is read
+    worse = gap.diff < 0 and gap.p is not None and gap.p < ALPHA
+    return worse or min(map(kappa, int8.predicted, fp32.predicted)) < _LEAST_KAPPA
 
 
 def export_command(row: CandidateRow, dataset: str) -> str:
@@ -235,11 +238,9 @@ def _compared(
     for other, own in zip(others, answers[1:], strict=True):
         usual = [each for side in (choice, other) if (each := noise[str(side.schedule)])]
         same = (other.model, other.schedule) == (choice.model, choice.schedule)
-        gaps.append(
-            difference(
-                answers[0], own, criteria.score, criteria.replicates, same_runs=same, usual=usual
-            )
-        )
+        lossless = not any(side.runtime.endswith(INT8) for side in (choice, other))
+        given = answers[0], own, criteria.score, criteria.replicates
+        gaps.append(difference(*given, same_runs=same, lossless=lossless, usual=usual))
     gaps = adjusted_for_the_best(gaps, answers[0], answers[1:])
     return [c.model_copy(update={"behind": gap}) for c, gap in zip(others, gaps, strict=True)]
 
@@ -278,14 +279,6 @@ def _with_comparisons(
         notes.append(
             f"A tie is not proof of equality: {found.label_of(cheapest)} is {gap.diff:.1f} points "
             f"behind the choice, and could be {gap.ci_high:.1f} behind."
-        )
-    rivals = {(each.model, each.schedule) for each in found.candidates}
-    shown = [each for each in choice.rule.promises if each.shown] if choice.rule else []
-    # A recall's threshold already allows for the choosing.
-    if len(rivals) > 1 and (names := [each.name for each in shown if each.kind != "recall"]):
-        notes.append(
-            f"The choice is the best of {len(rivals)} models on the images that showed its "
-            f"{' and '.join(names)}, which favours luck. Its check on the test set does not."
         )
     return found.model_copy(update={"notes": notes})
 
@@ -355,7 +348,7 @@ def how_to_measure(name: str, costs: Costs, runtimes: list[str]) -> str:
     measured = costs.runtimes_with(name)
     if unlisted := [runtime for runtime in measured if runtime not in (*runtimes, EAGER)]:
         return f" It was in {some(unlisted)}: add that to runtimes in params.yaml."
-    if name in _EAGER_ONLY and EAGER not in runtimes:
+    if is_eager_only(name) and EAGER not in runtimes:
         return " Only eager PyTorch has it: add torch to runtimes in params.yaml."
     if name == "file_mib" and runtimes == [EAGER]:
         return " Only an exported model has a file: add onnx to runtimes in params.yaml."

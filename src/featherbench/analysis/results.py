@@ -347,7 +347,9 @@ class CandidateRow(Point):
     ``behind`` is the choice minus this point, on the split that decided. ``seed`` is the run that
     ``export`` ships.
 
-    Under requirements the scores are those with thresholds. ``rule`` is that run's.
+    Under requirements, ``rule`` is that run's, and ``test`` is under each run's own. Under a
+    recall, ``val`` is the mean over a range of thresholds. A ``flaw`` puts a point behind all that
+    have none: it is no better than guessing, or int8 has damaged it and its FP32 form fits too.
     """
 
     schedule: Schedule | None = None
@@ -358,6 +360,7 @@ class CandidateRow(Point):
     over: dict[str, float] = {}
     behind: Difference | None = None
     rule: DecisionRule | None = None
+    flaw: Literal["guessing", "damaged"] | None = None
 
 
 class Guessing(Row):
@@ -384,8 +387,8 @@ class Selection(Row):
     choice and those that are shown to be within ``margin`` points of it. ``command`` exports the
     choice.
 
-    ``unmet`` fit the limits but show fewer of the requirements than the choice does, so they are
-    not compared with it.
+    ``unmet`` fit the limits but have a ``flaw``, or are further from the requirements than the
+    choice, so they are not compared with it.
 
     ``assessment``, ``guessing`` and ``weak`` are of the run that ships, or of the nearest miss's.
     ``select``, the report, a bundle's card and ``auto`` all render this one record.

@@ -15,9 +15,9 @@ from featherbench.analysis.ranking import (
     choose,
     shortfall,
     timing_warnings,
-    with_thresholds,
 )
 from featherbench.analysis.results import MARGIN, CandidateRow, Point, Selection, TeacherRow
+from featherbench.analysis.thresholds import with_thresholds
 from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.core.layout import Layout
@@ -219,7 +219,7 @@ def _of_schedules(ranking: Selection, rivals: list[Selection]) -> Iterator[Findi
         own, its = ranking.choice, rival.choice
         if not its or (own and (shortfall(own), -own.val.mean) <= (shortfall(its), -its.val.mean)):
             continue
-        more = own and shortfall(its) < shortfall(own)
+        more = own and not own.flaw and shortfall(its) < shortfall(own)
         gain = "" if not own else " and shows more requirements" if more else " and scores higher"
         words = ["featherbench", "select", "--dataset", rival.dataset, "--schedule", rival.schedule]
         yield Finding(

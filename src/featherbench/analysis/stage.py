@@ -27,7 +27,7 @@ from featherbench.data.checks import identity
 from featherbench.profiling.records import Profile
 
 # The budget that a search writes to params.yaml, which is answered under the search's schedule.
-_SEARCH_BUDGET = "search"
+SEARCH_BUDGET = "search"
 
 
 def analyze(layout: Layout) -> Results:
@@ -128,7 +128,7 @@ def _decisions(selector: Selector, budgets: dict[str, Limits], config: Config) -
     """Select under each budget, and then under none."""
     searched = config.search.schedule if config.search.schedule in selector.leaderboards else None
     under_budgets = [
-        selector.select(limits, searched if name == _SEARCH_BUDGET else None, budget=name)
+        selector.select(limits, searched if name == SEARCH_BUDGET else None, budget=name)
         for name, limits in budgets.items()
     ]
     return [*under_budgets, selector.select(Limits())]

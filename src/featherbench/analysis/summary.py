@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from featherbench.core.errors import FeatherbenchError, printable
 from featherbench.core.files import write_text
 from featherbench.core.layout import Layout
-from featherbench.core.resources import RUNTIME_LABELS
+from featherbench.core.resources import RUNTIME_LABELS, cost_text
 
 if TYPE_CHECKING:
     from featherbench.analysis.results import Results, Selection
@@ -47,8 +47,10 @@ def _lines(selection: "Selection", results: "Results") -> Iterator[str]:
     if selection.score != "top1":
         score += f"; {selection.score} {getattr(evaluation.scores, selection.score):.1f}%"
     yield f"Score:  {score}"
+    for outcome in evaluation.outcomes:
+        yield f"Test:   {outcome.text}"
     costs = []
     for name, value in Costs(results.costs).headline(choice, selection.limits).items():
         limit = f" (limit {selection.limits[name]:,.10g})" if name in selection.limits else ""
-        costs.append(f"{name} {value:{',.0f' if value >= 1000 else '.4g'}}{limit}")
+        costs.append(f"{name} {cost_text(value)}{limit}")
     yield f"Costs:  {', '.join(costs) or 'not measured'}"

@@ -112,6 +112,12 @@ def is_eager_only(name: str) -> bool:
     return name.replace("_p95", "") in ("gpu_ms", "peak_cpu_mib", *CUDA_MEMORY)
 
 
+def cost_text(value: float | None) -> str:
+    if value is None:
+        return "not measured"
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+
+
 def cpu_latency(threads: int) -> str:
     """Return the column of median CPU latency at this thread count."""
     return f"cpu_{threads}t_ms"

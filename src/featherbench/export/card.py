@@ -18,7 +18,7 @@ _CARD = """\
 
 # `{model}` in {label}
 
-An image classifier of {classes} classes, exported and checked by featherbench.
+An image classifier of {classes} classes, exported and checked by featherbench. {score}
 {warnings}
 {figures}
 Latency is the median at batch 1 in {title}, without decoding or resizing.
@@ -157,7 +157,7 @@ def _answers(bundle: Bundle) -> Iterator[str]:
         if rule.claims or rule.floors
         else ": the one with the top logit."
     )
-    yield f"`confidence` is its chance of being right, calibrated on {rule.images:,} images."
+    yield _confidence(bundle, rule.images)
     yield (
         "`unsure` is always false here. `require.accuracy_when_sure` sets a point for it."
         if rule.unsure_below is None
@@ -171,7 +171,25 @@ def _answers(bundle: Bundle) -> Iterator[str]:
         "latency includes it."
     )
     for promise, found in zip(rule.promises, bundle.check.requirements, strict=True):
-        yield _as_text(f"{promise.text} On the test set: {found['text']}")
+        sentences = promise.text, f"On the test set: {found['text']}", promise.tradeoff_text
+        yield _as_text(" ".join(filter(None, sentences)))
+
+
+def _confidence(bundle: Bundle, images: int) -> str:
+    """Claim of the confidence only what was counted."""
+    return (
+        "`confidence` orders answers from doubtful to sure. As a chance of being right it is only "
+        f"an estimate, from {images:,} validation images."
+    )
+
+
+def _score(bundle: Bundle) -> str:
+    check = bundle.check
+    assert check.top1_interval
+    return (
+        f"It is right on {check.test.top1:.1f}% of {check.images:,} test images, with a 95% "
+        "interval of {:.1f} to {:.1f}.".format(*check.top1_interval)
+    )
 
 
 def card_text(bundle: Bundle) -> str:
@@ -202,6 +220,7 @@ def card_text(bundle: Bundle) -> str:
     return _CARD.format(
         verdict=_as_text(verdict_text(bundle.findings)),
         model=source.model,
+        score=_score(bundle),
         label=RUNTIME_LABELS[bundle.runtime],
         title=session.TITLE,
         package=session.PACKAGE,

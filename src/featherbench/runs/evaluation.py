@@ -14,6 +14,9 @@ from featherbench.runs.rule import DecisionRule, Required
 from featherbench.runs.verdict import Finding, Severity
 from featherbench.stats.bounds import interval, worth
 
+# The answers that a bundle's card checks its confidence on.
+CONFIDENT = 0.9
+
 
 class Share(BaseModel, frozen=True):
     """``hits`` of ``n`` in percent, with a 95% interval. Of no images, nothing is measured."""
@@ -45,12 +48,32 @@ class RequirementCheck(Required, Share, frozen=True):
     """A requirement checked on a set of images.
 
     ``met`` compares the counted value with the requirement, and is ``None`` without images.
+
+    ``price`` is what is paid for it. For a recall, that is the share of the other classes' images
+    that are given its class: the false alarms. For a precision, it is the share of the class that
+    is missed, and for the accuracy when sure, the share of answers that are unsure.
     """
 
     met: bool | None
+    price: Share | None = None
 
     @property
     def text(self) -> str:
+        return " ".join(filter(None, [self.outcome_text, self.price_text]))
+
+    @property
+    def price_text(self) -> str | None:
+        if not (price := self.price) or price.value is None:
+            return None
+        paid = {
+            "recall": "False alarms: {:,} of the {:,} other images",
+            "precision": "Not found: {:,} of the {:,} images of that class",
+            "accuracy_when_sure": "Unsure: {:,} of {:,} images",
+        }
+        return f"{paid[self.kind].format(price.hits, price.n)}, or {price.text}."
+
+    @property
+    def outcome_text(self) -> str:
         subject = f"{self.name[0].upper()}{self.name[1:]} of {self.percent:g}% or more"
         if self.value is None or self.ci_high is None:
             why = {"recall": "is of that class", "precision": "was given that class"}
@@ -66,7 +89,8 @@ class RequirementCheck(Required, Share, frozen=True):
 
     @property
     def plainly_missed(self) -> bool:
-        return not self.met and self.ci_high is not None and self.ci_high < self.percent
+        """One wrong answer is never enough: its label may be what is wrong."""
+        return self.n - self.hits > 1 and self.ci_high is not None and self.ci_high < self.percent
 
 
 class Evaluation(BaseModel, frozen=True):
@@ -74,7 +98,8 @@ class Evaluation(BaseModel, frozen=True):
 
     ``units`` counts the independent images or groups, and ``declined`` is the percentage of unsure
     answers. ``recalls`` and ``precisions`` hold every class, in order. ``mistakes`` holds a label,
-    an answer and how often it was given, with the commonest first.
+    an answer and how often it was given, with the commonest first. ``confident`` is the accuracy of
+    the answers with a confidence of ``CONFIDENT`` or more.
     """
 
     scores: Scores
@@ -86,6 +111,7 @@ class Evaluation(BaseModel, frozen=True):
     declined: float
     when_sure: Share
     outcomes: list[RequirementCheck]
+    confident: Share | None = None
 
     @classmethod
     def of(
@@ -93,7 +119,7 @@ class Evaluation(BaseModel, frozen=True):
     ) -> Self:
         """Score answers that already follow their rule."""
         labels, predicted, right = answers.labels, answers.predicted, answers.correct
-        names = np.array(answers.classes, dtype=object)
+        names, confident = np.array(answers.classes, dtype=object), answers.confidence >= CONFIDENT
 
         def by_class(column: Indices) -> dict[str, Share]:
             rows = {name: column == index for index, name in enumerate(answers.classes)}
@@ -112,6 +138,7 @@ class Evaluation(BaseModel, frozen=True):
             declined=100 * float(unsure.mean()),
             when_sure=Share.of(right[~unsure], units[~unsure]),
             outcomes=outcomes_of(require, names[labels], names[predicted], unsure, units),
+            confident=Share.of(right[confident], units[confident]),
         )
 
     @property
@@ -157,7 +184,12 @@ def outcomes_of(
         rows = ~unsure if wanted.label is None else column == wanted.label
         share = Share.of((labels == predicted)[rows], units[rows])
         met = None if share.value is None else share.value >= wanted.percent - 1e-9
-        outcomes.append(RequirementCheck(**wanted._asdict(), **dict(share), met=met))
+        own, given = labels == wanted.label, predicted == wanted.label
+        paid, among = {"recall": (given, ~own), "precision": (~given, own)}.get(
+            wanted.kind, (unsure, np.ones_like(unsure))
+        )
+        price = Share.of(paid[among], units[among])
+        outcomes.append(RequirementCheck(**wanted._asdict(), **dict(share), met=met, price=price))
     return outcomes
 
 

@@ -17,7 +17,8 @@ Chosen = NDArray[np.intp]
 Thresholds = Iterable[tuple[int, float]]
 Status = Literal["shown", "too_few", "out_of_reach", "conflict"]
 
-# Stored probabilities end near e^-87, so logits and probabilities agree only above that.
+# float32 probabilities end near e^-87. Logits are cut off above that, so that a bundle, which has
+# logits, and the analysis, which has stored probabilities, decide alike.
 LOWEST_LOGIT = -80
 # A predictions file rounds the confidence to six decimals.
 _ROUNDING = 5e-7
@@ -113,10 +114,23 @@ class Required(BaseModel, frozen=True):
         return "accuracy when sure" if self.label is None else f'{self.kind} of "{self.label}"'
 
 
+class OperatingPoint(BaseModel, frozen=True):
+    """The threshold for a required recall of ``percent``, as counted on the validation images.
+
+    ``false_alarms`` is the percentage of the other classes' images that it gives this class.
+    """
+
+    percent: float
+    recall: float
+    false_alarms: float
+
+
 class Promise(Required, frozen=True):
     """What ``images`` validation images say of a requirement. ``more`` would be needed to show it.
 
     One that is not shown still gets the threshold that these images favour, with no guarantee.
+    ``refuted`` says that the images rule it out at every useful threshold. A recall's ``tradeoff``
+    holds its own point and those of nearby recalls that these images could show, lowest first.
     """
 
     status: Status
@@ -124,6 +138,8 @@ class Promise(Required, frozen=True):
     images: int
     more: int | None = None
     grouped: bool = False
+    refuted: bool = False
+    tradeoff: list[OperatingPoint] = []
 
     @property
     def shown(self) -> bool:
@@ -135,6 +151,13 @@ class Promise(Required, frozen=True):
         if self.shown:
             return f"{subject} is shown, at {self.confidence:g}% confidence."
         return f"{subject} is not shown to hold: {self._reason}"
+
+    @property
+    def tradeoff_text(self) -> str | None:
+        if len(self.tradeoff) < 2:
+            return None
+        points = ", ".join(f"{p.false_alarms:.0f}% for {p.percent:g}" for p in self.tradeoff)
+        return f'False alarms on validation, by the recall required of "{self.label}": {points}.'
 
     @property
     def _reason(self) -> str:
@@ -181,18 +204,20 @@ class DecisionRule(BaseModel, frozen=True):
         """Return a run's answers as a bundle with this rule gives them, and which are unsure."""
         chosen, odds = chosen_and_odds(answers, self.claims, self.floors)
         confidence, unsure = judge_odds(odds, len(answers.classes), dict(self))
-        rank = answers.label_rank
-        if answers.probabilities is not None:
-            # The chosen class moves to the front, past the label if it was behind it.
-            rows, chances = np.arange(len(rank)), answers.probabilities
-            passed = (chosen != answers.predicted) & (
-                chances[rows, chosen] <= chances[rows, answers.labels]
-            )
-            rank = np.where(chosen == answers.labels, 1, rank + passed)
-        ruled = replace(
-            answers, predicted=chosen, confidence=confidence, label_rank=rank, probabilities=None
+        return replace(with_choices(answers, chosen), confidence=confidence), unsure
+
+
+def with_choices(answers: Predictions, chosen: Chosen) -> Predictions:
+    """Return the answers with these classes in place of the top ones."""
+    rank = answers.label_rank
+    if answers.probabilities is not None:
+        # The chosen class moves to the front, past the label if it was behind it.
+        rows, chances = np.arange(len(rank)), answers.probabilities
+        passed = (chosen != answers.predicted) & (
+            chances[rows, chosen] <= chances[rows, answers.labels]
         )
-        return ruled, unsure
+        rank = np.where(chosen == answers.labels, 1, rank + passed)
+    return replace(answers, predicted=chosen, label_rank=rank, probabilities=None)
 
 
 def logits_of(answers: Predictions) -> Reals:

@@ -5,7 +5,7 @@ Precisions are then met among the images that are left. Last comes the point of 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
@@ -18,15 +18,18 @@ from scipy.optimize import minimize
 from featherbench.core.config import Config
 from featherbench.core.layout import Layout
 from featherbench.core.requirements import RequireConfig, Requirement
+from featherbench.core.resources import INT8
 from featherbench.data.split import unit_of_each
 from featherbench.data.store import INFO_FILE, DatasetInfo, fold_count, read_examples
 from featherbench.runs.predictions import Indices, Predictions
 from featherbench.runs.rule import (
     LOWEST_LOGIT,
     DecisionRule,
+    OperatingPoint,
     Promise,
     Reals,
     Status,
+    choose_classes,
     chosen_and_odds,
     claim_classes,
     judge_odds,
@@ -37,6 +40,8 @@ from featherbench.stats.bounds import (
     beyond_the_lowest,
     divergence,
     fewest_images,
+    growth_until,
+    interval,
     misses_allowed,
     passes,
     worth,
@@ -47,15 +52,21 @@ Mask = NDArray[np.bool_]
 # A threshold lies this far under the score that set it, so that rounding cannot split a tie.
 _SLACK = 1e-4
 _ABOVE_ALL = -2.0 * LOWEST_LOGIT
-# Beyond a hundred times the images, the model is what needs to change.
-_GROWTH = np.geomspace(1, 100, 200)
+# With fewer images in a fold, the noise of matching two runs' logits outweighs the gain.
+_FEWEST_TO_SCALE = 10
+# A few right answers at the very top are no sign that more images would help.
+_USEFUL_SHARE = 0.25
+# A recall that cannot be shown is aimed at with this risk, lest one odd image set its threshold.
+_UNSHOWN_RISK = 0.25
+_USUAL_RECALLS = (50, 70, 80, 90, 95, 98, 99)
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """How a dataset was split, and how many of the study's models are compared on it.
+    """How a dataset was split, and how many sets of answers the choice is made among.
 
-    ``units`` gives the images of one group, or duplicates, one number.
+    ``units`` gives the images of one group, or duplicates, one number. Each model, schedule and
+    int8 file is one of the ``rivals``, and so is each seed unless folds pool them.
     """
 
     folds: int
@@ -66,12 +77,29 @@ class Sampling:
     def read(cls, layout: Layout, dataset: str, config: Config | None = None) -> Self:
         examples = read_examples(layout.split(dataset))
         duplicates = DatasetInfo.load(layout.dataset(dataset) / INFO_FILE).copies
-        lineup = (config or Config.load(layout.root)).study
-        rivals = max(1, len({(run.model, run.schedule) for run in lineup.runs}))
-        return cls(fold_count(examples), unit_of_each(examples, duplicates), rivals)
+        config, folds = config or Config.load(layout.root), fold_count(examples)
+        rivals = {
+            (run.model, run.schedule, folds or run.seed, runtime.endswith(INT8) and runtime)
+            for run in config.study.runs
+            for runtime in config.runtimes_of(run.model)
+        }
+        return cls(folds, unit_of_each(examples, duplicates), max(1, len(rivals)))
 
     def units_of(self, ids: Sequence[str]) -> Indices:
         return np.array([self.units[name] for name in ids])
+
+    def answers(
+        self, val: Mapping[int, Predictions], seed: int, require: RequireConfig
+    ) -> dict[int, Predictions]:
+        """Return, by seed, the validation answers that stand for those of the run of ``seed``."""
+        if not self.folds:
+            return {seed: val[seed]}
+        if not require.listed or any(each.probabilities is None for each in val.values()):
+            return dict(sorted(val.items()))
+        return {
+            each: val[each] if each == seed else on_the_scale_of(val[seed], val[each])
+            for each in sorted(val)
+        }
 
     def rule(
         self, val: Mapping[int, Predictions], seed: int, require: RequireConfig
@@ -80,8 +108,33 @@ class Sampling:
 
         With folds, all the seeds set it together. Without, only that seed's answers are read.
         """
-        pooled = pool([val[each] for each in sorted(val)] if self.folds else [val[seed]])
+        pooled = pool(list(self.answers(val, seed, require).values()))
         return fit_rule(pooled, require, self.units_of(pooled.ids), self.rivals)
+
+
+def on_the_scale_of(shipped: Predictions, other: Predictions) -> Predictions:
+    """Shift and scale another fold's logits to those of the run that ships.
+
+    Two runs of a model lean to different classes and are unequally bold, so a threshold on the
+    logits of one says little of the other's. Both folds are weighed to the same mix of classes.
+    """
+    size = len(shipped.classes)
+    mix = np.minimum(*(np.bincount(each.labels, minlength=size) for each in (shipped, other)))
+    if mix.sum() < _FEWEST_TO_SCALE:
+        return other
+
+    def standardized(answers: Predictions) -> tuple[Reals, Reals, float]:
+        logits = logits_of(answers)
+        logits -= logits.mean(axis=1, keepdims=True)
+        weights = mix[answers.labels] / np.bincount(answers.labels)[answers.labels]
+        centre = np.average(logits, axis=0, weights=weights)
+        variance = np.average(np.square(logits - centre).mean(axis=1), weights=weights)
+        spread = max(math.sqrt(variance), _SLACK)
+        return (logits - centre) / spread, centre, spread
+
+    _, centre, spread = standardized(shipped)
+    logits = centre + spread * standardized(other)[0]
+    return Predictions.from_logits(other.classes, other.ids, other.labels, logits)
 
 
 def pool(runs: Sequence[Predictions]) -> Predictions:
@@ -104,7 +157,8 @@ def fit_rule(
 
     ``val`` holds answers on images that their model did not train on.
 
-    ``rivals`` counts the models among which this one may be chosen, by those same images.
+    ``rivals`` counts the models among which this one may be chosen, by those same images. The best
+    of several is likely one that was lucky on them, so each gets an equal part of the risk.
     """
     require = require.checked(val.classes)
     units = np.arange(len(val.ids)) if units is None else units
@@ -177,27 +231,55 @@ class _Fit:
     def risk(self) -> float:
         return 1 - self.require.confidence / 100
 
+    @property
+    def own_risk(self) -> float:
+        return self.risk / self.rivals
+
     def recall(self, wanted: Requirement) -> Promise:
-        index, rate = self.val.classes.index(wanted.label), wanted.percent / 100
+        index = self.val.classes.index(wanted.label)
         own = self.val.labels == index
-        weight, needed = worth(self.units[own]), fewest_images(rate, self.risk)
+        least, status, growth = self._claim(index, wanted.percent / 100)
+        tradeoff = list(self._tradeoff(index, wanted.percent)) if 0 < own.mean() < 1 else []
+        if least is not None:
+            self.claims.append((index, least))
+        promise = self._promise(wanted, status, own, growth)
+        return promise.model_copy(update={"tradeoff": tradeoff})
+
+    def _claim(self, index: int, rate: float) -> tuple[float | None, Status, float | None]:
+        """Return the least lead at which to claim a class, and the rest as ``_cut`` does."""
+        own = self.val.labels == index
+        weight, needed = worth(self.units[own]), fewest_images(rate, self.own_risk)
         count = math.floor(weight * own.sum() + 1e-9)
-        # The best of several models is likely one whose threshold came out high by luck.
-        risk = self.risk / self.rivals if self.headroom else self.risk
-        allowed = misses_allowed(count, rate, risk, self.headroom)
+        allowed = misses_allowed(count, rate, self.own_risk)
+        if count < needed:
+            allowed = misses_allowed(count, rate, max(self.risk, _UNSHOWN_RISK))
+        elif self.headroom:
+            allowed = min(allowed, misses_allowed(count, rate, self.risk, counted=True))
         spare = int(max(allowed, 0) / weight + 1e-9)
         # Earlier claims were set on other classes' images, so this one stays exact.
         free = claim_classes(self.logits[own], self.claims) < 0
         leads, taken = np.sort(lead_of(self.logits[own], index)[free]), np.sum(~free)
         status: Status = "shown" if taken <= spare else "conflict"
+        least = None
         if len(leads):
-            least = leads[min(spare - taken if taken <= spare else spare, len(leads) - 1)]
+            least = float(leads[min(spare - taken if taken <= spare else spare, len(leads) - 1)])
+            least -= _SLACK
             if allowed < 0 and count >= needed:
-                least -= beyond_the_lowest(leads, count, rate, risk)
-            self.claims.append((index, float(least) - _SLACK))
+                least -= beyond_the_lowest(leads, count, rate, self.risk)
         if count < needed:
-            return self._promise(wanted, "too_few", own, needed / (weight * max(own.sum(), 1)))
-        return self._promise(wanted, status, own)
+            return least, "too_few", needed / (weight * max(own.sum(), 1))
+        return least, status, None
+
+    def _tradeoff(self, index: int, percent: float) -> Iterator[OperatingPoint]:
+        own = self.val.labels == index
+        lower = [each for each in _USUAL_RECALLS if each < percent][-2:]
+        higher = [each for each in _USUAL_RECALLS if each > percent][:1]
+        for each in (*lower, percent, *higher):
+            least, status, _ = self._claim(index, each / 100)
+            if least is not None and (status == "shown" or each == percent):
+                given = choose_classes(self.logits, [*self.claims, (index, least)], []) == index
+                recall, alarms = (100 * float(given[rows].mean()) for rows in (own, ~own))
+                yield OperatingPoint(percent=each, recall=recall, false_alarms=alarms)
 
     def precision(self, wanted: Requirement) -> Promise:
         index = self.val.classes.index(wanted.label)
@@ -209,18 +291,20 @@ class _Fit:
             free = claim_classes(self.logits, self._strict_claims) != index
             leads[free] = lead_of(self.logits, index)[free]
         least, status, growth = self._cut(leads[given], own[given], given, wanted)
+        refuted = self._refutes(leads[given], own[given], given, wanted)
         if can_withhold:
             self.floors.append((index, 0.0 if least is None else min(max(least, 0), _ABOVE_ALL)))
         if status == "out_of_reach" and np.isinf(leads[given]).any():
             status = "conflict"
-        return self._promise(wanted, status, own, growth)
+        return self._promise(wanted, status, own, growth, refuted)
 
     def accuracy_when_sure(self, wanted: Requirement) -> Promise:
         chosen, odds = chosen_and_odds(self.val, self._strict_claims, self.floors)
         everyone = np.ones(len(odds), dtype=bool)
-        least, status, growth = self._cut(odds, chosen == self.val.labels, everyone, wanted)
+        given = odds, chosen == self.val.labels, everyone, wanted
+        least, status, growth = self._cut(*given)
         self.sure_from = _ABOVE_ALL if least is None else None if least == -np.inf else least
-        return self._promise(wanted, status, everyone, growth)
+        return self._promise(wanted, status, everyone, growth, self._refutes(*given))
 
     @property
     def _strict_claims(self) -> list[tuple[int, float]]:
@@ -238,28 +322,41 @@ class _Fit:
         It is the lowest that shows the rate, or failing that the one that comes nearest.
         Also return its status, and how many times as many images it needs.
         """
-        rate, weight, order = wanted.percent / 100, worth(self.units[rows]), np.argsort(-scores)
-        cuts = np.unique(scores) - _SLACK
-        kept = np.searchsorted(-scores[order], -cuts, side="right")
-        hits = np.cumsum(correct[order])[kept - 1]
+        rate, weight, risk = wanted.percent / 100, worth(self.units[rows]), self.own_risk
+        cuts, kept, hits = _cuts(scores, correct)
         right, wrong, count = weight * hits, weight * (kept - hits), weight * len(scores)
         cuts[:1] = -np.inf
-        if (passed := passes(right, wrong, count, rate, self.risk)).any():
+        if (passed := passes(right, wrong, count, rate, risk)).any():
             return float(cuts[passed][0]), "shown", None
         if not (reached := hits >= rate * kept - 1e-9).any():
             return None, "out_of_reach", None
         evidence = np.where(reached, kept * divergence(hits / kept, min(rate, 1 - 1e-9)), -1)
         nearest = float(cuts[evidence.argmax()])
-        # A few right answers at the very top are no sign that more images would help.
-        useful = 4 * kept >= len(scores)
-        start = max(1.02, min(fewest_images(rate, self.risk), 1e9) / count)
-        for times in (start * _GROWTH).tolist():
-            if passes(times * right, times * wrong, times * count, rate, self.risk)[useful].any():
-                return nearest, "too_few", times
-        return nearest, "out_of_reach", None
+        useful = kept >= _USEFUL_SHARE * len(scores)
+        times = growth_until(
+            lambda times: passes(times * right, times * wrong, times * count, rate, risk)[
+                useful
+            ].any(),
+            start=min(fewest_images(rate, risk), 1e9) / count,
+        )
+        return nearest, "too_few" if times else "out_of_reach", times
+
+    def _refutes(self, scores: Reals, correct: Mask, rows: Mask, wanted: Requirement) -> bool:
+        """Say whether the whole interval lies under the rate, at every useful cut."""
+        _, kept, hits = _cuts(scores, correct)
+        useful, weight = kept >= _USEFUL_SHARE * len(scores), worth(self.units[rows])
+        return bool(useful.any()) and all(
+            count - right > 1 and interval(weight * right, weight * count)[1] < wanted.percent
+            for count, right in zip(kept[useful][::-1], hits[useful][::-1], strict=True)
+        )
 
     def _promise(
-        self, wanted: Requirement, status: Status, rows: Mask, growth: float | None = None
+        self,
+        wanted: Requirement,
+        status: Status,
+        rows: Mask,
+        growth: float | None,
+        refuted: bool = False,
     ) -> Promise:
         images = len(set(compress(self.val.ids, rows)))
         more = None
@@ -272,4 +369,12 @@ class _Fit:
             images=images,
             more=more,
             grouped=len(np.unique(self.units[rows])) < images,
+            refuted=refuted and status != "shown",
         )
+
+
+def _cuts(scores: Reals, correct: Mask) -> tuple[Reals, Indices, Indices]:
+    """Return each way to cut a ranking, loosest first, with the answers kept and those right."""
+    order, cuts = np.argsort(-scores), np.unique(scores) - _SLACK
+    kept = np.searchsorted(-scores[order], -cuts, side="right")
+    return cuts, kept, np.cumsum(correct[order])[kept - 1]

@@ -15,7 +15,8 @@ HEADINGS: dict[Verdict, str] = {"fit": "Fit to ship", "unproven": "Unproven", "u
 class Finding(BaseModel, frozen=True):
     """One finding about a model.
 
-    ``code`` names its kind. ``remedy`` says what to do, and ``command`` what to run.
+    ``code`` names its kind. ``remedy`` says what to do, and ``command`` what to run. ``more``
+    is about how many more photos would settle an unproven one, where that can be told.
     """
 
     code: str
@@ -23,6 +24,7 @@ class Finding(BaseModel, frozen=True):
     text: str
     remedy: str | None = None
     command: str | None = None
+    more: int | None = None
 
 
 def verdict_of(findings: Sequence[Finding]) -> Verdict:

@@ -1,15 +1,20 @@
 """Exact bounds on a rate: its interval, and how many images or misses can show it."""
 
 import math
+from bisect import bisect_left
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
-from scipy.special import bdtr, betaincinv, gammaln, rel_entr, xlogy
+from scipy.special import bdtr, betainc, betaincinv, gammaln, rel_entr, xlogy
 
 Indices = NDArray[np.integer]
 Reals = NDArray[np.float64]
+
+# Beyond a hundred times the images, the model is what needs to change.
+_GROWTH = np.geomspace(1, 100, 200)
 
 
 def worth(units: Indices) -> float:
@@ -28,12 +33,25 @@ def interval(hits: float, count: float) -> tuple[float, float]:
     return 100 * float(low), 100 * float(high)
 
 
+def chance_of_at_most(hits: float, count: float, rate: float) -> float:
+    """Return the binomial's lower tail, for counts that need not be whole."""
+    return float(betainc(count - hits, hits + 1, 1 - rate)) if hits < count else 1.0
+
+
 def fewest_images(rate: float, risk: float) -> float:
     """Return how many images it takes to show a rate if all of them are right.
 
     No number shows a rate of 1.
     """
     return math.ceil(math.log(risk) / math.log(rate) - 1e-9) if rate < 1 else math.inf
+
+
+def growth_until(enough: Callable[[float], object], start: float = 1) -> float | None:
+    """Return about the least factor on the number of images that is ``enough``, if any is."""
+    factors = (max(1.02, start) * _GROWTH).tolist()
+    if not enough(factors[-1]):
+        return None
+    return float(factors[bisect_left(factors, True, key=lambda times: bool(enough(times)))])
 
 
 @cache

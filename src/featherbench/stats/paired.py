@@ -9,11 +9,13 @@ from scipy.special import log_ndtr, ndtri
 
 from featherbench.core.errors import FeatherbenchError, some
 from featherbench.stats.variance import (
+    UNSEEN,
     Counts,
     bootstrap_interval,
     effective_units,
     mcnemar_p,
     t_interval,
+    widened,
 )
 
 _SHAPES = "Pass booleans, True for a right answer, as [examples] or [seeds, examples]."
@@ -141,7 +143,7 @@ Method = Literal["bootstrap", "seeds", "groups", "seeds_and_groups"]
 
 REPLICATES = 50_000
 _MOST_REPLICATES = 10_000_000
-_FEW = 10  # groups, or examples on which two models disagree
+_FEW = 10  # groups
 # Up to this mean size of an example's group, the methods for lone examples hold for whole groups.
 _SLIGHT_GROUPING = 1.5
 
@@ -183,7 +185,7 @@ def compare(
     One seed each and no groups give the paired bootstrap, with ``replicates`` drawn from ``seed``,
     and the exact McNemar test. So do a few small groups, each taken whole. Anything else gives a
     t-interval that covers examples or groups, and the training noise of each model that has
-    several seeds.
+    several seeds. Either is widened where the models seldom disagree.
 
     Raises ``FeatherbenchError``, a ``ValueError``, for arrays that are not of this form.
     """
@@ -210,18 +212,22 @@ def compare(
         gaps = np.bincount(units, runs_a[0].astype(int) - runs_b[0]).astype(int)
         low, high = bootstrap_interval(gaps, sizes, replicates, seed)
         p = mcnemar_p(gaps)
-        if only_a + only_b < _FEW:
-            notes.append(
-                f"The models differ on {only_a + only_b} of {n} examples, too few for the "
-                "interval to be reliable. The p-value is exact."
-            )
     else:
         method = "groups" if only_a is not None else "seeds_and_groups" if grouped else "seeds"
         low, high, p = t_interval(runs_a, runs_b, gap / answers, units)
         notes += unit_notes(sizes)
+    wide = t_interval(runs_a, runs_b, gap / answers, units, unseen=UNSEEN / len(sizes) ** 2)
+    low, high = widened((low, high, p), wide[:2], runs_a, runs_b, units)
     return Comparison(
         n, 100 * gap / answers, 100 * low, 100 * high, p, only_a, only_b, method, tuple(notes)
     )
+
+
+def kappa(a: NDArray[np.integer], b: NDArray[np.integer]) -> float:
+    """Return Cohen's kappa of two models' answers: 1 if all are the same, and 0 by chance."""
+    size = max(a.max(), b.max()) + 1
+    chance = np.bincount(a, minlength=size) @ np.bincount(b, minlength=size) / len(a) ** 2
+    return float((np.mean(a == b) - chance) / (1 - chance)) if chance < 1 else 1.0
 
 
 def is_grouped(sizes: Counts) -> bool:

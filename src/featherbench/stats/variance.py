@@ -204,6 +204,31 @@ Indices = NDArray[np.integer]
 
 # What none of n examples shows can still be as common as 3 in n.
 UNSEEN = 3
+# So few disagreements give an interval that spans about this many examples.
+_FEW, _NARROW = 10, 12
+
+
+def widened(
+    found: tuple[float, float, float],
+    wide: tuple[float, float],
+    a: PerExample,
+    b: PerExample,
+    units: Numbers,
+) -> tuple[float, float]:
+    """Return an accuracy difference's interval, as shares, with no more certainty than it has.
+
+    ``found`` is an interval and its p, and ``wide`` the interval with ``UNSEEN`` disagreements
+    more. Few disagreements leave the test of equality valid, but cannot show a gap to be small.
+    The result holds zero unless p shows a difference.
+    """
+    low, high, p = found
+    differing = np.unique(units[a.mean(axis=0) != b.mean(axis=0)])
+    if len(differing) < _FEW or high - low < _NARROW / len(units):
+        if not (p < ALPHA and wide[0] <= 0 < low):
+            low = min(low, wide[0])
+        if not (p < ALPHA and high < 0 <= wide[1]):
+            high = max(high, wide[1])
+    return (low, high) if p < ALPHA else (min(low, 0), max(high, 0))
 
 
 def pseudo_values(

@@ -84,9 +84,7 @@ def main() -> None:
     weak = {sizes: weak_rate(sizes, given.trials) for sizes in ranges}
     for (fewest, most), rate in weak.items():
         print(f'{rate:7.2%}  "misses most", with {fewest} to {most} photos of each class')
-    for kind, (images, classes), rivals in product(
-        KINDS, [(100, 4), (100, 2), (300, 3)], given.rivals
-    ):
+    for kind, (images, classes), rivals in product(KINDS, [(100, 2), (300, 3)], given.rivals):
         shown.append(shown_rate(kind, 90, rivals, images, classes, given.trials))
         setting = f"{rivals} models, {images} photos of {classes} classes"
         print(f"{shown[-1]:7.2%}  a false {kind} of 90% is shown; {setting}", flush=True)

@@ -160,10 +160,10 @@ def test_the_card_warns_of_a_model_that_only_guesses(cli, study_of):
     done = cli("export", network("Constant"), "--out", "b")
     said, card = done.stderr, (study.root / "b/README.md").read_text(encoding="utf-8")
     assert done.returncode == 0
-    assert done.stdout.startswith("Unproven: the validation images do not show it to beat")
-    assert card.startswith("**Unproven: the validation images do not show it to beat")
-    for words in ("beat guessing", "misses most of"):
-        assert said.count(words) == card.count(words) == 1
+    assert done.stdout.startswith("Unproven: it is not shown to beat guessing")
+    assert card.startswith("**Unproven: it is not shown to beat guessing")
+    assert said.count("beat guessing") == card.count("beat guessing") == 1
+    assert "misses most of" not in card  # five images of a class cannot show it
 
 
 def test_an_unfit_model_is_written_with_its_verdict_and_status_0(cli, study_of):

@@ -5,6 +5,7 @@ import json
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
@@ -191,7 +192,9 @@ class Predictor:
 
     def __init__(self, shipped: Shipped) -> None:
         self.shipped, self._workers = shipped, usable_cores()
-        self._session = shipped.open(callers=self._workers)
+        # NCNN's OpenMP hangs in a thread that used it before a fork, so the caller's never does.
+        with ThreadPoolExecutor(1) as elsewhere:
+            self._session = elsewhere.submit(shipped.open, callers=self._workers).result()
 
     def label(self, files: Sequence[Path]) -> Iterator[LabelOrError]:
         """Yield an outcome for each file, in order."""

@@ -1,9 +1,10 @@
 """A loaded model as a function from images to logits, and the preprocessing that feeds it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +50,22 @@ class Session(ABC):
 
     def __call__(self, images: Floats) -> Floats:
         return self.outputs(images)[0]
+
+
+class Spares:
+    """A runtime's objects that serve one thread at a time, kept from one call to the next."""
+
+    def __init__(self) -> None:
+        self._idle: list[Any] = []
+
+    @contextmanager
+    def one(self, make: Callable[[], Any]) -> Iterator[Any]:
+        try:
+            taken = self._idle.pop()
+        except IndexError:
+            taken = make()
+        yield taken
+        self._idle.append(taken)
 
 
 def joined(outputs: list[list[Floats]]) -> list[Floats]:

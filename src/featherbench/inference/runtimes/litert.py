@@ -2,13 +2,12 @@
 
 import os
 import re
-import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from featherbench.core.system import usable_cores
-from featherbench.inference.session import Floats, Quantizer, Session, joined
+from featherbench.inference.session import Floats, Quantizer, Session, Spares, joined
 
 if TYPE_CHECKING:
     from torch import nn
@@ -35,26 +34,25 @@ logits = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])[0]
 
     def __init__(self, folder: Path, threads: int = 1, callers: int = 1) -> None:
         self._content, self._threads = (folder / _TFLITE_FILE).read_bytes(), threads
-        self._local = threading.local()
-        self._input = self._interpreter().get_input_details()[0]["index"]
-        self._outputs = [each["index"] for each in self._interpreter().get_output_details()]
+        self._interpreters = Spares()
+        with self._interpreters.one(self._new_interpreter) as interpreter:
+            self._input = interpreter.get_input_details()[0]["index"]
+            self._outputs = [each["index"] for each in interpreter.get_output_details()]
 
-    def _interpreter(self) -> Any:
-        """Return this thread's interpreter. An interpreter serves one thread."""
-        if not hasattr(self._local, "interpreter"):
-            from ai_edge_litert.interpreter import Interpreter
+    def _new_interpreter(self) -> Any:
+        from ai_edge_litert.interpreter import Interpreter
 
-            made = Interpreter(model_content=self._content, num_threads=self._threads)
-            made.allocate_tensors()
-            self._local.interpreter = made
-        return self._local.interpreter
+        interpreter = Interpreter(model_content=self._content, num_threads=self._threads)
+        interpreter.allocate_tensors()
+        return interpreter
 
     def outputs(self, images: Floats) -> list[Floats]:
-        interpreter, found = self._interpreter(), []
-        for image in images:
-            interpreter.set_tensor(self._input, image[None])
-            interpreter.invoke()
-            found.append([interpreter.get_tensor(index) for index in self._outputs])
+        found = []
+        with self._interpreters.one(self._new_interpreter) as interpreter:
+            for image in images:
+                interpreter.set_tensor(self._input, image[None])
+                interpreter.invoke()
+                found.append([interpreter.get_tensor(index) for index in self._outputs])
         return joined(found)
 
 

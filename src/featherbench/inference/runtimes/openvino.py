@@ -1,16 +1,18 @@
 """OpenVINO, from the ONNX file, with NNCF for int8."""
 
+import ctypes
 import os
 import sys
-import threading
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
+from weakref import WeakSet
 
 from featherbench.inference.runtimes import onnx
-from featherbench.inference.session import Floats, Quantizer, Session, joined
+from featherbench.inference.session import Floats, Quantizer, Session, Spares, joined
 
 if TYPE_CHECKING:
     from torch import nn
@@ -54,20 +56,44 @@ logits = openvino.Core().compile_model(folder / "model.xml", "CPU", exact)(batch
             "ENABLE_HYPER_THREADING": True,  # Or it may use fewer threads than it is given.
             "ENABLE_CPU_PINNING": False,
         }
-        self._model = import_openvino().Core().compile_model(folder / _IR_FILE, "CPU", settings)
-        self._local = threading.local()
+        core = import_openvino().Core()
+        self._compile = partial(
+            core.compile_model, core.read_model(folder / _IR_FILE), "CPU", settings
+        )
+        self._model, self._requests = self._compile(), Spares()
+        _OPEN_IN_OPENVINO.add(self)
+
+    def _new_request(self) -> tuple[Any, Floats]:
+        model = self._model = self._model or self._compile()
+        request = model.create_infer_request()
+        return request, request.get_input_tensor().data
+
+    def leave_parent(self) -> None:
+        """In a forked child, give up the compiled model, whose threads stayed with the parent."""
+        # Freeing it would wait for those threads for ever, even at exit.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._model, self._requests)))
+        self._model, self._requests = None, Spares()
 
     def outputs(self, images: Floats) -> list[Floats]:
-        own = self._local
-        if not hasattr(own, "request"):
-            own.request = self._model.create_infer_request()
-            own.image = own.request.get_input_tensor().data
         found = []
-        for image in images:
-            # Filling the request's own tensor is quicker than handing it a new one.
-            own.image[0] = image
-            found.append(list(own.request.infer().values()))
+        with self._requests.one(self._new_request) as (request, given):
+            for image in images:
+                # Filling the request's own tensor is quicker than handing it a new one.
+                given[0] = image
+                found.append(list(request.infer().values()))
         return joined(found)
+
+
+_OPEN_IN_OPENVINO: WeakSet[OpenvinoSession] = WeakSet()
+
+
+def _leave_parent() -> None:
+    for session in _OPEN_IN_OPENVINO:
+        session.leave_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_parent)
 
 
 def convert(model: "nn.Module", example: Floats, folder: Path) -> None:

@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from featherbench import Study
+from featherbench.analysis.results import RESULTS_FILE, Results
 from featherbench.core.layout import Layout
-from featherbench.pipeline import resolve
+from featherbench.pipeline import resolve, stages
 from tests.tiny import commit, ran, repro, run, set_params
 
 pytestmark = pytest.mark.xdist_group("workflows")
@@ -62,6 +63,28 @@ def test_edits_that_change_no_result_leave_it_current(study):
     set_params(study, harmless | {"datasets.toy.path": "moved", "compute.device": "auto"})
     set_params(study, {"datasets.toy.skip_unreadable": True})
     assert verdict(study) == ""
+
+
+def test_the_order_of_budgets_is_among_what_the_analysis_depends_on(study, monkeypatch):
+    monkeypatch.chdir(study)
+    budgets = {"any": {"params": 1e9}, "tiny": {"params": 999}}
+    for order in (budgets, dict(reversed(budgets.items()))):
+        set_params(study, {"budgets": order})
+        stages.repro(Layout(study), "It failed", "analyze")
+        results = Results.load(Layout(study).analysis / RESULTS_FILE)
+        assert results.leading("toy").budget == next(iter(order))
+
+
+def test_an_edit_to_a_file_that_a_model_imports_makes_its_runs_stale(study, monkeypatch):
+    monkeypatch.chdir(study)
+    (study / "blocks.py").write_text("WIDTH = 8\n")
+    append(study / "tiny_nets.py", "from blocks import WIDTH\n")
+    stages.repro(Layout(study), "It failed", "runtime", "profile", "train_focus")
+    assert verdict(study) == ""
+    (study / "blocks.py").write_text("WIDTH = 16\n")
+    assert f'a change to "{SMALL}"' in verdict(study)
+    stages.prepare_for_training(Layout(study))
+    assert [key.model for key in stages.outlook(Layout(study)).outstanding] == [SMALL]
 
 
 def test_an_edited_target_is_not_current(study, monkeypatch):

@@ -30,7 +30,7 @@ def test_with_data_that_data_is_the_only_dataset(tmp_path, cli, folder, name, pr
     assert cli("init", tmp_path / "study", "--data", images, *preset).returncode == 0
     settings = Config.load(tmp_path / "study")
     assert settings.study.datasets == list(settings.datasets) == [name]
-    assert settings.datasets[name].path == str(images)
+    assert settings.datasets[name].path == f"../{folder}"
     assert settings.image_size == (224 if preset else 160)
     assert "# names from the datasets section" in (tmp_path / "study" / "params.yaml").read_text()
 

@@ -6,7 +6,8 @@ import pytest
 from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.pipeline.resolve import resolve
-from tests.tiny import prepared_study, set_params
+from featherbench.pipeline.stages import prepare_dataset
+from tests.tiny import commit, prepared_study, set_params
 
 
 @pytest.mark.parametrize(
@@ -30,6 +31,8 @@ from tests.tiny import prepared_study, set_params
         ({"recipe.lr": "fast"}, "recipe.lr: should be a valid number"),
         ({"recipe.lr": True}, "recipe.lr: .*number"),
         ({"schedules.scratch.epochs": 0}, "schedules.scratch.epochs: should be greater"),
+        ({"require": {"recall": {"clas_1": 90}}}, '"clas_1", which is not a class.*"class_1"'),
+        ({"require": {"precision": {"cat": 90}}}, '"cat", which is not a class'),
         ({"budgets": {"a": {"gmac": 1}}}, 'budgets.a.gmac: .*"gmacs"'),
         (
             {
@@ -44,6 +47,15 @@ def test_a_mistake_in_params_names_its_key_and_the_nearest_name(tmp_path, change
     with pytest.raises(FeatherbenchError, match=message):
         prepared_study(tmp_path, changes)
     assert not (tmp_path / "data" / "inputs").exists()
+
+
+def test_a_required_class_that_has_gone_stops_a_repro_and_a_search_before_training(tmp_path):
+    layout = prepared_study(tmp_path, {"require": {"recall": {"class_2": 90}}})
+    commit(tmp_path)
+    (tmp_path / "images/class_2").rename(tmp_path / "images/other")
+    for start in (resolve, lambda layout: prepare_dataset(layout, "toy")):
+        with pytest.raises(FeatherbenchError, match='"class_2", which is not a class'):
+            start(layout)
 
 
 def test_weights_apply_to_the_pretrained_schedule_alone(tmp_path):

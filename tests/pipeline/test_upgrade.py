@@ -334,3 +334,17 @@ def test_the_searchs_budget_still_leads_and_what_a_budget_limits_is_still_measur
         )
     )
     assert to_train(root) == []
+
+
+def test_absolute_paths_leave_params_and_nothing_trains(stored, upgrade, tmp_path):
+    root = stored(TAUGHT)
+    moved = {key: (root / key).rename(tmp_path / key) for key in ("images", "more")}
+    set_params(root, {"datasets.toy.path": str(moved["images"])})
+    set_params(root, {"datasets.toy.unlabelled": str(moved["more"])})
+    set_params(root, {"targets": {"board": str(root / "board.json")}})
+    assert "datasets.toy.path is now ../images" in upgrade()
+    assert to_train(root) == []
+    commit(root)
+    assert run(root, "git", "grep", "-I", tmp_path.name, check=False).stdout == ""
+    assert Config.load(root).targets == {"board": "board.json"}
+    assert upgrade() == "This study is already up to date.\n"

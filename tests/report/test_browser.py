@@ -14,6 +14,7 @@ from featherbench.report.dvc_plots import install_templates
 from featherbench.report.figures.style import model_colours
 from featherbench.report.plot_data import load_curves, write_plot_data
 from featherbench.report.stage import report
+from featherbench.runs.verdict import verdict_text
 from tests.report.studies import MARKUP, analysed, scripted
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -66,19 +67,38 @@ def test_the_report_draws_every_picture_and_opens_with_the_papers_questions(repo
     page = visit(layout.plots / "report.html")
     widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
     figures = list((layout.plots / "figures").glob("*.png"))
-    assert len(widths) == len(figures) + 12
+    assert len(widths) == len(figures)
     assert all(widths)
     assert page.locator("section").first.locator("article").count() == 6
     assert page.locator("#published th", has_text="Published").is_visible()
     for link in page.eval_on_selector_all("a", "links => links.map(a => a.getAttribute('href'))"):
-        assert page.locator(link).count() == 1
+        assert link == "photos.html" or page.locator(link).count() == 1
+    page = visit(layout.plots / "photos.html")
+    widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
+    assert (len(widths), all(widths)) == (12, True)
+
+
+def test_the_verdict_is_the_first_line_even_before_the_papers_questions(reported, visit):
+    layout, study = reported
+    lines = visit(layout.plots / "report.html").inner_text("body").splitlines()
+    assert lines[0] == verdict_text(study.results.leading("cifar10").findings)
+
+
+def test_the_budget_table_fits_a_laptop_screen(reported, visit):
+    page = visit(reported[0].plots / "report.html")
+    page.set_viewport_size({"width": 1200, "height": 800})
+    table = page.locator("#table-budgets .scroll")
+    assert table.evaluate("box => box.scrollWidth <= box.clientWidth")
 
 
 def test_names_stay_text_in_the_report(reported, visit):
     page = visit(reported[0].plots / "report.html")
     assert page.locator("#injected, script").count() == 0
-    for place in ("#decision", "#table-budgets", ".matrix", "#table-shipped-cifar10", ".gallery"):
+    for place in ("#decision", "#table-budgets", ".matrix", "#table-shipped-cifar10"):
         assert MARKUP in page.locator(place).first.text_content()
+    page = visit(reported[0].plots / "photos.html")
+    assert page.locator("#injected, script").count() == 0
+    assert MARKUP in page.locator(".gallery").text_content()
 
 
 @pytest.mark.parametrize("width", [400, 1200])

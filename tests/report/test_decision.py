@@ -112,6 +112,18 @@ def test_the_banner_gives_the_reason_for_its_verdict(tmp_path, counts, test_coun
     assert any("export" in str(step.command) for step in advice.steps) == (verdict != "unfit")
 
 
+def test_nothing_is_said_of_a_class_or_a_mistake_on_a_few_images(tmp_path):
+    counts = [[99, 1, 0], [2, 98, 0], [0, 0, 100]]
+    _, advice = decided(*scripted(tmp_path / "few", counts, [*counts[:2], [1, 0, 0]]))
+    assert [line for line in advice.record if not line.startswith("Always")] == []
+    assert "at least 0%" not in " ".join(advice.reasons)
+    _, advice = decided(*scripted(tmp_path / "many", counts, [[88, 12, 0], counts[1], [1, 0, 0]]))
+    assert advice.record[1:] == [
+        "Weakest on “class 0”, of the classes with enough test images: it finds 88 of 100 (88%).",
+        "Most often it takes “class 0” for “class 1”: 12 times.",
+    ]
+
+
 def test_the_interval_is_the_exact_one(tmp_path):
     _, advice = decided(*scripted(tmp_path, [[20, 10], [5, 25]]))
     low, high = binomtest(45, 60).proportion_ci()
@@ -207,7 +219,9 @@ def test_a_teacher_is_set_beside_the_choice_with_its_gains_and_doubts(tmp_path):
     gain = own["pupil"] - own["squeezenet"]
     assert f"pupil is {gain:+.2f} points from the untaught squeezenet, with a 95% interval" in page
     assert "A variant of squeezenet, taught" in page
-    assert f'alt="{teacher.suspects[0].id}"' in page.partition('<section id="suspects">')[2]
+    photos = (layout.plots / "photos.html").read_text("utf-8")
+    assert f'alt="{teacher.suspects[0].id}"' in photos.partition('<section class="suspects">')[2]
+    assert f'"{teacher.suspects[0].id}"' not in page
     (row,) = read_csv(layout.plots / "tables" / "teaching_gains.csv")
     assert float(row["A − B (points)"]) == pytest.approx(gain)
 

@@ -57,7 +57,7 @@ def init_command(
     labels: Labels = None,
     columns: Columns = None,
 ) -> None:
-    """Make a new git and DVC study. Nothing is overwritten."""
+    """Make a study, in the git repository that holds DIR or a new one. Nothing is overwritten."""
     from featherbench.data.listing import Reading
     from featherbench.pipeline.project import create_study
 
@@ -66,7 +66,7 @@ def init_command(
     print(f"Made a study in {folder}. Its settings are in params.yaml.{twins} Next:\n")
     print(f"  cd {shlex.quote(str(folder))}")
     if not committed:
-        print('  git commit -m "Start a study"   # set git\'s user.name and user.email first')
+        print('  git commit -m "Start a study" .   # set git\'s user.name and user.email first')
     print("  featherbench plan   # checks the data and weights, and estimates the time")
     print("  dvc repro           # trains, profiles, and writes plots/report.html")
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import ray
@@ -47,40 +48,17 @@ def check_address(address: str) -> None:
 
 
 @contextmanager
-def _ray_setting(owner: object, name: str, value: object) -> Iterator[None]:
-    """Change what Ray has no option for. A name that Ray has dropped raises, before it starts."""
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
-
-
-@contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            os.environ.pop(name, None)
-        os.environ.update(before)
-
-
-@contextmanager
 def loopback_only() -> Iterator[None]:
     """Keep the Ray processes that start in this block from listening or calling outwards."""
     # Ray's switch for single-machine use. Despite its name it works on Linux too, where Ray would
     # otherwise probe for this machine's outward address and listen on every interface.
     environment = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_USAGE_STATS_ENABLED": "0"}
     with (
-        _environment(environment),
-        _ray_setting(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        patch.dict(os.environ, environment),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         # Even with the dashboard and usage statistics off, this server starts and asks cloud
         # metadata addresses where it is. Ray has no option for that, and we need none of it.
-        _ray_setting(node.Node, "start_api_server", _skip_api_server),
+        patch.object(node.Node, "start_api_server", _skip_api_server),
     ):
         yield
 
@@ -103,7 +81,7 @@ def local_cluster(cpus: int, gpus: int) -> Iterator[None]:
     with (
         loopback_only(),
         # A token for this cluster alone. Ray would otherwise write one to the user's home.
-        _environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)}),
+        patch.dict(os.environ, {"RAY_AUTH_TOKEN": secrets.token_hex(32)}),
         _session(
             "local", num_cpus=cpus, num_gpus=gpus, resources=resources, include_dashboard=False
         ),
@@ -117,7 +95,7 @@ def existing_cluster(address: str) -> Iterator[None]:
     outward = ray_constants.ENABLE_RAY_CLUSTER and (
         urlsplit(f"//{address}").hostname not in _LOOPBACK_NAMES
     )
-    with _ray_setting(ray_constants, "ENABLE_RAY_CLUSTER", outward), _session(address):
+    with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", outward), _session(address):
         yield
 
 
@@ -126,7 +104,7 @@ def _session(address: str, **options: Any) -> Iterator[None]:
     try:
         try:
             # Under `uv run`, Ray's hook would upload the whole study to every node.
-            with _ray_setting(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+            with patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
         except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
             advice = (

@@ -22,7 +22,8 @@ from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 from featherbench.core.versions import layer_sha256, library_versions, release
 from featherbench.data.store import load_split, open_store
-from featherbench.models.user import is_user_model, module_file, module_sha256
+from featherbench.models.user import is_user_model, model_files, module_file, module_sha256
+from featherbench.models.user_code import is_installed
 from featherbench.training.job import Job, JobFiles, files_of
 from featherbench.training.stage import import_loop
 
@@ -125,9 +126,9 @@ def make_tasks(layout: Layout, jobs: list[Job]) -> list[Task]:
         # The suffix tells the readers the format.
         return pack({f"file{path.suffix}": path}) if path else None
 
-    own = {job.model.model: job.shape for job in jobs if is_user_model(job.model.model)}
+    own = {job.model.model for job in jobs if is_user_model(job.model.model)}
     # One transfer for all, since a worker's process imports a module once and serves many runs.
-    sources = {k: v for name, shape in own.items() for k, v in _module_files(name, shape).items()}
+    sources = {k: v for name in sorted(own) for k, v in _module_files(name).items()}
     modules = pack(sources) if sources else None
     return [
         Task(
@@ -166,24 +167,22 @@ def _try_model(name: str, shape: InputShape) -> float:
     return max(gmacs, 1e-9)
 
 
-def _module_files(name: str, shape: InputShape) -> dict[str, Path]:
-    """Return the files of a user's module and of all that it imports from beside it.
+def _module_files(name: str) -> dict[str, Path]:
+    """Return a user's model's files, by where a node must have them to import them.
 
     There are none if it is installed.
     """
-    file = module_file(name)
-    base = file.parents[name.partition(":")[0].count(".") + (file.stem == "__init__")]
-    if base.name in ("site-packages", "dist-packages"):
+    file = module_file(name).resolve()
+    if is_installed(file):
         return {}
-    _try_model(name, shape)
-    files = {file}
-    for module_name, module in list(sys.modules.items()):
-        top = module_name.partition(".")[0]
-        path = Path(getattr(module, "__dict__", {}).get("__file__") or "")
-        # A virtual environment may lie in the same folder, so being under it is not enough.
-        if top != "featherbench" and (path == base / f"{top}.py" or base / top in path.parents):
-            files.add(path)
-    return {path.relative_to(base).as_posix(): path for path in files}
+    base = file.parents[name.partition(":")[0].count(".") + (file.stem == "__init__")]
+    found = {}
+    for path in model_files(name):
+        home = base
+        if base not in path.parents:
+            home = next(each for each in path.parents if not (each / "__init__.py").exists())
+        found[path.relative_to(home).as_posix()] = path
+    return found
 
 
 class Mailbox:

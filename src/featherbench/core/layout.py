@@ -1,6 +1,9 @@
 """Where a study keeps its files. ``dvc.yaml`` names the same paths."""
 
+import json
 import os
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -11,6 +14,21 @@ from featherbench.core.study import RunKey, Schedule
 Place = Literal["study", "focus"]
 
 TRAINING_STAGES = ("train", "scratch", "scratch_long", "train_focus")
+
+# Where this machine has what params.yaml names outside the study. Git does not take it.
+LOCAL_PATHS = "paths.local.json"
+# The start of a path in params.yaml that only that file resolves.
+LOCAL_PREFIX = "@local/"
+_FOLDERS_OF_A_PATH = re.compile(
+    r"""(?<![^\s'"(=])(?:~|[A-Za-z]:|[\\/]+[^\s\\/'"]+)[\\/]+(?:[^\s\\/'"]+[\\/]+)*"""
+)
+
+
+def without_folders(text: str) -> str:
+    """Cut each absolute path in a message down to its last name, for what others will read."""
+    with suppress(RuntimeError):  # The home may have spaces, at which the pattern would stop.
+        text = text.replace(f"{Path.home()}{os.sep}", f"~{os.sep}")
+    return _FOLDERS_OF_A_PATH.sub("", text)
 
 
 def training_stage(key: RunKey, place: Place) -> str:
@@ -48,13 +66,31 @@ class Layout:
         """Untracked caches and unfinished work, shared by a workspace and its experiments."""
         return self.workspace / ".featherbench"
 
+    @property
+    def local_paths(self) -> dict[str, str]:
+        file = self.workspace / LOCAL_PATHS
+        try:
+            return {text: os.fspath(path) for text, path in json.loads(file.read_bytes()).items()}
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except (ValueError, AttributeError, TypeError):
+            raise FeatherbenchError(
+                f"{file} is damaged. It maps a path in params.yaml to its place on this machine, "
+                f'as in {{"{LOCAL_PREFIX}photos": "/mnt/photos"}}.'
+            ) from None
+
     def user_path(self, text: str) -> Path:
         """Resolve a path from ``params.yaml``.
 
-        Experiments find files that git lacks in the workspace.
+        Experiments find files that git lacks in the workspace, and a study that has moved finds
+        them where they were.
         """
         path = Path(text).expanduser()
-        return self.root / path if (self.root / path).exists() else self.workspace / path
+        places = [self.root / path, self.workspace / path]
+        if local := self.local_paths.get(text):
+            places.append(self.workspace / Path(local).expanduser())
+        found = next((place for place in places if place.exists()), places[-1])
+        return found.resolve() if ".." in found.parts else found
 
     def has_source(self, text: str) -> bool:
         """Say whether a dataset is there. An empty folder is what an unmounted drive leaves."""

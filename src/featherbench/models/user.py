@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from featherbench.core.errors import FeatherbenchError, suggest
+from featherbench.core.files import json_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.study import HUB_PREFIXES
+from featherbench.models.user_code import source_files
 
 if TYPE_CHECKING:
     from torch import nn
 
 # The hash that each file had when it was imported. A notebook outlives edits to it.
-_IMPORTED: dict[Path, str | None] = {}
+_IMPORTED: dict[Path, str] = {}
 
 
 def is_user_model(name: str) -> bool:
@@ -35,7 +37,7 @@ def module_file(name: str) -> Path:
     invalidate_caches()
     loaded = Path(getattr(sys.modules.get(module), "__file__", None) or "")
     top = module.partition(".")[0]
-    elsewhere = loaded in _IMPORTED and not any(map(loaded.is_relative_to, folders))
+    elsewhere = loaded.resolve() in _IMPORTED and not any(map(loaded.is_relative_to, folders))
     if elsewhere and PathFinder.find_spec(top, list(map(str, folders))):
         _forget(top)  # It came from another study that this process has opened.
     try:
@@ -55,11 +57,34 @@ def _forget(package: str) -> None:
         del sys.modules[name]
 
 
+def model_files(name: str) -> list[Path]:
+    """Return the file that defines a user's model, and those of theirs that it imports."""
+    return source_files(name, module_file(name))
+
+
+def source_sha256(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+
+
 def module_sha256(name: str) -> str | None:
-    """Return the hash of the file that defines a user's model, or nothing for any other model."""
+    """Return the hash of a user's model's files, wherever they lie. Any other model has none."""
     if not is_user_model(name):
         return None
-    return hashlib.sha256(module_file(name).read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+    hashes = sorted(map(source_sha256, model_files(name)))
+    return hashes[0] if len(hashes) == 1 else json_sha256(hashes)
+
+
+def _forget_outdated(files: list[Path]) -> None:
+    """Have a model's modules imported anew if any was edited, or came from another study."""
+    now = {file: source_sha256(file) for file in files}
+    names = {file.name for file in _IMPORTED}
+    if any(file.name in names and _IMPORTED.get(file) != now[file] for file in files):
+        for name, module in list(sys.modules.items()):
+            file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+            if file.name in names and file.resolve() in _IMPORTED:
+                del sys.modules[name]
+        _IMPORTED.clear()
+    _IMPORTED.update(now)
 
 
 def build_user_model(name: str, num_classes: int) -> "nn.Module":
@@ -67,9 +92,7 @@ def build_user_model(name: str, num_classes: int) -> "nn.Module":
 
     path = module_file(name)
     module_name, _, function_name = name.partition(":")
-    if _IMPORTED.setdefault(path, sha256 := module_sha256(name)) != sha256:
-        _IMPORTED[path] = sha256
-        _forget(module_name)
+    _forget_outdated(source_files(name, path))
     try:
         module = import_module(module_name)
     except Exception as error:

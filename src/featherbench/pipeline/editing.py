@@ -82,14 +82,14 @@ def one_line(content: dict[str, Any] | list[Any]) -> CommentedMap | CommentedSeq
     return node
 
 
-SUFFIX = "_taught"
+STUDENT_SUFFIX = SUFFIX = "_taught"
 
 
 def add_students(params: CommentedMap, schedule: str, models: Iterable[str]) -> None:
     """List a taught variant after each model. The model stays, to show what teaching gave it."""
     listed = params["study"][schedule]
     for name in models:
-        variants, student = section_of(params, "variants"), name + SUFFIX
+        variants, student = section_of(params, "variants"), name + STUDENT_SUFFIX
         own = dict(variants.get(name) or {"model": name})
         own["recipe"] = dict(own.get("recipe") or {}) | {"distil": True}
         variants.setdefault(student, one_line(own))

@@ -3,20 +3,33 @@
 import os
 import re
 import shutil
-import subprocess
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 from featherbench.core.errors import FeatherbenchError, naming, note, some, suggest
 from featherbench.core.files import write_text
+from featherbench.core.layout import LOCAL_PATHS
 from featherbench.core.study import SCHEDULES
 from featherbench.core.versions import PACKAGE
 from featherbench.data.archives import is_archive
 from featherbench.data.listing import AS_FOUND, Reading
 from featherbench.data.sources import open_source, open_unlabelled
 from featherbench.pipeline.editing import add_students, round_trip_yaml, yaml_text
+from featherbench.pipeline.repository import (
+    NEVER_IGNORED,
+    commit_study,
+    git,
+    ignore,
+    ignore_photos,
+    names_the_user,
+    record_photos,
+    repository_of,
+    shareable_path,
+    start_repository,
+)
 from featherbench.report.dvc_plots import install_templates
 
 PRESETS = ("quick", "paper", "custom")
@@ -40,11 +53,19 @@ FIXED_FILES = {
     "data/.gitignore": "/analysis\n/datasets\n/inputs\n/profiles\n/runtimes\n/splits\n/teacher\n",
     "data/focus/.gitignore": "/checkpoints\n/runs\n",
     "data/study/.gitignore": "/checkpoints\n/runs\n",
-    "plots/.gitignore": "/figures\n/page\n/report.html\n/tables\n",
+    "plots/.gitignore": "/figures\n/page\n/photos.html\n/report.html\n/tables\n",
 }
-_IGNORED = (
-    "/.featherbench/\n/bundle/\n/dvc_plots/\n/kit/\n/params.yaml.*.bak\n__pycache__/\n*.partial\n"
-)
+IGNORED = [
+    "/.featherbench/",
+    "/bundle/",
+    "/bundle.[0-9]*/",
+    "/dvc_plots/",
+    "/kit/",
+    "/params.yaml.*.bak",
+    f"/{LOCAL_PATHS}",
+    "__pycache__/",
+    "*.partial",
+]
 
 
 def create_study(
@@ -54,61 +75,79 @@ def create_study(
     unlabelled: Path | None = None,
     reading: Reading = AS_FOUND,
 ) -> bool:
-    """Make a git and DVC study. Return whether git could commit it, which needs a user's name."""
+    """Make a DVC study, in the git repository that holds ``root`` or else in its own.
+
+    Return whether git could commit it.
+    """
     params = preset_text(preset or ("custom" if data else "quick"))
-    ignored = _IGNORED
     if data:
         where = _data_path(root, data)
         further = unlabelled_path(root, data, unlabelled) if unlabelled else None
-        params = with_dataset(params, where, further, reading.keys)
-        for path in filter(None, (where, further)):
-            if not Path(path).is_absolute():
-                ignored += "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) + "\n"
+        if further == where and unlabelled and not unlabelled.samefile(data):
+            further = shareable_path(root, unlabelled, taken=where)
+        params = with_dataset(params, where, further, shareable_reading(data, reading).keys)
     elif unlabelled:
         raise FeatherbenchError("--unlabelled adds to your labelled images. Add --data PATH.")
     elif reading.keys:
         raise FeatherbenchError("--labels and --column say how to read images. Add --data PATH.")
     elif preset == "custom":
         raise FeatherbenchError("The custom preset is for your own images. Add --data PATH.")
-    tracked = {".gitignore", "dvc.yaml", "params.yaml", *(n.split("/")[0] for n in FIXED_FILES)}
     if root.exists() and not root.is_dir():
         raise FeatherbenchError(f"{root} is a file. Name a new folder.")
-    ours = [root / name for name in sorted(tracked | {".git", "dvc.lock", "metrics"})]
+    names = {".gitignore", "dvc.lock", "dvc.yaml", "metrics", "params.yaml", LOCAL_PATHS}
+    ours = [root / name for name in sorted(names | {n.split("/")[0] for n in FIXED_FILES})]
     if taken := [path.name for path in ours if os.path.lexists(path)]:
         raise FeatherbenchError(
             f"{root} already holds {some(taken)}, and init overwrites nothing. Name a new folder."
         )
-    if data:
-        with open_source(data, reading=reading) as listing:
-            note("\n".join([listing.summary, *listing.notes]))
+    photos = _photos_within(root.resolve(), data, reading) if data else []
     try:
-        write_study_files(root, params, ignored)
-        for command in (["init"], ["add", "--force", "--", *sorted(tracked)]):
-            if (done := git(root, *command)).returncode:
-                reason = done.stderr.decode(errors="replace")
-                raise FeatherbenchError(f"`git {command[0]}` failed in {root}: {reason}")
+        write_study_files(root, params)
+        if top := repository_of(root):
+            note(f"The study joins the git repository at {top}.")
+            ignore(root / ".gitignore", NEVER_IGNORED)
+        else:
+            start_repository(root)
+        for path in filter(None, (data, unlabelled)):
+            record_photos(root, path)
+        ignore_photos(root, photos)
     except BaseException:
         for made in ours:
             shutil.rmtree(made) if made.is_dir() else made.unlink(missing_ok=True)
         raise
-    return git(root, "commit", "--message", "Start a featherbench study").returncode == 0
+    return commit_study(root, "Start a featherbench study")
 
 
-def write_study_files(root: Path, params: str, ignored: str = _IGNORED) -> None:
+def _photos_within(root: Path, data: Path, reading: Reading) -> list[Path]:
+    """Say how the images are read. Return what holds those of a table in the study's folder."""
+    with open_source(data, reading=reading) as listing:
+        note("\n".join([listing.summary, *listing.notes]))
+        if data.is_dir():
+            return []
+        files = (content.resolve() for _, content in listing.items if isinstance(content, Path))
+        return sorted({root / f.relative_to(root).parts[0] for f in files if root in f.parents})
+
+
+def shareable_reading(data: Path, reading: Reading) -> Reading:
+    """Name a table of labels by the way to it from the images' folder."""
+    if not (reading.labels and data.is_dir()):
+        return reading
+    tables = (
+        Path(os.path.relpath(Path(name).resolve(), data.resolve())).as_posix()
+        if Path(name).is_absolute()
+        else name
+        for name in reading.labels.split(",")
+    )
+    return replace(reading, labels=",".join(tables))
+
+
+def write_study_files(root: Path, params: str) -> None:
     """Write ``params.yaml``, ``dvc.yaml``, and the files that every study has."""
-    pipeline = PIPELINE_FILE.read_text(encoding="utf-8")
+    pipeline, ignored = PIPELINE_FILE.read_text(encoding="utf-8"), "\n".join(IGNORED) + "\n"
     files = FIXED_FILES | {".gitignore": ignored, "dvc.yaml": pipeline, "params.yaml": params}
     for name, text in files.items():
         write_text(root / name, text)
     install_templates(root)
-
-
-def git(root: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
-    """Run git quietly. The caller decides what a failure means."""
-    try:
-        return subprocess.run(["git", *arguments], cwd=root, capture_output=True, check=False)
-    except FileNotFoundError:
-        raise FeatherbenchError("git is not installed, and DVC needs it. Install git.") from None
 
 
 def preset_text(name: str) -> str:
@@ -178,7 +217,8 @@ def with_dataset(
 def _dataset_name(path: str) -> str:
     stem = Path(path).name.partition(".")[0]
     plain = unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode().lower()
-    return re.sub(r"[^a-z0-9]+", "_", plain).strip("_")[:40] or "photos"
+    name = re.sub(r"[^a-z0-9]+", "_", plain).strip("_")[:40]
+    return name if name and not names_the_user(stem) else "photos"
 
 
 def apply_preset(root: Path, name: str) -> Path | None:
@@ -203,7 +243,10 @@ def back_up(file: Path) -> Path:
 
 
 def unlabelled_path(root: Path, data: Path, unlabelled: Path) -> str:
-    """Check the unlabelled photos for the images at ``data``, and return their path to record."""
+    """Check the unlabelled photos for the images at ``data``, and return their path to record.
+
+    Once the study exists, pass them to ``record_photos`` too.
+    """
     if not is_archive(unlabelled):
         with naming("--unlabelled"), open_unlabelled(unlabelled):
             pass
@@ -216,10 +259,7 @@ def unlabelled_path(root: Path, data: Path, unlabelled: Path) -> str:
 
 
 def _data_path(root: Path, data: Path) -> str:
-    """Return the path to record for a dataset.
-
-    It is relative inside the study, so that the two move together, and absolute elsewhere.
-    """
+    """Check where a dataset lies, and return what ``params.yaml`` calls it."""
     if not data.exists():
         raise FeatherbenchError(f"--data: {data} does not exist. Give a folder, archive or table.")
     root, data = root.resolve(), data.resolve()
@@ -228,4 +268,4 @@ def _data_path(root: Path, data: Path) -> str:
             f"{root} lies inside the images' folder, where it would be read as a class. "
             "Put the study beside it."
         )
-    return (data.relative_to(root) if data.is_relative_to(root) else data).as_posix()
+    return shareable_path(root, data)

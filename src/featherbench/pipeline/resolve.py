@@ -6,7 +6,7 @@ It runs on every ``dvc repro``, so it imports torch only for a model that it has
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, get_args
 
 from pydantic import Field
 
@@ -27,13 +27,13 @@ from featherbench.data.inputs import (
     fingerprint_unlabelled,
     last_record,
 )
-from featherbench.data.resolution import loses_pixels
-from featherbench.data.store import DatasetInput, open_store
+from featherbench.data.store import open_store
 from featherbench.inference.runtimes import check_installed
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.models.inputs import describe_model, describe_pretrained
-from featherbench.models.records import ModelInput, Teaching
+from featherbench.models.records import ModelInput, Teacher, Teaching
 from featherbench.models.user import is_user_model, module_sha256
+from featherbench.pipeline.checks import check_datasets
 from featherbench.profiling.machine import describe_machine
 from featherbench.profiling.records import Profile
 from featherbench.profiling.stage import subjects_of
@@ -58,10 +58,14 @@ class PrecisionInput(Record):
 
 
 class RequireInput(Record):
-    """What the analysis reads and cannot name as params, since a study may leave it out."""
+    """What the analysis reads and cannot name as params, since a study may leave it out.
+
+    DVC takes no note of the order of a mapping, and the first of the ``budgets`` leads.
+    """
 
     require: RequireConfig
     search_schedule: Schedule
+    budgets: list[str]
 
 
 class ProfiledModels(Record):
@@ -83,8 +87,8 @@ def resolve(layout: Layout) -> None:
     _note_idle_keys(config)
     inputs = shared_inputs(config, layout)
     for name in config.study.datasets:
-        _check_resolution(cast(DatasetInput, inputs[layout.dataset_input(name)]), config, layout)
         _note_missing_ledger(name, layout)
+    check_datasets(config, layout, inputs)
     for name in config.targets:
         inputs[layout.inputs / "targets" / f"{name}.json"] = read_target(config, name, layout)
     searched = Search.load(layout.search) if layout.search.exists() else None
@@ -113,7 +117,7 @@ def shared_inputs(config: Config, layout: Layout) -> dict[Path, Record]:
     inputs[layout.machine_input] = describe_machine()
     inputs[layout.precision_input] = PrecisionInput(precision=config.compute.precision)
     inputs[layout.require_input] = RequireInput(
-        require=config.require, search_schedule=config.search.schedule
+        require=config.require, search_schedule=config.search.schedule, budgets=list(config.budgets)
     )
     datasets = {name: config.dataset(name) for name in config.study.datasets}
     inputs[layout.locations_input] = Locations(paths={n: c.path for n, c in datasets.items()})
@@ -147,14 +151,37 @@ def teacher_input(config: Config, layout: Layout, fetch: bool = True) -> Teacher
         unlabelled = _unlabelled(config, layout, last.teaching.unlabelled if last.teaching else {})
     if fetch or layout.user_path(source or name).exists():
         with naming("params.yaml: teacher"):
-            teacher = describe_teacher(config, layout)
+            teacher = with_its_code(describe_teacher(config, layout))
+        if last.teaching and _is_renamed(last.teaching.teacher, teacher, layout):
+            teacher = last.teaching.teacher
     elif last.teaching and last.asked == asked:
-        teacher = last.teaching.teacher
+        teacher = with_its_code(last.teaching.teacher)
     else:
         return TeacherInput(asked=asked)
     most = config.teacher.most_unlabelled if unlabelled else None
     teaching = Teaching(teacher=teacher, unlabelled=unlabelled, most_unlabelled=most)
     return TeacherInput(asked=asked, teaching=teaching)
+
+
+def with_its_code(teacher: Teacher) -> Teacher:
+    """Add the hash of a teacher that is a model of the user's own."""
+    is_own = teacher.library != "transformers"  # A folder's path may have a colon too.
+    sha256 = module_sha256(teacher.model) if is_own else None
+    return teacher.model_copy(update={"module_sha256": sha256})
+
+
+def _is_renamed(then: Teacher, now: Teacher, layout: Layout) -> bool:
+    """Say whether a teacher is the same but for how its path is spelled, which retrains nothing."""
+
+    def located(teacher: Teacher) -> Teacher:
+        model, source = (
+            str(layout.user_path(text).resolve())
+            for text in (teacher.model, teacher.weights.source)
+        )
+        weights = teacher.weights.model_copy(update={"source": source})
+        return teacher.model_copy(update={"model": model, "weights": weights})
+
+    return located(then) == located(now)
 
 
 def _unlabelled(config: Config, layout: Layout, last: dict[str, str]) -> dict[str, str]:
@@ -233,32 +260,6 @@ def _note_missing_ledger(name: str, layout: Layout) -> None:
             note(
                 f"warning: ledger/{name}.csv is missing, so images may change sides when "
                 "the dataset next changes. Get it from git, or from whoever ran the study."
-            )
-
-
-def _check_resolution(source: DatasetInput, config: Config, layout: Layout) -> None:
-    """Refuse a variant that needs more detail than the store holds.
-
-    All variants are cut from the one store.
-    """
-    stored, path = config.shape, config.dataset(source.name).path
-    for name in dict.fromkeys(config.study.models + config.focus_models):
-        shape, key = config.shape_of(name), f"variants.{name}.image_size"
-        if shape.fit != "stretch" and shape.height * stored.width != shape.width * stored.height:
-            note(
-                f"warning: {key} has other proportions than image_size, so image_fit is applied "
-                "twice, and less of the input shows the photo."
-            )
-        if stored.covers(shape.height, shape.width):
-            continue
-        problem = f"{key} is {shape.pixels}, and {source.name} is stored at {stored.pixels} px"
-        if path and not layout.has_source(path):
-            note(f"warning: {problem}. If its images were larger, the variant lacks their detail.")
-        elif loses_pixels(layout, source, path, stored):
-            raise FeatherbenchError(
-                f"params.yaml: {problem}, so the variant would see enlarged thumbnails. Set "
-                "image_size to the largest size that you want, which trains every run again, and "
-                "give the smaller sizes to variants."
             )
 
 

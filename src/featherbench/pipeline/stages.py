@@ -111,13 +111,20 @@ def prepare_for_training(layout: Layout) -> None:
 
 
 def prepare_dataset(layout: Layout, name: str) -> None:
-    """Bring a store and its split up to date, without the weights that ``resolve`` would fetch."""
+    """Bring a store and its split up to date, and check that each required class exists.
+
+    The weights that ``resolve`` would fetch are left alone.
+    """
+    from featherbench.pipeline.checks import check_required_classes
     from featherbench.pipeline.resolve import shared_inputs
 
-    for file, record in shared_inputs(Config.load(layout.root), layout).items():
+    config = Config.load(layout.root)
+    inputs = shared_inputs(config, layout)
+    for file, record in inputs.items():
         record.save(file)
     stages = (f"prepare@{name}", f"split@{name}")
     repro(layout, "The images could not be prepared", *stages, alone=True)
+    check_required_classes(config, layout, inputs)
 
 
 def outlook(layout: Layout) -> Outlook:

@@ -172,6 +172,7 @@ stages:
     params: [analysis.published]
     outs:
       - plots/report.html
+      - plots/photos.html
       - plots/figures
       - plots/tables
       - plots/page

@@ -23,7 +23,9 @@ _STARTS = {
     "scratch": "trained from scratch",
     "scratch_long": "trained from scratch, for longer",
 }
-_FEW_IMAGES, _MOST_REQUIREMENTS = 20, 2
+# Nothing is said of a class with fewer test images, or of a mistake that was made less often.
+_FEW_IMAGES, _FEW_MISTAKES = 20, 5
+_MOST_REQUIREMENTS = 2
 
 
 @dataclass(frozen=True)
@@ -125,11 +127,11 @@ def _all_clear(decision: Decision) -> str:
     merits = ["fits the budget"] if decision.selection.limits else []
     if decision.assessment.rule.promises:
         merits.append("meets each requirement")
-    worst = next(iter(decision.evaluation.weakest.values()))
-    return (
-        f"It {', '.join([*merits, 'clearly beats guessing'])}, and found at least "
-        f"{int(worst.value or 0)}% of each class in the test."
-    )
+    merits.append("clearly beats guessing")
+    recalls = list(decision.evaluation.weakest.values())
+    if all(share.n >= _FEW_IMAGES for share in recalls):
+        merits.append(f"found at least {int(recalls[0].value or 0)}% of each class in the test")
+    return f"It {listing(merits)}."
 
 
 def _record(study: StudyResults, decision: Decision) -> Iterator[str]:
@@ -167,11 +169,15 @@ def _record(study: StudyResults, decision: Decision) -> Iterator[str]:
         )
     if not evaluation.mistakes:
         return
-    name, recall = next(iter(evaluation.weakest.items()))
-    found = f"{recall.hits:,} of {recall.n:,} ({percent(recall.value or 0)})"
-    yield f"Weakest on {quoted(name)}: it finds {found}."
+    judged = [each for each in evaluation.weakest.items() if each[1].n >= _FEW_IMAGES]
+    for name, recall in judged[:1]:
+        if recall.n - recall.hits >= _FEW_MISTAKES:
+            every = len(judged) == len(evaluation.weakest)
+            among = "" if every else ", of the classes with enough test images"
+            found = f"{recall.hits:,} of {recall.n:,} ({percent(recall.value or 0)})"
+            yield f"Weakest on {quoted(name)}{among}: it finds {found}."
     label, answer, count = evaluation.mistakes[0]
-    if count > 1:
+    if count >= _FEW_MISTAKES:
         yield f"Most often it takes {quoted(label)} for {quoted(answer)}: {count} times."
 
 
@@ -196,7 +202,12 @@ def _cost_notes(study: StudyResults, decision: Decision) -> Iterator[str]:
     if pick.runtime == EAGER:
         yield "These figures are PyTorch's. The exported file is usually faster."
     free = decision.selections[-1]
-    if selection.choice and free.choice and (gain := free.choice.val.mean - pick.val.mean) >= 0.05:
+    tied = any(
+        (each.model, each.runtime, each.schedule) == (pick.model, pick.runtime, pick.schedule)
+        for each in free.ties
+    )
+    gain = free.choice.val.mean - pick.val.mean if free.choice and not tied else 0
+    if selection.choice and free.choice and gain >= 0.05:
         other = free.label_of(free.choice)
         yield f"With no budget, {other} is {gain:.1f} points higher on validation."
     for cheaper in selection.offered[1:]:
@@ -222,7 +233,8 @@ def _uncertain(study: StudyResults, decision: Decision) -> Iterator[str]:
         yield f"{who} under {_FEW_IMAGES} test images, too few to judge by."
     for teacher in study.results.teachers:
         if teacher.dataset == dataset.name and teacher.suspects:
-            yield f"The teacher doubts {counted(len(teacher.suspects), 'label')}, pictured below."
+            doubted = counted(len(teacher.suspects), "label")
+            yield f"The teacher doubts {doubted}, pictured in plots/photos.html."
     if study.several_seeds:
         scores = decision.pick.test.by_seed
         yield (

@@ -1,6 +1,7 @@
 """What the page says to ship on each dataset, and the mistakes that it shows."""
 
 import io
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from featherbench.core.layout import Layout
 from featherbench.core.resources import EAGER
 from featherbench.core.study import RunKey
 from featherbench.data.images import resize
+from featherbench.data.refit import store_for
 from featherbench.data.store import open_store
 from featherbench.inference.records import load_heat_maps, runtime_run_folder
 from featherbench.runs.evaluation import Assessment, Evaluation
@@ -86,6 +88,8 @@ def mistake_pictures(layout: Layout, decision: Decision) -> list[Picture]:
     test, unsure = decision.assessment.rule.apply(load_predictions(folder, "test", run.classes))
     wrong = np.flatnonzero(~test.correct)
     store = open_store(layout.dataset(run.dataset))
+    with suppress(FeatherbenchError):  # Without the photos, the stored copies are near enough.
+        store = open_store(store_for(layout, run.dataset, run.shape))
     rows = {example: row for row, example in enumerate(store.ids)}
     maps = load_heat_maps(layout, runtime, run.key)
     pictures = []

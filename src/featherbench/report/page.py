@@ -1,19 +1,22 @@
-"""``report.html``: one file, with no script and nothing to fetch."""
+"""The two pages, each one file with no script and nothing to fetch.
+
+``report.html`` is for passing on. Whatever shows or names a photo belongs in ``photos.html``.
+"""
 
 import base64
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from featherbench.analysis.results import TeacherRow
-from featherbench.core.layout import Layout
+from featherbench.analysis.results import Results
+from featherbench.core.layout import Layout, without_folders
 from featherbench.core.resources import EAGER
 from featherbench.report import questions, wording
 from featherbench.report.advice import Advice, advise
-from featherbench.report.decision import Decision, Picture, mistake_pictures
+from featherbench.report.decision import Decision, mistake_pictures, suspect_pictures
 from featherbench.report.figures.choice import choice_charts, learning_charts, search_chart
 from featherbench.report.figures.study import (
     frontier_charts,
@@ -41,6 +44,7 @@ from featherbench.report.tables.shipped import (
 )
 from featherbench.report.tables.table import ReportTable
 from featherbench.runs.search import Search
+from featherbench.runs.verdict import HEADINGS
 
 
 @dataclass(frozen=True)
@@ -71,12 +75,10 @@ class Case:
     matrix: Matrix
     classes: ReportTable
     requirements: ReportTable
-    mistakes: list[Picture]
     learning: list[Chart]
 
 
 def case(
-    layout: Layout,
     study: StudyResults,
     decision: Decision,
     curves: list[Curve],
@@ -90,7 +92,6 @@ def case(
         confusion_matrix(decision.evaluation),
         shipped_table(decision),
         requirements_table(decision),
-        mistake_pictures(layout, decision),
         learning_charts(study, decision, curves, colours),
     )
 
@@ -188,6 +189,7 @@ def sections(
 
 
 _PAGE_DPI = 96
+_NOTHING_TO_SHIP = f"{HEADINGS['unfit']}: no model could be exported."
 
 
 def render_page(
@@ -195,7 +197,6 @@ def render_page(
     cases: list[Case],
     sections: list[PageSection],
     pictures: Mapping[str, bytes],
-    suspects: list[tuple[TeacherRow, list[Picture]]],
     *,
     paper: bool,
 ) -> str:
@@ -203,27 +204,56 @@ def render_page(
 
     ``pictures`` holds each drawn chart's PNG. With ``paper``, the paper's questions lead.
     """
+    classes = (name for row in study.results.datasets for name in row.classes)
+    like_paths = [name for name in classes if without_folders(name) != name]
+
+    def shareable(value: object) -> object:
+        """Keep the user's folders out of a library's message or a checkpoint's source."""
+        if type(value) is str and not any(name in value for name in like_paths):
+            return without_folders(value)
+        return value
+
+    environment = _environment(shareable)
+    environment.globals.update(pictures=pictures)
+    return environment.get_template("report.html").render(
+        verdict=cases[0].advice.trust if cases else _NOTHING_TO_SHIP,
+        study=study,
+        results=study.results,
+        conclusions=conclusions(study),
+        cases=cases,
+        sections=[section for section in sections if section.applies],
+        paper=paper,
+        citation=CITATION,
+    )
+
+
+def render_photos(layout: Layout, results: Results, decisions: list[Decision]) -> str:
+    """Render the page of mistakes, doubted labels and notes that name files."""
+    notes = {row.name: list(row.notes) for row in results.datasets}
+    for row in results.teachers:
+        notes[row.dataset] += row.notes
+    page = _environment().get_template("photos.html")
+    return page.render(
+        mistakes=[(each, mistake_pictures(layout, each)) for each in decisions],
+        suspects=[(row, suspect_pictures(layout, row)) for row in results.teachers if row.suspects],
+        notes=notes,
+    )
+
+
+def _environment(finalize: Callable[[object], object] | None = None) -> Environment:
     environment = Environment(
         loader=PackageLoader("featherbench.report"),
         autoescape=True,
         undefined=StrictUndefined,
+        finalize=finalize,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
     environment.filters["png"] = _data_url
     environment.filters["width"] = _width_px
-    environment.globals.update(wording=wording, pictures=pictures)
-    return environment.get_template("report.html").render(
-        study=study,
-        results=study.results,
-        conclusions=conclusions(study),
-        cases=cases,
-        sections=[section for section in sections if section.applies],
-        suspects=suspects,
-        paper=paper,
-        citation=CITATION,
-    )
+    environment.globals.update(wording=wording)
+    return environment
 
 
 def _width_px(png: bytes) -> int:

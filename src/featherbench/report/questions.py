@@ -372,7 +372,6 @@ def gains(study: StudyResults) -> Conclusion:
         if row.unlabelled:
             text += f" It labelled {counted(row.unlabelled, 'further photo')} for its students."
         verdicts += filter(None, [text, row.doubt])
-        details += row.notes
     verdicts += [_teaching_gain(study, row) for row in results.teaching_gains]
     if results.teaching_gains:
         details.append(

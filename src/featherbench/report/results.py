@@ -11,6 +11,7 @@ from featherbench.analysis.results import (
     Cost,
     Family,
     Frontier,
+    FrontierPoint,
     PairRow,
     Point,
     Results,
@@ -20,7 +21,7 @@ from featherbench.core.resources import EAGER, resource
 from featherbench.core.shape import InputShape
 from featherbench.core.study import SCHEDULES, Schedule
 from featherbench.models.catalogue import CATALOGUE
-from featherbench.report.wording import SCORES, listing
+from featherbench.report.wording import SCORES, listing, share
 
 OLDER_MOBILENET, NEWER_MOBILENET = "mobilenetv3_small", "mobilenetv4"
 
@@ -162,6 +163,11 @@ def _reversed(row: PairRow) -> PairRow:
 def frontier_name(frontier: Frontier) -> str:
     labels = [resource(name).label for name in frontier.resources]
     return labels[0] if len(labels) == 1 else "Joint: " + " + ".join(labels)
+
+
+def point_label(point: FrontierPoint) -> str:
+    """Name a point, with the share of resamples that put it on its frontier."""
+    return f"{point.label} [{share(point.support)}]" if point.support else point.label
 
 
 def members(frontier: Frontier) -> list[str]:

@@ -10,10 +10,10 @@ from featherbench.core.config import Config
 from featherbench.core.errors import note
 from featherbench.core.files import atomic_folder, write_text
 from featherbench.core.layout import Layout
-from featherbench.report.decision import load_decisions, suspect_pictures
+from featherbench.report.decision import load_decisions
 from featherbench.report.dvc_plots import write_page_template
 from featherbench.report.figures.style import RC, missing_letters, model_colours, save
-from featherbench.report.page import case, render_page, sections
+from featherbench.report.page import case, render_page, render_photos, sections
 from featherbench.report.plot_data import load_curves, write_plot_data
 from featherbench.report.results import StudyResults
 from featherbench.report.tables.scores import class_table
@@ -21,7 +21,7 @@ from featherbench.runs.search import SearchInput
 
 
 def report(layout: Layout) -> Path:
-    """Write the figures, tables and plot data, and the page, whose path is returned."""
+    """Write the figures, tables and plot data, and both pages. Return the report's path."""
     published = Config.load(layout.root).analysis.published
     results = Results.load(layout.analysis / RESULTS_FILE)
     study, curves = StudyResults(results), load_curves(layout, results)
@@ -39,7 +39,7 @@ def report(layout: Layout) -> Path:
     ):
         if letters:
             warnings.filterwarnings("ignore", "Glyph .* missing")
-        cases = [case(layout, study, each, curves, colours) for each in decisions]
+        cases = [case(study, each, curves, colours) for each in decisions]
         contents = sections(study, curves, colours, published=published, search=search)
         charts = [chart for each in cases for chart in each.frontiers + each.learning]
         charts += [chart for section in contents for chart in section.charts]
@@ -59,7 +59,7 @@ def report(layout: Layout) -> Path:
 
     write_plot_data(layout, study, curves, colours)
     write_page_template(layout.plots / "page" / "template.html", layout.scratch)
-    suspects = [(row, suspect_pictures(layout, row)) for row in results.teachers if row.suspects]
+    write_text(layout.plots / "photos.html", render_photos(layout, results, decisions))
     page = layout.plots / "report.html"
-    write_text(page, render_page(study, cases, contents, pictures, suspects, paper=published))
+    write_text(page, render_page(study, cases, contents, pictures, paper=published))
     return page

@@ -28,8 +28,9 @@ from featherbench.report.results import (
     Group,
     StudyResults,
     members,
+    point_label,
 )
-from featherbench.report.wording import amount, capital, interval, listing, rho, share
+from featherbench.report.wording import amount, capital, interval, listing, rho
 
 
 def frontier_charts(
@@ -74,7 +75,7 @@ def _frontier_chart(
 def _frontier_panel(frontier: Frontier, colours: dict[str, str]) -> Panel:
     dots = [
         Dot(
-            f"{point.label} [{share(point.support)}]" if point.support else point.label,
+            point_label(point),
             point.costs[0],
             point.score,
             colours[point.model],

@@ -24,7 +24,6 @@ from featherbench.models.catalogue import CATALOGUE
 
 DPI = 144
 LABEL_PT = 8.0
-LINE_PT = 11.5
 INK, FAINT = "#222222", "#888888"
 MARKERS = dict(zip(RUNTIME_LABELS, "os^Dv>p<", strict=True))
 

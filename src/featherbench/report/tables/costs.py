@@ -130,6 +130,15 @@ def costs_text(candidate: CandidateRow, names: Iterable[str]) -> str:
     return ", ".join(f"{name} {amount(v, 5)}" for name, v in costs.items() if v is not None)
 
 
+_BENEATH_A_BUDGET = (
+    "Note",
+    "Ties (not shown to be worse)",
+    "Cheapest of these",
+    "Its costs",
+    "Recommended",
+)
+
+
 def budgets_table(study: StudyResults) -> ReportTable:
     rows: list[Cells] = []
     for row in study.results.budgets:
@@ -173,6 +182,5 @@ def budgets_table(study: StudyResults) -> ReportTable:
         f"{basis} A tie is not proof of equality, so a cheaper model is recommended only if it is "
         f"shown to be within {MARGIN:g} points. {study.spread_note}"
     )
-    return ReportTable(
-        "budgets", "Best model under each budget", caption, rows, "no budget applies"
-    )
+    title, beneath = "Best model under each budget", _BENEATH_A_BUDGET
+    return ReportTable("budgets", title, caption, rows, "no budget applies", beneath)

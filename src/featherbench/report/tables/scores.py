@@ -272,11 +272,9 @@ def datasets_table(study: StudyResults) -> ReportTable:
             "Stored size (px)": f"{row.width} × {row.height}",
             "Sets of duplicates": row.duplicates,
             "Skipped images": row.skipped,
-            "Note": " ".join(
-                ["Derived from ImageNet, so not independent of the pretraining."]
-                * row.derived_from_imagenet
-                + row.notes
-            ),
+            "Note": "Derived from ImageNet, so not independent of the pretraining."
+            if row.derived_from_imagenet
+            else "",
         }
         for row in study.results.datasets
     ]

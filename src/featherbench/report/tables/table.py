@@ -33,7 +33,8 @@ Cells = dict[str, Cell]
 class ReportTable:
     """A table of the report.
 
-    Rows map headings to cells. ``absent`` says why a table has no rows.
+    Rows map headings to cells. ``absent`` says why a table has no rows. The page gives the cells
+    named in ``beneath`` a line under their row, and has no column for them.
     """
 
     name: str
@@ -41,6 +42,7 @@ class ReportTable:
     caption: str
     rows: list[Cells]
     absent: str = "the study has no runs"
+    beneath: Sequence[str] = ()
 
     @property
     def filled(self) -> list[str]:

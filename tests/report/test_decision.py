@@ -18,6 +18,7 @@ from featherbench.report.decision import load_decisions, mistake_pictures
 from featherbench.report.stage import report
 from featherbench.report.tables.scores import runtimes_table
 from featherbench.report.tables.shipped import confusion_matrix as shown_matrix
+from featherbench.report.tables.shipped import tradeoff_table
 from featherbench.runs.records import load_predictions
 from featherbench.runs.rule import decide
 from tests.report.studies import MARKUP, analysed, changed, decided, read_csv, scripted
@@ -145,6 +146,20 @@ def test_a_requirement_must_be_shown_and_met(tmp_path, counts, test_counts, verd
     decision, advice = decided(*scripted(tmp_path, counts, test_counts, params=params))
     assert decision.selection.verdict == verdict
     assert (advice.verdict, words in " ".join([advice.trust, *advice.reasons])) == (verdict, True)
+
+
+def test_a_required_recall_is_shown_with_its_false_alarms(tmp_path):
+    params = {"require": {"recall": {"class 0": 80}}}
+    layout, study = scripted(tmp_path, [[70, 30], [10, 190]], params=params)
+    decision, advice = decided(layout, study)
+    rule, found = decision.assessment.rule.model_dump(), {}
+    for split in ("val", "test"):
+        raw = load_predictions(layout.run(decision.run.key), split, decision.run.classes)
+        answers, _, _ = decide(np.log(raw.probabilities), rule)
+        found[split] = confusion_matrix(raw.labels, answers)[1, 0]
+    assert f"false alarms on {found['test']} of the 200 other images" in " ".join(advice.record)
+    (row,) = (row for row in tradeoff_table(decision).rows if row["Ships"])
+    assert row["False alarms (%)"].value == pytest.approx(found["val"] / 2)
 
 
 def test_a_weak_class_reaches_the_shell_as_one_word(tmp_path):

@@ -150,18 +150,21 @@ def _record(study: StudyResults, decision: Decision) -> Iterator[str]:
             if teacher.doubt
             else f"The large teacher model, which does not ship, {scores}."
         )
-    met = [each for each in evaluation.outcomes if each.met]
-    if len(met) > _MOST_REQUIREMENTS:
-        yield f"It meets {len(met)} of the {len(evaluation.outcomes)} requirements in the test."
-    else:
-        for each in met:
-            text = (
-                f"In the test it meets the required {_requirement_name(each)}, {each.percent:g}%: "
-                f"{each.hits:,} of {each.n:,} ({percent(each.value or 0, 1)})."
+    outcomes = [each for each in evaluation.outcomes if each.n]
+    if len(outcomes) > _MOST_REQUIREMENTS:
+        met = sum(bool(each.met) for each in outcomes)
+        yield f"It meets {met} of the {len(evaluation.outcomes)} requirements in the test."
+    for each in outcomes[:_MOST_REQUIREMENTS]:
+        text = (
+            f"For a required {_requirement_name(each)} of {each.percent:g}%, the test gives "
+            f"{each.hits:,} of {each.n:,} ({percent(each.value or 0, 1)})."
+        )
+        if each.kind == "recall" and each.price and each.price.value is not None:
+            text += (
+                f" That costs false alarms on {each.price.hits:,} of the {each.price.n:,} other "
+                f"images ({percent(each.price.value, 1)})."
             )
-            if each.kind == "recall" and (price := evaluation.precisions[str(each.label)].value):
-                text += f" Answers of that class are {percent(price)} right."
-            yield text
+        yield text
     if rule.unsure_below is not None:
         yield (
             f"It declines {percent(evaluation.declined)} as unsure: those under "

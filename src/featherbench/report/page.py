@@ -41,6 +41,7 @@ from featherbench.report.tables.shipped import (
     requirements_table,
     search_table,
     shipped_table,
+    tradeoff_table,
 )
 from featherbench.report.tables.table import ReportTable
 from featherbench.runs.search import Search
@@ -74,7 +75,7 @@ class Case:
     choices: ReportTable
     matrix: Matrix
     classes: ReportTable
-    requirements: ReportTable
+    requirements: list[ReportTable]
     learning: list[Chart]
 
 
@@ -91,7 +92,7 @@ def case(
         choices_table(study, decision),
         confusion_matrix(decision.evaluation),
         shipped_table(decision),
-        requirements_table(decision),
+        [t for t in (requirements_table(decision), tradeoff_table(decision)) if t.rows],
         learning_charts(study, decision, curves, colours),
     )
 

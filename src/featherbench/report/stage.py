@@ -51,7 +51,7 @@ def report(layout: Layout) -> Path:
     with atomic_folder(layout.plots / "tables") as folder:
         for table in [
             *(table for each in cases for table in (each.choices, each.classes)),
-            *(each.requirements for each in cases if each.requirements.rows),
+            *(table for each in cases for table in each.requirements),
             *(table for section in contents for table in section.tables),
             *(class_table(study, every_model=every) for every in (False, True)),
         ]:

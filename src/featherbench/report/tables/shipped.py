@@ -89,11 +89,35 @@ def choices_table(study: StudyResults, decision: Decision) -> ReportTable:
 def requirements_table(decision: Decision) -> ReportTable:
     promises = {each.name: each for each in decision.assessment.rule.promises}
     rows: list[Cells] = [
-        {"On validation images": promises[each.name].text, "On the test set": each.text}
+        {
+            "On validation images": promises[each.name].text,
+            "On the test set": each.outcome_text,
+            "What it costs there": each.price_text or "",
+        }
         for each in decision.evaluation.outcomes
     ]
     caption = "Thresholds were set on validation images. The test set only checks them."
     return ReportTable(f"requirements-{decision.dataset.name}", "Requirements", caption, rows)
+
+
+def tradeoff_table(decision: Decision) -> ReportTable:
+    rows: list[Cells] = [
+        {
+            "Class": str(promise.label),
+            "Required recall (%)": measured(point.percent),
+            "Recall (%)": measured(point.recall),
+            "False alarms (%)": measured(point.false_alarms),
+            "Ships": "yes" if point.percent == promise.percent else "",
+        }
+        for promise in decision.assessment.rule.promises
+        for point in promise.tradeoff
+    ]
+    caption = (
+        "What this model would give if another recall were required, on validation images. False "
+        "alarms are the share of the other classes' images that it gives this class."
+    )
+    title = "Recall against false alarms"
+    return ReportTable(f"tradeoff-{decision.dataset.name}", title, caption, rows)
 
 
 def shipped_table(decision: Decision) -> ReportTable:

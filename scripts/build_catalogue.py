@@ -28,6 +28,8 @@ from featherbench.models.checkpoints import CATALOGUE_FILE, COLUMNS, Counts
 from featherbench.search.counts import count
 
 NOT_STATED = "not stated"
+# Where timm's label is that of the code, and the family's own file gives the weights another.
+FAMILY_LICENCES = {"gcvit": "cc-by-nc-sa-4.0"}
 
 
 class Listed(NamedTuple):
@@ -46,7 +48,7 @@ def in_timm(results: Path) -> Iterator[Listed]:
         config = timm.get_pretrained_cfg(name)
         family = timm.models.model_entrypoint(name).__module__.rpartition(".")[2]
         source, side = config.hf_hub_id or config.url, config.input_size[1]
-        licence = (config.license or NOT_STATED).lower()
+        licence = FAMILY_LICENCES.get(family) or (config.license or NOT_STATED).lower()
         if source:
             yield Listed(f"timm/{name}", family, source, licence, top1.get((name, side)), side)
 

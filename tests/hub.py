@@ -11,11 +11,15 @@ from safetensors.torch import save
 
 
 class Hub(http.server.ThreadingHTTPServer):
-    """Serves `files` by repository. A repository in `broken` answers HEAD, and not GET."""
+    """Serves `files` by repository. A repository in `broken` answers HEAD, and not GET.
+
+    `refusals` lists, by repository, the status and headers of its next answers.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files, self.broken, self.stalled, self.requests = {}, set(), set(), []
+        self.refusals, self.asked_files = {}, []
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def publish(self, hub_id):
@@ -32,6 +36,14 @@ class Handler(http.server.BaseHTTPRequestHandler):
         name, _, file = self.path[1:].partition("/resolve/main/")
         hub, getting = self.server, self.command == "GET"
         hub.requests.append((self.command, name))
+        hub.asked_files.append(file)
+        if hub.refusals.get(name):
+            status, headers = hub.refusals[name].pop(0)
+            self.send_response(status)
+            for header in (headers | {"Content-Length": "0"}).items():
+                self.send_header(*header)
+            self.end_headers()
+            return
         body = hub.files.get(name) if file == "model.safetensors" else None
         if getting and name in hub.stalled:
             time.sleep(30)

@@ -37,6 +37,7 @@ PUBLISHED = {
 def served(tmp_path, monkeypatch):
     """The URL of a folder served on loopback, with an empty torch cache."""
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -59,6 +60,38 @@ def test_each_of_the_nine_loads_a_checkpoint_in_its_published_form(name, tmp_pat
     replaced = [key for key in saved if not torch.equal(saved[key], loaded[key])]
     assert len(replaced) == (4 if name == "repvit_m1" else 2)
     assert all((len(saved[key]), len(loaded[key])) == (1000, 3) for key in replaced)
+
+
+def test_densenets_published_key_names_load(tmp_path):
+    saved = torchvision.models.densenet121().state_dict()
+    published = {
+        re.sub(r"(denselayer\d+\.[a-z]+)(\d)", r"\1.\2", key): tensor
+        for key, tensor in saved.items()
+        if not key.endswith("num_batches_tracked")
+    }
+    assert "features.denseblock1.denselayer1.norm.1.weight" in published
+    torch.save(published, path := tmp_path / "model.pth")
+    model = build_pretrained("torchvision/densenet121", 3, InputShape.of(32), path.name, path)
+    assert all(
+        torch.equal(saved[f"features.{k}"], v) for k, v in model.features.state_dict().items()
+    )
+
+
+def test_inception_gives_the_features_that_torchvisions_own_loading_does(tmp_path):
+    theirs = torchvision.models.inception_v3(transform_input=True, init_weights=False)
+    pixels = torch.rand(2, 3, 96, 96, generator=torch.Generator().manual_seed(0))
+    usual = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    torch.save(theirs.state_dict(), path := tmp_path / "model.pth")
+    name = "torchvision/inception_v3"
+    ours = build_pretrained(name, 3, InputShape.of(96), path.name, path)
+    scaling = own_checkpoint(architecture_of(name))[1]
+    seen = []
+    for model in (theirs, ours):
+        model.Conv2d_1a_3x3.register_forward_hook(lambda *call: seen.append(call[2]))
+    with torch.no_grad():
+        theirs.eval()(usual(pixels))
+        ours.eval()(torchvision.transforms.Normalize(scaling.mean, scaling.std)(pixels))
+    torch.testing.assert_close(*seen)
 
 
 def test_a_wrapped_training_checkpoint_loads_and_is_recorded(tmp_path):

@@ -1,6 +1,7 @@
 import csv
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torchvision
 
@@ -14,6 +15,7 @@ from featherbench.models.weights import own_checkpoint
 from featherbench.search.budget import Budget
 from featherbench.search.counts import count
 from featherbench.search.planner import Planner
+from featherbench.search.prior import by_size
 from featherbench.search.run import rule_out
 from featherbench.search.space import read_space
 from tests.search.studies import params_with
@@ -86,6 +88,30 @@ def test_a_non_commercial_checkpoint_is_left_out_unless_asked_for(field):
     assert [entry.name for entry in scratch] == ["timm/convnext_atto", "timm/convnextv2_atto"]
     assert licence_of(f"hf-hub:{name}") == "cc-by-nc-4.0"
     assert licence_of("weights/mine.pt") is None
+
+
+def test_weights_whose_terms_would_bind_the_model_are_left_out(field):
+    entries, left_out = field({"models": ["gcvit_*", "convnext_tiny.*"]})
+    assert "gcvit" not in {entry.family for entry in entries}
+    assert "cc-by-nc-sa-4.0" in left_out["timm/gcvit_xxtiny.in1k"]
+    name = "timm/convnext_tiny.dinov3_lvd1689m"
+    assert "would bind" in left_out[name]
+    assert [entry.name for entry in field({"models": [name]})[0]] == [name]
+
+
+def test_size_alone_predicts_the_published_scores():
+    errors = [by_size(each.counts) - each.top1 for each in published()[::5] if each.top1]
+    assert np.median(np.abs(errors)) < 2
+
+
+def test_checkpoints_with_no_published_score_take_their_place_in_the_queue(field):
+    entries, _ = field({"non_commercial": True})
+    prior = {entry.name.removeprefix("timm/"): entry.prior for entry in entries}
+    assert prior["mobilenetv3_large_100.miil_in21k"] > prior["mobilenetv3_large_100.ra_in1k"]
+    assert prior["emo2_2m.dist_in1k"] > prior["emo2_2m.in1k"] > prior["emo2_1m.in1k"] > 70
+    assert prior["convnextv2_atto.fcmae"] < prior["convnextv2_atto.fcmae_ft_in1k"]
+    unpublished = [each for each in picks(entries, 1, 14) if each.imagenet_top1 is None]
+    assert 2 <= len(unpublished) <= 12
 
 
 @pytest.mark.parametrize(

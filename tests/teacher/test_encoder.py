@@ -36,6 +36,9 @@ def saved(root, family):
     model = {
         "dinov2": lambda: t.Dinov2Model(t.Dinov2Config(**VISION)),
         "vit": lambda: t.ViTForImageClassification(t.ViTConfig(**VISION)),
+        "registers": lambda: t.Dinov2WithRegistersModel(t.Dinov2WithRegistersConfig(**VISION)),
+        "deit": lambda: t.DeiTModel(t.DeiTConfig(**VISION)),
+        "mae": lambda: t.ViTMAEModel(t.ViTMAEConfig(**VISION)),
         "clip": lambda: t.CLIPModel(t.CLIPConfig(vision_config=VISION, text_config=TINY)),
         "resnet": lambda: t.ResNetModel(t.ResNetConfig(hidden_sizes=[8, 16], depths=[1, 1])),
     }[family]()
@@ -50,15 +53,30 @@ def batch(mean, std):
     return torch.tensor(scaled, dtype=torch.float32).permute(0, 3, 1, 2)
 
 
-@pytest.mark.parametrize("family", ["dinov2", "vit", "clip", "resnet"])
+@pytest.mark.parametrize("family", ["dinov2", "vit", "registers", "deit", "mae", "clip", "resnet"])
 def test_an_encoder_from_transformers_at_its_own_size_and_another(tmp_path, family):
-    states = saved(tmp_path, family)(pixel_values=batch(0.4, 0.2)).last_hidden_state.detach()
+    model = saved(tmp_path, family)
+    model.config.mask_ratio = 0.0
+    states = model(pixel_values=batch(0.4, 0.2)).last_hidden_state.detach()
     if family == "resnet":
         wanted = states.mean((2, 3))
     else:
-        wanted = torch.cat([states[:, 0], states[:, 1:].mean(1)], 1)
+        wanted = torch.cat([states[:, 0], states[:, -16:].mean(1)], 1)  # 4 x 4 patches.
     assert features(tmp_path) == pytest.approx(wanted.numpy(), abs=1e-4)
     assert features(tmp_path, size=48).shape == wanted.shape
+
+
+def test_a_processor_that_transformers_saved_whole_gives_the_scaling(tmp_path):
+    import transformers as t
+
+    saved(tmp_path, "clip")
+    images = t.CLIPImageProcessor(image_mean=[0.1] * 3, image_std=[0.3] * 3, crop_size=40)
+    t.CLIPProcessor(images, t.CLIPTokenizer()).save_pretrained(tmp_path / "encoder")
+    config = params_with({}, teacher={"model": "encoder"})
+    beside_an_old_file = describe_teacher(config, Layout(tmp_path))
+    (tmp_path / "encoder/preprocessor_config.json").unlink()
+    for teacher in (beside_an_old_file, describe_teacher(config, Layout(tmp_path))):
+        assert (teacher.normalization.mean, teacher.image_size) == ((0.1, 0.1, 0.1), 40)
 
 
 def test_a_timm_checkpoint_gives_its_pre_logits(tmp_path):

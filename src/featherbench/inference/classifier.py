@@ -108,7 +108,9 @@ def _drawn(images: Iterable[Any], shape: InputShape) -> Iterator[Picture | _Resi
 
 
 def _refuse_repeated_reader(images: Iterable[Any]) -> None:
-    readers = Counter(id(each) for each in images if getattr(each, "is_animated", False))
+    several = (each for each in images if getattr(each, "is_animated", False))
+    # A phone's photo often holds a second picture, which is no frame.
+    readers = Counter(id(each) for each in several if each.format != "MPO")
     if (most := max(readers.values(), default=0)) > 1:
         raise FeatherbenchError(
             f"predict got one open file of several frames {most} times, and it shows only one of "

@@ -95,6 +95,11 @@ def licence_of(source: str) -> str | None:
     return next((each.licence for each in published() if each.source == hub_id_in(source)), None)
 
 
+def binds_derived_models(licence: str) -> bool:
+    """Say whether a model trained from such weights must be passed on under their terms."""
+    return licence in ("dinov3-license", "gemma") or "-sa-" in licence
+
+
 def hub_architecture(hub_id: str) -> Architecture:
     """Read a hub repository's ``config.json``, which must name an architecture of timm's."""
     import timm

@@ -5,31 +5,47 @@ import json
 import os
 import re
 from contextlib import suppress
-from http.client import HTTPException
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
-from featherbench.core.errors import FeatherbenchError, note
+from featherbench.core.errors import FeatherbenchError, cause_of, no_room, note
+from featherbench.core.files import file_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.study import HUB_PREFIXES
+from featherbench.core.terminal import progress
 from featherbench.models.records import Normalization
 
 HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 _TORCHVISION = "https://download.pytorch.org/"
+_SCHEMES = ("http://", "https://")
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar")
 HUB_FILES = ("model.safetensors", "pytorch_model.bin")
+# The statuses of a host that is busy or down for a moment.
+PASSING = (408, 429, *range(500, 600))
+_SILENT_SECONDS = 30
+_NEEDS_CONFIG = "It says how the weights want their pixels scaled, so try again."
+_OFFLINE = "it is not on disk, and HF_HUB_OFFLINE is set."
 
 
 class DownloadError(FeatherbenchError):
-    """A file could not be had from its host. ``cause`` is what the host or the library said."""
+    """A file could not be had from its host.
 
-    def __init__(self, what: str, cause: str, advice: str) -> None:
+    ``cause`` is what the host or the library said, and ``status`` the host's, if it answered.
+    """
+
+    def __init__(self, what: str, cause: str, advice: str, status: int | None = None) -> None:
         super().__init__(f"{what} could not be downloaded: {cause} {advice}")
-        self.cause = cause
+        self.cause, self.status = cause, status
+
+
+class NoSuchFileError(DownloadError):
+    """A repository on the hub was reached, and lacks the file."""
 
 
 def is_url(source: str) -> bool:
-    return source.startswith(("http://", "https://"))
+    return source.startswith(_SCHEMES)
 
 
 def is_hub_id(source: str, layout: Layout) -> bool:
@@ -77,10 +93,19 @@ def is_on_disk(source: str, layout: Layout) -> bool:
 
 def hub_normalization(hub_id: str) -> Normalization | None:
     """Return the mean and deviation that a timm-style repository states for its checkpoint."""
+    hub_id, config = hub_id_in(hub_id), {}
     try:
-        config = json.loads(fetch_from_hub(hub_id_in(hub_id), ("config.json",)).read_bytes())
-    except ValueError:  # Ours included: the repository has no such file, or cannot be reached.
-        config = {}
+        config = json.loads(fetch_from_hub(hub_id, ("config.json",), _NEEDS_CONFIG).read_bytes())
+    except (NoSuchFileError, json.JSONDecodeError):
+        pass
+    except DownloadError:
+        if hub_id.startswith("timm/"):
+            import timm
+
+            with suppress(RuntimeError, AttributeError):  # This timm does not list it.
+                config = timm.get_pretrained_cfg(hub_id.removeprefix("timm/")).to_dict()
+        if not (config or is_offline() or _known_absent(hub_id, "config.json")):
+            raise
     config = config.get("pretrained_cfg", config)
     if "mean" in config and "std" in config:
         return Normalization(mean=config["mean"], std=config["std"])
@@ -112,24 +137,59 @@ def _url_file(url: str) -> Path:
     return torch_checkpoints() / own / _file_name(url)
 
 
+def is_offline() -> bool:
+    """Say whether ``HF_HUB_OFFLINE`` is set, under which no host at all is asked for weights."""
+    from huggingface_hub import constants
+
+    return bool(constants.HF_HUB_OFFLINE)
+
+
+def response_to(error: BaseException | None) -> Any:
+    """Return the HTTP response behind an error, if a host gave one."""
+    while error and getattr(error, "response", None) is None:
+        error = error.__cause__
+    return getattr(error, "response", None)
+
+
 def _fetch_url(url: str) -> Path:
     path, by_name = _url_file(url), torch_checkpoints() / _file_name(url)
-    if not path.is_file():
-        from torch.hub import download_url_to_file
+    if path.is_file():
+        return path
+    unproven = f" If {by_name} came from this URL, copy it there." if by_name.is_file() else ""
+    advice = (
+        f"Download it yourself to {path}, or name another checkpoint under `weights:` in "
+        f"params.yaml.{unproven}"
+    )
+    if is_offline():
+        raise DownloadError(url, _OFFLINE, advice)
 
-        path.parent.mkdir(parents=True, exist_ok=True)
+    # torch.hub's urlopen has no certificates under python.org's build for macOS.
+    import requests
+    from urllib3 import Retry
+
+    patience = Retry(3, 0, status_forcelist=PASSING, backoff_factor=1, raise_on_status=False)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with requests.Session() as session, TemporaryDirectory(dir=path.parent) as scratch:
+        for scheme in _SCHEMES:
+            session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=patience))
+        arriving = Path(scratch, path.name)
         try:
-            download_url_to_file(url, str(path), promised_hash(url), progress=os.isatty(2))
-        except (OSError, RuntimeError, ValueError, HTTPException) as error:
-            unproven = f" If {by_name} came from this URL, copy it there."
-            if not by_name.is_file():
-                unproven = ""
-            advice = (
-                f"Download it yourself to {path}, or name another checkpoint under `weights:` in "
-                f"params.yaml.{unproven}"
-            )
-            raise DownloadError(url, f"{error}.", advice) from None
+            response = session.get(url, stream=True, timeout=_SILENT_SECONDS)
+            response.raise_for_status()
+            size = int(response.headers.get("Content-Length", 0))
+            with arriving.open("wb") as file, progress(f"Getting {path.name}", size) as advance:
+                for chunk in response.iter_content(2**20):
+                    advance(file.write(chunk))
+        except requests.RequestException as error:
+            raise DownloadError(url, f"{error}.", advice, _status(error)) from None
+        if not file_sha256(arriving).startswith(promised_hash(url) or ""):
+            raise DownloadError(url, "its checksum is not the one in its name.", advice, 200)
+        arriving.replace(path)
     return path
+
+
+def _status(error: BaseException) -> int | None:
+    return getattr(response_to(error), "status_code", None)
 
 
 def _cached(hub_id: str, names: tuple[str, ...]) -> Path | None:
@@ -142,6 +202,12 @@ def _cached(hub_id: str, names: tuple[str, ...]) -> Path | None:
     return None
 
 
+def _known_absent(hub_id: str, name: str) -> bool:
+    from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
+
+    return try_to_load_from_cache(hub_id, name) is _CACHED_NO_EXIST
+
+
 def fetch_from_hub(hub_id: str, names: tuple[str, ...], advice: str = "") -> Path:
     """Fetch the first of these files that a repository has.
 
@@ -151,12 +217,35 @@ def fetch_from_hub(hub_id: str, names: tuple[str, ...], advice: str = "") -> Pat
     if cached := _cached(hub_id, names):
         return cached
 
-    from huggingface_hub import hf_hub_download
+    what = f"{names[0]} of {hub_id}"
+    if is_offline():
+        raise DownloadError(what, _OFFLINE, advice)
 
-    failures = []
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
     for name in names:
         try:
             return Path(hf_hub_download(hub_id, name))
         except Exception as error:  # Which classes it raises depends on its HTTP library.
-            failures.append(str(error).strip().partition("\n")[0])
-    raise DownloadError(f"{names[0]} of {hub_id}", failures[0], advice)
+            if no_room(error):
+                raise
+            unreached = isinstance(error, LocalEntryNotFoundError)
+            if unreached or not isinstance(error, EntryNotFoundError):
+                raise DownloadError(what, host_said(error), advice, _status(error)) from None
+    raise NoSuchFileError(what, "the repository has no such file.", advice, 404)
+
+
+def host_said(error: BaseException) -> str:
+    """Give the cause of a failed request in a sentence or two, with the hub's own reason."""
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+    if (response := response_to(error)) is None:
+        return f"{cause_of(error.__cause__ or error)}."
+    reason = response.headers.get("X-Error-Message", "").rstrip(". ")
+    said = f"HTTP {response.status_code}{f' ({reason})' if reason else ''}."
+    if isinstance(error, GatedRepoError):
+        return f"{said} It is gated: accept its terms on the hub, and run `hf auth login`."
+    if isinstance(error, RepositoryNotFoundError):
+        return f"{said} The repository does not exist, or is private and needs `hf auth login`."
+    return said

@@ -27,8 +27,8 @@ _DEEPEST = 4
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_checkpoint_wrapped_module)\.")
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa|averaged|teacher)(?![a-z])", re.IGNORECASE)
 
-# Training-only classifiers in torchvision's GoogLeNet checkpoint.
-_AUXILIARY = ("aux1.", "aux2.")
+# Training-only classifiers in torchvision's GoogLeNet and Inception checkpoints.
+_AUXILIARY = ("aux1.", "aux2.", "AuxLogits.")
 
 
 class _Inert(list[Any]):

@@ -1,5 +1,6 @@
 """Putting pretrained weights into a network. Every weight but the head's must be found."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
@@ -68,7 +69,7 @@ def own_checkpoint(architecture: Architecture) -> tuple[str | None, Normalizatio
         import torchvision
 
         weights = torchvision.models.get_model_weights(architecture.name)[architecture.tag]
-        if architecture.name == "googlenet":
+        if architecture.name in ("googlenet", "inception_v3"):
             # torchvision does this inside the network, and only when it loads the weights itself.
             return weights.url, Normalization(mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
         preset = weights.transforms()
@@ -99,7 +100,15 @@ def converter(architecture: Architecture, num_classes: int, shape: InputShape) -
         return _timm_with_converter(architecture, num_classes, shape)[1]
     if architecture.library == "torchvision" and architecture.name.startswith("vit_"):
         return lambda tensors: _convert_torchvision_vit(tensors, shape)
+    if architecture.library == "torchvision" and architecture.name.startswith("densenet"):
+        return _convert_densenet
     return None
+
+
+def _convert_densenet(tensors: Tensors) -> Tensors:
+    # The published checkpoints have "norm.1" for "norm1", from when a name could hold a dot.
+    dotted = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12]\.)")
+    return {dotted.sub(r"\1\2", key): tensor for key, tensor in tensors.items()}
 
 
 def _convert_torchvision_vit(tensors: Tensors, shape: InputShape) -> Tensors:

@@ -1,7 +1,7 @@
 """Who enters the race, and who leaves it as a finalist.
 
 Each timing corrects the estimates, for its own model and for the others. A model is tried at the
-largest size that should fit. The best by ImageNet accuracy go first, with a spread of families.
+largest size that should fit. The best by their priors go first, with a spread of families.
 """
 
 import math
@@ -14,6 +14,7 @@ from featherbench.core.resources import INT8
 from featherbench.core.shape import InputShape
 from featherbench.runs.search import Tried
 from featherbench.search.budget import HEADROOM, Budget, threads_in
+from featherbench.search.prior import prior_by_name
 from featherbench.search.race import TrialCurve, standings
 from featherbench.search.space import SearchEntry, architecture_in
 
@@ -23,7 +24,7 @@ _USUAL_SIDE = 224
 # A probe within so many points of the best earns a place in the race, and a try at a smaller size.
 NEAR_THE_BEST = 5
 # In points of ImageNet accuracy.
-_HALVING_THE_SIDE, _A_RELATIVE_AHEAD, _UNPUBLISHED = 8, 3, 65
+_HALVING_THE_SIDE, _A_RELATIVE_AHEAD = 8, 3
 
 # The user's own and what is on disk, with any model that is half done; then new architectures,
 # smaller sizes, further checkpoints of an architecture, and last what will probably not fit.
@@ -71,7 +72,7 @@ class Planner:
                 tier = _FIRST if entry.on_disk or entry.named else tier
             elif not done:
                 tier = max(tier, _SIBLING)
-            worth = merit(entry.top1, shape) - _A_RELATIVE_AHEAD * families[entry.family]
+            worth = merit(entry.prior, shape) - _A_RELATIVE_AHEAD * families[entry.family]
             rank = self._load(entry, shape, ratios) if tier == _DOUBTFUL else -worth
             # Everything on disk gets one try before anything gets a second.
             options.append(((tier, bool(done), rank), entry, shape))
@@ -125,10 +126,10 @@ class Planner:
         return {key: median(ratios) for key, ratios in found.items()}
 
 
-def merit(top1: float | None, shape: InputShape) -> float:
+def merit(prior: float, shape: InputShape) -> float:
     """Estimate ImageNet accuracy with this input."""
     halvings = max(0, math.log2(_USUAL_SIDE / math.sqrt(shape.height * shape.width)))
-    return (top1 or _UNPUBLISHED) - _HALVING_THE_SIDE * halvings
+    return prior - _HALVING_THE_SIDE * halvings
 
 
 _FEWEST_ENTRANTS = 4
@@ -153,10 +154,15 @@ def entering(contenders: list[Tried], budget: Budget) -> list[Tried]:
     probed.sort(key=lambda each: -worth[each.name])
     near = sum(value >= max(worth.values()) - NEAR_THE_BEST for value in worth.values())
     best = probed[: max(_FEWEST_ENTRANTS, near)]
-    spare = sorted(probed, key=lambda e: -merit(e.imagenet_top1, InputShape.of(e.image_size)))[:1]
+    spare = sorted(probed, key=_promise, reverse=True)[:1]
     spare += _safest(probed, budget)
     unprobed_or_begun = [each for each in pool if each.probe is None or each.scores]
     return list({e.name: e for e in [*best[:2], *spare, *best, *unprobed_or_begun]}.values())
+
+
+def _promise(tried: Tried) -> float:
+    prior = prior_by_name(tried.listed_as, tried.imagenet_top1)
+    return merit(prior, InputShape.of(tried.image_size))
 
 
 def finalists_of(contenders: list[Tried], budget: Budget, epochs: int) -> list[Tried]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from featherbench.core.config import Config, SearchConfig
 from featherbench.core.errors import FeatherbenchError, suggest
@@ -11,10 +12,17 @@ from featherbench.core.layout import Layout
 from featherbench.core.shape import SMALLEST_SIDE, InputShape
 from featherbench.core.study import Variant
 from featherbench.models.catalogue import CATALOGUE
-from featherbench.models.checkpoints import Checkpoint, Counts, licence_of, published
+from featherbench.models.checkpoints import (
+    Checkpoint,
+    Counts,
+    binds_derived_models,
+    licence_of,
+    published,
+)
 from featherbench.models.inputs import describe_model, own_source
 from featherbench.models.sources import fetch, is_on_disk
 from featherbench.runs.search import Tried
+from featherbench.search.prior import prior_of
 
 SIDES = (32, 48, 64, 80, 96, 112, 128, 160, 192, 224)
 
@@ -27,7 +35,8 @@ class SearchEntry:
     """A checkpoint, or an architecture when training from scratch. ``shapes`` ascend.
 
     ``named`` is for one that the user asked for by its whole name, and ``own_name`` for a variant
-    of the user's that is to be tried just as it is.
+    of the user's that is to be tried just as it is. ``top1`` is published, and ``prior`` is what
+    the search expects of it.
     """
 
     name: str
@@ -41,6 +50,10 @@ class SearchEntry:
     named: bool = False
     on_disk: bool = False
     own_name: bool = False
+
+    @cached_property
+    def prior(self) -> float:
+        return prior_of(self.name, self.top1, self.counts)
 
     @property
     def architecture(self) -> str:
@@ -138,10 +151,10 @@ def _unwanted(each: Checkpoint, config: Config) -> str | None:
         return "search.models does not match it."
     if any(matches(pattern, each.model) for pattern in search.exclude):
         return "search.exclude matches it."
-    if _barred(each, search):
+    if terms := _barred(each, search):
         return (
-            f"Its licence, {each.licence}, is non-commercial. search.non_commercial: true in "
-            "params.yaml lets it in."
+            f"Its licence, {each.licence}, {terms}. search.non_commercial: true in params.yaml "
+            "lets it in."
         )
     return None
 
@@ -150,15 +163,25 @@ def _matched(each: Checkpoint, search: SearchConfig) -> bool:
     return any(matches(pattern, each.model) for pattern in search.models)
 
 
-def _barred(each: Checkpoint, search: SearchConfig) -> bool:
-    commercial = search.schedule == "pretrained" and not search.non_commercial
-    return commercial and bool(_NON_COMMERCIAL.search(each.licence))
+def _barred(each: Checkpoint, search: SearchConfig) -> str | None:
+    """Name the terms that keep a checkpoint out of a search, if any."""
+    if search.schedule != "pretrained" or search.non_commercial:
+        return None
+    if _NON_COMMERCIAL.search(each.licence):
+        return "is non-commercial"
+    if binds_derived_models(each.licence) and not _is_named(each, search):
+        return "would bind the model that ships"
+    return None
+
+
+def _is_named(each: Checkpoint, search: SearchConfig) -> bool:
+    return any(matches(pattern, each.model) for pattern in search.named)
 
 
 def _published(
     each: Checkpoint, shapes: list[InputShape], config: Config, layout: Layout
 ) -> SearchEntry:
-    named = any(matches(pattern, each.model) for pattern in config.search.named)
+    named = _is_named(each, config.search)
     name = each.model if config.search.schedule == "pretrained" else each.architecture
     variant = Variant.model_construct(model=name)
     entry = SearchEntry(

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from featherbench.core import versions
-from featherbench.core.config import Config
+from featherbench.core.config import DEFAULT_TEACHER, Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import atomic_folder, json_sha256
 from featherbench.core.layout import Layout
@@ -62,6 +62,8 @@ class FeatureCache:
         self.check = check
         self.teacher, self.layout, self.device, self.embedded = teacher, layout, device, 0
         named = teacher.model_dump(mode="json") | {"weights": teacher.weights.sha256}
+        if teacher.library == "transformers" and teacher.model != DEFAULT_TEACHER:
+            named["patches_only"] = True  # A cache from before may have averaged registers too.
         self.folder = layout.scratch / "teacher" / json_sha256(named)[:16]
 
     @cached_property

@@ -72,7 +72,7 @@ def _from_classifier(teacher: Teacher, layout: Layout) -> Network:
 def _from_transformers(teacher: Teacher, layout: Layout) -> Network:
     """Load a transformers model as the teacher's encoder.
 
-    The features are the mean over positions, beside the class token if there is one.
+    The features are the mean over the patches, beside the class token if there is one.
     """
     require_transformers(teacher.model)
     file = file_of(teacher.model, sources.HUB_FILES, layout)
@@ -100,14 +100,25 @@ def _from_transformers(teacher: Teacher, layout: Layout) -> Network:
     options: dict[str, Any] = {}
     if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
         options["interpolate_pos_encoding"] = True
-    names = [name for name, _ in model.named_parameters()]
-    has_token = any(name.endswith(("cls_token", "class_embedding")) for name in names)
+    shapes = {name.rpartition(".")[2]: each.shape for name, each in model.named_parameters()}
+    has_token = "cls_token" in shapes or "class_embedding" in shapes
+    # These stand between the class token and the patches.
+    others = [
+        shapes[name][1] for name in ("register_tokens", "distillation_token") if name in shapes
+    ]
+    if is_masked := model.config.model_type == "vit_mae":
+        model.config.mask_ratio = 0.0  # It hides and shuffles patches even in eval mode.
 
     def features(batch: Tensor) -> Tensor:
+        if is_masked:
+            patches = (teacher.image_size // model.config.patch_size) ** 2
+            options["noise"] = torch.arange(patches, device=batch.device).expand(len(batch), -1)
         states: Tensor = model(pixel_values=batch, **options).last_hidden_state
         if states.ndim == 4:
             return states.mean((2, 3))
-        return torch.cat([states[:, 0], states[:, 1:].mean(1)], 1) if has_token else states.mean(1)
+        if not has_token:
+            return states.mean(1)
+        return torch.cat([states[:, 0], states[:, 1 + sum(others) :].mean(1)], 1)
 
     return model, features
 

@@ -52,8 +52,8 @@ def describe_teacher(config: Config | None, layout: Layout) -> Teacher:
 
     require_transformers(name)
     weights = Weights(source=name, sha256=file_sha256(file_of(name, sources.HUB_FILES, layout)))
-    stated = _settings(name, "preprocessor_config.json", layout)
-    with refusing(f"preprocessor_config.json of {name} is not an image encoder's", _ADVICE):
+    stated = _image_settings(name, layout)
+    with refusing(f"the image processor of {name} is not an image encoder's", _ADVICE):
         scaling = Normalization(mean=(0, 0, 0), std=(1, 1, 1))
         if stated.get("do_normalize", True):
             scaling = Normalization(mean=stated["image_mean"], std=stated["image_std"])
@@ -92,12 +92,22 @@ def _is_for_transformers(name: str, layout: Layout) -> bool:
         return True
     if name.startswith(("timm/", "torchvision/")) or not sources.HUB_ID.fullmatch(name):
         return False
-    return "architecture" not in _settings(name, "config.json", layout)  # That key is timm's.
+    return "architecture" not in _settings(name, ("config.json",), layout)  # That key is timm's.
 
 
-def _settings(name: str, file: str, layout: Layout) -> dict[str, Any]:
-    with refusing(f"{file} of {name} cannot be read", _ADVICE):
-        return dict(json.loads(file_of(name, (file,), layout).read_bytes()))
+def _settings(name: str, files: tuple[str, ...], layout: Layout) -> dict[str, Any]:
+    path = file_of(name, files, layout)
+    with refusing(f"{path.name} of {name} cannot be read", _ADVICE):
+        return dict(json.loads(path.read_bytes()))
+
+
+def _image_settings(name: str, layout: Layout) -> dict[str, Any]:
+    """Read the image processor's settings, which may lie within a whole processor's."""
+    own, whole = "preprocessor_config.json", "processor_config.json"
+    # Saving over an earlier folder leaves its own file behind, out of date.
+    first = whole if (layout.user_path(name) / whole).is_file() else own
+    stated = _settings(name, (first, whole), layout)
+    return dict(stated.get("image_processor") or _settings(name, (own,), layout))
 
 
 def _own_side(name: str, stated: dict[str, Any]) -> int:

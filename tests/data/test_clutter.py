@@ -11,6 +11,14 @@ from tests.data.reading import PETS, counts, draw, each_pet, offered, pets, read
 THREE_EACH = {"cat": 3, "dog": 3}
 
 
+@pytest.mark.parametrize(
+    "name", ["#recycle", "#snapshot", "@Recycle", "$Recycle.Bin", "@__thumb", "lost+found"]
+)
+def test_what_a_file_server_keeps_is_ignored(tmp_path, name):
+    listing = read(draw(pets(tmp_path, ""), f"{name}/9.png", f"cat/{name}/9.png"))
+    assert (counts(listing), listing.notes) == (THREE_EACH, [])
+
+
 @pytest.mark.parametrize("image", ["Trash/cat/9.png", "unlabeled/9.png", "to sort/9.png"])
 def test_a_folder_that_is_plainly_no_class_is_left_out_and_named(tmp_path, image):
     name = image.partition("/")[0]
@@ -22,11 +30,14 @@ def test_a_folder_that_is_plainly_no_class_is_left_out_and_named(tmp_path, image
 
 @pytest.mark.parametrize("name", ["trash", "recycle", "thumbs", "bin", "valid", "other"])
 def test_a_class_may_be_named_like_clutter(tmp_path, name):
-    draw(pets(tmp_path, ""), *(f"{name}/{n}.png" for n in range(3)))
-    assert counts(read(tmp_path)) == THREE_EACH | {name: 3}
+    classes = ("glass", "paper", name)
+    draw(tmp_path, *(f"{each}/{n}.png" for each in classes for n in range(3)))
+    assert counts(read(tmp_path)) == dict.fromkeys(classes, 3)
 
 
-@pytest.mark.parametrize("image", ["test/9.png", "Recycle Bin/9.png", "old/dog/9.png"])
+@pytest.mark.parametrize(
+    "image", ["test/9.png", "Recycle Bin/9.png", "Trash/9.png", "old/dog/9.png"]
+)
 def test_a_folder_in_doubt_is_asked_about(tmp_path, image):
     name = image.partition("/")[0]
     assert offered(draw(pets(tmp_path, ""), image)) == {
@@ -60,6 +71,12 @@ def test_a_class_with_no_images_is_named_and_what_it_holds_is_counted(
         f'The class "fox" is left out: it holds only ".{suffix.lower()}" files.'
     ]
     assert count in said(listing)
+
+
+def test_thumbnails_under_other_names_are_asked_about(tmp_path):
+    (pets(tmp_path, "") / "thumbs").mkdir()
+    Image.open(tmp_path / "cat/1.png").resize((4, 4)).save(tmp_path / "thumbs/f3a9.jpg")
+    assert offered(tmp_path)["tidy"] == THREE_EACH
 
 
 def test_class_folders_outside_the_splits_are_asked_about(tmp_path):

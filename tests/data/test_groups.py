@@ -51,6 +51,11 @@ def test_a_table_beside_folders_needs_no_labels_and_no_folders(tmp_path, header,
     assert (groups(listing), counts(listing)) == (PAIRS, {"cat": 12, "dog": 12})
 
 
+def test_patients_are_not_guessed_to_be_the_classes(tmp_path):
+    table(tmp_path, "file,patient_id", "{0}/{1}.png,{2}".format)
+    assert "no column of labels" in question(tmp_path / "meta.csv")
+
+
 def test_any_column_can_be_named_as_the_group_of_class_folders(tmp_path):
     table(tmp_path, "file,litter,age", lambda p, n, pair: f"{p}/{n}.png,{pair},{n % 3}")
     listing = read(tmp_path, columns={"group": "litter"})

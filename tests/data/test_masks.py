@@ -64,6 +64,7 @@ def test_parts_with_splits_of_their_own_keep_them(tmp_path):
         ("{0}/{1}.jpg", "Masks/{0}{1}.jpg"),
         ("{0}/{1}.jpg", "{0}_masks/{1}.png"),
         ("{0}/rgb/{1}.png", "{0}/silhouettes/{1}.png"),
+        ("{0}/{1}_eye.png", "{0}/manual/{1}_expert1.gif"),
         ("{0}/{1}.jpg", "annotations/{0}/{1}_L.png"),
     ],
 )
@@ -90,6 +91,13 @@ def test_classes_that_are_all_flat_are_classes(tmp_path):
     assert counts(read(tmp_path)) == {"mask": 2, "label": 2, "hat": 2}
 
 
+def test_drawings_that_are_taken_for_masks_can_be_had_as_a_class(tmp_path):
+    for split in ("train", "test"):
+        outline(draw(tmp_path, f"{split}/real/1.png"), f"{split}/drawn/1.png")
+    expected = {f"{split}/{name}": 1 for split in ("train", "test") for name in ("real", "drawn")}
+    assert offered(tmp_path) == {"verbatim": expected}
+
+
 def test_a_class_of_blank_frames_is_a_class(tmp_path):
     (pets(tmp_path, "") / "covered").mkdir()
     for n in range(3):
@@ -110,6 +118,7 @@ def test_masks_of_class_numbers_are_masks(tmp_path):
 COCO = json.dumps(
     {"images": [], "annotations": [{"bbox": [1]}], "categories": [{"name": p} for p in PETS]}
 )
+EDGE_IMPULSE = {"label": {"type": "unlabeled"}, "boundingBoxes": [{"label": "cat"}]}
 BOX = "1 0.5 0.5 0.25 0.25\n"
 
 
@@ -121,9 +130,22 @@ BOX = "1 0.5 0.5 0.25 0.25\n"
         (["train/images", "valid/images"], [], {"train/labels/0.txt": BOX}),
         (["images/train", "images/val"], [], {"labels/train/0.txt": BOX}),
         (["train/images", "test/images"], ["train/masks", "test/masks"], {}),
+        (["Bilder"], ["Masken"], {}),
+        (["train", "test"], ["trainannot", "testannot"], {}),
+        (["VOC2007/JPEGImages", "VOC2012/JPEGImages"], [], {"VOC2007/a/0.xml": "<annotation/>"}),
         (["train2017", "val2017"], [], {"annotations/instances_train2017.json": COCO}),
         (["train", "valid"], [], {"train/_annotations.coco.json": COCO}),
         (["training/image_2"], [], {"training/label_2/0.txt": "Car 0.00 0 -1.58 587.01 173.33"}),
+        ([""], [], {"boxes.csv": "image,xmin,ymin\n0.png,1,2\n1.png,1,2\n2.png,5,6"}),
+        (
+            [""],
+            [],
+            {
+                "info.labels": json.dumps(
+                    {"files": [EDGE_IMPULSE | {"path": f"{n}.png"} for n in range(3)]}
+                )
+            },
+        ),
         ([""], [], {"0.json": '{"shapes": [], "imagePath": "0.png"}'}),
     ],
 )
@@ -132,7 +154,8 @@ def test_a_detection_or_segmentation_set_is_called_one(tmp_path, images, masks, 
     outline(tmp_path, *(f"{folder}/{n}.png" for folder in masks for n in range(3)))
     text = question(write_files(tmp_path, files))
     assert "is a detection or segmentation set" in text
-    assert "--labels" not in text
+    # Where only pixels speak of masks, the user may know better.
+    assert ("--labels" in text) == (masks[:1] in (["Masken"], ["trainannot"]))
 
 
 def test_the_folders_of_a_detection_set_are_classes_only_if_its_boxes_agree(tmp_path):

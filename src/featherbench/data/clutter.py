@@ -9,7 +9,7 @@ from pathlib import Path
 from featherbench.core.errors import FeatherbenchError, some
 from featherbench.data.images import read_image
 from featherbench.data.listing import example_id, is_structural, most, sample, words
-from featherbench.data.masks import holds_masks_of
+from featherbench.data.masks import by_number, holds_masks_of
 from featherbench.data.tree import Tree
 
 # Each is matched against a name's words.
@@ -18,6 +18,10 @@ _UNLABELLED = re.compile(
     r"(?:unlabell?ed|unsorted|to (?:label|sort|predict)|not labell?ed)(?: (?:images|photos|data))?"
 )
 _BIN = re.compile(r"trash(?:es)?|bin|recycle[dr]?|archive")
+_WASTE = re.compile(
+    r"trash|recycl|waste|garbage|litter|landfill|compost|organic|paper|cardboard|glass|metal"
+    r"|plastic|bottle|clean"
+)
 _NO_CLASS = re.compile(
     r"recycle bin|deleted(?: .*)?|to delete|papierkorb|corbeille|papelera|cestino|duplicates"
     r"|backups?|thumbnails|new folder(?: \d+)?|untitled folder(?: \d+)?|photos from \d{4}"
@@ -109,20 +113,33 @@ def no_classes(parent: Tree) -> dict[str, str]:
 def doubtful_classes(parent: Tree) -> dict[str, str]:
     """Return the subfolders that may be no class, each with the reason."""
     found = {}
-    photos = parent.images if len(parent.folders) <= _MOST_CLASSES_DECODED else []
+    images = parent.images if len(parent.folders) <= _MOST_CLASSES_DECODED else []
+    photos = by_number(images)
     for name, folder in parent.folders.items():
         title = _title(folder)
+        other = next((each for each in parent.folders.values() if each is not folder), folder)
         if inner := _classes_inside(folder, parent):
             found[name] = f"holds {some(inner, 3)}, as a copy or a part of the dataset would"
-        elif _NO_CLASS.fullmatch(title) or (
-            parent.name == "Google Photos" and _BIN.fullmatch(title)
-        ):
-            if len(parent.folders) > 2:
-                found[name] = "is not named like a class"
+        elif len(parent.folders) < 3:
+            continue
+        elif _NO_CLASS.fullmatch(title) or _is_a_bin(title, parent):
+            found[name] = "is not named like a class"
+        elif _THUMBNAILS.fullmatch(title) and _is_smaller(folder.images[0], other.images[0]):
+            found[name] = "looks like thumbnails"
         elif holds_masks_of(folder, photos):
             found[name] = "looks like the masks of other images"
     # Where every folder is in doubt, as "test 1" to "test 3" are, the names are the user's own.
     return found if len(found) < len(parent.folders) else {}
+
+
+def _is_a_bin(title: str, parent: Tree) -> bool:
+    """Say whether "Trash" may be what was deleted, which it is not beside "glass" and "paper"."""
+    if not _BIN.fullmatch(title):
+        return False
+    if parent.name == "Google Photos":
+        return True
+    others = (name for name in map(_title, parent.folders.values()) if name != title)
+    return title not in ("bin", "archive") and not any(map(_WASTE.search, others))
 
 
 def _classes_inside(folder: Tree, parent: Tree) -> list[str]:

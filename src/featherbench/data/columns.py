@@ -38,6 +38,7 @@ _YES_OR_NO = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(
 )
 _BOOKKEEPING = re.compile(
     r"annotat(?:ionid|or)|(?:created|updated)at|leadtime|width|height|index|unnamed:\d+"
+    r"|[xy](?:min|max|[12])|bbox.*|(?:patient|video|clip|burst)(?:id)?|(?:lesion|case|study)id"
 )
 _NO_RIVAL = re.compile(r"|unnamed:\d+|.*(?:mask|segmentation|thumb).*")
 _SAMPLE = 50

@@ -27,6 +27,7 @@ _FORMATS = {
         r'"(?:bbox|box2d|segmentation|iscrowd|shapes|shape_attributes|coordinates|geometryType'
         r'|rectanglelabels|polygonlabels)"\s*:'
     ),
+    ".jsonl": re.compile(r'"bbox(?:es)?"\s*:'),
     ".labels": re.compile(r'"boundingBoxes"\s*:\s*(?:\{|\[\s*\{)'),
     ".csv": re.compile(r"\A.*\b(?:x_?min|bbox\w*|x1)\b", re.IGNORECASE),
 }
@@ -81,7 +82,9 @@ def _classes_in(text: str) -> Iterator[str]:
 
 
 def _yolo_classes(file: Path) -> Iterator[str]:
-    if file.name in ("data.yaml", "dataset.yaml"):
+    if file.name in ("classes.txt", "obj.names"):
+        yield from filter(None, map(str.strip, _text(file).splitlines()))
+    elif file.name in ("data.yaml", "dataset.yaml"):
         with suppress(YAMLError, LookupError, TypeError):
             names = YAML(typ="safe").load(_text(file))["names"]
             yield from map(str, names.values() if isinstance(names, dict) else names)

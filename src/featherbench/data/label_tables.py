@@ -16,6 +16,7 @@ from featherbench.data.columns import (
     splits_of,
 )
 from featherbench.data.detection import ADVICE
+from featherbench.data.label_files import JSON_SUFFIXES
 from featherbench.data.label_values import settle_labels
 from featherbench.data.listing import (
     NO_COLUMN,
@@ -145,6 +146,7 @@ def labelled_rows(
     images = finder.find(table.path.parent, cells, [splits.get(each, own) for each in given])
     # An export lists images that nobody has labelled yet. In our own form, that is a slip.
     plain_table = [column_key(n) for n in (columns.path, *columns.labels)] == ["path", "label"]
+    plain_table &= table.path.suffix.lower() not in JSON_SUFFIXES
     unlabelled, name = [], example_id(table.path, finder.root)
     for line, cell, label, split, group, fits in zip(
         table.lines, cells, labels, given, groups, images, strict=True

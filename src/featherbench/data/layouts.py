@@ -73,7 +73,7 @@ def list_lone_table(path: Path, reading: Reading) -> Listing:
     start = path.parent.parent if aside else path.parent
 
     def images() -> list[Path]:
-        notes.extend(drop_masks(tree := Tree.of(start)).notes)
+        notes.extend(drop_masks(tree := Tree.of(start), reading).notes)
         return tree.images
 
     finder = Finder(start, images)
@@ -157,7 +157,7 @@ def list_folder(folder: Path, reading: Reading) -> Listing:
     top, keep_top = Tree.of(folder), reading.where == "folders"
     notes = drop_inner_copies(top.unwrapped())
     notes += drop_thumbnails(top.unwrapped(), keep_top=keep_top)
-    masks = drop_masks(top.unwrapped(), keep_top=keep_top)
+    masks = drop_masks(top.unwrapped(), reading)
     notes += masks.notes + unread_notes(top)
     root = top.unwrapped()
     if keep_top and len(root.folders) < 2:
@@ -169,6 +169,8 @@ def list_folder(folder: Path, reading: Reading) -> Listing:
     listing = _chosen(source) if reading.where else _detected(source)
     if listing.kind != "table":
         notes += unlabelled_note([example_id(p, top.path) for p in images if p not in inside])
+    if not listing.items and source.boxes:
+        raise _no_labels(source, "", {})
     if not listing.items:
         raise FeatherbenchError(
             f'No image in "{top.name}" has a label when it is read as {listing.how}. '
@@ -319,13 +321,10 @@ def _no_labels(source: _Source, cause: str, meanings: dict[str, str]) -> Feather
         "with the columns path and label."
     )
     if source.boxes or masks.seen:
-        found = source.boxes or f"it has {len(masks.ids):,} masks, such as {some(masks.ids[:1])}"
+        found = source.boxes or "each image has a mask, and not one class"
         lines, advice = [], ADVICE
         cause = f"is a detection or segmentation set: {found}"
-    elif masks.ids:
-        flag = reading.option("labels", "folders")
-        lines.append(f"{masks.notes[0]} If those are a class, use {flag}.")
-    lines += unread_notes(source.top)
+    lines += masks.notes + unread_notes(source.top)
     if meanings:
         advice = f"Say where the labels are:{reading.choices(meanings)}\nOr else: {advice}"
     return FeatherbenchError("\n".join([*lines, f'"{source.top.name}" {cause}. {advice}']))
@@ -368,7 +367,8 @@ def _refuse_other_classes(source: _Source, listing: Listing, found: list[ClassPa
     """Ask, if the folders that were taken for the classes may not be them, or not all of them."""
     top, root, reading, classes = source.top, source.root, source.reading, _classes(listing)
     way = "subfolders" if source.splits else "folders"
-    if not source.splits and (shared := shared_subfolders(root)):
+    shared = [] if source.splits else shared_subfolders(root)
+    if shared and len(ways := _other_ways(source)) > 1:
         tables = {name: f"in {name}" for name in map(source.name_of, source.tables[0])}
         raise source.ask(
             " ".join(
@@ -378,10 +378,10 @@ def _refuse_other_classes(source: _Source, listing: Listing, found: list[ClassPa
                     "be at either level.",
                 ]
             ),
-            _other_ways(source) | tables,
+            ways | tables,
         )
     trained = sorted({e.label for e, _ in listing.items if e.split in ("", "train")})
-    if len(trained) == 1 and not reading.declines("split"):
+    if len(trained) == 1 < len(classes) and not reading.declines("split"):
         finding = (
             f'The training images of "{top.name}" are all {some(trained)}, as in a set for anomaly '
             "detection, and a classifier needs some of each class."

@@ -44,7 +44,7 @@ _CONTAINER = re.compile(rf"(?:(?:all|raw|jpeg|original) )?(?:{_PICTURES})(?: (?:
 _PART = re.compile(
     rf"(?:.* )?(?:(?:part|batch|fold|shard|chunk|{_FILLER.pattern}) \d+|images|imgs)"
     r"|(?:.* )?(?:part|batch) (?:[a-z]|one|two|three)"
-    r"|masks|labels|annotations|thumbnails|gif|heic|dicom|dcm"
+    r"|voc \d+|masks|labels|annotations|thumbnails|gif|heic|dicom|dcm"
 )
 _WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)(?:[.,]00?)?")
 

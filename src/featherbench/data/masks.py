@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,8 @@ from PIL import Image
 from featherbench.core.errors import FeatherbenchError, some
 from featherbench.data.images import read_image
 from featherbench.data.listing import (
+    VERBATIM,
+    Reading,
     example_id,
     is_container,
     most,
@@ -37,6 +39,7 @@ _AFFIXES = (
     re.compile(r"(?P<stem>.+)[ _.-]([^ _.-]+)"),
     re.compile(r"([^ _.-]+)[ _.-](?P<stem>.+)"),
 )
+_NUMBERED_WORD = re.compile(r"[^\W_]*\d[^\W_]*")
 _JPEG = (".jpg", ".jpeg")
 
 _SIDE = 64
@@ -44,33 +47,39 @@ _BLACK = 12
 _MOST_COLOURS = 48
 
 
-@dataclass
+@dataclass(frozen=True)
 class Masks:
-    """The masks that were left out. ``seen`` says that pixels showed it, and not names alone."""
+    """The masks that were left out. ``seen`` says that their pixels show it.
 
-    ids: list[str] = field(default_factory=list)
-    seen: bool = False
+    ``doubt`` says how to keep them, if only their names or only their pixels speak of masks.
+    """
+
+    ids: list[str]
+    seen: bool
+    doubt: str
 
     @property
     def notes(self) -> list[str]:
-        count, ids = len(self.ids), some(sorted(self.ids), 3)
-        return (
-            [f"{count:,} masks lie beside their images, and are left out: {ids}."] if count else []
-        )
+        count, ids = len(self.ids), some(self.ids, 3)
+        found = f"{count:,} masks lie beside their images, and are left out: {ids}.{self.doubt}"
+        return [found] if count else []
 
 
-def drop_masks(top: Tree, *, keep_top: bool = False) -> Masks:
-    """Remove the masks from a tree. ``keep_top`` spares top folders that could be classes."""
-    masks = Masks()
-    found = set(_among_photos(top))
+def drop_masks(top: Tree, reading: Reading) -> Masks:
+    """Remove the masks from a tree, but for doubtful folders that the user calls classes."""
+    masks, dropped = set(_among_photos(top)), []
     for tree in reversed(top.walk()):
-        masks.ids += [example_id(image, top.path) for image in tree.own if image in found]
-        tree.own = [image for image in tree.own if image not in found]
-        for folder, seen in list(_mask_folders(tree, spare=keep_top and tree is top)):
-            masks.ids += [example_id(image, top.path) for image in folder.images]
-            masks.seen |= seen
-            del tree.folders[folder.path.name]
-    return masks
+        tree.own = [image for image in tree.own if image not in masks]
+        spare = reading.answer == VERBATIM or (reading.where == "folders" and tree is top)
+        for folder in list(_mask_folders(tree, spare=spare)):
+            masks.update(tree.folders.pop(folder.path.name).images)
+            dropped.append((tree, folder))
+    seen, doubt = _are_flat(sorted(masks)), ""
+    for parent, folder in dropped:
+        if not (seen and _FOLDER.fullmatch(" ".join(words(folder.name)))):
+            flag = reading.option("labels", "folders" if parent is top else VERBATIM)
+            doubt = f" If those are a class, use {flag}."
+    return Masks(sorted(example_id(mask, top.path) for mask in masks), seen, doubt)
 
 
 def _among_photos(top: Tree) -> Iterator[Path]:
@@ -102,53 +111,74 @@ def _among_photos(top: Tree) -> Iterator[Path]:
             yield from (mask for mask, _ in alike)
 
 
-def _mask_folders(tree: Tree, *, spare: bool) -> Iterator[tuple[Tree, bool]]:
-    """Find the subfolders of masks, each with whether its pixels show it."""
+def _mask_folders(tree: Tree, *, spare: bool) -> Iterator[Tree]:
+    """Find the subfolders of masks. With ``spare``, both their names and pixels must show it."""
     titles = {folder: " ".join(words(name)) for name, folder in tree.folders.items()}
     named = [folder for folder, title in titles.items() if _FOLDER.fullmatch(title)]
     others = [folder for folder in titles if folder not in named]
+    splits = splits_among(other.name for other in others)
     sources = [
         folder
         for folder in others
-        if is_container(folder.name) or _SOURCE_FOLDER.fullmatch(folder.name)
+        if is_container(folder.name)
+        or _SOURCE_FOLDER.fullmatch(folder.name)
+        or folder.name in splits
     ]
-    if sources and not spare:
-        photos = [image for folder in sources for image in folder.images]
-        unnamed = [f for f in others if f not in sources and holds_masks_of(f, photos)]
+    # Of two folders, one of which outlines the other, neither is a class.
+    holders = others if len(others) == 2 else sources
+    if (rest := [f for f in others if f not in sources]) and (holders or tree.own) and not spare:
+        photos = by_number([*tree.own, *(image for folder in holders for image in folder.images)])
+        unnamed = [folder for folder in rest if holds_masks_of(folder, photos)]
         others = [folder for folder in others if folder not in unnamed]
-        yield from ((folder, True) for folder in unnamed)
-    photos = [*tree.own, *(image for other in others for image in other.images)] if named else []
-    if not photos:
+        yield from unnamed
+    beside = [*tree.own, *(image for other in others for image in other.images)] if named else []
+    if not beside:
         return
     # "mask" beside "bare" is a class, even where both number their photos alike.
-    splits = splits_among(other.name for other in others)
-    no_classes = all(o in sources or o.name in (tree.name, *splits) for o in others)
-    subjects = set(map(_subject, photos))
+    no_classes = all(other in sources or other.name == tree.name for other in others)
+    subjects = set(map(_subject, beside))
     for folder in named:
         title = titles[folder]
         sure = _SURE_FOLDER.fullmatch(title)
-        flat = most(_is_flat(_opened(image)) for image in sample(folder.images))
-        odd_one = no_classes or not _CLASS_TOO.fullmatch(title)
-        if flat and (sure or (odd_one and most(_is_photo(_opened(p)) for p in sample(photos)))):
-            yield folder, True
-        elif (no_classes or sure) and not (spare or split_in(title)[0]):
-            paired = most(_subject(image) in subjects for image in folder.images)
-            if paired and _NAME_ENOUGH.fullmatch(title):
-                yield folder, flat
+        if _are_flat(folder.images) and (no_classes or not _CLASS_TOO.fullmatch(title)):
+            shown = bool(sure) or most(_is_photo(_opened(photo)) for photo in sample(beside))
+        else:
+            shown = False
+        by_name = _NAME_ENOUGH.fullmatch(title) and not (spare or split_in(title)[0])
+        paired = most(_subject(image) in subjects for image in folder.images)
+        if shown or (by_name and paired and (no_classes or sure)):
+            yield folder
 
 
-def holds_masks_of(folder: Tree, photos: Sequence[Path]) -> bool:
-    """Say whether a folder's images are flat regions, each with the name and size of a photo."""
-    chosen = sample(folder.images)
-    if any(image.suffix.lower() in _JPEG for image in chosen):
+def by_number(images: Iterable[Path]) -> dict[str, list[Path]]:
+    """Index images by what a mask's name has in common with its photo's."""
+    index = defaultdict(list)
+    for image in images:
+        index[_number(image)].append(image)
+    return index
+
+
+def _number(image: Path) -> str:
+    found = _NUMBERED_WORD.search(image.stem)
+    return found[0] if found else image.stem
+
+
+def holds_masks_of(folder: Tree, photos: Mapping[str, list[Path]]) -> bool:
+    """Say whether a folder's images are flat regions, each with the number and size of a photo."""
+    pairs = []
+    for image in sample(folder.images):
+        alike = (p for p in photos.get(_number(image), ()) if not p.is_relative_to(folder.path))
+        if image.suffix.lower() in _JPEG or not (photo := next(alike, None)):
+            return False
+        pairs.append((image, photo))
+    if not _are_flat([pairs[0][0]]) or not most(_is_mask_of(*pair) for pair in pairs):
         return False
-    stems = {image.stem for image in chosen}
-    namesakes = {p.stem: p for p in photos if p.stem in stems and folder.path not in p.parents}
-    if len(namesakes) < len(stems) or not _is_flat(_opened(chosen[0])):
-        return False
-    if all(image is None or image.getcolors(1) for image in map(_opened, chosen)):
-        return False  # Blank frames are a class of their own.
-    return most(_is_mask_of(image, namesakes[image.stem]) for image in chosen)
+    # Blank frames are a class of their own.
+    return not all(image is None or image.getcolors(1) for image in (_opened(m) for m, _ in pairs))
+
+
+def _are_flat(images: Sequence[Path]) -> bool:
+    return most(_is_flat(_opened(image)) for image in sample(images))
 
 
 def _subject(image: Path) -> str:
@@ -159,7 +189,7 @@ def _subject(image: Path) -> str:
 def _is_mask_of(mask: Path, photo: Path) -> bool:
     if not (first := _opened(mask)) or not _is_flat(first) or not (second := _opened(photo)):
         return False
-    has_background = bool((_shrunk(first).max(2) < _BLACK).any())
+    has_background = _share_black_or_white(_shrunk(first)) > 0
     return has_background and first.size == second.size and _is_photo(second)
 
 
@@ -186,7 +216,7 @@ def _is_flat(image: Image.Image | None) -> bool:
     pixels = _shrunk(image)
     level = (pixels[1:] == pixels[:-1]).all(2)
     few = Image.fromarray(pixels).getcolors(_MOST_COLOURS) is not None
-    return (few and bool(level.sum() > 0.7 * level.size)) or _share_black_or_white(pixels) > 0.97
+    return (few and bool(level.sum() > 0.7 * level.size)) or _share_black_or_white(pixels) > 0.9
 
 
 def _is_photo(image: Image.Image | None) -> bool:

@@ -43,12 +43,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     _Console(width=_UNLIMITED_WIDTH).print(table)
 
 
-def cost_text(value: float | None) -> str:
-    if value is None:
-        return "not measured"
-    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
-
-
 Maxima = Annotated[
     list[str] | None,
     typer.Option(

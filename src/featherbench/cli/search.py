@@ -13,7 +13,6 @@ from featherbench.cli.options import (
     Precisions,
     Recalls,
     TimeLimit,
-    cost_text,
     limits_of,
     print_json,
     print_table,
@@ -23,6 +22,7 @@ from featherbench.cli.options import (
 from featherbench.cli.study import Columns, Labels, Unlabelled
 from featherbench.core.errors import printable
 from featherbench.core.layout import Layout
+from featherbench.core.resources import cost_text
 from featherbench.core.shape import InputShape
 
 

@@ -12,7 +12,6 @@ from featherbench.cli.options import (
     Maxima,
     Precisions,
     Recalls,
-    cost_text,
     limits_of,
     print_json,
     print_table,
@@ -20,7 +19,7 @@ from featherbench.cli.options import (
 )
 from featherbench.core.errors import apart_from, note, printable
 from featherbench.core.layout import Layout
-from featherbench.core.resources import Limits
+from featherbench.core.resources import Limits, cost_text
 from featherbench.core.shape import InputShape
 from featherbench.study import Study
 
@@ -97,8 +96,13 @@ def _print(found: Json) -> None:
     for each in found["requirements"]:
         print(printable(each["text"]))
         print(printable(f"  On the test set: {each['test']['text']}"))
+        if each["tradeoff_text"]:
+            print(printable(f"  {each['tradeoff_text']}"))
     if _has_thresholds(found):
-        print("The models' scores are those under the thresholds that these requirements set.")
+        print(
+            "Test scores are under the thresholds that these requirements set. Under a recall, "
+            "validation scores are averaged over a range of thresholds."
+        )
     if ties := [_label(other, found) for other in others if other["verdict"] == "tie"]:
         print(f"Cannot be told apart from the choice: {'; '.join(ties)}")
     elif all(other["verdict"] == "worse" for other in others):

@@ -82,7 +82,7 @@ def one_line(content: dict[str, Any] | list[Any]) -> CommentedMap | CommentedSeq
     return node
 
 
-STUDENT_SUFFIX = SUFFIX = "_taught"
+STUDENT_SUFFIX = "_taught"
 
 
 def add_students(params: CommentedMap, schedule: str, models: Iterable[str]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ruamel.yaml import CommentedMap, CommentedSeq
 
+from featherbench.analysis.stage import SEARCH_BUDGET
 from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError, note, some
 from featherbench.core.files import exclusively
@@ -18,7 +19,7 @@ from featherbench.core.resources import EAGER
 from featherbench.core.study import SCHEDULES, Variant
 from featherbench.core.terminal import detail
 from featherbench.pipeline.editing import (
-    SUFFIX,
+    STUDENT_SUFFIX,
     editing_params,
     one_line,
     remove_item,
@@ -32,8 +33,6 @@ from featherbench.runs.search import Search
 from featherbench.search.account import fate_of
 from featherbench.search.budget import threads_in
 from featherbench.search.run import SearchRequest, SearchResult, run_search
-
-BUDGET = "search"
 
 
 def search_study(layout: Layout, request: SearchRequest) -> dict[str, Any]:
@@ -167,7 +166,7 @@ def _presets_models(config: Config) -> list[str]:
     for schedule in SCHEDULES:
         listed = config.study.models_of(schedule)
         # `init --unlabelled` gives each model of a preset a taught twin.
-        untaught = list(dict.fromkeys(name.removesuffix(SUFFIX) for name in listed))
+        untaught = list(dict.fromkeys(name.removesuffix(STUDENT_SUFFIX) for name in listed))
         if any(untaught == preset[schedule] for preset in presets):
             names += listed
     return names
@@ -182,7 +181,7 @@ def placeholders(layout: Layout, config: Config) -> list[str]:
     with suppress(FeatherbenchError):
         earlier = Search.load(layout.search).finalists
         names += [each.name for each in earlier if each.name not in config.search.candidates]
-        names += [name + SUFFIX for name in names]
+        names += [name + STUDENT_SUFFIX for name in names]
     trained = {run.model for run in config.study.runs if (layout.run(run) / RUN_FILE).exists()}
     names += [name for name in _presets_models(config) if name not in trained]
     return [name for name in config.study.models if name in names]
@@ -193,7 +192,7 @@ def write_finalists(
 ) -> list[str]:
     """Edit ``params.yaml`` and save the search. Return the models that left the study."""
     config = Config.load(layout.root)
-    students = [name + SUFFIX for name in variants]
+    students = [name + STUDENT_SUFFIX for name in variants]
     dropped = [name for name in placeholders(layout, config) if name not in students]
     with listing_models(layout, search) as params:
         defined = section_of(params, "variants")
@@ -236,7 +235,7 @@ def _define(defined: CommentedMap, name: str, variant: Variant, config: Config) 
             f"params.yaml: variants.{name} is not the finalist of that name. Rename it, and run "
             "the search again: its work is kept."
         )
-    for each in (name, name + SUFFIX):
+    for each in (name, name + STUDENT_SUFFIX):
         if each in defined and name not in config.search.candidates:
             # Under other limits, a finalist may need a runtime that it could do without before.
             if variant.runtimes:
@@ -248,9 +247,9 @@ def _define(defined: CommentedMap, name: str, variant: Variant, config: Config) 
 def _lead_budgets(params: CommentedMap, limits: dict[str, float]) -> None:
     """Put the search's limits first, since the report leads with the first budget."""
     budgets = section_of(params, "budgets")
-    budgets.pop(BUDGET, None)
+    budgets.pop(SEARCH_BUDGET, None)
     if limits:
-        budgets.insert(0, BUDGET, one_line(dict(limits)))
+        budgets.insert(0, SEARCH_BUDGET, one_line(dict(limits)))
 
 
 def _relist(listed: CommentedSeq, finalists: list[str], dropped: list[str]) -> None:

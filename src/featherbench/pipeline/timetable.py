@@ -18,7 +18,13 @@ from featherbench.core.resources import INT8
 from featherbench.core.study import RunKey, Variant
 from featherbench.core.terminal import detail, seconds_spent, spending
 from featherbench.models.records import Teaching
-from featherbench.pipeline.editing import SUFFIX, add_students, editing_params, one_line, section_of
+from featherbench.pipeline.editing import (
+    STUDENT_SUFFIX,
+    add_students,
+    editing_params,
+    one_line,
+    section_of,
+)
 from featherbench.pipeline.resolve import teacher_input
 from featherbench.pipeline.search import listing_models, taken_out
 from featherbench.pipeline.stages import repro
@@ -108,10 +114,10 @@ class Timetable:
         assert self.teaching
         model = self.teaching.teacher.model
         taught = [name for name in config.study.models if config.recipe_of(name).distil]
-        if any(name in taught or name + SUFFIX in taught for name in names):
+        if any(name in taught or name + STUDENT_SUFFIX in taught for name in names):
             return f"The teacher {model} teaches {some(taught)}, as params.yaml says."
 
-        if any(name + SUFFIX in taken_out(self.layout, config) for name in names):
+        if any(name + STUDENT_SUFFIX in taken_out(self.layout, config) for name in names):
             return "Nothing is taught, since you took a taught model out of the study."
 
         no_time = "Nothing is taught: the time does not allow it. A longer --time would."
@@ -186,9 +192,12 @@ class Timetable:
         students: list[str] = []
         # Without unlabelled photos teaching gives little, and folds are the better use of time.
         for name in names if used else names[:1]:
-            student = {name + SUFFIX: config.variants.get(name + SUFFIX) or _taught(config, name)}
-            trials = self._trials(config.with_variants(student), name + SUFFIX, search)
-            self._image_seconds[name + SUFFIX] = self._image_seconds[name]
+            student = {
+                name + STUDENT_SUFFIX: config.variants.get(name + STUDENT_SUFFIX)
+                or _taught(config, name)
+            }
+            trials = self._trials(config.with_variants(student), name + STUDENT_SUFFIX, search)
+            self._image_seconds[name + STUDENT_SUFFIX] = self._image_seconds[name]
             if students and not self._is_worth_exporting(trials):
                 break
             if self._train(trials, unlabelled=used):
@@ -265,7 +274,9 @@ class Timetable:
 
     def _export_cost(self, config: Config, name: str) -> float:
         held_out = self.data.val_images + self.data.test_images
-        rate = self._image_seconds.get(name.removesuffix(SUFFIX)) or self._image_seconds[name]
+        rate = (
+            self._image_seconds.get(name.removesuffix(STUDENT_SUFFIX)) or self._image_seconds[name]
+        )
         return self.costs.export_seconds(rate, held_out, config.runtimes_of(name))
 
     def _is_worth_exporting(self, trials: list[Trial]) -> bool:

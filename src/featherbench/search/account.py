@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from featherbench.core.errors import FeatherbenchError, suggest
-from featherbench.core.layout import Layout
+from featherbench.core.layout import Layout, without_folders
 from featherbench.core.records import Record
 from featherbench.core.shape import InputShape
 from featherbench.runs.search import Search, Tally, Tried
@@ -76,7 +76,10 @@ def with_outcomes(
         return f"Its probe scored {each.probe:.1f}, behind {ahead} others, and it did not train."
 
     others = (each for each in tried if each not in finalists)
-    told = (each.model_copy(update={"out": each.out or reason(each)}) for each in others)
+    told = (
+        each.model_copy(update={"out": without_folders(each.out or reason(each))})
+        for each in others
+    )
     return sorted(told, key=lambda each: (-max(each.scores, default=-1), -(each.probe or -1)))
 
 

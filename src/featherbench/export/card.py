@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from featherbench.core.resources import COUNTS, RUNTIME_LABELS, fp32_form, resource
 from featherbench.core.shape import InputShape
-from featherbench.data.images import draft_side
 from featherbench.inference.bundle import Bundle, Int8Effect
 from featherbench.inference.predict import BUNDLE_FILE
 from featherbench.inference.runtimes import session_of
@@ -49,7 +48,11 @@ from PIL import Image, ImageOps
 folder = pathlib.Path(sys.argv[1])
 bundle = json.loads((folder / "{bundle_file}").read_bytes())
 
-{decoding}
+sys.path.insert(0, str(folder))
+from run import InputShape, decode  # reads depth, colours and orientation as training did
+
+shape = InputShape.of({size}, levels=bundle["preprocessing"]["levels"])
+image = decode(pathlib.Path(sys.argv[2]), shape).image
 {resizing}
 pixels = np.asarray(image) / 255
 pixels = (pixels - bundle["preprocessing"]["mean"]) / bundle["preprocessing"]["std"]
@@ -68,22 +71,6 @@ features by which `Familiar`, in `run.py`, tells unfamiliar images.
 
 {origin}"""
 
-_DECODING = """\
-image = Image.open(sys.argv[2])
-image.draft(None, ({draft}, {draft}))  # decodes a large JPEG at a smaller scale
-image = ImageOps.exif_transpose(image)
-if image.mode.startswith("I"):  # 16-bit grey
-    image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
-image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-image = image.convert("RGB")"""
-
-_BY_LEVELS = """\
-sys.path.insert(0, str(folder))
-from run import InputShape, decode  # scales the file's values as training did
-
-shape = InputShape.of({size}, levels=bundle["preprocessing"]["levels"])
-image = decode(pathlib.Path(sys.argv[2]), shape).image"""
-
 _CALIBRATED = """\
 rule, best = bundle["rule"], logits.argmax()
 odds = -np.log(np.exp(np.delete(logits, best) - float(logits[best])).sum() + 1e-35)
@@ -91,7 +78,6 @@ confidence = 1 / (1 + np.exp(-rule["slope"] * odds - rule["shift"]))
 print(bundle["classes"][best], max(confidence, 1 / len(logits)))"""
 
 _BY_THRESHOLDS = """\
-sys.path.insert(0, str(folder))
 from run import decide  # applies the thresholds, without which the figures above do not hold
 
 (best,), (confidence,), (unsure,) = decide(logits[None], bundle["rule"])
@@ -236,9 +222,7 @@ def card_text(bundle: Bundle) -> str:
         height=shape.height,
         width=shape.width,
         resizing="\n".join(_resizing(step) for step in (shape.stored, shape) if step),
-        decoding=(_BY_LEVELS if shape.levels else _DECODING).format(
-            draft=draft_side(shape), size=(shape.stored or shape).size
-        ),
+        size=(shape.stored or shape).size,
     )
 
 

@@ -117,8 +117,8 @@ class MeanPredictions(SeedPredictions):
 
     def _score(self, row: int, examples: slice | NDArray[np.bool_]) -> Scores:
         each = [dict(step._score(row, examples)) for step in self.steps]
-        return Scores(
-            **{
+        return Scores.model_validate(
+            {
                 name: None if value is None else statistics.fmean(own[name] for own in each)
                 for name, value in each[0].items()
             }

@@ -377,4 +377,4 @@ def _cuts(scores: Reals, correct: Mask) -> tuple[Reals, Indices, Indices]:
     """Return each way to cut a ranking, loosest first, with the answers kept and those right."""
     order, cuts = np.argsort(-scores), np.unique(scores) - _SLACK
     kept = np.searchsorted(-scores[order], -cuts, side="right")
-    return cuts, kept, np.cumsum(correct[order])[kept - 1]
+    return cuts, kept, np.cumsum(correct[order], dtype=np.intp)[kept - 1]

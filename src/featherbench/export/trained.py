@@ -16,6 +16,7 @@ from featherbench.core.study import RunKey
 from featherbench.core.system import map_batches, usable_cores
 from featherbench.core.terminal import detail, progress
 from featherbench.data.images import resize
+from featherbench.data.refit import store_for
 from featherbench.data.scan import levels_of
 from featherbench.data.store import Store, load_split, open_store
 from featherbench.export.errors import ExportError
@@ -54,7 +55,8 @@ class Trained:
     def open(cls, layout: Layout, key: RunKey, place: Place = "study") -> Self:
         """Refuse a run whose splits have changed: it may have trained on today's test images."""
         folder = layout.run(key, place)
-        run, store = load_run(folder), open_store(layout.dataset(key.dataset))
+        run = load_run(folder)
+        store = open_store(store_for(layout, key.dataset, run.shape))
         rows: dict[str, Indices] = {**load_split(layout.split(key.dataset), store, key.seed)}
         recorded = {s: load_predictions(folder, s, run.classes) for s in get_args(HeldOut)}
         alike = (run.classes, run.levels) == (store.info.classes, levels_of(store.info.source))

@@ -50,6 +50,7 @@ split:                     # for the splits that a dataset does not bring
   test_fraction: 0.2       # the share of each class's images held out for the test
   seed: 42                 # fixes the splits, whatever the training seeds
   folds: null              # with few images, 5: each seed validates on its own fold, so list as many
+  official: false          # true trains even on photos with a twin in the source's own val or test set
 
 teacher:                   # a large frozen model that teaches recipes with distil, and checks labels
   model: null              # a timm or Hugging Face encoder; null is facebook/dinov2-small, if any distils
@@ -91,8 +92,8 @@ schedules:                 # the most epochs, and how many without a better scor
 compute:                   # how training runs
   device: auto             # cpu, cuda, mps, or auto for the best one present
   precision: auto          # fp32, fp16, bf16, or auto: mixed on CUDA and fp32 elsewhere
-  resident_data: false     # keep a dataset in GPU memory when it fits; not yet run on a GPU
-  cuda_graph: false        # replay each step as a CUDA graph; not yet run on a GPU
+  resident_data: false     # keep a dataset in GPU memory when it fits
+  cuda_graph: false        # replay each step as a CUDA graph
 
 profile:                   # how costs are measured, at batch 1
   num_classes: null        # the size of the head; null for the most classes in any dataset

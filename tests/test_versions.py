@@ -21,14 +21,14 @@ from featherbench.training.loop import train
 from tests.tiny import prepared_study
 
 PIXELS = {
-    2: {
-        "square": "640eeb0aff8f8e48",
-        "stretch": "9fbc873f82ae50a8",
-        "pad": "9b290a252e76f103",
-        "crop": "2202a20327be5006",
+    3: {
+        "square": "a6d61dd94cf7b51c",
+        "stretch": "91c14ba20a1f3de2",
+        "pad": "cb1fa33dd3d73b88",
+        "crop": "9b38d44f4e6e0c35",
     }
 }
-SPLITS = {1: "abcea0a1b2f6e6fb"}
+SPLITS = {2: "135ea97370e1d500"}
 LOSSES = {
     1: {
         "tiny_nets:small": [1.002615, 0.678432, 0.740487, 0.604841],

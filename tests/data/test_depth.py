@@ -8,7 +8,10 @@ from featherbench import FeatherbenchError, read_image
 from featherbench.core.shape import InputShape
 from featherbench.data.bit_depth import Span
 from featherbench.data.images import load_pixels
-from featherbench.data.scan import range_warnings
+from featherbench.data.inspection import inspect_source
+from featherbench.data.levels import find_levels, range_warnings
+from featherbench.data.scan import levels_of
+from featherbench.data.store import DatasetInput
 from tests.data.deep import write_png16, write_tiff
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (10, 14, 3))
@@ -108,20 +111,49 @@ def test_nan_is_refused_with_or_without_levels(tmp_path):
 @pytest.mark.parametrize(
     ("spans", "expected"),
     [
-        ([Span(3, 4000, 65535)] * 9, "no value is above 4,000 of 65,535.*white_level to 4095 "),
-        ([Span(0, 900, 65535)] * 19 + [Span(0, 65535, 65535)], "most of.*white_level to 1023 "),
-        ([Span(29000, 31000, 65535)], "black_level to 29000 and white_level to 31000"),
-        ([Span(0, 0.05, 1)], "float images.*white_level to 0.05 "),
-        ([Span(0, 15, 255)], "above 15 of 255"),
-        ([Span(0, 255, 255)] * 9 + [Span(0, 4095, 65535)] * 2, "the 2 16-bit images"),
+        ([Span(3, 4000, 65535)] * 9, (0, 4095)),
+        ([Span(0, 900, 65535)] * 19 + [Span(0, 65535, 65535)], (0, 1023)),
+        ([Span(29000, 31000, 65535)], (29000, 31000)),
+        ([Span(0, 0.05, 1)], (0, 0.05)),
+        ([Span(0, 255, 255)] * 9 + [Span(0, 4095, 65535)] * 2, (0, 4095)),
+        ([Span(0, 255, 255), Span(0, 100, 65535)], (0, 255)),
+        ([Span(0, 15, 255)], None),
+        ([Span(0, 1, 1)] * 19 + [Span(0, 255, 1)], None),
+        ([Span(0, 1, 1), Span(0, 4095, 65535)], None),
+        ([Span(9, 9, 65535)], None),
     ],
 )
-def test_a_range_that_is_filled_in_part_gets_advice(spans, expected):
-    (warning,) = range_warnings(spans, None, "scans")
-    assert re.search(expected, warning)
+def test_levels_are_found_where_one_pair_suits_every_kind_of_file(spans, expected):
+    assert find_levels(spans) == expected
+
+
+def test_dark_8_bit_images_get_advice():
+    (warning,) = range_warnings([Span(0, 15, 255)], None, "scans")
+    assert re.search("stop at 15 of 255.*white_level to 15 ", warning)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "black", "white"),
+    [("u2", 0, 1023), ("u2", 0, 4095), ("u2", 0, 16383), ("i2", -1024, 3071), ("f4", 0, 255)],
+)
+def test_prepare_applies_and_records_the_levels_by_itself(
+    tmp_path, layout, run_stages, dtype, black, white
+):
+    pictures = np.random.default_rng(1).integers(0, 256, (12, 16, 16))
+    pictures[:, 0, :2] = 0, 255
+    for at, picture in enumerate(pictures):
+        (folder := tmp_path / "scans" / "ab"[at // 6]).mkdir(parents=True, exist_ok=True)
+        write_tiff(folder / f"{at:02}.tif", spread(picture, white, dtype, black))
+    store, _ = run_stages(tmp_path / "scans")
+    assert (store.images == pictures[..., None]).all()
+    assert levels_of(store.info.source) == (black, white)
+    assert store.info.asked == DatasetInput.load(layout.dataset_input("photos"))
+    assert run_stages(tmp_path / "scans")[0].info == store.info
+    assert not inspect_source(tmp_path / "scans").problems
 
 
 def test_some_dark_images_in_a_full_range_get_none():
     for full in (1, 255, 4095, 65535):
         spans = [Span(0, full / 20, full)] * 5 + [Span(0, full * 0.8, full)] * 5
         assert not list(range_warnings(spans, None, "scans"))
+        assert find_levels(spans) is None

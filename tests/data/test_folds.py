@@ -63,8 +63,8 @@ def test_one_more_image_moves_few_others():
 def test_a_given_val_set_joins_the_folds_and_the_twin_of_a_test_image_joins_none():
     examples = examples_of([6], "train") + examples_of([5], "val") + examples_of([2], "test")
     names = draw(examples, [["train/0/0", "test/0/0"]])
-    assert names["train/0/0"] == "train"
-    assert Counter(names.values()) == {"train": 1, "test": 2} | {f"fold {k}": 2 for k in range(5)}
+    assert names["train/0/0"] == "unused"
+    assert Counter(names.values()) == {"unused": 1, "test": 2} | {f"fold {k}": 2 for k in range(5)}
 
 
 def test_a_class_with_fewer_images_than_folds_is_named():

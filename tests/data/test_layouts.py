@@ -234,6 +234,7 @@ def test_the_layout_of_cub_keeps_its_split(tmp_path):
         [f"_jpg.rf.{digit * 32}" for digit in "abc"],
         ["", "_aug_1", "_flipped"],
         ["", " - Copy", " copy 2"],
+        ["", "-edited", "-bearbeitet(1)"],
     ],
 )
 def test_copies_that_name_one_original_share_a_group(tmp_path, endings):
@@ -248,7 +249,7 @@ def test_copies_across_given_splits_are_reported_and_not_refused(tmp_path):
     twins = [f"{split}/cat/x_jpg.rf.{split[1] * 32}.png" for split in ("test", "train")]
     found = inspect_source(draw(tmp_path, *twins))
     assert (found.problems, found.near_duplicates) == ([], [twins])
-    assert "span the source's splits" in found.notes[0]
+    assert "span the source's splits" in found.notes[-1]
 
 
 def test_links_that_loop_or_lead_up_add_nothing(tmp_path):

@@ -33,29 +33,25 @@ def study(tmp_path):
     return prepared_study(tmp_path, per_class=5)
 
 
-def test_a_low_range_is_told_outside_the_store_and_levels_restore_the_picture(study, cli, capsys):
+def test_a_low_range_is_scaled_by_itself_unless_levels_are_set(study, cli, capsys):
     picture = np.array(open_store(study.dataset("toy")).images)
     deepen(study.root / "images")
     found = json.loads(cli("inspect", study.root / "images", "--json").stdout)
-    assert "no value is above 4,095 of 65,535" in " ".join(found["notes"])
-    dark = again(study)
-    assert dark.images.max() == 15
-    assert "set datasets.toy.white_level to 4095" in capsys.readouterr().err
-    assert not dark.info.notes
+    assert "4,095 is white" in " ".join(found["notes"])
+    assert (again(study).images == picture).all()
     hashes = (study.dataset("toy") / HASHES_FILE).read_bytes()
 
-    assert (again(study, {"datasets.toy.white_level": 4095}).images == picture).all()
+    assert (again(study, {"datasets.toy.white_level": 65535}).images <= 16).all()
     assert "warning" not in capsys.readouterr().err
     assert (study.dataset("toy") / HASHES_FILE).read_bytes() == hashes
     again(study, {"datasets.toy.white_level": 1023})
     assert "are clipped" in capsys.readouterr().err
 
 
-def test_a_band_of_values_is_spread_by_both_levels(study, capsys):
+def test_a_band_of_values_is_spread_by_both_levels(study):
     picture = np.array(open_store(study.dataset("toy")).images)
     deepen(study.root / "images", 8, 29000)
-    again(study)
-    assert "black_level" in capsys.readouterr().err
+    assert np.corrcoef(again(study).images.ravel(), picture.ravel())[0, 1] > 0.999
     levels = {"datasets.toy.black_level": 29000, "datasets.toy.white_level": 29000 + 8 * 255}
     assert (again(study, levels).images == picture).all()
 

@@ -118,13 +118,13 @@ def test_a_class_only_in_the_test_set_is_named(run_stages, tmp_path):
         run_stages(root)
 
 
-def test_duplicates_across_given_splits_are_reported_and_stay(run_stages, tmp_path):
+def test_duplicates_across_given_splits_are_reported_and_leave_training(run_stages, tmp_path):
     root = write_class_folders(tmp_path / "photos", per_class=8, splits=True)
     Image.open(root / "train/class_0/000.png").save(root / "test/class_0/twin.bmp")
     store, rows = run_stages(root)
     assert store.info.duplicates == [["test/class_0/twin.bmp", "train/class_0/000.png"]]
     assert store.ids.index("test/class_0/twin.bmp") in rows["test"]
-    assert store.ids.index("train/class_0/000.png") in rows["train"]
+    assert store.ids.index("train/class_0/000.png") not in [*rows["train"], *rows["val"]]
     assert any("span the source's splits" in note for note in store.info.notes)
 
 

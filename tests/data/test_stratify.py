@@ -90,7 +90,9 @@ def test_three_large_groups_fill_three_splits():
 
 def test_the_twin_of_a_test_image_is_never_drawn_for_validation():
     examples = examples_of([10], "train") + examples_of([9], "test")
-    splits = draw(examples, [[f"train/0/{index}", f"test/0/{index}"] for index in range(9)])
+    splits = draw(
+        examples, [[f"train/0/{index}", f"test/0/{index}"] for index in range(9)], official=True
+    )
     assert [name for name, split in splits.items() if split == "val"] == ["train/0/9"]
 
 

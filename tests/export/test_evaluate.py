@@ -8,6 +8,9 @@ from PIL import Image
 from scipy.stats import binomtest
 from sklearn import metrics
 
+from featherbench.data.fingerprints import BYTES, Known, fingerprints_of, marks_of
+from featherbench.data.images import load_pixels
+from featherbench.inference.bundle import Fingerprints, open_bundle
 from tests.export.studies import network, run_without, write_study
 
 CLASSES = [f"class_{index}" for index in range(6)]
@@ -71,7 +74,7 @@ def test_a_bundles_own_requirement_gates_a_release(cli, evaluate, photos, tmp_pa
     shutil.rmtree(photos / "class_0")
     found = evaluate("b", photos, code=1)
     assert found["requirements"][0]["met"] is found["recall"]["class_0"] is None
-    assert 'no photos of "class_0", "class_3"' in found["warnings"][0]
+    assert 'no new photos of "class_0", "class_3"' in found["warnings"][0]
 
 
 def test_against_agrees_with_compare_on_what_either_command_prints(
@@ -105,7 +108,43 @@ def test_a_resized_copy_of_a_training_photo_is_named(evaluate, small_study, smal
         ["class_2/001.png"],
     )
     assert "was trained on 1 of these 32" in found["warnings"][0]
-    assert "On the other 30" in found["warnings"][1]
+    assert found["n"] == len(found["predictions"]) == np.sum(found["confusion"]) == 30
+
+
+def test_repeats_count_once_and_an_image_with_two_labels_not_at_all(evaluate, small_bundle, photos):
+    mislabel(photos, 1)
+    once = evaluate(small_bundle, photos)
+    (wrong,) = photos.glob("class_0/moved*")
+    shutil.copy(wrong, photos / "class_0/x.png")
+    Image.open(wrong).rotate(90).save(photos / "class_0/y.png")
+    found = evaluate(small_bundle, photos)
+    assert found["repeats"] == ["class_0/x.png", "class_0/y.png"]
+    assert all(found[key] == once[key] for key in ("n", "top1", "top1_interval", "recall"))
+    shutil.copy(photos / "class_4/002.png", photos / "class_5/z.png")
+    assert evaluate(small_bundle, photos)["n"] == 29
+
+
+def test_against_counts_only_photos_that_neither_has_seen(evaluate, small_bundle, photos, tmp_path):
+    other = shutil.copytree(small_bundle, tmp_path / "other")
+    record, shape = json.loads((other / "bundle.json").read_bytes()), open_bundle(other).shape
+    record["classes"][:2] = ["class_1", "class_0"]
+    prints = fingerprints_of(load_pixels(file, shape) for file in photos.glob("class_[01]/*"))
+    known = Known(prints[:, :BYTES], np.arange(10), marks_of(prints, [], []))
+    record["fingerprints"] = Fingerprints.of(known, np.zeros(10, bool)).model_dump()
+    (other / "bundle.json").write_text(json.dumps(record))
+    for a, b in ((small_bundle, other), (other, small_bundle)):
+        found = evaluate(a, photos, "--against", b)
+        assert (found["n"], found["against"]["n"], found["against"]["diff"]) == (20, 20, 0)
+
+
+def test_with_no_new_photo_there_is_no_score(cli, evaluate, small_study, small_bundle, tmp_path):
+    (folder := tmp_path / "old/class_2").mkdir(parents=True)
+    shutil.copy(small_study.root / "images/class_2/000.png", folder)
+    arguments = small_bundle, folder.parent, "--against", small_bundle
+    found = evaluate(*arguments, "--recall", "class_2=50", code=1)
+    assert (found["n"], found["top1"], found["against"]) == (0, None, None)
+    assert "no score" in cli("evaluate", *arguments).stdout
+    assert cli("evaluate", *arguments, "--csv").stdout.split() == ["id,label,prediction"]
 
 
 def test_photos_that_it_has_seen_pass_no_requirement(evaluate, small_study, small_bundle, photos):
@@ -113,8 +152,7 @@ def test_photos_that_it_has_seen_pass_no_requirement(evaluate, small_study, smal
         file.unlink()
     shutil.copy(small_study.root / "images/class_2/000.png", photos / "class_2")
     found = evaluate(small_bundle, photos, "--recall", "class_2=50", code=1)
-    assert (found["recall"]["class_2"], found["requirements"][0]["n"]) == (100, 0)
-    assert "new photos alone, and 25 are new" in found["warnings"][0]
+    assert (found["recall"]["class_2"], found["requirements"][0]["n"]) == (None, 0)
 
 
 def test_a_tables_groups_widen_the_intervals_and_an_archive_is_read(evaluate, small_bundle, photos):

@@ -1,38 +1,83 @@
-import io
-
 import numpy as np
-from PIL import Image
+import pytest
+from PIL import Image, ImageOps
 
-from featherbench.data.images import load_pixels
-from featherbench.inference.bundle import Fingerprints, load_bundle, open_bundle
-
-
-def scenes(count, seed):
-    cells = np.random.default_rng(seed).integers(40, 200, (count, 12, 12, 3), dtype=np.uint8)
-    return [np.asarray(Image.fromarray(each).resize((64, 64))) for each in cells]
-
-
-def recompressed(pixels):
-    Image.fromarray(pixels).resize((96, 80)).save(file := io.BytesIO(), "jpeg", quality=80)
-    return np.asarray(Image.open(file))
+from featherbench.data.fingerprints import BYTES, Known, Print, fingerprints_of, marks_of
+from featherbench.data.store import Example
+from featherbench.inference.bundle import Fingerprints
+from featherbench.inference.evaluate import evaluate
+from tests.data.scenes import clip, cropped, parts, recompressed, scenes
 
 
-def test_copies_are_known_and_other_photos_are_not():
-    train, val = scenes(200, 0), scenes(5, 1)
-    known = Fingerprints.of(train, val)
-    assert len(known.train) < 23 * len(train)
-    assert known.find(val + scenes(200, 2)) == ["val"] * 5 + [None] * 200
-    for change in (recompressed, np.fliplr, lambda pixels: pixels + 30):
-        assert known.find([change(each) for each in train[:20]]) == ["train"] * 20
+def inputs(images):
+    return [np.asarray(image.resize((64, 64))) for image in images]
+
+
+def named(pattern, count, group=""):
+    return [Example(f"a/{pattern.format(n)}.jpg", "a", "", group.format(n)) for n in range(count)]
+
+
+def known(images, examples=(), times=(), older=False):
+    """As a bundle gives it back. An `older` one has only its distinct codes."""
+    prints = fingerprints_of(inputs(images))
+    codes = np.unique(prints[:, :BYTES], axis=0) if older else prints[:, :BYTES]
+    marks = marks_of(prints, examples, times or [None] * len(examples))
+    record = Fingerprints.of(Known(codes, np.arange(len(codes)), marks), np.zeros(len(codes), bool))
+    return (Fingerprints(train=record.train, val=record.val) if older else record).unpacked()[0]
+
+
+def seen(photos, images, examples=None, times=None):
+    count, prints = len(images), [*map(Print.of, inputs(images))]
+    examples, times = examples or named("new{}", count), times or [None] * count
+    return sum(row is not None for row in photos.find(examples, prints, times, np.arange(count)))
+
+
+@pytest.mark.parametrize("older", [False, True])
+def test_copies_are_known_and_other_photos_are_not(older):
+    photos = known(train := scenes(200, 0), older=older)
+    assert seen(photos, scenes(200, 1)) == 0
+    for change in (
+        lambda image: recompressed(image.resize((240, 180))),
+        lambda image: image.rotate(90, expand=True),
+        lambda image: image.point(lambda value: value + 30),
+        ImageOps.mirror,
+    ):
+        assert seen(photos, [change(each) for each in train[:20]]) == 20
 
 
 def test_plain_pictures_of_different_colours_are_not_copies():
-    red, blue, grey = (np.full((8, 8, 3), rgb, np.uint8) for rgb in ((200, 0, 0), (0, 0, 200), 90))
-    assert Fingerprints.of([red], [grey]).find([red, blue]) == ["train", None]
+    red, blue = (Image.new("RGB", (8, 8), name) for name in ("red", "blue"))
+    assert (seen(known([red]), [red]), seen(known([red]), [blue])) == (1, 0)
+
+
+@pytest.mark.parametrize("older", [False, True])
+def test_a_fixed_cameras_new_photos_are_new_even_under_the_old_names(older):
+    rng, (scene,) = np.random.default_rng(0), scenes(1, 2)
+    train, new = (parts(scene, 60, rng) + parts(scene, 60, rng, flawed=True) for _ in range(2))
+    photos = known(train, named("IMG_{}", 120), list(range(0, 240, 2)), older)
+    assert seen(photos, new, named("IMG_{}", 120), list(range(1, 241, 2))) == 0
+    assert older or seen(photos, train) == 120
+
+
+def test_groups_bursts_and_edits_are_known_by_what_their_files_say():
+    train, others = scenes(60, 3), scenes(10, 4)
+    times = [1000 * (n // 2) + n % 2 for n in range(60)]
+    photos = known(train, named("20250301_{}", 60, "patient {}"), times)
+    assert seen(photos, others, named("20250301_{}", 10, "other {}"), [500] * 10) == 0
+    assert seen(photos, others, named("new{}", 10, "patient {}")) == 10
+    assert seen(photos, others, times=[1000 * n + 2 for n in range(10)]) == 10
+    assert seen(photos, [*map(cropped, train[:10])], named("20250301_{}-edited", 10)) == 10
+
+
+def test_the_next_frame_of_a_training_clip_is_known():
+    rng = np.random.default_rng(0)
+    train, following = zip(*(clip(scene, 2, rng, 1) for scene in scenes(60, 5)), strict=True)
+    assert seen(known(train, named("take{}_7", 60)), following, named("take{}_8", 60)) >= 54
 
 
 def test_a_bundle_knows_its_training_and_validation_files(small_study, small_bundle):
-    shape, files = open_bundle(small_bundle).shape, (small_study.root / "images").rglob("*.png")
-    known = load_bundle(small_bundle).fingerprints
-    found = known.find([load_pixels(f, shape) for f in sorted(files)])
-    assert found == ["train", "val", None] * 30
+    images = small_study.root / "images"
+    ids = [file.relative_to(images).as_posix() for file in sorted(images.rglob("*.png"))]
+    found = evaluate(small_bundle, images)
+    assert (found.trained_on, found.validated_on) == (ids[::3], ids[1::3])
+    assert [example.id for example, _ in found.rows] == ids[2::3]

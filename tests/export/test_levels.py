@@ -33,7 +33,7 @@ def test_every_way_to_use_a_bundle_scales_as_training_did(tmp_path, cli, monkeyp
     images, bundle = deepen(layout.root / "images"), tmp_path / "bundle"
     for code, path in enumerate(sorted(images.rglob("*.png"))):
         path.rename(path.with_stem(f"{path.stem}\r{chr(1 + code % 31)}x"))
-    set_params(layout.root, {"datasets.toy.white_level": 4095, "schedules.scratch.epochs": 8})
+    set_params(layout.root, {"schedules.scratch.epochs": 8})
     resolve(layout)
     prepare(layout, "toy")
     split(layout, "toy")
@@ -47,7 +47,7 @@ def test_every_way_to_use_a_bundle_scales_as_training_did(tmp_path, cli, monkeyp
 
     done = cli("export", KEY.model, "--out", bundle, "--runtime", "onnx")
     assert done.returncode == 0, done.stderr
-    assert json.loads((bundle / "bundle.json").read_bytes())["format_version"] == 5
+    assert json.loads((bundle / "bundle.json").read_bytes())["format_version"] == 6
     printed = cli("predict", bundle, images, "--json").stdout
     rows = json.loads(printed)
     assert [row["prediction"] for row in rows] == np.repeat(run.classes, 12).tolist()

@@ -146,7 +146,7 @@ def preprocessing(**fields):
         (preprocessing(image_size=32), "does not take 32 px"),
         (preprocessing(std=[1, 0, 1]), "preprocessing.std"),
         (preprocessing(resize="nearest"), "preprocessing.resize"),
-        (editing(format_version=6), "format version 6, and this release reads up to version 5"),
+        (editing(format_version=7), "format version 7, and this release reads up to version 6"),
     ],
 )
 def test_a_damaged_or_newer_bundle_gets_a_clear_error(cli, bundle, images, damage, message):

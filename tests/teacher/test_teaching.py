@@ -332,9 +332,9 @@ def test_the_teacher_follows_levels_and_corrected_reading(study, monkeypatch):
     plain, _ = seen()
     for folder in ("images", "more"):
         deepen(study.root / folder)
-    again(study)
+    again(study, {"datasets.toy.white_level": 65535})
     assert not np.allclose(seen()[0], plain, atol=1e-3)
-    again(study, {"datasets.toy.white_level": 4095})
+    again(study, {"datasets.toy.white_level": None})
     scaled, folder = seen()
     assert np.allclose(scaled, plain)
 

@@ -59,7 +59,7 @@ def evaluate_command(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Score a bundle on labelled photos. Exit with 1 if it misses a requirement.
+    """Score a bundle on labelled photos that are new to it. Exit with 1 if it misses a requirement.
 
     --recall and --precision add to the bundle's own requirements, and move no threshold.
     """
@@ -75,7 +75,13 @@ def evaluate_command(
         print_json(found.as_json())
     elif as_csv:
         rows = found.predictions
-        print(csv_text(list(rows[0]), [list(row.values()) for row in rows]), end="")
+        print(
+            csv_text(
+                list(rows[0]) if rows else ["id", "label", "prediction"],
+                [list(row.values()) for row in rows],
+            ),
+            end="",
+        )
     else:
         _print_summary(found, bundle, against)
     for warning in found.warnings:
@@ -94,10 +100,14 @@ def evaluate_command(
 
 
 def _print_summary(found: "PhotoResults", bundle: Path, against: Path | None) -> None:
-    own = found.evaluation
+    if not (own := found.evaluation):
+        unseen = f"both {bundle} and {against}" if against else bundle
+        lines = [f"No photo here is new to {unseen}, so there is no score."]
+        print(printable("\n".join([*lines, *(each.text for each in found.requirements)])))
+        return
     total = own.accuracy
     lines = [
-        f"{bundle} ({found.model}) is right on {total.hits:,} of {total.n:,} photos: "
+        f"{bundle} ({found.model}) is right on {total.hits:,} of {total.n:,} new photos: "
         f"{total.value:.1f}% (95% interval {_range(total)})."
     ]
     if found.unsure:

@@ -85,6 +85,7 @@ class SplitConfig(Section):
     test_fraction: Fraction = 0.2
     seed: Seed = 42
     folds: Annotated[StrictInt, Field(ge=2)] | None = None
+    official: StrictBool = False
 
 
 class TeacherConfig(Section):

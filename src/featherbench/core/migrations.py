@@ -85,8 +85,19 @@ def _in_onnx(bundle: Content) -> None:
     bundle.setdefault("runtime", "onnx_int8" if bundle["precision"] == "int8" else "onnx")
 
 
+def _colours_as_stored(bundle: Content) -> None:
+    """Keep a bundle's answers: it was trained and checked on photos whose profile was ignored."""
+    bundle["preprocessing"]["to_srgb"] = False
+
+
 STEPS: dict[str, dict[int, Callable[[Content], None]]] = {
-    "Bundle": {2: _defaults_suffice, 3: _in_onnx, 4: _defaults_suffice, 5: _defaults_suffice},
+    "Bundle": {
+        2: _defaults_suffice,
+        3: _in_onnx,
+        4: _defaults_suffice,
+        5: _defaults_suffice,
+        6: _colours_as_stored,
+    },
     "Results": {2: _size_for_each_model, 3: _no_rule_without_probabilities},
     "Run": {2: _defaults_suffice, 3: _defaults_suffice},
 }

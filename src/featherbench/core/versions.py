@@ -11,8 +11,8 @@ from pathlib import Path
 
 from featherbench.core.files import json_sha256
 
-PREPARING = 2
-SPLITTING = 1
+PREPARING = 3
+SPLITTING = 2
 TRAINING = 1
 
 PACKAGE = Path(__file__).parents[1]

@@ -131,6 +131,7 @@ def _low_bytes(image: Image.Image) -> NDArray[np.uint8]:
     if not (file := getattr(image, "filename", "")):
         raise ValueError("Pillow has kept only 8 of its 16 bits; give the path of its file")
     with Image.open(file, formats=[str(image.format)]) as again:
+        again.seek(image.tell())
         _mend_unpacking(again)
         modes = [_raw_mode(tile) for tile in _tiles(again)]
         if modes == ["LA;16B"]:  # It has no twin, so take each of its four bytes as a band.

@@ -4,15 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from featherbench.core.errors import some, suggest
 from featherbench.core.files import json_sha256
 from featherbench.core.layout import Layout
 from featherbench.data.duplicates import components
-from featherbench.data.store import Example, open_store, read_examples, read_hashes
+from featherbench.data.related import links_of
+from featherbench.data.store import UNUSED, Example, open_store, read_examples, read_hashes
 
 _IMBALANCE_WORTH_A_NOTE = 3
+_SPANNING = "span the source's splits"
 
 
 def class_counts(examples: Iterable[Example]) -> dict[str, int]:
@@ -50,7 +50,8 @@ def find_problems(examples: Sequence[Example]) -> list[str]:
             held_in[example.label].add(example.split)
     problems += [
         f'The class "{label}" is found only in the {" and ".join(sorted(splits))} set, so no model '
-        f"could learn it.{suggest(label, sorted(trained))} Add training images, or remove it."
+        f"could learn it.{suggest(label, sorted(trained))} Add training images, "
+        "remove it, or have new splits drawn with `--column split=none`."
         for label, splits in held_in.items()
     ]
     given = {(example.group, example.split) for example in examples}
@@ -58,7 +59,7 @@ def find_problems(examples: Sequence[Example]) -> list[str]:
     if spanning := sorted(group for group, count in spans.items() if count > 1):
         problems.append(
             f"A group must stay in one split, and the table puts {some(spanning)} in several. "
-            "Correct those rows, or delete the split column to have the splits drawn."
+            "Correct those rows, or use `--column split=none` to have the splits drawn."
         )
     return problems
 
@@ -75,8 +76,11 @@ def find_notes(
         )
     for sets, finding in (
         (duplicates, "are kept"),
-        (differing(examples, duplicates, "label"), "have conflicting labels"),
-        (differing(examples, duplicates, "split"), "span the source's splits, and are left there"),
+        (
+            differing(examples, duplicates, "label"),
+            "have conflicting labels, so are not drawn for validation or the test",
+        ),
+        (differing(examples, duplicates, "split"), _SPANNING),
     ):
         if sets:
             notes.append(f"Identical images {finding}: {_counted(sets)}, such as {some(sets[0])}.")
@@ -120,20 +124,26 @@ def grouped(examples: Sequence[Example], copies: list[list[str]]) -> list[Exampl
     return result
 
 
-def copy_notes(examples: Sequence[Example], near: list[list[str]]) -> list[str]:
-    """Say how many sets of near-copies there are, and which of them matter."""
+def copy_notes(examples: Sequence[Example], near: list[list[str]], cut: list[str]) -> list[str]:
+    """Say how many sets of related photos there are, and which of them matter."""
     spanning = differing(examples, near, "split")
     firsts = {ids[0] for ids in spanning}
     findings = (
         ([ids for ids in near if ids[0] not in firsts], "stay on one side of the split"),
         (differing(examples, near, "label"), "have conflicting labels"),
-        (spanning, "span the source's splits, which flatters a score"),
+        (spanning, _SPANNING),
     )
-    return [
+    notes = [
         f"Near-copies {what}: {_counted(sets)}, such as {some(sets[0], 3)}."
         for sets, what in findings
         if sets
     ]
+    if cut:
+        notes.append(
+            f"Most photos of {some(cut)} are frames of one clip, so it is split in stretches, and "
+            "scores hold only for that scene. Add other scenes, three or more for each class."
+        )
+    return notes
 
 
 def _counted(sets: list[list[str]]) -> str:
@@ -148,9 +158,8 @@ def linked_rows(examples: Sequence[Example], copies: list[list[str]]) -> list[li
         if example.group:
             by_group[example.group].append(row)
     sets = [*by_group.values(), *([row_of[name] for name in ids] for ids in copies)]
-    links = np.array([(rows[0], row) for rows in sets for row in rows], int).reshape(-1, 2)
     parts = defaultdict(list)
-    for row, part in enumerate(components(len(examples), links[:, 0], links[:, 1]).tolist()):
+    for row, part in enumerate(components(len(examples), links_of(sets)).tolist()):
         parts[part].append(row)
     return list(parts.values())
 
@@ -167,15 +176,16 @@ def identity(layout: Layout, dataset: str) -> str:
 
 
 def leak_warning(layout: Layout, dataset: str) -> str | None:
-    """Word a warning to set beside the score, if test images have a copy on another side."""
+    """Word a warning to set beside the score, if official splits put copies on two sides."""
     store, examples = open_store(layout.dataset(dataset)), read_examples(layout.split(dataset))
     test = {example.id for example in examples if example.split == "test"}
-    spanning = (ids for ids in store.info.copies if not test.issuperset(ids))
+    unseen = test | {example.id for example in examples if example.split == UNUSED}
+    spanning = (ids for ids in store.info.copies if not unseen.issuperset(ids))
     if not (leaked := sorted({name for ids in spanning for name in ids if name in test})):
         return None
     return (
-        f"{len(leaked):,} of the {len(test):,} test images of {dataset}, such as "
-        f"{some(leaked[:2])}, have a copy or near-copy outside the test set. That can flatter "
+        f"{len(leaked):,} of the {len(test):,} test images of {dataset} have a copy or "
+        "near-copy outside the test set. That can flatter "
         f"the test score by up to {100 * len(leaked) / len(test):.1f} points. "
-        "The source's own splits put them there; `featherbench inspect` lists them."
+        "Its official splits put them there; `featherbench inspect` lists them."
     )

@@ -1,28 +1,33 @@
-"""Finding near-duplicate photos: resized, recompressed, brightened or mirrored."""
+"""Telling from pixels which photos are copies: resized, recompressed, brightened or turned."""
 
-import hashlib
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 SIDE = 16  # Of a signature, in pixels.
-BYTES = 16  # Of a fingerprint.
+FEW = 10  # More look-alikes than this may be distinct things under one camera.
+
+Rows = NDArray[np.intp]
+Vectors = NDArray[np.float32]
 
 # A copy is this much nearer than the more alike of a set's unrelated images are. The limit has to
 # follow the set, since two trousers on black are more alike than a photo and its JPEG.
 _NEARER = 0.18
 _SAMPLE, _MORE_ALIKE = 200, 25
 _LEAST_NEAR = 0.01
+# Photos as near as this show one scene, however alike the rest are.
+_ONE_SCENE = 0.15
+# Copies are this many times nearer to each other than to the look-alikes around them.
+_APART, _AROUND, _CRAMPED = 4, 2000, 10
+_SURE = _ONE_SCENE / _APART
+_ROUNDING = 0.002
 # Copies form chains, so each image need be compared only with its likeliest few.
 _NEIGHBOURS = 8
-# A larger set than this may not hold most of a class.
-_FEW = 10
 # In grey levels. Less contrast than this is noise, and is not magnified.
-_LEAST_CONTRAST = 2
+LEAST_CONTRAST = 2
 # Plain pictures differ only in colour: this many levels of it count as a distance of 1.
 _COLOUR_LEVELS = 400
 # How many waves across are kept of brightness, and of colour, which JPEG blurs more.
@@ -30,14 +35,25 @@ _FINE, _COARSE = 12, 4
 _YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]], np.float32)
 _BLOCK = 512
 
-_ROWS, _COLUMNS, _PLANES = np.transpose(
-    sorted(
-        (at for at in np.ndindex(_FINE, _FINE, 3) if not at[2] or max(at[:2]) < _COARSE),
-        key=lambda at: (any(at[:2]), at[2], max(at[:2])),
-    )
+_WAVES = sorted(
+    (at for at in np.ndindex(_FINE, _FINE, 3) if not at[2] or max(at[:2]) < _COARSE),
+    key=lambda at: (any(at[:2]), at[2], max(at[:2])),
 )
-# Mirroring a picture turns over its odd waves.
-_MIRROR = np.where(_COLUMNS % 2, -1, 1).astype(np.float32)
+_ROWS, _COLUMNS, _PLANES = np.transpose(_WAVES)
+# Flipping a picture turns over its odd waves, and transposing it swaps them. A turn is both.
+_FLIPS = np.array([x**_COLUMNS * y**_ROWS for x in (1, -1) for y in (1, -1)], np.float32)
+_TRANSPOSED = np.array([_WAVES.index((column, row, plane)) for row, column, plane in _WAVES])
+
+
+class Copies(NamedTuple):
+    """``links`` holds the two rows of each pair of copies.
+
+    ``cameras`` numbers the scenes of fixed cameras, which show several classes or most of one.
+    Other photos have -1.
+    """
+
+    links: Rows
+    cameras: Rows
 
 
 def signature(pixels: NDArray[np.uint8] | Image.Image) -> NDArray[np.uint8]:
@@ -46,125 +62,169 @@ def signature(pixels: NDArray[np.uint8] | Image.Image) -> NDArray[np.uint8]:
     return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC))
 
 
-def find_copies(wanted: NDArray[np.uint8], known: NDArray[np.uint8]) -> Iterator[tuple[int, int]]:
-    """Yield each pair of positions at which a signature in ``wanted`` copies one in ``known``."""
-    for ours, theirs, _ in _matches(wanted, known):
-        yield from zip(ours.tolist(), theirs.tolist(), strict=True)
+def find_copies(signatures: NDArray[np.uint8], classes: Rows) -> Copies:
+    """Link the photos that are copies. ``classes`` numbers their labels, with -1 for none.
 
-
-def copy_sets(
-    signatures: NDArray[np.uint8], labels: Sequence[str], told: Iterable[list[int]] = ()
-) -> list[list[int]]:
-    """Group the positions that chains of copies join, or that are ``told`` to belong together.
-
-    Under a fixed camera, a chain can swallow a class. Only its closest links are then believed.
+    Look-alikes that make a crowd are distinct things in one scene, but for those that stand apart.
     """
-    ours, theirs, gaps = map(np.concatenate, zip(*_matches(signatures, signatures), strict=True))
-    classes = np.unique(labels, return_inverse=True)[1]
-    totals = np.bincount(classes)
-    while True:
-        parts = components(len(signatures), ours, theirs)
-        (part, label), counts = np.unique([parts, classes], axis=1, return_counts=True)
-        swollen = np.isin(parts[ours], part[(counts > _FEW) & (2 * counts > totals[label])])
-        if not (doubted := swollen & (gaps > 0)).any():
-            break
-        kept = ~doubted | (gaps < gaps[doubted].max() / 2)
-        ours, theirs, gaps = ours[kept], theirs[kept], gaps[kept]
-    more = np.array([(rows[0], row) for rows in told for row in rows], int).reshape(-1, 2)
-    parts = components(len(signatures), np.r_[ours, more[:, 0]], np.r_[theirs, more[:, 1]])
-    sets: dict[int, list[int]] = {}
-    for row in np.flatnonzero(np.bincount(parts)[parts] > 1).tolist():
-        sets.setdefault(parts[row], []).append(row)
-    return list(sets.values())
+    vectors = describe(signatures)
+    near = _near(vectors)
+    reach = max(near, _ONE_SCENE)
+    pairs, gaps = _pairs_within(vectors, reach)
+    scenes = components(len(vectors), pairs)
+    share, purity = class_shares(scenes, classes)
+    many = np.bincount(scenes)[scenes] > FEW
+    fixed = many & ((share > 1 / 2) | (purity < 1))
+    crowded = (fixed | many & (share > 1 / 5))[pairs[:, 0]]
+    apart = _standing_apart(len(vectors), pairs[crowded], gaps[crowded], reach)
+    pairs, gaps = pairs[~crowded & (gaps < near)], gaps[~crowded & (gaps < near)]
+    believed = gaps <= _SURE
+    if not believed.all():
+        # Where many photos have a look-alike, even a pair that is all alone may be two things.
+        sample = np.random.default_rng(1).permutation(len(vectors))[:_SAMPLE]
+        room = _room(vectors, np.union1d(pairs[~believed], sample), scenes)
+        least = np.percentile(room[sample], _CRAMPED, method="lower")
+        believed |= (_APART * gaps < room[pairs].min(axis=1)) & ((_APART - 1) * gaps < least)
+    return Copies(np.concatenate([pairs[believed], apart]), np.where(fixed, scenes, -1))
 
 
-def components(count: int, ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.integer]:
-    """Number the connected component of each position, given the two ends of each link."""
+def components(count: int, links: Rows) -> Rows:
+    """Number the connected component of each row, given the two ends of each link."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    links = coo_array((np.ones(len(ours)), (ours, theirs)), shape=(count, count))
-    return connected_components(links, directed=False)[1]
+    graph = coo_array((np.ones(len(links)), tuple(links.T)), shape=(count, count))
+    return connected_components(graph, directed=False)[1].astype(np.intp)
 
 
-def _matches(
-    wanted: NDArray[np.uint8], known: NDArray[np.uint8]
-) -> Iterator[tuple[NDArray[Any], ...]]:
-    """Return the matching pairs' positions in each set, and their distances.
-
-    A tree of coarse detail proposes the pairs.
-    """
-    from scipy.spatial import KDTree
-
-    def coarse(signatures: NDArray[np.uint8]) -> NDArray[np.float32]:
-        blocks = range(0, len(signatures), _BLOCK)
-        return np.concatenate([_coarse(_vectors(signatures[at : at + _BLOCK])) for at in blocks])
-
-    near, tree = _near(known), KDTree(coarse(known), leafsize=32)
-    for start in range(0, len(wanted), _BLOCK):
-        block = wanted[start : start + _BLOCK]
-        points = tree.data[start : start + _BLOCK] if wanted is known else coarse(block)
-        _, found = tree.query(points, _NEIGHBOURS, 0.5, distance_upper_bound=near, workers=-1)
-        proposed = found < len(known)
-        if wanted is known:
-            proposed &= found != start + np.arange(len(block))[:, None]
-        ours, theirs = np.nonzero(proposed)[0], found[proposed]
-        others, own = _vectors(known[theirs]), _vectors(block[ours])
-        gaps = np.fmin(*(np.linalg.norm(others - view, axis=1) for view in (own, own * _MIRROR)))
-        yield start + ours[gaps < near], theirs[gaps < near], gaps[gaps < near]
+def class_shares(parts: Rows, classes: Rows) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return for each row the most that its part holds of a class, and a class of its part."""
+    labelled = classes >= 0
+    (part, label), counts = np.unique(
+        [parts[labelled], classes[labelled]], axis=1, return_counts=True
+    )
+    share, largest = np.zeros(len(parts)), np.zeros(len(parts))
+    np.maximum.at(share, part, counts / np.bincount(classes[labelled])[label])
+    np.maximum.at(largest, part, counts)
+    sizes = np.bincount(part, counts, len(parts))
+    return share[parts], np.divide(largest, sizes, out=np.ones(len(parts)), where=sizes > 0)[parts]
 
 
-def _near(known: NDArray[np.uint8]) -> float:
-    from scipy.spatial.distance import pdist
-
-    gaps = pdist(_vectors(known[np.random.default_rng(0).permutation(len(known))[:_SAMPLE]]))
-    # Among a handful of images, most pairs may be copies.
-    usual = np.percentile(gaps, _MORE_ALIKE) if len(known) > 2 * _FEW else gaps.max(initial=1)
-    return max(_LEAST_NEAR, _NEARER * float(usual))
-
-
-def _vectors(signatures: NDArray[np.uint8]) -> NDArray[np.float32]:
+def describe(signatures: NDArray[np.uint8]) -> Vectors:
     """Describe each picture as a vector.
 
     It holds the mean colour, and then cosine waves of length 1 in all, the longest of them first.
     """
     from scipy.fft import dctn
 
-    waves = dctn(signatures @ _YCBCR.T, axes=(1, 2), norm="ortho")
-    vectors = waves[:, _ROWS, _COLUMNS, _PLANES]
-    length = np.linalg.norm(vectors[:, 3:], axis=1, keepdims=True)
-    vectors[:, 3:] /= np.maximum(length, _LEAST_CONTRAST * SIDE)
-    vectors[:, :3] /= SIDE * _COLOUR_LEVELS
+    vectors = np.empty((len(signatures), len(_WAVES)), np.float32)
+    for block in blocks(len(signatures)):
+        waves = dctn(signatures[block] @ _YCBCR.T, axes=(1, 2), norm="ortho")
+        own = waves[:, _ROWS, _COLUMNS, _PLANES]
+        length = np.linalg.norm(own[:, 3:], axis=1, keepdims=True)
+        own[:, 3:] /= np.maximum(length, LEAST_CONTRAST * SIDE)
+        own[:, :3] /= SIDE * _COLOUR_LEVELS
+        vectors[block] = own
     return vectors
 
 
-def _coarse(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Reduce the vectors to their coarse detail.
+def distances(ours: Vectors, theirs: Vectors) -> Vectors:
+    """Return the distance of each pair of rows, with one flipped and turned to suit the other."""
+    products = np.maximum((ours * theirs) @ _FLIPS.T, (ours[:, _TRANSPOSED] * theirs) @ _FLIPS.T)
+    squares = np.square(ours).sum(axis=1) + np.square(theirs).sum(axis=1)
+    return np.sqrt((squares - 2 * products.max(axis=1)).clip(0))
 
-    The results are the same for a mirror image, and never further apart than the vectors are.
+
+def outlines(signatures: NDArray[np.uint8]) -> Vectors:
+    """Describe each picture by what outlasts a small move or crop: its colours and long waves."""
+    vectors = describe(signatures)[:, 3:]
+    length = np.hypot(_ROWS, _COLUMNS)[3:]
+    waves = (vectors * np.exp(-np.square(length / 5)).astype(np.float32))[:, length < 7]
+    waves /= np.maximum(np.linalg.norm(waves, axis=1, keepdims=True), 0.1)
+    colours = []
+    for block in blocks(len(signatures)):
+        values = signatures[block].reshape(-1, SIDE * SIDE, 3) @ _YCBCR.T
+        ranked = np.sort(values.transpose(0, 2, 1))[:, :, SIDE :: 2 * SIDE]
+        ranked[:, 0] -= ranked[:, 0].mean(axis=1, keepdims=True)
+        flat = ranked.reshape(len(ranked), -1)
+        colours.append(flat / np.maximum(np.linalg.norm(flat, axis=1, keepdims=True), SIDE))
+    return np.hstack([waves, 2 * np.concatenate(colours)])
+
+
+def blocks(count: int) -> Iterator[slice]:
+    return (slice(start, start + _BLOCK) for start in range(0, count, _BLOCK))
+
+
+def _near(vectors: Vectors) -> float:
+    from scipy.spatial.distance import pdist
+
+    gaps = pdist(vectors[np.random.default_rng(0).permutation(len(vectors))[:_SAMPLE]])
+    # Among a handful of images, most pairs may be copies.
+    usual = np.percentile(gaps, _MORE_ALIKE) if len(vectors) > 2 * FEW else gaps.max(initial=1)
+    return max(_LEAST_NEAR, _NEARER * float(usual))
+
+
+def _pairs_within(vectors: Vectors, reach: float) -> tuple[Rows, Vectors]:
+    """Return pairs of rows that are nearer than ``reach``, and their distances.
+
+    A tree of coarse detail proposes them. That is the same for every flip and turn of a picture,
+    and never further apart than the pictures are.
     """
-    return np.where(_MIRROR < 0, np.abs(vectors), vectors)[:, : 2 + _COARSE**2]
+    from scipy.spatial import KDTree
+
+    kept = slice(2 + _COARSE**2)
+    unsigned = np.where(_FLIPS.min(axis=0)[kept] < 0, np.abs(vectors[:, kept]), vectors[:, kept])
+    swapped, upper = unsigned[:, _TRANSPOSED[kept]], (_ROWS < _COLUMNS)[kept]
+    coarse = np.where(upper, np.maximum(unsigned, swapped), np.minimum(unsigned, swapped))
+    tree, pairs, gaps = KDTree(coarse, leafsize=32), [], []
+    for block in blocks(len(vectors)):
+        _, found = tree.query(coarse[block], 1 + _NEIGHBOURS, 1, 2, reach, workers=-1)
+        rows = np.arange(len(vectors))[block, None]
+        proposed = (found < len(vectors)) & (found != rows)
+        own = np.column_stack([np.broadcast_to(rows, found.shape)[proposed], found[proposed]])
+        apart = distances(vectors[own[:, 0]], vectors[own[:, 1]])
+        pairs.append(own[apart < reach])
+        gaps.append(apart[apart < reach])
+    return np.concatenate(pairs), np.concatenate(gaps)
 
 
-def fingerprints_of(images: Iterable[NDArray[np.uint8]]) -> NDArray[np.uint8]:
-    """Fingerprint each image, as one row of ``BYTES``."""
-    return np.fromiter((fingerprint(signature(each)) for each in images), (np.uint8, BYTES))
+def _room(vectors: Vectors, rows: Rows, scenes: Rows) -> Vectors:
+    """Return, at these rows, the distance to the nearest of a sample of other scenes' photos."""
+    sample = np.random.default_rng(0).permutation(len(vectors))[:_AROUND]
+    others = vectors[sample]
+    views = (np.stack([others, others[:, _TRANSPOSED]])[:, None] * _FLIPS[:, None]).reshape(
+        -1, len(_WAVES)
+    )
+    squares, room = np.square(vectors).sum(axis=1), np.zeros(len(vectors), np.float32)
+    for own in (rows[start : start + 128] for start in range(0, len(rows), 128)):
+        products = (vectors[own] @ views.T).reshape(len(own), -1, len(sample)).max(axis=1)
+        apart = squares[own, None] + squares[sample] - 2 * products
+        apart[scenes[own, None] == scenes[sample]] = np.inf
+        room[own] = np.sqrt(apart.min(axis=1).clip(0))
+    return room
 
 
-def fingerprint(thumbnail: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Fingerprint a picture by the signs of its longest cosine waves in grey.
+def _standing_apart(count: int, pairs: Rows, gaps: Vectors, reach: float) -> Rows:
+    """Link each handful of photos that are far nearer to one another than to any other."""
+    from scipy.cluster.hierarchy import DisjointSet
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import minimum_spanning_tree
 
-    A plain picture gets its exact hash.
-    """
-    grey = thumbnail.mean(axis=2)
-    if grey.std() < _LEAST_CONTRAST:
-        return np.frombuffer(hashlib.sha256(thumbnail.tobytes()).digest()[:BYTES], np.uint8)
-    return np.packbits(_waves() @ grey.ravel() > 1e-6)
+    graph = coo_array((np.maximum(gaps, _ROUNDING), tuple(pairs.T)), shape=(count, count))
+    tree = minimum_spanning_tree(graph).tocoo()
+    sets, widths, links = DisjointSet(np.unique(pairs).tolist()), {}, []
 
+    def close(row: int, gap: float) -> None:
+        width = widths.pop(sets[row], np.inf)
+        if gap >= _APART * width and sets.subset_size(row) <= FEW:
+            links.extend((row, other) for other in sets.subset(row))
 
-@cache
-def _waves() -> NDArray[np.float64]:
-    steps = np.arange(SIDE)
-    cosines = np.cos(np.pi * np.outer(steps, steps + 0.5) / SIDE)
-    longest = np.argsort(np.add.outer(steps**2, steps**2), axis=None, kind="stable")
-    return np.asarray(np.kron(cosines, cosines)[longest[1 : 1 + 8 * BYTES]], np.float64)
+    edges = zip(tree.data.tolist(), tree.row.tolist(), tree.col.tolist(), strict=True)
+    for gap, one, other in sorted(edges):
+        close(one, gap)
+        close(other, gap)
+        sets.merge(one, other)
+        widths[sets[one]] = gap
+    for row in list(widths):
+        close(row, reach)
+    return np.array(links, np.intp).reshape(-1, 2)

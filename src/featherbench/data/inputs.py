@@ -3,18 +3,20 @@
 import json
 from contextlib import suppress
 from dataclasses import astuple
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
 from featherbench.core.config import BUILT_IN, DatasetConfig
 from featherbench.core.errors import FeatherbenchError, note, suggest
 from featherbench.core.files import file_sha256, json_sha256, write_json
-from featherbench.core.layout import Layout
+from featherbench.core.layout import LOCAL_PATHS, Layout
 from featherbench.core.records import Record
 from featherbench.core.shape import Fit
 from featherbench.core.terminal import progress
 from featherbench.data.archives import is_archive
 from featherbench.data.builtin import DOWNLOADS, SAMPLE_FILE, find_cifar
+from featherbench.data.images import INSTALL_HEIC
 from featherbench.data.listing import Reading
 from featherbench.data.sources import dataset_root, list_source, open_unlabelled
 from featherbench.data.store import INFO_FILE, DatasetInfo, DatasetInput
@@ -45,8 +47,9 @@ def describe_dataset(
     else:
         raise FeatherbenchError(
             f"params.yaml: datasets.{name}.path: {config.path} does not exist, or is empty. "
-            f"Correct it (a relative path starts from {layout.workspace}), or run `dvc pull` for "
-            "the prepared dataset."
+            f"Correct it (a relative path starts from {layout.workspace}), say where it is on this "
+            f"machine in {LOCAL_PATHS}, as {json.dumps({config.path: '/the/photos'})}, or run "
+            "`dvc pull` for the prepared dataset."
         )
     levels = {"black_level": config.black_level, "white_level": config.white_level}
     return source.model_copy(update={"image_fit": fit, **levels})
@@ -79,10 +82,17 @@ def _source(
     if not stored:
         with suppress(FeatherbenchError):
             stored = DatasetInfo.load(memo(fingerprint))
+    reads_heic = config.skip_unreadable and find_spec("pillow_heif") is not None
     if stored and (config.skip_unreadable or not stored.skipped):
-        return stored.source
+        lacked_heic = INSTALL_HEIC in stored.skipped.values() and not stored.source.reads_heic
+        if not (lacked_heic and reads_heic):
+            return stored.source
     return DatasetInput(
-        name=name, path=config.path, skip_unreadable=config.skip_unreadable, fingerprint=fingerprint
+        name=name,
+        path=config.path,
+        skip_unreadable=config.skip_unreadable,
+        fingerprint=fingerprint,
+        reads_heic=reads_heic,
     )
 
 

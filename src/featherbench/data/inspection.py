@@ -1,11 +1,11 @@
 """What a dataset holds and what is wrong with it, found as ``prepare`` and ``split`` would."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from featherbench.core.config import SplitConfig
 from featherbench.core.errors import FeatherbenchError
-from featherbench.core.shape import InputShape
+from featherbench.core.shape import InputShape, Levels
 from featherbench.data.checks import (
     class_counts,
     copy_notes,
@@ -15,7 +15,8 @@ from featherbench.data.checks import (
     grouped,
     imbalance,
 )
-from featherbench.data.listing import AS_FOUND, Reading
+from featherbench.data.levels import level_notes
+from featherbench.data.listing import AS_FOUND, Listing, Reading
 from featherbench.data.scan import Scan
 from featherbench.data.sources import open_source
 from featherbench.data.split import draw_splits
@@ -47,15 +48,18 @@ class Inspection:
 
 def inspect_source(path: Path, reading: Reading = AS_FOUND) -> Inspection:
     """Decode every image of a source, and gather its counts, copies and problems."""
-    scan = Scan(seeks_copies=True)
     with open_source(path, reading=reading) as listing:
-        for _ in scan.read(listing, _THUMBNAIL):
-            pass
+        scan = _scan(listing)
+        if levels := scan.levels:
+            scan = _scan(listing, levels)
     examples, duplicates = scan.examples, scan.duplicates
-    near = scan.near_duplicates(listing.copies)
+    near, cut = scan.related(listing.copies)
+    in_near = {name for ids in near for name in ids}
     problems = find_problems(examples)
     try:
-        draw_splits(grouped(examples, duplicates + near), duplicates + near, SplitConfig())
+        disputed = differing(examples, duplicates, "label")
+        copies = duplicates + near
+        draw_splits(grouped(examples, copies), copies, SplitConfig(), disputed=disputed)
     except FeatherbenchError as error:
         problems.append(str(error))
     if scan.unreadable:
@@ -78,13 +82,21 @@ def inspect_source(path: Path, reading: Reading = AS_FOUND) -> Inspection:
         unreadable=list(scan.unreadable),
         reasons=scan.unreadable,
         duplicates=duplicates,
-        near_duplicates=near,
+        near_duplicates=near + [ids for ids in duplicates if ids[0] not in in_near],
         conflicts=differing(examples, duplicates, "label"),
         problems=problems,
         notes=[
             *listing.notes,
             *find_notes(examples, named, duplicates),
-            *copy_notes(examples, near),
-            *scan.warnings(),
+            *copy_notes(examples, near, cut),
+            *level_notes(levels),
+            *scan.warnings(levels=levels),
         ],
     )
+
+
+def _scan(listing: Listing, levels: Levels | None = None) -> Scan:
+    scan = Scan(seeks_copies=True)
+    for _ in scan.read(listing, replace(_THUMBNAIL, levels=levels)):
+        pass
+    return scan

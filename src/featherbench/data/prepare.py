@@ -1,6 +1,7 @@
 """The ``prepare`` stage: decode a dataset once into its store."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from PIL import Image
@@ -13,7 +14,8 @@ from featherbench.core.shape import InputShape
 from featherbench.data.archives import require_file
 from featherbench.data.builtin import DOWNLOADS, archive_of
 from featherbench.data.checks import class_counts, copy_notes, find_notes, find_problems, grouped
-from featherbench.data.images import INSTALL_HEIC, resize
+from featherbench.data.images import resize
+from featherbench.data.levels import level_notes
 from featherbench.data.listing import Listing
 from featherbench.data.scan import Scan, levels_of
 from featherbench.data.sources import open_dataset
@@ -91,7 +93,7 @@ def _put_back(layout: Layout, source: DatasetInput) -> tuple[DatasetInfo | None,
         for name, file in files.items():
             shutil.copyfile(file, partial / name)
     info = DatasetInfo.load(folder / INFO_FILE)
-    return info, not resized and info.source == source
+    return info, not resized and info.asked == source
 
 
 def build_store(
@@ -100,6 +102,10 @@ def build_store(
     """Write the store whole, or raise and leave ``folder`` as it was."""
     with atomic_folder(folder) as partial:
         scan, (height, width) = _write_pixels(listing, source, shape, partial / IMAGES_FILE)
+        if found := None if shape.levels else scan.levels:
+            shape = replace(shape, levels=found)
+            source = source.model_copy(update={"black_level": found[0], "white_level": found[1]})
+            scan, (height, width) = _write_pixels(listing, source, shape, partial / IMAGES_FILE)
         if scan.unreadable and not source.skip_unreadable:
             lines = "".join(f"\n  {name}: {reason}" for name, reason in scan.unreadable.items())
             raise FeatherbenchError(
@@ -110,9 +116,9 @@ def build_store(
         if problems := find_problems(scan.examples):
             raise FeatherbenchError(f"{source.name}: " + "\n".join(problems))
         named = [*listing.classes, *(example.label for example, _ in listing.items)]
-        near = scan.near_duplicates(listing.copies)
+        near, cut = scan.related(listing.copies)
         notes = [*listing.notes, *find_notes(scan.examples, named, scan.duplicates)]
-        notes += copy_notes(scan.examples, near)
+        notes += copy_notes(scan.examples, near, cut) + level_notes(found)
         if scan.unreadable:
             notes.append(f"Unreadable images were skipped: {some(scan.unreadable)}.")
         info = DatasetInfo(
@@ -127,14 +133,11 @@ def build_store(
             notes=notes,
             source=source,
             derived_from_imagenet=listing.derived_from_imagenet or source.name == "tiny_imagenet",
+            found_levels=bool(found),
+            times=scan.times,
         )
         write_index(partial, info, grouped(scan.examples, info.copies), scan.hashes)
-    warnings = scan.warnings(source.name, shape.levels)
-    if INSTALL_HEIC in scan.unreadable.values():
-        warnings.append(
-            f"{INSTALL_HEIC}. Then run `dvc repro --force --single-item prepare` to add those."
-        )
-    for warning in warnings:
+    for warning in scan.warnings(source.name, shape.levels):
         note(f"warning: {source.name}: {warning}")
     return info
 

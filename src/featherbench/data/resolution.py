@@ -34,7 +34,8 @@ def loses_pixels(layout: Layout, source: DatasetInput, path: str | None, shape: 
     memo = layout.scratch / "checked" / json_sha256([source.fingerprint, shape.size])
     if memo.exists():
         return False
-    scan, shape = Scan(), replace(shape, levels=levels_of(source))
+    # Only sizes count here, and with any levels no value is out of range.
+    scan, shape = Scan(), replace(shape, levels=levels_of(source) or (0, 255))
     with (
         open_dataset(layout, source.name, path) as listing,
         closing(scan.read(listing, shape)) as images,

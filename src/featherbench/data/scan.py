@@ -2,7 +2,8 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,13 +16,18 @@ from featherbench.core.shape import InputShape, Levels
 from featherbench.core.system import map_batches, usable_cores
 from featherbench.core.terminal import progress
 from featherbench.data.bit_depth import Span
-from featherbench.data.duplicates import SIDE, copy_sets, signature
-from featherbench.data.images import Decoded, UnreadableImageError, decode, resize, upright_rgb
+from featherbench.data.duplicates import SIDE, signature
+from featherbench.data.images import (
+    Decoded,
+    UnreadableImageError,
+    decode_with_plain,
+    resize,
+    upright_rgb,
+)
+from featherbench.data.levels import find_levels, is_narrow, range_warnings
 from featherbench.data.listing import Content, Listing
+from featherbench.data.related import capture_time, find_related
 from featherbench.data.store import DatasetInput, Example
-
-_ONE_STRAY_IN = 10  # A few hot pixels or stray files must not hide the rest.
-_KINDS = {1: "float", 255: "8-bit", 4095: "12-bit", 65535: "16-bit"}
 
 _MOST_THREADS = 8
 _BATCH = 8  # Handing a tiny image to a thread costs more than decoding it.
@@ -37,49 +43,7 @@ def _span_of(image: Image.Image, resized: NDArray[np.uint8]) -> Span:
     Its small copy settles the usual case.
     """
     span = Span(0, int(resized.max()), 255)
-    return Span(0, int(np.asarray(image).max()), 255) if _is_narrow(span) else span
-
-
-def range_warnings(spans: Sequence[Span], levels: Levels | None, name: str) -> Iterator[str]:
-    """Yield a warning for images whose values are clipped, or fill little of their range."""
-    if levels:
-        beyond = sum(s.full != 255 and (s.low < levels[0] or s.high > levels[1]) for s in spans)
-        if beyond:
-            yield (
-                f"{beyond:,} of the {len(spans):,} images have values outside {levels[0]:,g} to "
-                f"{levels[1]:,g}, the dataset's black and white levels. Those values are clipped."
-            )
-        return
-    by_depth = defaultdict(list)
-    for span in spans:
-        by_depth[span.full].append(span)
-    for full, alike in by_depth.items():
-        lows, highs = sorted(s.low for s in alike), sorted(s.high for s in alike)
-        spared = len(alike) // _ONE_STRAY_IN
-        span, which = Span(lows[0], highs[-1], full), "the"
-        if not _is_narrow(span):
-            span, which = Span(lows[spared], highs[-1 - spared], full), "most of the"
-        # A few dark photos among deeper files are no fault of the dataset.
-        if _is_narrow(span) and (full != 255 or len(by_depth) == 1):
-            yield f"In {which} {len(alike):,} {_KINDS[full]} images, {_advice(span, name)}"
-
-
-def _is_narrow(span: Span) -> bool:
-    low, high, full = span
-    return high - low <= full / 4 or (full != 255 and high <= full / 2)
-
-
-def _advice(span: Span, name: str) -> str:
-    low, high, full = span
-    if low == high:
-        return f"every value is {high:,g}, so they show nothing."
-    if low > high / 2:
-        found = f"every value lies between {low:,g} and {high:,g} of {full:,}, so they look flat"
-        keys = f"black_level to {low:g} and white_level to {high:g}"
-    else:
-        found = f"no value is above {high:,g} of {full:,}, so they look dark"
-        keys = f"white_level to {high if full == 1 else 2 ** int(high).bit_length() - 1:g}"
-    return f"{found}. To scale them, set datasets.{name}.{keys} in params.yaml."
+    return Span(0, int(np.asarray(image).max()), 255) if is_narrow(span) else span
 
 
 @dataclass(frozen=True)
@@ -90,13 +54,23 @@ class _Scanned:
     name: str
     span: Span
     signature: bytes
+    time: int | None
+
+
+@dataclass(frozen=True)
+class _Unread:
+    """``span`` is of a file that is sound, but for values outside its format's range."""
+
+    reason: str
+    span: Span | None
 
 
 @dataclass
 class Scan:
     """What ``read`` has found so far. ``sizes`` counts each (width, height).
 
-    ``hashes`` name each example by its pixels, whatever its file is called and whatever the levels.
+    ``hashes`` name each example by its pixels, whatever its file is called and whatever the levels
+    or colour profile. ``times`` holds the capture times by id.
     """
 
     seeks_copies: bool = False
@@ -104,23 +78,30 @@ class Scan:
     examples: list[Example] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
+    times: dict[str, int] = field(default_factory=dict)
     _ids_by_digest: dict[bytes, list[str]] = field(default_factory=lambda: defaultdict(list))
     _spans: list[Span] = field(default_factory=list)
     _signatures: bytearray = field(default_factory=bytearray)
 
-    def near_duplicates(self, known: Iterable[list[str]] = ()) -> list[list[str]]:
-        """Return the sets of ids that show one photo and are not all identical.
+    def related(self, known: Iterable[list[str]] = ()) -> tuple[list[list[str]], list[str]]:
+        """Return the sets of related ids that are not all identical, and ``Related.cut``.
 
-        They are joined with those ``known`` to show one.
+        They are joined with those ``known`` to show one photo.
         """
         if not self._signatures:
-            return []
+            return [], []
         signatures = np.frombuffer(self._signatures, np.uint8).reshape(-1, SIDE, SIDE, 3)
         ids = [example.id for example in self.examples]
         row_of = {name: row for row, name in enumerate(ids)}
-        told = [[row_of[name] for name in names if name in row_of] for names in known]
-        sets = copy_sets(signatures, [example.label for example in self.examples], told)
-        return [[ids[r] for r in rows] for rows in sets if len({self.hashes[r] for r in rows}) > 1]
+        told = [[row_of[n] for n in names if n in row_of] for names in (*known, *self.duplicates)]
+        sets, cut = find_related(self.examples, signatures, [*map(self.times.get, ids)], told)
+        unlike = (rows for rows in sets if len({self.hashes[row] for row in rows}) > 1)
+        return [[ids[row] for row in rows] for rows in unlike], cut
+
+    @property
+    def levels(self) -> Levels | None:
+        """The levels at which to read the images again, if they need any."""
+        return find_levels(self._spans)
 
     @property
     def duplicates(self) -> list[list[str]]:
@@ -142,8 +123,9 @@ class Scan:
             )
             for (example, _), result in zip(listing.items, results, strict=True):
                 advance(1)
-                if isinstance(result, UnreadableImageError):
+                if isinstance(result, _Unread):
                     self.unreadable[example.id] = result.reason
+                    self._spans += [result.span] if result.span else []
                     continue
                 self.examples.append(example)
                 self.sizes[result.full_size] += 1
@@ -151,31 +133,39 @@ class Scan:
                 self.hashes.append(result.name[:12])
                 self._spans.append(result.span)
                 self._signatures += result.signature
+                if result.time is not None:
+                    self.times[example.id] = result.time
                 yield result.pixels
 
-    def _decode_one(self, content: Content, shape: InputShape) -> _Scanned | UnreadableImageError:
+    def _decode_one(self, content: Content, shape: InputShape) -> _Scanned | _Unread:
         try:
-            image, full_size, span = self._decode(content, shape)
+            (image, full_size, span), plain = self._decode(content, shape)
             name = digest = _digest(image, full_size)
             if span and isinstance(content, Path):
                 name = bytes.fromhex(file_sha256(content))
             elif shape.levels:
-                name = _digest(*self._decode(content, replace(shape, levels=None))[:2])
+                name = _digest(self._decode(content, replace(shape, levels=None))[1], full_size)
+            elif plain is not image:
+                name = _digest(plain, full_size)
         except UnreadableImageError as error:
-            return UnreadableImageError(error.path, error.reason)
+            span = None
+            with suppress(UnreadableImageError):  # With any levels, no value is out of range.
+                span = self._decode(content, replace(shape, levels=(0, 1)))[0].span
+            return _Unread(error.reason, span)
         whole = shape.only_enlarges(*reversed(full_size))
         pixels = np.asarray(image) if whole else resize(image, shape)
         signed = signature(image).tobytes() if self.seeks_copies else b""
         span = span or _span_of(image, pixels)
-        return _Scanned(pixels, full_size, digest, name.hex(), span, signed)
+        time = capture_time(content) if self.seeks_copies else None
+        return _Scanned(pixels, full_size, digest, name.hex(), span, signed, time)
 
-    def _decode(self, content: Content, shape: InputShape) -> Decoded:
+    def _decode(self, content: Content, shape: InputShape) -> tuple[Decoded, Image.Image]:
+        """Decode an image, and also give it as it is before any conversion to sRGB."""
         if isinstance(content, Path):
-            return decode(content, shape)
+            return decode_with_plain(content, shape)
         image = Image.fromarray(content).convert("RGB")
-        return Decoded(
-            upright_rgb(image, shape.levels) if shape.levels else image, image.size, None
-        )
+        image = upright_rgb(image, shape.levels) if shape.levels else image
+        return Decoded(image, image.size, None), image
 
 
 def _digest(image: Image.Image, full_size: tuple[int, int]) -> bytes:

@@ -1,14 +1,13 @@
 """Telling a source's kind from its content, and listing it."""
 
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from featherbench.core.config import Config
-from featherbench.core.errors import FeatherbenchError, some
+from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.data.archives import unpacked
 from featherbench.data.builtin import (
@@ -23,22 +22,8 @@ from featherbench.data.builtin import (
 from featherbench.data.images import find_images, is_image, visible_children
 from featherbench.data.label_files import check_length
 from featherbench.data.layouts import list_folder, list_lone_table
-from featherbench.data.listing import AS_FOUND, IMAGE_ENDING, Listing, Reading, example_id
-
-# Roboflow, which repeats its ending when an export is uploaded again, and Augmentor.
-_EXPORTED = re.compile(
-    r"(.+?)(?:_(?i:jpe?g|png|bmp|webp|tiff?))?[._-]rf[._-][0-9a-zA-Z]{20,}.*"
-    rf"|.*_original_(.+){IMAGE_ENDING}_[0-9a-f-]{{36}}"
-)
-_ALTERED = re.compile(
-    r"^(?:aug(?:mented)?[ _-]|copy of )"
-    r"|(?:[ _.-]+(?:aug(?:mented)?|copy|[hv]?flip(?:ped|lr|tb)?|mirror(?:ed)?|rot(?:ated?)?|\d+deg"
-    r"|final_masked)(?:[ _-]?\(?\d+\)?)?)+$",
-    re.IGNORECASE,
-)
-# A hash, a time or a long number, which unrelated folders do not share as they do "0.jpg".
-_DISTINCTIVE = re.compile(r"[1-9][0-9a-f]{7}|[0-9a-f]{8}-[0-9a-f]{4}-", re.IGNORECASE)
-_VERSION = re.compile(r"(?:gr[ae]y(?:[ _-]?scale)?|segmented)/", re.IGNORECASE)
+from featherbench.data.listing import AS_FOUND, Listing, Reading, example_id
+from featherbench.data.names import edits
 
 
 @contextmanager
@@ -108,43 +93,14 @@ def _with_originals(listing: Listing, *, parts: bool = False) -> Listing:
     Top folders that are ``parts`` may hold the same photos again, as ``grayscale`` does.
     """
     examples = [example for example, _ in listing.items]
-    stems = [PurePosixPath(example.id).stem for example in examples]
-    sets, shown = defaultdict(list), set()
-    for at, (example, stem) in enumerate(zip(examples, stems, strict=True)):
-        found = _EXPORTED.fullmatch(stem)
-        original = (found[1] or found[2]) if found else _ALTERED.sub("", stem)
-        # Photos of different classes are often numbered alike.
-        sets[example.label, original].append(at)
-        if original != stem or (
-            parts and (_DISTINCTIVE.search(stem) or _VERSION.match(example.id))
-        ):
-            shown.add((example.label, original))
-    sizes = Counter(example.label for example in examples)
-    # "cat_aug_1" to "cat_aug_500" are a whole class, and name no original.
-    keys = sorted(key for key in shown if 1 < len(sets[key]) <= sizes[key[0]] / 2)
-    if not keys:
-        return listing
-    uses = Counter(name for _, name in keys) + Counter({example.group for example in examples})
-    copies, crossing = [], []
-    for label, name in keys:
-        rows = sets[label, name]
-        copies.append([examples[at].id for at in rows])
-        if len({examples[at].split for at in rows} - {""}) > 1:
-            crossing.append(copies[-1])
-        elif not any(examples[at].group for at in rows):
+    sets = edits(examples, parts)
+    uses = Counter(name for _, name, _ in sets) + Counter({example.group for example in examples})
+    for (label, name, split), rows in sets.items():
+        own = [examples[at] for at in rows]
+        if len({e.split for e in own} - {""}) < 2 and not any(e.group for e in own):
+            group = name if uses[name] == 1 else "/".join(filter(None, (split, label, name)))
             for at in rows:
-                group = name if uses[name] == 1 else f"{label}/{name}"
                 examples[at] = replace(examples[at], group=group)
-    notes = [*listing.notes]
-    if kept := len(copies) - len(crossing):
-        notes.append(
-            f"File names show {kept:,} originals with several copies each. The copies of one "
-            "original stay in one split."
-        )
-    if crossing:
-        notes.append(
-            f"File names show {len(crossing):,} originals whose copies span the source's splits, "
-            f"such as {some(crossing[0], 3)}. They are left there, and make scores look too good."
-        )
+    copies = [[examples[at].id for at in rows] for rows in sets.values()]
     items = [(example, item[1]) for example, item in zip(examples, listing.items, strict=True)]
-    return replace(listing, items=items, notes=notes, copies=copies)
+    return replace(listing, items=items, copies=copies)

@@ -15,13 +15,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-from featherbench.core.config import Config, SplitConfig
+from featherbench.core.config import BUILT_IN, Config, SplitConfig
 from featherbench.core.errors import FeatherbenchError, note, some
 from featherbench.core.files import atomic_file, json_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.records import check_version
-from featherbench.data.checks import linked_rows
+from featherbench.data.checks import differing, linked_rows
 from featherbench.data.store import (
+    SPLITS,
+    UNUSED,
     Example,
     Store,
     fold_name,
@@ -32,6 +34,7 @@ from featherbench.data.store import (
 )
 
 _VERSION = 1
+_NO_GROUPS = " If a table's groups are not meant, use `--column group=none`."
 _OWN_COLUMNS = ["pixels", "name", "format_version"]
 
 
@@ -115,28 +118,43 @@ class Ledger:
 
 def split(layout: Layout, name: str) -> None:
     """Write a dataset's split, and enter any new images into its ledger."""
-    config = Config.load(layout.root).split
     store = open_store(layout.dataset(name))
+    config = config_for(store, Config.load(layout.root).split)
     ledger = Ledger.open(layout, store)
     is_new = not ledger.entries
+    # An official split is drawn as it was published.
+    disputed = [] if config.official else differing(store.examples, store.info.duplicates, "label")
+    draw = draw_folds if config.folds else draw_splits
+    names = draw(store.examples, store.info.copies, config, ledger, disputed)
     if config.folds:
-        names = draw_folds(store.examples, store.info.copies, config, ledger)
-        rows = rows_by_split(names, sorted(set(names), key=lambda n: (n == "test", len(n), n)))
+        parts = sorted(set(names) - {UNUSED}, key=lambda n: (n == "test", len(n), n))
         if any(example.split == "val" for example in store.examples):
             note(
                 f"note: split.folds pools the val set that came with {name} with its training "
                 "images. Set it to null to validate on that set alone."
             )
     else:
-        rows = rows_by_split(draw_splits(store.examples, store.info.copies, config, ledger))
+        parts = list(SPLITS)
+    rows = rows_by_split(names, parts)
+    unused = rows_by_split(names, [UNUSED])
     if ledger.entries:
         ledger.save()
         if is_new:
             note(f"{name}: commit ledger/{name}.csv. It keeps each image on its side of the split.")
-    save_split(layout.split(name), store, rows)
+    save_split(layout.split(name), store, rows | unused)
     joint = "in " if config.folds else ""
     sizes = (f"{len(part):,} {joint}{key}" for key, part in rows.items())
     note(f"{name}: {', '.join(sizes)}.")
+    if left_out := [store.ids[row] for row in unused[UNUSED]]:
+        note(
+            f"{name}: photos with a twin in the source's own val or test set are left out: "
+            f"{len(left_out):,}, such as {some(left_out[:3])}."
+        )
+
+
+def config_for(store: Store, config: SplitConfig) -> SplitConfig:
+    """Return the settings for a store. A built-in dataset always keeps its official splits."""
+    return config.model_copy(update={"official": config.official or store.info.name in BUILT_IN})
 
 
 def _name_hash(name: str) -> str:
@@ -171,13 +189,17 @@ def _read(path: Path) -> dict[str, dict[str, str]]:
 
 @dataclass(frozen=True)
 class _Unit:
-    """Rows that move together. A ``pinned`` one has a twin in a given val or test set."""
+    """Rows that move together. A ``pinned`` one has a twin in an official val or test set.
+
+    A ``disputed`` one holds an image under two labels, of which one would be scored wrongly.
+    """
 
     name: str
     rows: list[int]
     counts: Counter[str]
     pinned: bool
     has_group: bool
+    disputed: bool
 
 
 def draw_splits(
@@ -185,17 +207,22 @@ def draw_splits(
     duplicates: list[list[str]],
     config: SplitConfig,
     ledger: Ledger | None = None,
+    disputed: Sequence[list[str]] = (),
 ) -> list[str]:
     """Return each example's split. Those that the source or the ledger has placed never move.
 
-    The one exception is a unit that the ledger has on two sides, which goes to training.
+    But a unit that the ledger has on two sides goes to training, and one that the source has on
+    two is ``UNUSED`` on all but the last.
     """
     ledger = ledger or Ledger()
     of_group = {e.group: e.split for e in examples if e.group and e.split}
     splits = [e.split or of_group.get(e.group, "train") for e in examples]
     fractions = {"test": config.test_fraction, "val": config.val_fraction}
     missing = [name for name in fractions if name not in splits]
-    units = _units(examples, duplicates, [split == "train" for split in splits])
+    if not config.official:
+        splits = without_twins(examples, duplicates, splits)
+        _require_untwinned(examples, splits, "val" not in missing and not config.folds)
+    units = _units(examples, duplicates, [split == "train" for split in splits], disputed)
     settled: set[str] = set()
     for position, split in enumerate(missing):
         draw = _draw_name(config, split)
@@ -221,16 +248,20 @@ def draw_folds(
     duplicates: list[list[str]],
     config: SplitConfig,
     ledger: Ledger | None = None,
+    disputed: Sequence[list[str]] = (),
 ) -> list[str]:
     """Return "test" or a fold's name for each example. The test set is that of ``draw_splits``.
 
-    A source's own val set joins the folds. The twin of a test image is in none, and gets "train".
+    A source's own val set joins the folds. The twin of a test image is in none: it is ``UNUSED``,
+    or with official splits gets "train", as a ``disputed`` image does.
     """
     count, ledger, draw = config.folds or 1, ledger or Ledger(), _draw_name(config, "fold")
-    plain = draw_splits(examples, duplicates, config, ledger)
+    plain = draw_splits(examples, duplicates, config, ledger, disputed)
     splits = ["test" if split == "test" else "train" for split in plain]
-    units = _units(examples, duplicates, [split == "train" for split in splits])
-    units = [unit for unit in units if not unit.pinned]
+    if not config.official:
+        splits = without_twins(examples, duplicates, splits)
+    units = _units(examples, duplicates, [split == "train" for split in splits], disputed)
+    units = [u for u in units if not u.pinned and (not u.disputed or ledger.recall(draw, u.rows))]
     earlier = {}
     for unit in units:
         if was := ledger.recall(draw, unit.rows):
@@ -257,6 +288,33 @@ def draw_folds(
             splits[row] = fold_name(fold)
         units = [unit for index, unit in enumerate(units) if index not in taken]
     return splits
+
+
+def without_twins(
+    examples: Sequence[Example], duplicates: list[list[str]], splits: list[str]
+) -> list[str]:
+    """Leave each unit only its rows in the test set, or else those in val, if it has any.
+
+    The rest are not moved there, which would change the source's own set.
+    """
+    result = list(splits)
+    for rows in linked_rows(examples, duplicates):
+        last = max((splits[row] for row in rows), key=SPLITS.index)
+        for row in rows:
+            result[row] = last if splits[row] == last else UNUSED
+    return result
+
+
+def _require_untwinned(examples: Sequence[Example], splits: list[str], needs_val: bool) -> None:
+    left = {(e.label, split) for e, split in zip(examples, splits, strict=True)}
+    lacking = sorted(label for label, s in left if s == UNUSED and (label, "train") not in left)
+    if lacking or (needs_val and "val" not in splits):
+        what = f"training photo of {some(lacking)}" if lacking else "validation photo"
+        raise FeatherbenchError(
+            f"Every {what} has a copy, or a frame of its clip, in a set that the source holds out. "
+            "Have new splits drawn, which keep those together, with `--column split=none` (in "
+            "params.yaml, the dataset's `columns: {split: none}`)."
+        )
 
 
 def _draw_name(config: SplitConfig, split: str) -> str:
@@ -287,15 +345,20 @@ def _refuse_folds(count: int, short: dict[str, int]) -> None:
 
 
 def _units(
-    examples: Sequence[Example], duplicates: list[list[str]], free: list[bool]
+    examples: Sequence[Example],
+    duplicates: list[list[str]],
+    free: list[bool],
+    disputed: Sequence[list[str]],
 ) -> list[_Unit]:
-    units = []
+    units, doubted = [], {name for ids in disputed for name in ids}
     for linked in linked_rows(examples, duplicates):
         if rows := [row for row in linked if free[row]]:
             name = min(examples[row].group or examples[row].id for row in rows)
             counts = Counter(examples[row].label for row in rows)
             has_group = any(examples[row].group for row in rows)
-            units.append(_Unit(name, rows, counts, len(rows) < len(linked), has_group))
+            # In a patient's or a clip's many photos, one such image weighs little.
+            mostly = 2 * sum(examples[row].id in doubted for row in rows) > len(rows)
+            units.append(_Unit(name, rows, counts, len(rows) < len(linked), has_group, mostly))
     return units
 
 
@@ -323,7 +386,8 @@ def _take(units: list[_Unit], fraction: float, keep: int, fixed: dict[int, bool]
 
     def take_if_free(index: int) -> None:
         unit = units[index]
-        if not (unit.pinned or index in fixed) and all(units_left[c] > keep for c in unit.counts):
+        barred = unit.pinned or unit.disputed or index in fixed
+        if not barred and all(units_left[c] > keep for c in unit.counts):
             take(index)
 
     for index in filter(fixed.__getitem__, fixed):
@@ -353,7 +417,8 @@ def _require_every_class(
     A ``settled`` class has images that may not move, so may lack held-out ones.
     """
     present = {(example.label, split) for example, split in zip(examples, splits, strict=True)}
-    counts = Counter(example.label for example in examples if example.split in ("", "train"))
+    used = (e for e, split in zip(examples, splits, strict=True) if split != UNUSED)
+    counts = Counter(example.label for example in used if example.split in ("", "train"))
     small = [
         f'The class "{label}" is too small to split: its {count} '
         f"image{'s' if count > 1 else ''} cannot fill {', '.join(needed)}."
@@ -364,6 +429,7 @@ def _require_every_class(
         raise FeatherbenchError(
             "\n".join(small) + f"\nEach class needs {len(needed)} distinct images or more, from "
             "different groups if it has groups. Add images, merge classes, or remove the class."
+            + (_NO_GROUPS if any(example.group for example in examples) else "")
         )
     for split in needed:
         if lacking := sorted(label for label in settled if (label, split) not in present):

@@ -27,13 +27,15 @@ _EXAMPLE_COLUMNS = ("id", "label", "split", "group")
 _CSV_VERSION = 1
 
 SPLITS = ("train", "val", "test")
+UNUSED = "unused"  # The split of a photo whose twin is in the source's own val or test set.
 _FOLD = "fold "
 
 
 class DatasetInput(Record):
     """What a store is made from. ``fingerprint`` changes only when the source's content does.
 
-    ``path`` is where that content was first read, and stays when it moves.
+    ``path`` is where that content was first read, and stays when it moves. ``reads_heic`` is set
+    only with ``skip_unreadable``, where it decides which images there are.
     """
 
     name: str
@@ -43,6 +45,7 @@ class DatasetInput(Record):
     image_fit: Fit = "stretch"
     black_level: float = 0.0
     white_level: float | None = None
+    reads_heic: bool = False
 
 
 class DatasetInfo(Record):
@@ -50,7 +53,8 @@ class DatasetInfo(Record):
 
     ``duplicates`` holds sets of ids with the same pixels; ``skipped`` maps an id to a reason.
 
-    ``near_duplicates`` holds sets that show one photo.
+    ``near_duplicates`` holds the sets of related photos, and ``times`` the capture times by id.
+    With ``found_levels``, the levels in ``source`` were not asked for but found in the images.
     """
 
     name: str
@@ -64,6 +68,14 @@ class DatasetInfo(Record):
     notes: list[str] = Field(default_factory=list)
     source: DatasetInput
     derived_from_imagenet: bool = False
+    found_levels: bool = False
+    times: dict[str, int] = Field(default_factory=dict)
+
+    @property
+    def asked(self) -> DatasetInput:
+        """The input from which this store is made."""
+        unset = {"black_level": 0.0, "white_level": None} if self.found_levels else {}
+        return self.source.model_copy(update=unset)
 
     @property
     def copies(self) -> list[list[str]]:
@@ -213,7 +225,7 @@ def load_split(path: Path, store: Store, seed: int | None = None) -> dict[str, N
     """Return the store's rows, in ascending order, for each of a run's train, val and test."""
     examples = for_seed(read_examples(path), seed)
     if [(e.id, e.label) for e in examples] != [(e.id, e.label) for e in store.examples] or any(
-        example.split not in SPLITS for example in examples
+        example.split not in (*SPLITS, UNUSED) for example in examples
     ):
         raise FeatherbenchError(
             f'{path} does not match the dataset "{store.info.name}". Run `dvc repro`.'

@@ -1,11 +1,16 @@
 """Writing a bundle: a copy of an exported model, with its rule, its record and its card."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from featherbench.core.files import file_sha256, write_text
 from featherbench.core.resources import fp32_form, resource
 from featherbench.core.terminal import spending
+from featherbench.data.fingerprints import BYTES, Known, fingerprints_of, marks_of
+from featherbench.data.split import unit_of_each
 from featherbench.export.card import card_text, change_text
 from featherbench.export.destination import replacing
 from featherbench.export.errors import as_export_error
@@ -90,16 +95,33 @@ def write_bundle(
             current=not outdated,
             rule=assessment.rule,
             unfamiliar=unfamiliar,
-            fingerprints=Fingerprints.of(
-                trained.pixels(trained.rows["train"]),
-                trained.pixels(trained.rows["val"]),
-                trained.unlabelled,
-            ),
+            fingerprints=_fingerprints(trained),
         )
         bundle.save(partial / BUNDLE_FILE)
         write_text(partial / CARD_FILE, card_text(bundle))
         write_script(partial)
     return bundle
+
+
+def _fingerprints(trained: Trained) -> Fingerprints:
+    """Fingerprint the training and validation images, and a student's unlabelled ones."""
+    store, rows = trained.store, np.concatenate([trained.rows["train"], trained.rows["val"]])
+    # A set of copies is a group under the id of one of them, which another set may use too.
+    ids = set(store.ids)
+    examples = [store.examples[row] for row in rows]
+    examples = [replace(e, group="") if e.group in ids else e for e in examples]
+    parts = [fingerprints_of(trained.pixels(rows))]
+    marks = [marks_of(parts[0], examples, [store.info.times.get(e.id) for e in examples])]
+    if trained.unlabelled:
+        parts.append(np.load(trained.unlabelled))
+        marks.append(marks_of(parts[1], [], []))
+    codes = np.concatenate([part[:, :BYTES] for part in parts])
+    unit_of = unit_of_each(store.examples, store.info.copies)
+    units = np.arange(len(codes)) + store.info.count
+    units[: len(rows)] = [unit_of[example.id] for example in examples]
+    in_val = np.zeros(len(codes), bool)
+    in_val[len(trained.rows["train"]) : len(rows)] = True
+    return Fingerprints.of(Known(codes, units, np.concatenate(marks)), in_val)
 
 
 def _check(exported: ExportedModel, assessment: Assessment) -> Check:
@@ -116,6 +138,7 @@ def _check(exported: ExportedModel, assessment: Assessment) -> Check:
         fp32_logit_error=exported.record.logit_error,
         top1_without_rule=exported.test.scores.top1,
         declined=evaluation.declined,
+        confident=evaluation.confident,
         requirements=[each.model_dump() | {"text": each.text} for each in evaluation.outcomes],
     )
 

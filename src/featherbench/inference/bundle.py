@@ -1,7 +1,5 @@
 """A bundle: a folder with a model's files, a record of how to use them, a script and a card."""
 
-from collections.abc import Iterable, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -14,68 +12,51 @@ from featherbench.core.errors import FeatherbenchError
 from featherbench.core.records import Record
 from featherbench.core.resources import Exported
 from featherbench.core.study import Schedule
-from featherbench.data.duplicates import BYTES, fingerprint, fingerprints_of, signature
+from featherbench.data.fingerprints import BYTES, MARKS, Known
 from featherbench.inference.ood import pack, unpack
 from featherbench.inference.predict import BUNDLE_FILE, Shipped
 from featherbench.inference.records import Int8Choice, Unfamiliar
 from featherbench.inference.session import Preprocessing
 from featherbench.models.records import Weights
 from featherbench.profiling.records import Machine, Measurement
+from featherbench.runs.evaluation import Share
 from featherbench.runs.predictions import Scores
 from featherbench.runs.rule import DecisionRule
 from featherbench.runs.verdict import Finding, Verdict, verdict_json
 
-Pixels = NDArray[np.uint8]
-Seen = Literal["train", "val"]
-
 CARD_FILE = "README.md"
-
-_MOST_DIFFERENT_BITS = 10
 
 
 class Fingerprints(BaseModel, frozen=True):
-    """The fingerprints of the photos that a model has seen.
+    """The fingerprints of the photos that a model has seen: a packed ``Known``.
 
-    ``train`` is of the photos that set the weights, and ``val`` of those that chose them.
+    ``train`` has the codes of the photos that set the weights, and ``val`` of those that chose
+    them. ``units`` and ``marks`` have a row for each of both, but not in an older bundle.
     """
 
     train: str
     val: str
+    units: str | None = None
+    marks: str | None = None
 
     @classmethod
-    def of(
-        cls, train: Iterable[Pixels], val: Iterable[Pixels], unlabelled: Path | None = None
-    ) -> Self:
-        """Fingerprint the training and validation images.
+    def of(cls, known: Known, in_val: NDArray[np.bool_]) -> Self:
+        order = np.argsort(in_val, kind="stable")
+        return cls(
+            train=pack(known.codes[~in_val], np.uint8),
+            val=pack(known.codes[in_val], np.uint8),
+            units=pack(known.units[order], "<u4"),
+            marks=pack(known.marks[order], "<u8"),
+        )
 
-        ``unlabelled`` is a student's file of the further photos' fingerprints.
-        """
-
-        def packed(*parts: NDArray[np.uint8]) -> str:
-            return pack(np.unique(np.concatenate(parts), axis=0), np.uint8)
-
-        further = [np.load(unlabelled)] if unlabelled else []
-        return cls(train=packed(fingerprints_of(train), *further), val=packed(fingerprints_of(val)))
-
-    def find(self, images: Sequence[Pixels]) -> list[Seen | None]:
-        """Say which split, if any, held each image or a resized, recompressed or mirrored copy."""
-        found: list[Seen | None] = []
-        for thumbnail in map(signature, images):
-            views = np.array([fingerprint(thumbnail), fingerprint(thumbnail[:, ::-1])])
-            train, val = (_holds(text, views) for text in (self.train, self.val))
-            found.append("train" if train else "val" if val else None)
-        return found
-
-
-def _holds(text: str, views: NDArray[np.uint8]) -> bool:
-    known, wanted = _words(text), views.view(np.uint64).T
-    different = np.bitwise_count(known[:, None] ^ wanted[:, :, None]).sum(axis=0, dtype=np.uint8)
-    return bool((different <= _MOST_DIFFERENT_BITS).any())
-
-
-@cache
-def _words(text: str) -> NDArray[np.uint64]:
-    return np.ascontiguousarray(unpack(text, np.uint64, BYTES // 8).T, np.uint64)
+    def unpacked(self) -> tuple[Known, int]:
+        """Return the photos, and how many of the first are those of ``train``."""
+        train, val = (unpack(text, np.uint8, BYTES) for text in (self.train, self.val))
+        count = len(train) + len(val)
+        units = unpack(self.units, "<u4", 1)[:, 0] if self.units else np.arange(count)
+        marks = unpack(self.marks, "<u8", MARKS) if self.marks else np.zeros((count, MARKS))
+        codes = np.concatenate([train, val]).astype(np.uint8)
+        return Known(codes, units.astype(np.intp), marks.astype(np.uint64)), len(train)
 
 
 class Provenance(BaseModel, frozen=True):
@@ -105,7 +86,8 @@ class Check(BaseModel, frozen=True):
 
     Both answer by the bundle's rule, but for ``top1_without_rule``. ``fp32_logit_error`` is of the
     FP32 export, which an int8 file is made from. ``declined`` is the percentage of unsure answers,
-    and ``requirements`` holds each ``RequirementCheck`` with its ``text``.
+    and ``requirements`` holds each ``RequirementCheck`` with its ``text``. ``confident`` is the
+    accuracy of the answers with a confidence of 0.9 or more.
     """
 
     images: int
@@ -116,6 +98,7 @@ class Check(BaseModel, frozen=True):
     fp32_logit_error: float
     top1_without_rule: float | None = None
     declined: float | None = None
+    confident: Share | None = None
     requirements: list[dict[str, Any]] = []
 
 
@@ -143,7 +126,7 @@ class Bundle(Record):
     ``rule``, ``unfamiliar`` or ``fingerprints``.
     """
 
-    VERSION: ClassVar[int] = 5
+    VERSION: ClassVar[int] = 6
     REMEDY: ClassVar[str] = "Copy the whole bundle again, or write it with `featherbench export`."
 
     classes: list[str] = Field(min_length=1)

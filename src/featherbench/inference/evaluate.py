@@ -1,9 +1,8 @@
 """Scoring a bundle on labelled photos. Nothing here imports torch or needs a study."""
 
-import hashlib
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -14,8 +13,12 @@ from PIL import Image
 from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.core.requirements import RequireConfig
 from featherbench.core.terminal import progress
+from featherbench.data.checks import linked_rows
+from featherbench.data.duplicates import describe, distances
+from featherbench.data.fingerprints import Print
 from featherbench.data.images import UnreadableImageError, load_pixels, resize, upright_rgb
 from featherbench.data.listing import AS_FOUND, Content, Listing, Reading
+from featherbench.data.related import Times, capture_time, find_related
 from featherbench.data.sources import open_source
 from featherbench.data.store import Example
 from featherbench.inference.bundle import (
@@ -29,6 +32,10 @@ from featherbench.runs.predictions import Indices, Predictions
 from featherbench.stats.paired import Comparison, compare, unit_numbers
 
 Names = NDArray[np.object_]
+Mask = NDArray[np.bool_]
+
+# Related photos that are as near as this are one photo saved twice.
+_REPEAT = 0.05
 
 
 class LabelledAnswer(NamedTuple):
@@ -49,19 +56,21 @@ class Against:
 class PhotoResults:
     """A bundle's results on labelled photos.
 
-    ``evaluation`` is of all the photos, and ``requirements`` of those new to the bundle.
+    Every score, and ``rows``, is of the photos that neither bundle has seen, each counted once.
+    If there are none, ``evaluation`` and ``against`` are ``None``.
 
     What an older bundle cannot tell is ``None``. ``unreadable`` maps an id to a reason.
     """
 
     model: str
-    evaluation: Evaluation
+    evaluation: Evaluation | None
     unsure: float | None
     unfamiliar: float | None
     requirements: list[RequirementCheck]
     against: Against | None
     trained_on: list[str] | None
     validated_on: list[str] | None
+    repeats: list[str]
     unreadable: dict[str, str]
     warnings: list[str]
     rows: list[LabelledAnswer]
@@ -73,40 +82,42 @@ class PhotoResults:
 
     @property
     def predictions(self) -> list[dict[str, Any]]:
-        """A row for each photo, in the form that ``compare`` reads."""
-        grouped = any(example.group for example, _ in self.rows)
+        """A row for each scored photo, in the form that ``compare`` reads."""
+        has_groups = any(example.group for example, _ in self.rows)
         return [
             {"id": example.id, "label": example.label, **answer._asdict()}
-            | ({"group": example.group} if grouped else {})
+            | ({"group": example.group} if has_groups else {})
             for example, answer in self.rows
         ]
 
     def as_json(self) -> dict[str, Any]:
         own, other = self.evaluation, self.against
+        recalls = own.recalls if own else {}
         return {
             "model": self.model,
-            "n": own.accuracy.n,
-            "top1": own.accuracy.value,
-            "top1_interval": own.accuracy.interval,
-            "balanced_accuracy": own.scores.balanced_accuracy,
-            "recall": _values(own.recalls),
-            "recall_interval": {name: each.interval for name, each in own.recalls.items()},
-            "precision": _values(own.precisions),
-            "classes": list(own.recalls),
-            "confusion": own.confusion.tolist(),
+            "n": len(self.rows),
+            "top1": own and own.accuracy.value,
+            "top1_interval": own and own.accuracy.interval,
+            "balanced_accuracy": own and own.scores.balanced_accuracy,
+            "recall": _values(recalls),
+            "recall_interval": {name: each.interval for name, each in recalls.items()},
+            "precision": _values(own.precisions if own else {}),
+            "classes": list(recalls),
+            "confusion": own.confusion.tolist() if own else [],
             "unsure": self.unsure,
-            "accuracy_when_sure": None if self.unsure is None else own.when_sure.value,
+            "accuracy_when_sure": own.when_sure.value if own and self.unsure is not None else None,
             "unfamiliar": self.unfamiliar,
             "requirements": [each.model_dump() for each in self.requirements],
             "met": self.met,
             "against": other
             and {"model": other.model, "top1": other.evaluation.accuracy.value}
             | {
-                "recall": {name: other.evaluation.recalls[name].value for name in own.classes},
+                "recall": {name: other.evaluation.recalls[name].value for name in recalls},
                 **asdict(other.comparison),
             },
             "trained_on": self.trained_on,
             "validated_on": self.validated_on,
+            "repeats": self.repeats,
             "unreadable": list(self.unreadable),
             "warnings": self.warnings,
             "predictions": self.predictions,
@@ -119,14 +130,8 @@ def _values(shares: dict[str, Share]) -> dict[str, float | None]:
 
 @dataclass(frozen=True)
 class _Labelled:
-    """A bundle's answer on one photo.
-
-    ``seen`` is the split, train or val, in which the bundle's study held a copy of the photo.
-    """
-
     answer: Answer
-    seen: str | None
-    digest: bytes
+    print: Print
 
 
 @dataclass(frozen=True)
@@ -152,14 +157,7 @@ class _Model:
     def _batch(self, contents: Sequence[Content]) -> list[_Labelled | str]:
         read = [self._pixels(content) for content in contents]
         pixels = [each for each in read if not isinstance(each, str)]
-        known = self.bundle.fingerprints
-        seen = known.find(pixels) if known and pixels else None
-        labelled = (
-            _Labelled(answer, seen[at] if seen else None, hashlib.sha256(image.tobytes()).digest())
-            for at, (image, answer) in enumerate(
-                zip(pixels, self.predictor.answers(pixels), strict=True)
-            )
-        )
+        labelled = map(_Labelled, self.predictor.answers(pixels), map(Print.of, pixels))
         return [each if isinstance(each, str) else next(labelled) for each in read]
 
     def _pixels(self, content: Content) -> NDArray[np.uint8] | str:
@@ -171,17 +169,28 @@ class _Model:
         except UnreadableImageError as error:
             return error.reason
 
+    def seen(self, examples: list[Example], found: list[_Labelled], times: Times) -> Names:
+        """Name the split, train or val, that held each photo or one related to it, or give ""."""
+        seen = np.full(len(examples), "", object)
+        if self.bundle.fingerprints:
+            known, trained = self.bundle.fingerprints.unpacked()
+            units = unit_numbers([example.group for example in examples], len(examples))
+            rows = known.find(examples, [each.print for each in found], times, units)
+            for split, last in (("val", len(known.codes)), ("train", trained)):
+                hits = [row is not None and row < last for row in rows]
+                seen[np.isin(units, units[hits])] = split
+        return seen
+
 
 @dataclass(frozen=True)
 class _Scored:
-    """One bundle's answers on the photos that could be read."""
+    """One bundle's answers on the photos that count."""
 
     model: _Model
     labels: Names
     units: Indices
     predicted: Names
-    unsure: NDArray[np.bool_]
-    seen: Names
+    unsure: Mask
 
     @classmethod
     def of(cls, model: _Model, examples: list[Example], found: list[_Labelled]) -> Self:
@@ -190,8 +199,7 @@ class _Scored:
             np.array([example.label for example in examples], dtype=object),
             unit_numbers([example.group for example in examples], len(examples)),
             np.array([each.answer.prediction for each in found], dtype=object),
-            np.array([each.answer.unsure for each in found]),
-            np.array([each.seen or "" for each in found], dtype=object),
+            np.array([each.answer.unsure for each in found], dtype=bool),
         )
 
     @property
@@ -199,7 +207,7 @@ class _Scored:
         return np.asarray(self.labels == self.predicted)
 
     def evaluation(self, classes: list[str]) -> Evaluation:
-        """Score all the photos. ``classes`` gains any further label or answer at its end."""
+        """Score the photos. ``classes`` gains any further label or answer at its end."""
         classes = [*classes, *sorted({*self.labels, *self.predicted} - set(classes))]
         index = {name: position for position, name in enumerate(classes)}
         labels, predicted = (np.array([index[n] for n in c]) for c in (self.labels, self.predicted))
@@ -210,13 +218,7 @@ class _Scored:
         return found.model_copy(update={"scores": found.scores.model_copy(update={"top5": None})})
 
     def outcomes(self, require: RequireConfig) -> list[RequirementCheck]:
-        """Check the requirements on the photos that are new to the bundle.
-
-        The others would pass any gate.
-        """
-        new = self.seen == ""
-        columns = self.labels[new], self.predicted[new], self.unsure[new], self.units[new]
-        return outcomes_of(require, *columns)
+        return outcomes_of(require, self.labels, self.predicted, self.unsure, self.units)
 
 
 def evaluate(
@@ -226,50 +228,98 @@ def evaluate(
     flags: RequireConfig | None = None,
     reading: Reading = AS_FOUND,
 ) -> PhotoResults:
-    """Evaluate a bundle on labelled photos.
+    """Evaluate a bundle on the labelled photos at a path."""
+    for each in filter(None, (folder, against)):  # Before an archive is unpacked.
+        load_bundle(each)
+    with open_source(photos, reading=reading) as listing:
+        return evaluate_listing(folder, listing, against, flags, str(photos))
+
+
+def evaluate_listing(
+    folder: Path,
+    listing: Listing,
+    against: Path | None = None,
+    flags: RequireConfig | None = None,
+    photos: str = "the set",
+) -> PhotoResults:
+    """Evaluate a bundle on the listed photos that neither it nor ``against`` has seen.
 
     ``flags`` adds to the bundle's own requirements. It moves none of the bundle's thresholds.
+    ``photos`` names the listing in errors.
     """
     models = [_Model.open(each) for each in (folder, against) if each is not None]
     bundle = models[0].bundle
     required = [bundle.rule.require] if bundle.rule else []
     required += [flags.checked(bundle.classes)] if flags else []
-    with open_source(photos, reading=reading) as listing:
-        names = sorted({example.label for example, _ in listing.items})
-        warnings = [*listing.notes, *(w for m in models for w in _class_warnings(m, photos, names))]
-        results = [model.label(listing) for model in models]
-    examples, found, unreadable = _readable(listing, results, photos)
-    ours, *theirs = (_Scored.of(m, examples, own) for m, own in zip(models, found, strict=True))
+    names = sorted({example.label for example, _ in listing.items})
+    warnings = [*listing.notes, *(w for m in models for w in _class_warnings(m, photos, names))]
+    examples, found, unreadable = _readable(listing, [m.label(listing) for m in models], photos)
+    times = [capture_time(content) for e, content in listing.items if e.id not in unreadable]
+    examples, repeated, disputed = _relate(examples, [each.print for each in found[0]], times)
+    seen = [model.seen(examples, own, times) for model, own in zip(models, found, strict=True)]
+    new = np.all([own == "" for own in seen], axis=0)
+    counted = np.flatnonzero(new & ~repeated & ~disputed)
+    scored = [examples[row] for row in counted]
+    ours, *theirs = (
+        _Scored.of(model, scored, [own[row] for row in counted])
+        for model, own in zip(models, found, strict=True)
+    )
+    answers = [found[0][row].answer for row in counted]
 
-    evaluation = ours.evaluation(bundle.classes)
-    flagged = 100 * float(np.mean([each.answer.unfamiliar for each in found[0]]))
-    warnings += _photo_warnings(examples, found[0], bundle.classes)
-    outcomes = list(dict.fromkeys(each for own in required for each in ours.outcomes(own)))
-    for scored in (ours, *theirs):
-        warnings += _seen_warnings(scored, examples, gated=scored is ours and bool(outcomes))
+    evaluation = ours.evaluation(bundle.classes) if scored else None
+    for model, own in zip(models, seen, strict=True):
+        warnings += _seen_warnings(model, examples, own)
+    warnings += _repeat_warnings(_ids(examples, new & repeated), _ids(examples, new & disputed))
+    warnings += _photo_warnings(scored, bundle.classes) if scored else []
     if lacks := models[0].predictor.shipped.lacks:
         warnings.append(lacks)
-    can_flag = bundle.unfamiliar is not None and not bundle.unfamiliar.reason
+    can_flag = scored and bundle.unfamiliar is not None and not bundle.unfamiliar.reason
     return PhotoResults(
         model=bundle.provenance.model,
         evaluation=evaluation,
-        unsure=evaluation.declined if bundle.rule else None,
-        unfamiliar=flagged if can_flag else None,
-        requirements=outcomes,
-        against=_against(ours, theirs[0], evaluation.classes) if theirs else None,
-        trained_on=_ids(examples, ours.seen == "train") if bundle.fingerprints else None,
-        validated_on=_ids(examples, ours.seen == "val") if bundle.fingerprints else None,
+        unsure=evaluation.declined if evaluation and bundle.rule else None,
+        unfamiliar=100 * float(np.mean([a.unfamiliar for a in answers])) if can_flag else None,
+        requirements=list(dict.fromkeys(each for own in required for each in ours.outcomes(own))),
+        against=_against(ours, theirs[0], evaluation.classes) if theirs and evaluation else None,
+        trained_on=_ids(examples, seen[0] == "train") if bundle.fingerprints else None,
+        validated_on=_ids(examples, seen[0] == "val") if bundle.fingerprints else None,
+        repeats=_ids(examples, new & (repeated | disputed)),
         unreadable=unreadable,
         warnings=warnings,
-        rows=[
-            LabelledAnswer(example, each.answer)
-            for example, each in zip(examples, found[0], strict=True)
-        ],
+        rows=list(map(LabelledAnswer, scored, answers)),
     )
 
 
+def _relate(
+    examples: list[Example], prints: list[Print], times: Times
+) -> tuple[list[Example], Mask, Mask]:
+    """Give related photos one group, and mark the repeats and the images that have two labels."""
+    signatures, identical = np.stack([each.signature for each in prints]), defaultdict(list)
+    for row, each in enumerate(prints):
+        identical[each.exact].append(row)
+    repeated, disputed = np.zeros((2, len(examples)), bool)
+    for rows in identical.values():
+        disputed[rows] = len({examples[row].label for row in rows}) > 1
+    sets = find_related(examples, signatures, times, identical.values()).sets
+    for rows in sets:
+        vectors, kept = describe(signatures[rows]), defaultdict[str, list[int]](list)
+        for at, row in enumerate(rows):
+            earlier = kept[examples[row].label]
+            repeated[row] = (
+                not disputed[row] and (distances(vectors[[at]], vectors[earlier]) < _REPEAT).any()
+            )
+            if not repeated[row]:
+                earlier.append(at)
+    examples = list(examples)
+    for rows in linked_rows(examples, [[examples[row].id for row in rows] for rows in sets]):
+        own = min(filter(None, (examples[row].group for row in rows)), default=examples[rows[0]].id)
+        for row in rows if rows[1:] else ():
+            examples[row] = replace(examples[row], group=own)
+    return examples, repeated, disputed
+
+
 def _readable(
-    listing: Listing, results: list[list[_Labelled | str]], photos: Path
+    listing: Listing, results: list[list[_Labelled | str]], photos: str
 ) -> tuple[list[Example], list[list[_Labelled]], dict[str, str]]:
     """Return the photos that every bundle labelled, the answers, and why the others failed."""
     examples, unreadable = [], {}
@@ -299,7 +349,7 @@ def _ids(examples: list[Example], rows: NDArray[np.bool_]) -> list[str]:
     return [examples[row].id for row in np.flatnonzero(rows)]
 
 
-def _class_warnings(model: _Model, photos: Path, names: list[str]) -> list[str]:
+def _class_warnings(model: _Model, photos: str, names: list[str]) -> list[str]:
     known = model.bundle.classes
     if not (unknown := [name for name in names if name not in known]):
         return []
@@ -312,42 +362,42 @@ def _class_warnings(model: _Model, photos: Path, names: list[str]) -> list[str]:
     return [f"{model.folder} does not know {some(unknown)}, so those photos count as wrong.{hint}"]
 
 
-def _photo_warnings(
-    examples: list[Example], found: list[_Labelled], classes: list[str]
-) -> list[str]:
+def _photo_warnings(examples: list[Example], classes: list[str]) -> list[str]:
     warnings, present = [], {example.label for example in examples}
     if absent := [name for name in classes if name not in present]:
         warnings.append(
-            f"There are no photos of {some(absent)}, whose recall is not measured. The other "
+            f"There are no new photos of {some(absent)}, whose recall is not measured. The other "
             "classes' precision may be too high without them."
-        )
-    copies = Counter(each.digest for each in found)
-    if repeats := _ids(examples, np.array([copies[each.digest] > 1 for each in found])):
-        warnings.append(
-            f"{len(repeats):,} photos have an identical one here, and each is counted, which "
-            f"makes the intervals too narrow: {some(repeats, 4)}."
         )
     if len(splits := sorted({example.split for example in examples} - {""})) > 1:
         warnings.append(f"The splits {some(splits)} are scored together. For one, give it alone.")
     return warnings
 
 
-def _seen_warnings(scored: _Scored, examples: list[Example], gated: bool) -> list[str]:
-    folder, new = scored.model.folder, scored.seen == ""
-    if scored.model.bundle.fingerprints is None:
-        return [
-            f"{folder} does not list its training photos, so these could not be checked against "
-            "them. Export it again to add the list; that trains nothing."
-        ]
-    warnings = [
-        f"{folder} was {how} on {len(ids):,} of these {len(new):,} photos, or on copies of them, "
-        f"which flatters it: {some(ids, 3)}."
-        for split, how in (("train", "trained"), ("val", "validated"))
-        if (ids := _ids(examples, scored.seen == split))
+def _repeat_warnings(repeats: list[str], disputed: list[str]) -> list[str]:
+    reasons = {"repeat another one here": repeats, "are here under two labels": disputed}
+    return [
+        f"Photos that {why} are left out: {len(ids):,}, such as {some(ids[:3])}."
+        for why, ids in reasons.items()
+        if ids
     ]
-    if warnings and new.any():
-        top1 = 100 * scored.correct[new].mean()
-        warnings[-1] += f" On the other {new.sum():,}, its top-1 is {top1:.1f}%."
-    if warnings and gated:
-        warnings[-1] += f" Requirements are checked on new photos alone, and {new.sum():,} are new."
-    return warnings
+
+
+def _seen_warnings(model: _Model, examples: list[Example], seen: Names) -> list[str]:
+    record, warnings = model.bundle.fingerprints, []
+    if not record or (not record.marks and record.unpacked()[0].is_vague):
+        what = (
+            "cannot tell its training photos apart"
+            if record
+            else "does not list its training photos"
+        )
+        warnings.append(
+            f"{model.folder} {what}, so these could not be checked against them. Export it again "
+            "to mend that, which trains nothing."
+        )
+    return warnings + [
+        f"{model.folder} was {how} on {len(ids):,} of these {len(seen):,} photos, or on their "
+        f"copies, clips or groups, so no score counts them: {some(ids, 3)}."
+        for split, how in (("train", "trained"), ("val", "validated"))
+        if (ids := _ids(examples, seen == split))
+    ]

@@ -27,6 +27,7 @@ datasets:                  # where each dataset comes from
     path: null             # likewise
 split:
   val_fraction: 0.1
+  official: true
 recipe:
   lr: 0.0003
   min_lr: 0.000003

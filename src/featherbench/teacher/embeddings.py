@@ -29,6 +29,7 @@ from featherbench.data.archives import require_file
 from featherbench.data.duplicates import SIDE, signature
 from featherbench.data.images import UnreadableImageError, load_pixels, resize, upright_rgb
 from featherbench.data.listing import Content
+from featherbench.data.related import capture_time
 from featherbench.data.scan import levels_of
 from featherbench.data.sources import open_dataset, open_unlabelled
 from featherbench.data.store import Store
@@ -106,6 +107,7 @@ class FeatureCache:
 class _Index(Record):
     ids: list[str]
     unreadable: list[str]
+    times: list[int | None]
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,7 @@ class Embeddings:
     folder: Path
     ids: list[str]
     unreadable: list[str]
+    times: list[int | None]
 
     @property
     def features(self) -> NDArray[np.float32]:
@@ -158,7 +161,9 @@ class EmbeddingCache:
             if not (folder / _INDEX).exists():
                 with self.photos() as photos, atomic_folder(folder) as partial:
                     made = embed(self.features, photos, partial, self.stored, self.levels)
-                    _Index(ids=made.ids, unreadable=made.unreadable).save(partial / _INDEX)
+                    _Index(ids=made.ids, unreadable=made.unreadable, times=made.times).save(
+                        partial / _INDEX
+                    )
         return Embeddings(folder, **dict(_Index.load(folder / _INDEX)))
 
     @spending("teacher")
@@ -232,7 +237,7 @@ def embed(
     if stored:
         stored = replace(stored, levels=levels)
         require_file(folder, len(photos) * int(np.prod(stored.chw)), "The unlabelled photos")
-    ids, unreadable = [], []
+    ids, unreadable, times = [], [], []
     with ExitStack() as stack:
         advance = stack.enter_context(progress("The teacher is reading", len(photos)))
         rows, signatures, pixels = (
@@ -248,6 +253,7 @@ def embed(
                     unreadable.append(name)
                     continue
                 ids.append(name)
+                times.append(capture_time(content))
                 batch.append(image)
                 signatures.write(signature(image).tobytes())
                 if stored:
@@ -257,7 +263,7 @@ def embed(
             advance(_BATCH)
     if not ids:
         raise FeatherbenchError(f"The teacher can read none of its photos, such as {photos[0][0]}.")
-    return Embeddings(folder, ids, unreadable)
+    return Embeddings(folder, ids, unreadable, times)
 
 
 def _pixels_of(content: Content, shape: InputShape) -> NDArray[np.uint8]:

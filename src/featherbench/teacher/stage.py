@@ -14,8 +14,8 @@ from featherbench.core.errors import note, some
 from featherbench.core.files import atomic_file, json_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.terminal import detail, spending
-from featherbench.data.duplicates import find_copies
-from featherbench.data.store import load_split, open_store
+from featherbench.data.related import find_related
+from featherbench.data.store import Example, load_split, open_store
 from featherbench.models.linear_probe import Examples, Floats, Indices, LinearProbe, tuned_c
 from featherbench.models.records import Teaching
 from featherbench.runs.predictions import Predictions
@@ -98,15 +98,22 @@ class ProbedTeacher:
 
     @cached_property
     def copies(self) -> list[int]:
-        """The unlabelled photos that copy a labelled one.
+        """The unlabelled photos that are related to a labelled one, as a copy or a frame is.
 
         With folds, any labelled image is held out by some run, and a copy of a training image adds
         nothing. So all are left out, whatever the split.
         """
-        if not self.unlabelled:
+        if not (photos := self.unlabelled):
             return []
-        pairs = find_copies(self.unlabelled.signatures, self.labelled.signatures)
-        return sorted({at for at, _ in pairs})
+        store, count = self.store, self.store.info.count
+        sets = find_related(
+            [*store.examples, *(Example(name, "") for name in photos.ids)],
+            np.concatenate([self.labelled.signatures, photos.signatures]),
+            [*map(store.info.times.get, store.ids), *photos.times],
+        ).sets
+        return sorted(
+            row - count for rows in sets if rows[0] < count for row in rows if row >= count
+        )
 
     @property
     def kept(self) -> NDArray[np.intp]:

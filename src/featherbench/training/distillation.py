@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 
 from featherbench.core.errors import note
-from featherbench.data.duplicates import fingerprints_of
+from featherbench.data.fingerprints import fingerprints_of
 from featherbench.data.images import resize
 from featherbench.data.resolution import fit_images
 from featherbench.data.store import Store

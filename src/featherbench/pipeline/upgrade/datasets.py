@@ -2,6 +2,7 @@
 
 The first release, and a study with ``data_rules: 1``, read fewer layouts, sought no near-copies
 and kept no ledger. Such a store has no hashes. The first release also misread some TIFFs.
+Both releases ignored colour profiles, found no levels, and knew fewer kinds of related photo.
 """
 
 from dataclasses import dataclass, replace
@@ -34,13 +35,9 @@ from featherbench.pipeline.upgrade.outputs import link
 
 @dataclass(frozen=True)
 class ConvertedStore:
-    """An old store after its conversion.
-
-    ``had_ledger`` is false if its split was drawn without one. ``finding`` is for the user.
-    """
+    """An old store after its conversion. ``finding`` is for the user."""
 
     folder: Path
-    had_ledger: bool
     finding: str | None = None
 
 
@@ -49,49 +46,54 @@ def convert_store(
 ) -> ConvertedStore:
     """Write a store in today's form under ``work``, with the same images in the same order.
 
-    One without hashes is set against its photos, if they are here. If they read otherwise today,
-    it loses its fingerprint, which makes ``prepare`` stale.
+    It is set against its photos, if they are here. If they read otherwise today, it is left with a
+    fingerprint that is not theirs, which makes ``prepare`` stale.
     """
     old, folder = open_store(old_folder), work / "converted"
     link(old_folder / IMAGES_FILE, folder / IMAGES_FILE)
-    if (old_folder / HASHES_FILE).exists():
-        write_index(folder, old.info, old.examples, read_hashes(old_folder))
-        return ConvertedStore(folder, had_ledger=True)
-
+    hashes = dict(enumerate(read_hashes(old_folder) if (old_folder / HASHES_FILE).exists() else ()))
+    if hashes and not dataset.path:
+        write_index(folder, old.info, old.examples, hashes.values())
+        return ConvertedStore(folder)
     if not (dataset.path and layout.has_source(dataset.path)):
-        _write_from_pixels(old, folder, {})
+        _write_from_pixels(old, folder, hashes, old.info.copies)
         unchecked = (
             f"{dataset.path} is not here, so the stored dataset is taken to have been read rightly."
         )
-        return ConvertedStore(folder, False, unchecked if dataset.path else None)
+        return ConvertedStore(folder, unchecked if dataset.path else None)
 
     fresh = _prepare_again(old, work / "fresh", size, dataset, layout)
     rows = _matching_rows(old, fresh)
     fault = _difference(old, fresh, rows)
     if not fault and old.ids == fresh.ids:
-        return ConvertedStore(work / "fresh", had_ledger=False)
+        return ConvertedStore(work / "fresh")
 
-    source = fresh.info.source.model_copy(update={"fingerprint": ""} if fault else {})
-    kept = replace(old, info=old.info.model_copy(update={"source": source}))
-    if not fault:
-        groups = (fresh.groups[rows[row]] for row in range(old.info.count))
-        regrouped = [replace(e, group=g) for e, g in zip(old.examples, groups, strict=True)]
-        kept = replace(kept, examples=regrouped)
-    hashes = read_hashes(work / "fresh")
-    _write_from_pixels(kept, folder, {row: hashes[theirs] for row, theirs in rows.items()})
+    source, examples = fresh.info.asked, old.examples
+    if fault:
+        # A store of other photos keeps its fingerprint, for when those come back.
+        other = hashes and old.info.source.fingerprint != source.fingerprint
+        source = old.info.source if other else source.model_copy(update={"fingerprint": ""})
+    else:
+        examples = [replace(e, group=fresh.groups[rows[row]]) for row, e in enumerate(examples)]
+    kept = replace(old, examples=examples, info=old.info.model_copy(update={"source": source}))
+    fresh_hashes = read_hashes(work / "fresh")
+    old_id = {fresh.ids[theirs]: old.ids[row] for row, theirs in rows.items()}
+    _write_from_pixels(
+        kept,
+        folder,
+        {row: fresh_hashes[theirs] for row, theirs in rows.items()} | hashes,
+        [[old_id[name] for name in ids if name in old_id] for ids in fresh.info.copies],
+    )
     finding = fault and f"{fault}. It will be prepared again, and its runs will train again."
     if not fault and (readable := sorted(old.info.skipped.keys() & set(fresh.ids))):
-        finding = f"{some(readable)} can be read now, and will join when the dataset next changes."
-    return ConvertedStore(folder, False, finding)
+        finding = f"{some(readable)} can be read now, and will join when it is next prepared."
+    return ConvertedStore(folder, finding)
 
 
 def has_copies_across(store: Store, split: list[Example]) -> bool:
-    """Say whether the split held out an image whose copy or group is also on another side."""
-    for rows in linked_rows(store.examples, store.info.copies):
-        drawn = any(split[row].split not in ("train", store.examples[row].split) for row in rows)
-        if drawn and len({split[row].split for row in rows}) > 1:
-            return True
-    return False
+    """Say whether the split has related photos, or one group, on two sides."""
+    units = linked_rows(store.examples, store.info.copies)
+    return any(len({split[row].split for row in rows}) > 1 for rows in units)
 
 
 def seeded_ledger(
@@ -155,7 +157,9 @@ def _difference(old: Store, fresh: Store, rows: dict[int, int]) -> str | None:
     return None
 
 
-def _write_from_pixels(store: Store, folder: Path, known_hashes: dict[int, str]) -> None:
+def _write_from_pixels(
+    store: Store, folder: Path, known_hashes: dict[int, str], known: list[list[str]]
+) -> None:
     """Write a store's index, with copies sought and hashes taken from its own pixels.
 
     Where the photos were larger, such a hash is not theirs. The ledger then knows them by name.
@@ -164,8 +168,8 @@ def _write_from_pixels(store: Store, folder: Path, known_hashes: dict[int, str])
     listing = Listing("store", list(zip(store.examples, store.images, strict=True)))
     for _ in scan.read(listing, InputShape(store.info.height, store.info.width)):
         pass
-    near = scan.near_duplicates()
-    notes = store.info.notes + copy_notes(store.examples, near)
+    near, cut = scan.related(known)
+    notes = list(dict.fromkeys(store.info.notes + copy_notes(store.examples, near, cut)))
     info = store.info.model_copy(update={"near_duplicates": near, "notes": notes})
     hashes = [known_hashes.get(row, own) for row, own in enumerate(scan.hashes)]
     write_index(folder, info, grouped(store.examples, info.copies), hashes)

@@ -40,14 +40,15 @@ from featherbench.pipeline.upgrade.datasets import (
 )
 from featherbench.pipeline.upgrade.outputs import Outputs, copy
 from featherbench.pipeline.upgrade.probabilities import add_probabilities, lacks_probabilities
+from featherbench.pipeline.upgrade.user_models import with_imports_hashed
 from featherbench.pipeline.upgrade.yaml_files import new_command, stage_of
 from featherbench.runs.records import RUN_FILE, load_run
 from featherbench.teacher.identity import TeacherInput
 
-# The stages that are carried over, with the behaviour version that their results were made under.
+# The stages that are carried over, with the behaviour version that their results are brought up to.
 _CARRIED = {
-    "prepare": ("preparing", 2),
-    "split": ("splitting", 1),
+    "prepare": ("preparing", 3),
+    "split": ("splitting", 2),
     "teacher": None,
     "train": ("training", 1),
 }
@@ -222,7 +223,7 @@ class _Translator:
             if stage == "prepare":
                 info = DatasetInfo.load(converted / INFO_FILE)
                 (source,) = (d for d in entry["deps"] if "inputs/datasets/" in d["path"])
-                source.update(file_entry(source["path"], info.source.text))
+                source.update(file_entry(source["path"], info.asked.text))
                 return
             split = _hash_in(entry, "splits")
             self._convert_split(split, store)
@@ -269,9 +270,12 @@ class _Translator:
         converted = self._stores[store]
         if converted.finding:
             self.lines.append(f"{name}: {converted.finding}")
-        if converted.had_ledger or not (file := outputs.find(split)):
+        if not (file := outputs.find(split)):
             return
-        if DatasetInfo.load(converted.folder / INFO_FILE).source.path:
+        if (
+            DatasetInfo.load(converted.folder / INFO_FILE).source.path
+            and not layout.ledger(name).exists()
+        ):
             sides = read_examples(file)
             self.ledgers[name] = seeded_ledger(layout, converted.folder, sides, drawn_by)
         with suppress(_StaleError):
@@ -279,7 +283,7 @@ class _Translator:
         if split in self._leaky_splits:
             self.lines.append(
                 f"{name}: copies of a photo lie on two sides of its split. They will go to "
-                "training, and its runs will train again."
+                "training, or leave it if the source holds one out, and its runs will train again."
             )
 
     def _store(self, md5: str, size: ImageSize | None = None) -> Path:
@@ -298,7 +302,7 @@ class _Translator:
     def _convert_split(self, md5: str, store_md5: str) -> None:
         """Keep each image on its side, and give it the group that it has now."""
         folder = self._store(store_md5)
-        if self._stores[store_md5].had_ledger or self.outputs.replacement(md5):
+        if self.outputs.replacement(md5):
             return
         store, sides = open_store(folder), read_examples(self._find(md5))
         if [example.id for example in sides] != store.ids:
@@ -317,7 +321,7 @@ class _Translator:
             record, file = kind.load(self._find(md5)), self.outputs.new_folder() / "input.json"
             if isinstance(record, ModelInput):
                 record.recipe.pop("shortcuts", None)
-            record.save(file)
+            with_imports_hashed(record).save(file)
             self.outputs.replace(md5, file)
 
     def _convert_run(self, md5: str, checkpoint: Path, store: Path) -> None:

@@ -348,3 +348,12 @@ def test_absolute_paths_leave_params_and_nothing_trains(stored, upgrade, tmp_pat
     assert run(root, "git", "grep", "-I", tmp_path.name, check=False).stdout == ""
     assert Config.load(root).targets == {"board": "board.json"}
     assert upgrade() == "This study is already up to date.\n"
+
+
+def test_weights_with_an_absolute_path_are_renamed_and_nothing_trains(stored, upgrade, tmp_path):
+    root = stored(FIRST)
+    file = (root / "start.safetensors").rename(tmp_path / "start.safetensors")
+    set_params(root, {"weights": {SMALL: str(file)}})
+    upgrade()
+    assert Config.load(root).weights == {SMALL: "../start.safetensors"}
+    assert to_train(root) == []

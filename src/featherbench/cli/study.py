@@ -28,7 +28,8 @@ Labels = Annotated[
     str | None,
     typer.Option(
         metavar="WHERE",
-        help="Where the labels are: folders, subfolders, names, or a table in the folder.",
+        help="Where the labels are: folders, subfolders, pooled, names, or a table in the folder. "
+        "Where `inspect` asks: tidy or verbatim.",
     ),
 ]
 Columns = Annotated[
@@ -36,7 +37,8 @@ Columns = Annotated[
     typer.Option(
         "--column",
         metavar="ROLE=NAME",
-        help="A table's column for path, label, split or group, such as label=species. Repeatable.",
+        help="A table's column for path, label, split or group, such as label=species. "
+        "split=none draws new splits. Repeatable.",
     ),
 ]
 

@@ -17,6 +17,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import resolve_name
 from pathlib import Path
 from pkgutil import get_importer
+from types import CodeType
 
 from featherbench.core.files import file_sha256
 from featherbench.core.versions import library_versions
@@ -68,7 +69,7 @@ def _library_folders() -> list[Path]:
 
 def _places(top: str) -> list[Path]:
     spec = _top_spec(top)
-    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
     return [Path(place).resolve() for place in places if place]
 
 
@@ -143,9 +144,12 @@ def _observe(name: str) -> list[str]:
     """Build a model, and return the user's files that ran, with those that they may yet import."""
     module, _, function = name.partition(":")
     ran: set[str] = set()
-    sys.addaudithook(
-        lambda event, given: event == "exec" and ran.add(getattr(given[0], "co_filename", ""))
-    )
+
+    def watch(event: str, given: tuple[object, ...]) -> None:
+        if event == "exec" and isinstance(given[0], CodeType):
+            ran.add(given[0].co_filename)
+
+    sys.addaudithook(watch)
     with suppress(Exception), redirect_stdout(sys.stderr):  # The caller builds it too, and reports.
         getattr(import_module(module), function)(num_classes=_TRIAL_CLASSES)
     files = (Path(each).resolve() for each in list(ran))

@@ -8,10 +8,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from typing import Any
 
+from ruamel.yaml import CommentedMap
+
+from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError, naming, note, some, suggest
 from featherbench.core.files import write_text
-from featherbench.core.layout import LOCAL_PATHS
+from featherbench.core.layout import LOCAL_PATHS, Layout
 from featherbench.core.study import SCHEDULES
 from featherbench.core.versions import PACKAGE
 from featherbench.data.archives import is_archive
@@ -25,6 +29,7 @@ from featherbench.pipeline.repository import (
     ignore,
     ignore_photos,
     names_the_user,
+    record_path,
     record_photos,
     repository_of,
     shareable_path,
@@ -139,6 +144,33 @@ def shareable_reading(data: Path, reading: Reading) -> Reading:
         for name in reading.labels.split(",")
     )
     return replace(reading, labels=",".join(tables))
+
+
+def share_paths(params: CommentedMap, config: Config, layout: Layout) -> list[str]:
+    """Replace the absolute paths in ``params``, and return a sentence for each.
+
+    One that is not on this machine stays.
+    """
+    places: list[tuple[str, ...]] = [("teacher", "model")]
+    places += [("weights", name) for name in config.weights]
+    places += [("targets", name) for name in config.targets]
+    places += [("variants", name, "weights") for name in config.variants]
+    places += [("datasets", n, key) for n in config.datasets for key in ("path", "unlabelled")]
+    changes = []
+    for *parents, key in places:
+        section: Any = params
+        for parent in parents:
+            section = section.get(parent) or {}
+        if (path := Path(section.get(key) or "")).is_absolute() and path.exists():
+            record = record_photos if parents[0] == "datasets" else record_path
+            section[key] = record(layout.root, path)
+            changes.append(f"{'.'.join([*parents, key])} is now {section[key]}, not a whole path.")
+    for name, dataset in config.datasets.items():
+        reading = shareable_reading(layout.user_path(dataset.path or ""), Reading.of(name, dataset))
+        if reading.labels != dataset.labels:
+            params["datasets"][name]["labels"] = reading.labels
+            changes.append(f"datasets.{name}.labels is now {reading.labels}, not a whole path.")
+    return changes
 
 
 def write_study_files(root: Path, params: str) -> None:

@@ -15,16 +15,11 @@ from featherbench.core.files import json_text, read_or_empty, working_folder, wr
 from featherbench.core.layout import Layout
 from featherbench.core.migrations import is_outdated
 from featherbench.core.params import read_params
-from featherbench.pipeline.project import FIXED_FILES, IGNORED, back_up
+from featherbench.pipeline.project import FIXED_FILES, IGNORED, back_up, share_paths
 from featherbench.pipeline.repository import ignore
 from featherbench.pipeline.upgrade.outputs import Outputs
 from featherbench.pipeline.upgrade.results import carry_over
-from featherbench.pipeline.upgrade.yaml_files import (
-    YamlFile,
-    share_paths,
-    update_params,
-    update_pipeline,
-)
+from featherbench.pipeline.upgrade.yaml_files import YamlFile, update_params, update_pipeline
 from featherbench.report.dvc_plots import template_files
 
 # Caches under .featherbench/ that nothing reads any more.
@@ -59,7 +54,7 @@ def upgrade(layout: Layout) -> Iterator[str]:
     }.items():
         if added := ignore(layout.root / name, lines):
             yield f"{name}: added {', '.join(added)}."
-    share_paths(params, config, layout)
+    params.changes += share_paths(params.content, config, layout)
     for pattern in _OLD_CACHES if outdated else ():
         for folder in layout.scratch.glob(pattern):
             shutil.rmtree(folder, ignore_errors=True)

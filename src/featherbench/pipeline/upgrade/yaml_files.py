@@ -9,16 +9,12 @@ from ruamel.yaml import YAML, CommentedMap, CommentedSeq, YAMLError
 from ruamel.yaml.error import CommentMark
 from ruamel.yaml.tokens import CommentToken
 
-from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import atomic_file
-from featherbench.core.layout import LOCAL_PATHS, Layout
 from featherbench.core.migrations import OLD_COMMAND, OLD_MODULES, retired_keys
 from featherbench.core.resources import EAGER, is_eager_only
-from featherbench.data.listing import Reading
 from featherbench.pipeline.editing import remove_item, round_trip_yaml, yaml_text
-from featherbench.pipeline.project import PIPELINE_FILE, shareable_reading
-from featherbench.pipeline.repository import record_path, record_photos
+from featherbench.pipeline.project import PIPELINE_FILE
 
 # Each new stage, and the one that it follows.
 _NEW_STAGES = {"teacher": "split", "summary": "focus"}
@@ -155,31 +151,6 @@ def update_params(file: YamlFile) -> None:
             file.changes.append(f"added {dotted}: {text}.")
     if isinstance(budgets := params.get("budgets"), CommentedMap):
         _keep_budgets_answers(file, budgets)
-
-
-def share_paths(file: YamlFile, config: Config, layout: Layout) -> None:
-    """Replace each absolute path in ``params.yaml``. One that is not on this machine stays."""
-    params = file.content
-    places = [("teacher", "model")]
-    places += [(part, name) for part in ("weights", "targets") for name in params.get(part) or ()]
-    places += [("variants", name, "weights") for name in config.variants]
-    places += [("datasets", n, key) for n in config.datasets for key in ("path", "unlabelled")]
-    for *parents, key in places:
-        section = params
-        for parent in parents:
-            section = section.get(parent) or {}
-        if (path := Path(section.get(key) or "")).is_absolute() and path.exists():
-            record = record_photos if parents[0] == "datasets" else record_path
-            section[key] = record(layout.root, path)
-            file.changes.append(
-                f"{'.'.join([*parents, key])} is now {section[key]}. The whole path is in "
-                f"{LOCAL_PATHS}, which git does not take."
-            )
-    for name, dataset in config.datasets.items():
-        reading = shareable_reading(layout.user_path(dataset.path or ""), Reading.of(name, dataset))
-        if reading.labels != dataset.labels:
-            params["datasets"][name]["labels"] = reading.labels
-            file.changes.append(f"datasets.{name}.labels is now {reading.labels}.")
 
 
 def _keep_budgets_answers(file: YamlFile, budgets: CommentedMap) -> None:

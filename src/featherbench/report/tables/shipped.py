@@ -107,13 +107,15 @@ def tradeoff_table(decision: Decision) -> ReportTable:
             "Required recall (%)": measured(point.percent),
             "Recall (%)": measured(point.recall),
             "False alarms (%)": measured(point.false_alarms),
-            "Ships": "yes" if point.percent == promise.percent else "",
+            "Ships": ("yes" if promise.shown else "yes, with no guarantee")
+            if point.percent == promise.percent
+            else "",
         }
         for promise in decision.assessment.rule.promises
         for point in promise.tradeoff
     ]
     caption = (
-        "What this model would give if another recall were required, on validation images. False "
+        "What it takes to guarantee each recall, on validation images. False "
         "alarms are the share of the other classes' images that it gives this class."
     )
     title = "Recall against false alarms"

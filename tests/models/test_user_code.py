@@ -1,10 +1,13 @@
 """Which files a user's model is made of."""
 
+import hashlib
 import sys
 
 import pytest
 
+from featherbench.models.records import ModelInput
 from featherbench.models.user import build_user_model, model_files, module_sha256
+from featherbench.pipeline.upgrade.user_models import with_imports_hashed
 
 BUILD = """
 def build(num_classes):
@@ -75,3 +78,12 @@ def test_a_process_that_outlives_an_edit_to_an_imported_file_builds_the_new_mode
     for width in (3, 50):
         write({"sizes.py": f"WIDTH = {width}"})
         assert build_user_model("net:build", 2).in_features == width
+
+
+def test_an_upgrade_keeps_the_runs_of_a_model_of_several_files_unless_it_was_edited(write):
+    write({"net.py": "import sizes", "sizes.py": ""})
+    alone = hashlib.sha256(b"import sizes").hexdigest()
+    old = ModelInput(model="net:build", library="user", architecture="net", module_sha256=alone)
+    assert with_imports_hashed(old).module_sha256 == module_sha256("net:build") != alone
+    write({"net.py": "import sizes  # Edited."})
+    assert with_imports_hashed(old) == old

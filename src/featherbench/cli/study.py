@@ -143,7 +143,9 @@ def _print(found: "Inspection") -> None:
     for title, lines in {
         "Unreadable": [f"{name}: {reason}" for name, reason in found.reasons.items()],
         "Duplicates": [" = ".join(ids) for ids in found.duplicates],
-        "Near-copies": [" ~ ".join(ids) for ids in found.near_duplicates],
+        "Near-copies": [
+            " ~ ".join(ids) for ids in found.near_duplicates if ids not in found.duplicates
+        ],
         "Conflicting labels": [" = ".join(ids) for ids in found.conflicts],
         "Notes": found.notes,
         "Problems that stop a study": "\n".join(found.problems).splitlines(),

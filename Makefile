@@ -20,7 +20,7 @@ install: $(INSTALLED) ## Install the package with every extra into VENV
 
 $(INSTALLED): requirements.txt pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --requirement requirements.txt --editable '.[openvino,ncnn,litert,heic,ray,teacher,dev]'
+	$(BIN)/pip install --constraint requirements.txt --editable '.[openvino,ncnn,litert,heic,ray,teacher,dev]'
 	touch $@
 
 lint: install ## Run ruff, mypy and the import layers

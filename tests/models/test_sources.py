@@ -62,7 +62,7 @@ def test_a_url_is_not_fetched_with_urllib_which_may_have_no_certificates(url, fe
 
 
 def test_a_full_disk_is_not_taken_for_a_failed_download(hub, fetch, monkeypatch):
-    def fill(*_):
+    def fill(*_, **__):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", fill)

@@ -28,13 +28,17 @@ class Weights(BaseModel, frozen=True):
 
 
 class Teacher(BaseModel, frozen=True):
-    """A frozen encoder. Photos are stretched to a square of ``image_size`` for it."""
+    """A frozen encoder. Photos are stretched to a square of ``image_size`` for it.
+
+    ``module_sha256`` is of its source, if it is the user's own.
+    """
 
     model: str
     library: str
     weights: Weights
     normalization: Normalization
     image_size: int
+    module_sha256: str | None = None
 
 
 class Teaching(BaseModel, frozen=True):

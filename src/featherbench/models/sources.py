@@ -5,6 +5,7 @@ import json
 import os
 import re
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -126,6 +127,19 @@ def torch_checkpoints() -> Path:
     return Path(os.environ.get("TORCH_HOME", default)).expanduser() / "hub" / "checkpoints"
 
 
+def _spare_cache() -> Path:
+    """Return where downloads go when a library's cache cannot be written, as in some containers."""
+    try:
+        return Layout.find().scratch / "downloads"
+    except FeatherbenchError:
+        return Layout(Path.cwd()).scratch / "downloads"
+
+
+def _can_write(folder: Path) -> bool:
+    there = (each for each in (folder, *folder.parents) if os.access(each, os.F_OK))
+    return os.access(next(there, folder), os.W_OK)
+
+
 def _file_name(url: str) -> str:
     name = re.split(r"[/\\]", re.split(r"[?#]", url)[0])[-1]
     return name if name.strip(".") else "weights"
@@ -134,7 +148,10 @@ def _file_name(url: str) -> str:
 def _url_file(url: str) -> Path:
     # A name with no hash in it does not tell one URL's file from another's.
     own = "" if promised_hash(url) else hashlib.sha256(url.encode()).hexdigest()[:16]
-    return torch_checkpoints() / own / _file_name(url)
+    usual = torch_checkpoints() / own / _file_name(url)
+    if os.access(usual, os.R_OK) or _can_write(usual.parent):
+        return usual
+    return _spare_cache() / own / usual.name
 
 
 def is_offline() -> bool:
@@ -155,7 +172,9 @@ def _fetch_url(url: str) -> Path:
     path, by_name = _url_file(url), torch_checkpoints() / _file_name(url)
     if path.is_file():
         return path
-    unproven = f" If {by_name} came from this URL, copy it there." if by_name.is_file() else ""
+    unproven = (
+        f" If {by_name} came from this URL, copy it there." if os.access(by_name, os.R_OK) else ""
+    )
     advice = (
         f"Download it yourself to {path}, or name another checkpoint under `weights:` in "
         f"params.yaml.{unproven}"
@@ -165,13 +184,13 @@ def _fetch_url(url: str) -> Path:
 
     # torch.hub's urlopen has no certificates under python.org's build for macOS.
     import requests
-    from urllib3 import Retry
+    from requests.adapters import HTTPAdapter, Retry
 
     patience = Retry(3, 0, status_forcelist=PASSING, backoff_factor=1, raise_on_status=False)
     path.parent.mkdir(parents=True, exist_ok=True)
     with requests.Session() as session, TemporaryDirectory(dir=path.parent) as scratch:
         for scheme in _SCHEMES:
-            session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=patience))
+            session.mount(scheme, HTTPAdapter(max_retries=patience))
         arriving = Path(scratch, path.name)
         try:
             response = session.get(url, stream=True, timeout=_SILENT_SECONDS)
@@ -192,12 +211,20 @@ def _status(error: BaseException) -> int | None:
     return getattr(response_to(error), "status_code", None)
 
 
+def _hub_caches() -> list[Path]:
+    """List the hub's caches to look in. Downloads go to the last."""
+    from huggingface_hub import constants
+
+    usual = Path(constants.HF_HUB_CACHE)
+    return [usual] if _can_write(usual) else [usual, _spare_cache() / "hub"]
+
+
 def _cached(hub_id: str, names: tuple[str, ...]) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
-    for name in names:
-        with suppress(ValueError):  # A malformed id, which the download reports.
-            if isinstance(cached := try_to_load_from_cache(hub_id, name), str):
+    for name, cache in product(names, _hub_caches()):
+        with suppress(ValueError, PermissionError):  # The download reports a malformed id.
+            if isinstance(cached := try_to_load_from_cache(hub_id, name, cache), str):
                 return Path(cached)
     return None
 
@@ -205,7 +232,7 @@ def _cached(hub_id: str, names: tuple[str, ...]) -> Path | None:
 def _known_absent(hub_id: str, name: str) -> bool:
     from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
 
-    return try_to_load_from_cache(hub_id, name) is _CACHED_NO_EXIST
+    return try_to_load_from_cache(hub_id, name, _hub_caches()[-1]) is _CACHED_NO_EXIST
 
 
 def fetch_from_hub(hub_id: str, names: tuple[str, ...], advice: str = "") -> Path:
@@ -224,9 +251,12 @@ def fetch_from_hub(hub_id: str, names: tuple[str, ...], advice: str = "") -> Pat
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
+    *unwritable, cache = _hub_caches()
+    if unwritable:
+        os.environ.setdefault("HF_XET_CACHE", str(cache.with_name("xet")))
     for name in names:
         try:
-            return Path(hf_hub_download(hub_id, name))
+            return Path(hf_hub_download(hub_id, name, cache_dir=cache))
         except Exception as error:  # Which classes it raises depends on its HTTP library.
             if no_room(error):
                 raise

@@ -62,7 +62,8 @@ class FeatureCache:
     ) -> None:
         self.check = check
         self.teacher, self.layout, self.device, self.embedded = teacher, layout, device, 0
-        named = teacher.model_dump(mode="json") | {"weights": teacher.weights.sha256}
+        named = teacher.model_dump(mode="json", exclude_none=True)
+        named["weights"] = teacher.weights.sha256
         if teacher.library == "transformers" and teacher.model != DEFAULT_TEACHER:
             named["patches_only"] = True  # A cache from before may have averaged registers too.
         self.folder = layout.scratch / "teacher" / json_sha256(named)[:16]

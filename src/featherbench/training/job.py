@@ -13,6 +13,7 @@ from featherbench.core.files import file_sha256, json_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 from featherbench.core.study import RunKey, Score
+from featherbench.data.refit import can_be_cut, store_for, unlabelled_for
 from featherbench.data.scan import levels_of
 from featherbench.data.store import INFO_FILE, DatasetInfo
 from featherbench.models import sources
@@ -71,7 +72,8 @@ def make_job(layout: Layout, config: Config, key: RunKey, model: ModelInput) -> 
     size = model.image_size or config.image_size
     # A store of any other size than the study's holds the images as they came.
     resized = InputShape(store.height, store.width).size == config.image_size
-    stored_size = config.image_size if resized and size != config.image_size else None
+    is_cut = can_be_cut(InputShape.of(size, store.source.image_fit), config.shape)
+    stored_size = config.image_size if resized and is_cut and size != config.image_size else None
     return Job(
         key=key,
         model=model,
@@ -100,13 +102,16 @@ def files_of(job: Job, layout: Layout, config: Config | None = None) -> JobFiles
         # The job names a file by where it first was, and params.yaml by where it is now.
         listed = (config or Config.load(layout.root)).weights_of(job.key.model)
         weights = sources.fetch(listed[1] if listed else job.model.weights.source, layout)
-    files = JobFiles(layout.dataset(job.key.dataset), layout.split(job.key.dataset), weights)
+    dataset = job.key.dataset
+    files = JobFiles(store_for(layout, dataset, job.shape), layout.split(dataset), weights)
     if not job.model.teaching:
         return files
     from featherbench.teacher.stage import ProbedTeacher
 
-    teacher = ProbedTeacher(layout, job.key.dataset, job.model.teaching, job.compute.device)
-    pixels = teacher.unlabelled.pixels if teacher.unlabelled else None
+    teacher = ProbedTeacher(layout, dataset, job.model.teaching, job.compute.device)
+    pixels = None
+    if further := teacher.unlabelled:
+        pixels = unlabelled_for(layout, dataset, job.shape, further.ids, further.pixels)
     return replace(files, soft_targets=teacher.soft_targets(job.key.seed), unlabelled=pixels)
 
 

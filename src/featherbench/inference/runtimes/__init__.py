@@ -30,6 +30,8 @@ SESSIONS: dict[str, type[Session]] = {
     "litert": LitertSession,
 }
 
+_LIMITS = {"litert": " That takes x86-64 Linux or macOS, and Python 3.13 or earlier."}
+
 
 class Converter(Protocol):
     """The interface of a runtime's converter.
@@ -79,9 +81,10 @@ def check_installed(runtime: str) -> None:
     if runtime == EAGER:
         return
     if missing := [name for name in packages_of(runtime) if not is_installed(name)]:
+        extra = fp32_form(runtime)
         raise FeatherbenchError(
             f'The runtime "{runtime}" needs {" and ".join(missing)}. Install it with '
-            f'`pip install "featherbench[{fp32_form(runtime)}]"`.'
+            f'`pip install "featherbench[{extra}]"`.{_LIMITS.get(extra, "")}'
         )
 
 

@@ -1,13 +1,16 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
+from featherbench.data.store import read_examples
 from featherbench.pipeline.resolve import resolve
 from featherbench.pipeline.stages import prepare_dataset
-from tests.tiny import commit, prepared_study, set_params
+from tests.tiny import commit, prepared_study, set_params, tiny_study
 
 
 @pytest.mark.parametrize(
@@ -56,6 +59,20 @@ def test_a_required_class_that_has_gone_stops_a_repro_and_a_search_before_traini
     for start in (resolve, lambda layout: prepare_dataset(layout, "toy")):
         with pytest.raises(FeatherbenchError, match='"class_2", which is not a class'):
             start(layout)
+
+
+def test_a_lost_ledger_is_written_again_so_that_no_photo_changes_sides(tmp_path):
+    layout = tiny_study(tmp_path)
+    commit(tmp_path)
+    prepare_dataset(layout, "toy")
+    before = {each.id: each.split for each in read_examples(layout.split("toy"))}
+    layout.ledger("toy").unlink()
+    for index in range(30):
+        noise = np.random.default_rng(index).integers(0, 256, (16, 16, 3), np.uint8)
+        Image.fromarray(noise).save(tmp_path / f"images/class_{index % 3}/new_{index}.png")
+    prepare_dataset(layout, "toy")
+    after = {each.id: each.split for each in read_examples(layout.split("toy"))}
+    assert before.items() < after.items()
 
 
 def test_weights_apply_to_the_pretrained_schedule_alone(tmp_path):

@@ -5,10 +5,13 @@ twice. Such a variant's pixels are made from the photos, and kept among the stud
 """
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from featherbench.core.config import Config
@@ -17,7 +20,7 @@ from featherbench.core.files import atomic_file, atomic_folder, file_sha256, jso
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 from featherbench.data.images import load_pixels, resize
-from featherbench.data.inputs import describe_dataset
+from featherbench.data.listing import Listing
 from featherbench.data.scan import Scan
 from featherbench.data.sources import open_dataset, open_unlabelled
 from featherbench.data.store import IMAGES_FILE, INFO_FILE, DatasetInfo, open_store
@@ -46,17 +49,18 @@ def store_for(layout: Layout, dataset: str, shape: InputShape) -> Path:
         return folder
     settings = config.dataset(dataset)
     _require(layout, settings.path, shape)
-    now = describe_dataset(dataset, settings, layout, shape.fit)
-    if now.fingerprint != info.source.fingerprint:
-        raise FeatherbenchError(f'The images of "{dataset}" have changed. Run `dvc repro` first.')
-    ids = open_store(own).ids
+    store = open_store(own)
+    changed = FeatherbenchError(f'The images of "{dataset}" have changed. Run `dvc repro` first.')
     with open_dataset(layout, dataset, settings.path) as listing, atomic_folder(folder) as partial:
-        by_id, scan = {item[0].id: item for item in listing.items}, Scan()
+        by_id = {item[0].id: item for item in listing.items}
+        if not by_id.keys() >= set(store.ids):
+            raise changed
+        listing = replace(listing, items=[by_id[name] for name in store.ids])
+        again = _pixels(listing, replace(shape, height=info.height, width=info.width))
+        if not all(np.array_equal(*pair) for pair in zip_longest(again, store.images)):
+            raise changed
         with (partial / IMAGES_FILE).open("wb") as file:
-            for pixels in scan.read(replace(listing, items=[by_id[name] for name in ids]), shape):
-                file.write(resize(Image.fromarray(pixels), shape).tobytes())
-        for name, reason in scan.unreadable.items():
-            raise FeatherbenchError(f"{name} can no longer be read: {reason}")
+            file.writelines(pixels.tobytes() for pixels in _pixels(listing, shape))
         for each in index:
             shutil.copyfile(each, partial / each.name)
         sides = {"height": shape.height, "width": shape.width}
@@ -82,6 +86,10 @@ def unlabelled_for(
             by_id = dict(photos)
             file.writelines(load_pixels(by_id[name], shape).tobytes() for name in ids)
     return refitted
+
+
+def _pixels(listing: Listing, shape: InputShape) -> Iterator[NDArray[np.uint8]]:
+    return (resize(Image.fromarray(pixels), shape) for pixels in Scan().read(listing, shape))
 
 
 def _require(layout: Layout, path: str | None, shape: InputShape) -> None:

@@ -10,11 +10,12 @@ from typing import Any, get_args
 
 from pydantic import Field
 
-from featherbench.core.config import DEFAULT_TEACHER, Config
+from featherbench.core.config import DEFAULT_TEACHER, Config, SplitConfig
 from featherbench.core.errors import FeatherbenchError, exit_on_error, naming, note, suggest
 from featherbench.core.files import atomic_folder
 from featherbench.core.layout import Layout, Place
 from featherbench.core.migrations import UPGRADE_FIRST
+from featherbench.core.params import read_params
 from featherbench.core.records import Record
 from featherbench.core.requirements import RequireConfig
 from featherbench.core.shape import ImageSize
@@ -27,7 +28,8 @@ from featherbench.data.inputs import (
     fingerprint_unlabelled,
     last_record,
 )
-from featherbench.data.store import open_store
+from featherbench.data.split import Ledger
+from featherbench.data.store import open_store, read_examples
 from featherbench.inference.runtimes import check_installed
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.models.inputs import describe_model, describe_pretrained
@@ -87,7 +89,7 @@ def resolve(layout: Layout) -> None:
     _note_idle_keys(config)
     inputs = shared_inputs(config, layout)
     for name in config.study.datasets:
-        _note_missing_ledger(name, layout)
+        restore_ledger(name, config, layout)
     check_datasets(config, layout, inputs)
     for name in config.targets:
         inputs[layout.inputs / "targets" / f"{name}.json"] = read_target(config, name, layout)
@@ -251,16 +253,24 @@ def _note_idle_keys(config: Config) -> None:
         )
 
 
-def _note_missing_ledger(name: str, layout: Layout) -> None:
+def restore_ledger(name: str, config: Config, layout: Layout) -> None:
+    """Write a lost ledger again from the last split, before new photos can move the old ones."""
     if layout.ledger(name).exists() or not layout.split(name).exists():
         return
-    with suppress(FeatherbenchError):
+    with suppress(FeatherbenchError):  # Without its store, nothing is known of a split's photos.
         store = open_store(layout.dataset(name))
-        if store.info.source.path and not {"val", "test"} <= {e.split for e in store.examples}:
-            note(
-                f"warning: ledger/{name}.csv is missing, so images may change sides when "
-                "the dataset next changes. Get it from git, or from whoever ran the study."
-            )
+        if not store.info.source.path or {"val", "test"} <= {e.split for e in store.examples}:
+            return
+        drawn_by = config.split
+        with suppress(FeatherbenchError, KeyError, TypeError):
+            recorded = read_params(layout.root / "dvc.lock")["stages"][f"split@{name}"]["params"]
+            drawn_by = SplitConfig.model_validate(recorded["params.yaml"]["split"])
+        side_of = {example.id: example.split for example in read_examples(layout.split(name))}
+        ledger = Ledger.open(layout, store)
+        sides = {row: side_of[each] for row, each in enumerate(store.ids) if each in side_of}
+        ledger.remember_sides(sides, drawn_by)
+        ledger.save()
+        note(f"ledger/{name}.csv is missing, so it is written anew from the last split. Commit it.")
 
 
 def _model_inputs(config: Config, layout: Layout) -> dict[tuple[str, Schedule], ModelInput]:

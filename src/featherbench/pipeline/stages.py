@@ -116,9 +116,10 @@ def prepare_dataset(layout: Layout, name: str) -> None:
     The weights that ``resolve`` would fetch are left alone.
     """
     from featherbench.pipeline.checks import check_required_classes
-    from featherbench.pipeline.resolve import shared_inputs
+    from featherbench.pipeline.resolve import restore_ledger, shared_inputs
 
     config = Config.load(layout.root)
+    restore_ledger(name, config, layout)
     inputs = shared_inputs(config, layout)
     for file, record in inputs.items():
         record.save(file)

@@ -325,6 +325,8 @@ def _of_guessing(
 
 
 def _how_to_retrain(evaluation: Evaluation, run: Run) -> str:
+    if any(each.kind == "recall" and _is_most(each.price) for each in evaluation.outcomes):
+        return "The recall takes most other images too. Require a lower one, or add photos."
     sizes = [share.n for share in evaluation.weakest.values()]
     if max(sizes) > 3 * min(sizes) and not run.recipe.get("class_weights"):
         return (

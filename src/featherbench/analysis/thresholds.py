@@ -26,8 +26,8 @@ from featherbench.runs.predictions import Predictions
 from featherbench.runs.rule import choose_classes, lead_of, logits_of, with_choices
 from featherbench.runs.thresholds import Sampling
 
-# The range has this many thresholds, and spans at least as many of the class's images.
-_STEPS = 12
+# The range has this many thresholds, and spans at least this many of the class's images.
+_STEPS, _FEWEST_SPANNED = 12, 20
 
 
 def with_thresholds(
@@ -96,7 +96,7 @@ def _sweep(val: Predictions, require: RequireConfig, score: Score) -> _Sweep:
         index, count = val.classes.index(label), int(own.sum())
         leads, allowed = lead_of(logits[own], index), count * (1 - percent / 100)
         fewest = int(allowed / 2)
-        most = min(max(2 * allowed, fewest + _STEPS - 1), count - 1)
+        most = min(max(2 * allowed, fewest + _FEWEST_SPANNED - 1), count - 1)
         misses = np.linspace(fewest, most, _STEPS)
         thresholds[index] = np.sort(leads)[np.rint(misses).astype(int)]
         places[index] = np.argsort(np.argsort(leads)), misses

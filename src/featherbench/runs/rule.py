@@ -156,7 +156,11 @@ class Promise(Required, frozen=True):
     def tradeoff_text(self) -> str | None:
         if len(self.tradeoff) < 2:
             return None
-        points = ", ".join(f"{p.false_alarms:.0f}% for {p.percent:g}" for p in self.tradeoff)
+        points = ", ".join(
+            f"{point.false_alarms:.0f}% for {point.percent:g}"
+            + ("" if self.shown or point.percent != self.percent else " with no guarantee")
+            for point in self.tradeoff
+        )
         return f'False alarms on validation, by the recall required of "{self.label}": {points}.'
 
     @property

@@ -57,7 +57,7 @@ _FEWEST_TO_SCALE = 10
 # A few right answers at the very top are no sign that more images would help.
 _USEFUL_SHARE = 0.25
 # A recall that cannot be shown is aimed at with this risk, lest one odd image set its threshold.
-_UNSHOWN_RISK = 0.25
+_UNSHOWN_RISK = 0.4
 _USUAL_RECALLS = (50, 70, 80, 90, 95, 98, 99)
 
 

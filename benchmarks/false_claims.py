@@ -20,7 +20,8 @@ from featherbench.runs.thresholds import fit_rule
 
 KINDS = ("recall", "blind recall", "precision", "accuracy_when_sure")
 MOST_SHOWN, MOST_WEAK = 0.12, 0.05
-_MEAN_LEAD = 1.5
+# With no threshold this finds 69%, so the threshold decides the recall.
+_MEAN_LEAD = 0.5
 
 
 def falsely_shown(
@@ -79,12 +80,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--trials", type=int, default=2_000)
     parser.add_argument("--rivals", type=int, nargs="+", default=[1, 3, 9])
+    parser.add_argument("--kinds", choices=KINDS, nargs="+", default=KINDS)
     given, shown = parser.parse_args(), []
     ranges = [*((size, size) for size in (1, 2, 3, 5, 8, 12, 20, 30, 50)), (1, 50)]
     weak = {sizes: weak_rate(sizes, given.trials) for sizes in ranges}
     for (fewest, most), rate in weak.items():
         print(f'{rate:7.2%}  "misses most", with {fewest} to {most} photos of each class')
-    for kind, (images, classes), rivals in product(KINDS, [(100, 2), (300, 3)], given.rivals):
+    for kind, (images, classes), rivals in product(given.kinds, [(100, 2), (300, 3)], given.rivals):
         shown.append(shown_rate(kind, 90, rivals, images, classes, given.trials))
         setting = f"{rivals} models, {images} photos of {classes} classes"
         print(f"{shown[-1]:7.2%}  a false {kind} of 90% is shown; {setting}", flush=True)

@@ -63,6 +63,13 @@ def test_the_share_declined_is_that_of_predicts_unsure_rows(cli, study_of):
     written = json.loads(cli("export", BIASED, "--out", "b", "--json").stdout)
     rows = json.loads(cli("predict", "b", *files_of_the_test(layout), "--json").stdout)
     assert 0 < written["declined"] == pytest.approx(100 * np.mean([r["unsure"] for r in rows]))
+    card = (layout.root / "b/README.md").read_text(encoding="utf-8")
+    assert "95% interval of {:.1f} to {:.1f}".format(*written["top1_interval"]) in card
+    labels = [file.parent.name for file in files_of_the_test(layout)]
+    right = [
+        r["prediction"] == y for r, y in zip(rows, labels, strict=True) if r["confidence"] >= 0.9
+    ]
+    assert f"{sum(right)} of {len(right)} were right" in card
     assert all(r["unsure"] == (r["confidence"] < written["unsure_below"]) for r in rows)
 
 

@@ -7,8 +7,9 @@ from featherbench.core.shape import InputShape
 from featherbench.inference.bundle import Bundle, Int8Effect
 from featherbench.inference.predict import BUNDLE_FILE
 from featherbench.inference.runtimes import session_of
-from featherbench.models.checkpoints import licence_of
+from featherbench.models.checkpoints import binds_derived_models, licence_of
 from featherbench.profiling.records import Measurement
+from featherbench.runs.evaluation import CONFIDENT
 from featherbench.runs.verdict import deciding, verdict_text
 from featherbench.tables.write import NOT_MEASURED, markdown_text
 
@@ -163,9 +164,15 @@ def _answers(bundle: Bundle) -> Iterator[str]:
 
 def _confidence(bundle: Bundle, images: int) -> str:
     """Claim of the confidence only what was counted."""
-    return (
+    text = (
         "`confidence` orders answers from doubtful to sure. As a chance of being right it is only "
         f"an estimate, from {images:,} validation images."
+    )
+    if not (confident := bundle.check.confident) or not confident.n:
+        return f"{text} No test answer reached {CONFIDENT}."
+    return (
+        f"{text} Of the test answers given {CONFIDENT} or more, {confident.hits:,} of "
+        f"{confident.n:,} were right: {confident.text}."
     )
 
 
@@ -237,7 +244,10 @@ def _as_text(sentence: str) -> str:
 
 def _licence(source: str) -> str:
     licence = licence_of(source)
-    return f"{licence}, as their library states it" if licence else "not known; see their source"
+    if not licence:
+        return "not known; see their source"
+    binds = ". Its terms also bind this model" if binds_derived_models(licence) else ""
+    return f"{licence}, as their library states it{binds}"
 
 
 def _resizing(shape: InputShape) -> str:

@@ -103,8 +103,9 @@ def hub_normalization(hub_id: str) -> Normalization | None:
         if hub_id.startswith("timm/"):
             import timm
 
-            with suppress(RuntimeError, AttributeError):  # This timm does not list it.
-                config = timm.get_pretrained_cfg(hub_id.removeprefix("timm/")).to_dict()
+            with suppress(RuntimeError):  # This timm does not list the tag.
+                if listed := timm.get_pretrained_cfg(hub_id.removeprefix("timm/")):
+                    config = listed.to_dict()
         if not (config or is_offline() or _known_absent(hub_id, "config.json")):
             raise
     config = config.get("pretrained_cfg", config)
@@ -266,12 +267,12 @@ def fetch_from_hub(hub_id: str, names: tuple[str, ...], advice: str = "") -> Pat
     raise NoSuchFileError(what, "the repository has no such file.", advice, 404)
 
 
-def host_said(error: BaseException) -> str:
+def host_said(error: Exception) -> str:
     """Give the cause of a failed request in a sentence or two, with the hub's own reason."""
     from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
     if (response := response_to(error)) is None:
-        return f"{cause_of(error.__cause__ or error)}."
+        return f"{cause_of(error.__cause__ if isinstance(error.__cause__, Exception) else error)}."
     reason = response.headers.get("X-Error-Message", "").rstrip(". ")
     said = f"HTTP {response.status_code}{f' ({reason})' if reason else ''}."
     if isinstance(error, GatedRepoError):

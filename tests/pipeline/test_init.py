@@ -5,6 +5,7 @@ import sysconfig
 
 import pytest
 
+from featherbench.core import dvc_adapter
 from featherbench.core.config import Config
 from featherbench.pipeline.project import preset_text
 from tests.images import write_class_folders
@@ -55,6 +56,17 @@ def test_init_overwrites_nothing(tmp_path, cli, name):
 def test_a_mistake_makes_no_folder(tmp_path, cli, options):
     assert cli("init", tmp_path / "study", *options).returncode == 2
     assert not list(tmp_path.iterdir())
+
+
+def test_where_dvc_cannot_write_its_indexes_they_go_into_the_study(tmp_path, cli, monkeypatch):
+    monkeypatch.delenv("DVC_SITE_CACHE_DIR", raising=False)
+    (blocked := tmp_path / "read-only").mkdir()
+    monkeypatch.setattr(dvc_adapter, "site_cache_dir", lambda: str(blocked / "dvc"))
+    monkeypatch.setattr("os.access", lambda path, *_, **__: path != blocked)
+    cli("init", root := tmp_path / "study")
+    with dvc_adapter.open_project(root):
+        assert (root / ".featherbench/dvc/repo").is_dir()
+    assert run(root, "git", "status", "--porcelain").stdout == ""
 
 
 def install(how, checkout, folder):

@@ -8,22 +8,25 @@ import sys
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from scipy.special import expit, logit
 
 from featherbench import Study
 from featherbench.analysis.stage import analyze
 from featherbench.core.errors import FeatherbenchError
+from featherbench.core.shape import InputShape
 from featherbench.core.study import RunKey
 from featherbench.data.prepare import prepare
 from featherbench.data.split import split
+from featherbench.data.store import open_store
 from featherbench.pipeline.resolve import resolve
 from featherbench.profiling.records import Profile
 from featherbench.profiling.stage import profile
 from featherbench.report.stage import report
 from featherbench.runs.records import load_predictions, load_run
-from featherbench.training.job import read_jobs
+from featherbench.training.job import files_of, read_jobs
 from featherbench.training.stage import train_run
+from tests.teacher.studies import TAUGHT, furnished
 from tests.tiny import NETS, prepared_study, set_params, tiny_study
 
 SMALL = "tiny_nets:small"
@@ -83,6 +86,32 @@ def test_predict_and_the_cards_script_repeat_the_study_on_the_original_files(
     script = re.search(r"```python(.*?)```", (tmp_path / "bundle/README.md").read_text(), re.S)[1]
     said = subprocess.check_output([sys.executable, "-c", script, "bundle", files[0]], text=True)
     assert float(said.split()[1]) == pytest.approx(confidence[0], abs=1e-5)
+
+
+def test_a_padded_student_of_other_proportions_trains_on_photos_that_are_padded_once(tmp_path):
+    pupil = {"model": SMALL, "image_size": [16, 40], "recipe": {"distil": True}}
+    changes = TAUGHT | {"variants": {"pupil": pupil}, "image_size": 32, "image_fit": "pad"}
+    layout = study_of_photos(furnished(tmp_path), changes)
+    (job,) = read_jobs(layout, [key("pupil")])
+    store = open_store(files_of(job, layout).dataset)
+    photo = Image.open(tmp_path / "images" / store.ids[0])
+    assert np.array_equal(store.images[0], ImageOps.pad(photo, (40, 16), Image.Resampling.BICUBIC))
+    train_run(layout, job.key)
+    assert load_run(layout.run(job.key)).shape == InputShape(16, 40, "pad")
+
+
+def test_an_edit_to_a_teacher_of_the_users_own_reaches_its_students(tmp_path):
+    (tmp_path / "large.py").write_text(NETS)
+    teacher = {"teacher.model": "large:wide", "weights": {"large:wide": "teacher.safetensors"}}
+    layout = prepared_study(furnished(tmp_path), TAUGHT | teacher)
+    before = read_jobs(layout, [key("pupil"), key(SMALL)])
+    (tmp_path / "large.py").write_text(NETS.replace("nn.ReLU()", "nn.Softplus()"))
+    resolve(layout)
+    after = read_jobs(layout, [key("pupil"), key(SMALL)])
+    assert [a.fingerprint == b.fingerprint for a, b in zip(before, after, strict=True)] == [
+        False,
+        True,
+    ]
 
 
 def test_a_variant_has_its_own_recipe_and_weights_and_touches_no_other_run(tmp_path):

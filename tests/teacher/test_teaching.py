@@ -274,7 +274,7 @@ def test_init_gives_each_model_a_taught_twin(tmp_path, cli):
     done = cli("init", tmp_path / "a", "--data", photos, "--unlabelled", tmp_path / "more")
     assert done.returncode == 0, done.stderr
     settings = Config.load(tmp_path / "a")
-    assert settings.dataset("photos").unlabelled == str(tmp_path / "more")
+    assert settings.dataset("photos").unlabelled == "../more"
     models = settings.study.pretrained
     assert [settings.recipe_of(name).distil for name in models] == [False, True] * 4
     assert [settings.network_of(name) for name in models[1::2]] == models[::2]

@@ -13,7 +13,9 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+from dvc.config import Config as DvcConfig
 from dvc.dependency import ParamsDependency
+from dvc.dirs import site_cache_dir
 from dvc.dvcfile import load_file
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
@@ -63,6 +65,14 @@ def quiet_dvc() -> Iterator[None]:
     finally:
         for logger, level in levels.items():
             logger.setLevel(level)
+
+
+def ensure_site_cache(root: Path, otherwise: Path) -> None:
+    """Give DVC another folder for its indexes if it cannot write its own, as in some containers."""
+    usual = Path(site_cache_dir(), "repo").absolute()
+    if not os.access(next(filter(Path.exists, (usual, *usual.parents))), os.W_OK):
+        with DvcConfig(str(root / ".dvc")).edit("local") as config:
+            config["core"]["site_cache_dir"] = str(otherwise)
 
 
 def file_entry(path: str, text: str) -> dict[str, Any]:

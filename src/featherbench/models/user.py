@@ -70,8 +70,9 @@ def module_sha256(name: str) -> str | None:
     """Return the hash of a user's model's files, wherever they lie. Any other model has none."""
     if not is_user_model(name):
         return None
-    hashes = sorted(map(source_sha256, model_files(name)))
-    return hashes[0] if len(hashes) == 1 else json_sha256(hashes)
+    # A set, since a worker can see a file both in the study and among those sent to it.
+    files = sorted({(file.name, source_sha256(file)) for file in model_files(name)})
+    return files[0][1] if len(files) == 1 else json_sha256(files)
 
 
 def _forget_outdated(files: list[Path]) -> None:

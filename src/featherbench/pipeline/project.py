@@ -84,6 +84,8 @@ def create_study(
 
     Return whether git could commit it.
     """
+    from featherbench.core.dvc_adapter import ensure_site_cache
+
     params = preset_text(preset or ("custom" if data else "quick"))
     if data:
         where = _data_path(root, data)
@@ -108,6 +110,7 @@ def create_study(
     photos = _photos_within(root.resolve(), data, reading) if data else []
     try:
         write_study_files(root, params)
+        ensure_site_cache(root, Layout(root.resolve()).scratch / "dvc")
         if top := repository_of(root):
             note(f"The study joins the git repository at {top}.")
             ignore(root / ".gitignore", NEVER_IGNORED)

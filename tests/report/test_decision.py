@@ -10,10 +10,10 @@ from scipy.stats import binomtest
 from sklearn.metrics import confusion_matrix
 
 from featherbench.analysis.select import select
+from featherbench.analysis.stage import SEARCH_BUDGET
 from featherbench.data.store import open_store
 from featherbench.export.trained import choose_run
 from featherbench.inference.records import HeatMap, runtime_run_folder, save_heat_maps
-from featherbench.pipeline.search import BUDGET
 from featherbench.report.decision import load_decisions, mistake_pictures
 from featherbench.report.stage import report
 from featherbench.report.tables.scores import runtimes_table
@@ -30,7 +30,7 @@ GOOD = [[95, 5], [4, 96]]
 
 def test_a_search_leads_with_what_auto_ships(tmp_path):
     limits = {"file_mib": 1000}
-    budgets = {BUDGET: limits, "second": {"file_mib": 1}}
+    budgets = {SEARCH_BUDGET: limits, "second": {"file_mib": 1}}
     params = {"budgets": budgets, "search": {"schedule": "pretrained"}}
     shape = FEW | {"datasets": ["other", "photos"], "runtimes": ("onnx", "onnx_int8"), "seeds": 3}
     layout, study = analysed(tmp_path, params=params, folds=3, **shape)

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from featherbench.analysis.candidates import SeedPredictions, Split
+from featherbench.analysis.candidates import SeedPredictions, Split, joined
 from featherbench.analysis.comparisons import adjusted, difference
 from featherbench.analysis.frontiers import resample_cost, resample_scores, weighted_scores
 from featherbench.analysis.results import Cost, Point
+from featherbench.analysis.thresholds import over_thresholds
+from featherbench.core.requirements import RequireConfig
+from featherbench.runs.predictions import Predictions
 from featherbench.stats.variance import pseudo_values
 
 SKLEARN = {
@@ -126,3 +129,22 @@ def test_only_timed_costs_vary_and_they_centre_on_the_value():
     timed = Cost(model="a", resource="cpu_1t_ms", value=10.5, rounds=[9, 10, 12])
     assert set(resample_cost(timed)) == {9.5, 10.5, 12.5}
     assert set(resample_cost(Cost(model="a", resource="params", value=7))) == {7}
+
+
+def test_a_mean_over_thresholds_has_an_interval_that_covers_their_noise():
+    rng, labels = np.random.default_rng(0), np.arange(400) % 2
+    ids, classes = list(map(str, range(400))), ["a", "b"]
+    split = Split("val", classes, ids, labels, np.arange(400))
+
+    def model():
+        logits = np.eye(2)[labels] + 0.7 * rng.normal(size=(400, 2))
+        own = Predictions.from_logits(classes, ids, labels, logits)
+        require = RequireConfig(recall={"a": 95})
+        return over_thresholds(joined([own], split), [own], require, "top1")
+
+    gaps = [difference(model(), model(), "top1", 1) for _ in range(150)]
+    spread = np.std([gap.diff for gap in gaps])
+    assert np.mean([gap.ci_high - gap.diff for gap in gaps]) == pytest.approx(
+        1.96 * spread, rel=0.2
+    )
+    assert np.mean([gap.p < 0.05 for gap in gaps]) <= 0.08

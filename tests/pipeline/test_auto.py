@@ -10,7 +10,7 @@ from featherbench.data.store import read_examples
 from featherbench.pipeline.auto import prepare_with_folds
 from tests.images import write_class_folders
 from tests.search.studies import searchable
-from tests.tiny import epochs_in, ran, repro, set_params, trained
+from tests.tiny import epochs_in, ran, repro, run, set_params, trained
 
 
 def auto(cwd, *words):
@@ -37,13 +37,16 @@ def offline(hub, monkeypatch):
 def test_photos_become_a_bundle_in_an_ordinary_study(tmp_path, offline, cli, monkeypatch):
     photos, study = write_class_folders(tmp_path / "my photos", size=48), tmp_path / "out"
     monkeypatch.chdir(tmp_path)
+    for role in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{role}_NAME", "Test")
+        monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
     assert cli("init", "out", "--data", "my photos").returncode == 0
     brief = {"image_size": 48, "search.finalists": 2, "split.folds": 2, "profile.passes": 5}
     set_params(study, brief | {"analysis.replicates": 1000})
     first = cli("auto", "my photos", "--out", "out", "--json")
     assert first.returncode == 0, first.stderr
     found, config = json.loads(first.stdout), Config.load(study)
-    assert "cpu_1t_ms <= 20 and file_mib <= 25" in first.stderr
+    assert "cpu_1t_ms <= 20, file_mib <= 25" in first.stderr
     assert (offline.requests, found["teaching"][:20]) == ([], "No teacher is used: ")
 
     # Every epoch of every run is trained once, in the search or after it.
@@ -69,9 +72,13 @@ def test_photos_become_a_bundle_in_an_ordinary_study(tmp_path, offline, cli, mon
     assert "apache-2.0" in (study / "bundle/README.md").read_text()
     assert 'id="figure-search"' in (study / "plots/report.html").read_text()
 
+    assert run(study, "git", "status", "--porcelain").stdout == ""
+    assert "ledger/my_photos.csv" in run(study, "git", "ls-files").stdout
+
     again = cli("auto", "my photos", "--out", "out")
     labels = [line.partition(":")[0] for line in again.stdout.splitlines()]
-    assert labels == ["Verdict", "Model", "Score", "Speed", "Size", "Next"]
+    assert labels == ["Verdict", "Model", "Score", "Speed", "Size", "Earlier", "Next"]
+    assert not (study / "bundle.1").exists()
     assert (epochs_in(again.stderr), Config.load(study)) == ([], config)
     assert ran(repro(study)) == {"resolve", "summary"}
 

@@ -14,7 +14,8 @@ from typing import Any
 
 from featherbench.core.config import DEFAULT_TEACHER, Config
 from featherbench.core.errors import FeatherbenchError, note
-from featherbench.core.layout import Layout
+from featherbench.core.files import working_folder
+from featherbench.core.layout import LOCAL_PATHS, Layout
 from featherbench.core.records import Record
 from featherbench.core.requirements import RequireConfig
 from featherbench.core.resources import RUNTIME_LABELS, Limits, resource
@@ -24,15 +25,19 @@ from featherbench.data.listing import Reading
 from featherbench.data.sources import open_source
 from featherbench.data.split import Ledger, draw_folds
 from featherbench.data.store import load_split, open_store
-from featherbench.export.destination import check_replaceable
+from featherbench.inference.bundle import as_json as bundle_json
+from featherbench.inference.bundle import load_bundle
 from featherbench.models.records import Teaching
 from featherbench.pipeline.editing import editing_params, one_line, section_of
-from featherbench.pipeline.project import create_study, unlabelled_path
+from featherbench.pipeline.project import create_study, share_paths, unlabelled_path
+from featherbench.pipeline.replacement import has_bundle, install
+from featherbench.pipeline.repository import commit_study, record_photos
 from featherbench.pipeline.search import find_finalists, record_search, search_json, searching
 from featherbench.pipeline.stages import prepare_dataset, repro
 from featherbench.report.wording import SCORES, amount
 from featherbench.runs.records import RUN_FILE
 from featherbench.runs.search import Search
+from featherbench.runs.verdict import verdict_json
 from featherbench.search.budget import Budget
 from featherbench.search.cost_model import CostModel
 from featherbench.search.run import SearchRequest, SearchResult
@@ -77,20 +82,33 @@ def run_auto(request: AutoRequest) -> Json:
     """Return what ``auto --json`` prints. There is no ``bundle`` while a ``kit`` is waiting."""
     limits = request.limits or DEFAULT_LIMITS
     if not request.limits:
-        note("No --max was given, so the budget is cpu_1t_ms <= 20 and file_mib <= 25.")
+        note(f"No --max was given, so the budget is {limits.text}.")
     Budget.check(limits)
     with time_bar("Time used", request.started, request.seconds):
         layout, dataset = _open_study(request)
-        check_replaceable(request.out / "bundle", "bundle")
-        with searching(layout):
-            found = _search_and_train(layout, dataset, request, limits)
-        if not found["kit"]:
-            found |= _ship(layout, dataset, found["schedule"], request.out, limits)
+        has_bundle(request.out / "bundle")
+        try:
+            with searching(layout):
+                found = _search_and_train(layout, dataset, request, limits)
+            if not found["kit"]:
+                found |= _ship(layout, dataset, found["schedule"], request.out, limits)
+        finally:
+            _commit(layout)
     spent = {name: round(seconds, 1) for name, seconds in seconds_spent().items()}
     other = round(time.monotonic() - request.started - sum(spent.values()), 1)
     found = dict.fromkeys(["model", "runtime", "bundle", "test_score", "costs", "verdict"]) | found
     found |= {"study": str(request.out), "limits": limits, "seconds": spent | {"other": other}}
     return found if found["kit"] else found | {"summary": _summary(found, Config.load(layout.root))}
+
+
+def _commit(layout: Layout) -> None:
+    """Commit the study once photos have sides, however the run ended. A clone needs the ledger."""
+    if any(layout.root.glob("ledger/*.csv")) and not commit_study(
+        layout.root, "Run featherbench auto"
+    ):
+        note(
+            "git could not commit the study. Commit it, since ledger/ keeps the test set in place."
+        )
 
 
 def _search_and_train(layout: Layout, dataset: str, request: AutoRequest, limits: Limits) -> Json:
@@ -150,37 +168,54 @@ def _decide(
 
 
 def _ship(layout: Layout, dataset: str, schedule: str, out: Path, limits: Limits) -> Json:
+    """Export the choice, and describe the bundle that is in ``out`` afterwards."""
     note("Step 3 of 4: exporting and timing the models, and writing the report.")
     repro(layout, "The finalists could not be exported and measured")
     note("Step 4 of 4: writing the bundle.")
+    place = out / "bundle"
+    with working_folder(place.resolve()) as working:
+        written = _export(layout, dataset, schedule, working / "bundle", limits)
+        contest = install(layout, limits, working / "bundle", place)
+
+    selection = written["selection"]
+    costs, ties, required = selection["costs"], selection["ties"], selection["requirements"]
+    if contest and contest.stays and contest.better == "earlier":
+        written = bundle_json(contest.earlier) | verdict_json(contest.findings)
+        costs, ties = {name: contest.costs.get(name) for name in costs}, []
+        required = [
+            {"test": each, "tradeoff_text": None} | each for each in written["requirements"]
+        ]
+    for warning in written["warnings"]:
+        note(f"warning: {warning}")
+    # Under a limit that only eager PyTorch has, the selection's other costs are not the file's.
+    costs = dict.fromkeys(("cpu_1t_ms", "file_mib", "params")) | costs
+    shipped = ("model", "runtime", "image_size", "top1", "top1_interval", "n", "warnings")
+    return {
+        **{key: written[key] for key in (*shipped, "verdict", "verdict_text", "findings")},
+        **{key: selection[key] for key in ("score", "teacher")},
+        "bundle": str(place),
+        "ties": ties,
+        "requirements": required,
+        "test_score": written[selection["score"]],
+        "costs": {name: written.get(name) or cost for name, cost in costs.items()},
+        "taught": load_bundle(place).provenance.teacher is not None,
+        "previous": contest and contest.as_json(),
+        "report": str(out / "plots" / "report.html"),
+    }
+
+
+def _export(layout: Layout, dataset: str, schedule: str, folder: Path, limits: Limits) -> Json:
     study = Study(layout.root)
-    export = partial(
-        study.export, None, out / "bundle", max=limits, dataset=dataset, schedule=schedule
-    )
+    export = partial(study.export, None, folder, max=limits, dataset=dataset, schedule=schedule)
     try:
-        written = export()
+        return export()
     except FeatherbenchError:
         if study.select(limits, dataset=dataset, schedule=schedule)["model"]:
             raise
-        note("Every finalist was over a limit this time, so all are timed once more.")
-        repro(layout, "The finalists could not be timed", "runtime", alone=True, force=True)
-        repro(layout, "The report could not be written")
-        written = export()
-    for warning in written["warnings"]:
-        note(f"warning: {warning}")
-    selection = written["selection"]
-    # Under a limit that only eager PyTorch has, the selection's other costs are not the file's.
-    costs = dict.fromkeys(("cpu_1t_ms", "file_mib", "params")) | selection["costs"]
-    costs = {name: written.get(name) or cost for name, cost in costs.items()}
-    shipped = ("model", "runtime", "bundle", "image_size", "top1", "top1_interval", "n", "warnings")
-    return {
-        **{key: written[key] for key in (*shipped, "verdict", "verdict_text", "findings")},
-        **{key: selection[key] for key in ("score", "ties", "teacher")},
-        "test_score": written[selection["score"]],
-        "costs": costs,
-        "taught": Config.load(layout.root).recipe_of(written["model"]).distil,
-        "report": str(out / "plots" / "report.html"),
-    }
+    note("Every finalist was over a limit this time, so all are timed once more.")
+    repro(layout, "The finalists could not be timed", "runtime", alone=True, force=True)
+    repro(layout, "The report could not be written")
+    return export()
 
 
 def prepare_with_folds(layout: Layout, dataset: str) -> None:
@@ -217,7 +252,8 @@ def _open_study(request: AutoRequest) -> tuple[Layout, str]:
     layout, is_new = Layout(out.resolve()), not (out / "params.yaml").exists()
     if is_new and not photos.exists():
         raise FeatherbenchError(f"{photos} does not exist. Give a folder, archive or table.")
-    further = request.unlabelled and unlabelled_path(out, photos, request.unlabelled)
+    if request.unlabelled:
+        unlabelled_path(out, photos, request.unlabelled)
     name, reading = "", request.reading
     if not is_new:
         name, config = _dataset_of(photos, layout, out), Config.load(layout.root)
@@ -235,12 +271,15 @@ def _open_study(request: AutoRequest) -> tuple[Layout, str]:
         if is_new:
             params["image_size"] = SIDES[-1]
         params["datasets"][name].update(request.reading.keys)
-        if further:
-            params["datasets"][name]["unlabelled"] = further
+        if request.unlabelled:
+            params["datasets"][name]["unlabelled"] = record_photos(layout.root, request.unlabelled)
         for kind in ("recall", "precision"):
             if given := getattr(flags, kind):
                 require = section_of(params, "require")
                 require[kind] = one_line(dict(require.get(kind) or {}) | given)
+    with editing_params(layout.root) as params:  # It will be committed.
+        for change in share_paths(params, Config.load(layout.root), layout):
+            note(f"params.yaml: {change}")
     return layout, name
 
 
@@ -252,7 +291,7 @@ def _dataset_of(photos: Path, layout: Layout, out: Path) -> str:
             return name
     raise FeatherbenchError(
         f"{out} is a study of other images than {photos}. Give another --out, or, if the images "
-        "have moved, correct their path under datasets in its params.yaml."
+        f"have moved, correct their path under datasets in its params.yaml, or in {LOCAL_PATHS}."
     )
 
 
@@ -282,8 +321,13 @@ def _summary(found: Json, config: Config) -> list[str]:
         f"{RUNTIME_LABELS[found['runtime']]}{taught}",
         f"Score:   {found['top1']:.1f}% right on {found['n']:,} test images (95% interval "
         f"{low:.1f} to {high:.1f}){own}",
+        *(
+            f"Needed:  {' '.join(filter(None, (each['test']['text'], each['tradeoff_text'])))}"
+            for each in found["requirements"]
+        ),
         f"Speed:   {figures('latency') or 'not measured'}",
         f"Size:    {figures('static', 'memory')}",
+        *([f"Earlier: {found['previous']['text']}"] if found["previous"] else []),
         f"Next:    {first}featherbench predict {shlex.quote(found['bundle'])} NEW_PHOTOS, and open "
         f"{found['report']}",
     ]

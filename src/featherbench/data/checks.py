@@ -7,8 +7,7 @@ from dataclasses import replace
 from featherbench.core.errors import some, suggest
 from featherbench.core.files import json_sha256
 from featherbench.core.layout import Layout
-from featherbench.data.duplicates import components
-from featherbench.data.related import links_of
+from featherbench.data.duplicates import components, links_of
 from featherbench.data.store import UNUSED, Example, open_store, read_examples, read_hashes
 
 _IMBALANCE_WORTH_A_NOTE = 3
@@ -138,12 +137,14 @@ def copy_notes(examples: Sequence[Example], near: list[list[str]], cut: list[str
         for sets, what in findings
         if sets
     ]
-    if cut:
-        notes.append(
-            f"Most photos of {some(cut)} are frames of one clip, so it is split in stretches, and "
-            "scores hold only for that scene. Add other scenes, three or more for each class."
-        )
-    return notes
+    return [*notes, _one_scene(cut)] if cut else notes
+
+
+def _one_scene(classes: list[str]) -> str:
+    return (
+        f"The photos of {some(classes)} are frames of one or two clips, which are split in "
+        "stretches. So scores hold only for those scenes. Film three or more for each class."
+    )
 
 
 def _counted(sets: list[list[str]]) -> str:
@@ -176,8 +177,10 @@ def identity(layout: Layout, dataset: str) -> str:
 
 
 def leak_warning(layout: Layout, dataset: str) -> str | None:
-    """Word a warning to set beside the score, if official splits put copies on two sides."""
+    """Word a warning to set beside the score, if related photos could not be kept on one side."""
     store, examples = open_store(layout.dataset(dataset)), read_examples(layout.split(dataset))
+    if store.info.one_scene:
+        return _one_scene(store.info.one_scene)
     test = {example.id for example in examples if example.split == "test"}
     unseen = test | {example.id for example in examples if example.split == UNUSED}
     spanning = (ids for ids in store.info.copies if not unseen.issuperset(ids))

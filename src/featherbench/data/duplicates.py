@@ -1,6 +1,7 @@
 """Telling from pixels which photos are copies: resized, recompressed, brightened or turned."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,10 +83,17 @@ def find_copies(signatures: NDArray[np.uint8], classes: Rows) -> Copies:
     if not believed.all():
         # Where many photos have a look-alike, even a pair that is all alone may be two things.
         sample = np.random.default_rng(1).permutation(len(vectors))[:_SAMPLE]
-        room = _room(vectors, np.union1d(pairs[~believed], sample), scenes)
+        # If most have a link, these are clips, and a look-alike of one's class is another frame.
+        kin = classes if 2 * len(np.unique(pairs)) > len(vectors) else scenes
+        room = _room(vectors, np.union1d(pairs[~believed], sample), kin)
         least = np.percentile(room[sample], _CRAMPED, method="lower")
         believed |= (_APART * gaps < room[pairs].min(axis=1)) & ((_APART - 1) * gaps < least)
     return Copies(np.concatenate([pairs[believed], apart]), np.where(fixed, scenes, -1))
+
+
+def links_of(sets: Iterable[Sequence[int]]) -> Rows:
+    """Chain the rows of each set."""
+    return np.array([pair for rows in sets for pair in pairwise(rows)], np.intp).reshape(-1, 2)
 
 
 def components(count: int, links: Rows) -> Rows:
@@ -212,7 +220,9 @@ def _standing_apart(count: int, pairs: Rows, gaps: Vectors, reach: float) -> Row
 
     graph = coo_array((np.maximum(gaps, _ROUNDING), tuple(pairs.T)), shape=(count, count))
     tree = minimum_spanning_tree(graph).tocoo()
-    sets, widths, links = DisjointSet(np.unique(pairs).tolist()), {}, []
+    sets = DisjointSet(np.unique(pairs).tolist())
+    widths: dict[int, float] = {}
+    links: list[tuple[int, int]] = []
 
     def close(row: int, gap: float) -> None:
         width = widths.pop(sets[row], np.inf)

@@ -133,6 +133,7 @@ def build_store(
             notes=notes,
             source=source,
             derived_from_imagenet=listing.derived_from_imagenet or source.name == "tiny_imagenet",
+            one_scene=cut,
             found_levels=bool(found),
             times=scan.times,
         )

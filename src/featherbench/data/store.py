@@ -54,6 +54,7 @@ class DatasetInfo(Record):
     ``duplicates`` holds sets of ids with the same pixels; ``skipped`` maps an id to a reason.
 
     ``near_duplicates`` holds the sets of related photos, and ``times`` the capture times by id.
+    ``one_scene`` names the classes with too few clips to keep each on one side.
     With ``found_levels``, the levels in ``source`` were not asked for but found in the images.
     """
 
@@ -68,6 +69,7 @@ class DatasetInfo(Record):
     notes: list[str] = Field(default_factory=list)
     source: DatasetInput
     derived_from_imagenet: bool = False
+    one_scene: list[str] = Field(default_factory=list)
     found_levels: bool = False
     times: dict[str, int] = Field(default_factory=dict)
 

@@ -36,6 +36,7 @@ Mask = NDArray[np.bool_]
 
 # Related photos that are as near as this are one photo saved twice.
 _REPEAT = 0.05
+_COMPARED = 200  # With every earlier frame, a long clip would take too long.
 
 
 class LabelledAnswer(NamedTuple):
@@ -255,7 +256,10 @@ def evaluate_listing(
     warnings = [*listing.notes, *(w for m in models for w in _class_warnings(m, photos, names))]
     examples, found, unreadable = _readable(listing, [m.label(listing) for m in models], photos)
     times = [capture_time(content) for e, content in listing.items if e.id not in unreadable]
-    examples, repeated, disputed = _relate(examples, [each.print for each in found[0]], times)
+    # A handful of photos cannot show that they are from a fixed camera, but the bundle can.
+    alike = bundle.fingerprints and bundle.fingerprints.unpacked()[0].is_vague
+    prints = [each.print for each in found[0]]
+    examples, repeated, disputed = _relate(examples, prints, times, 0 if alike else _REPEAT)
     seen = [model.seen(examples, own, times) for model, own in zip(models, found, strict=True)]
     new = np.all([own == "" for own in seen], axis=0)
     counted = np.flatnonzero(new & ~repeated & ~disputed)
@@ -291,7 +295,7 @@ def evaluate_listing(
 
 
 def _relate(
-    examples: list[Example], prints: list[Print], times: Times
+    examples: list[Example], prints: list[Print], times: Times, near: float
 ) -> tuple[list[Example], Mask, Mask]:
     """Give related photos one group, and mark the repeats and the images that have two labels."""
     signatures, identical = np.stack([each.signature for each in prints]), defaultdict(list)
@@ -300,14 +304,14 @@ def _relate(
     repeated, disputed = np.zeros((2, len(examples)), bool)
     for rows in identical.values():
         disputed[rows] = len({examples[row].label for row in rows}) > 1
+        repeated[rows[1:]] = True
     sets = find_related(examples, signatures, times, identical.values()).sets
     for rows in sets:
         vectors, kept = describe(signatures[rows]), defaultdict[str, list[int]](list)
         for at, row in enumerate(rows):
             earlier = kept[examples[row].label]
-            repeated[row] = (
-                not disputed[row] and (distances(vectors[[at]], vectors[earlier]) < _REPEAT).any()
-            )
+            gaps = distances(vectors[[at]], vectors[earlier[-_COMPARED:]])
+            repeated[row] |= (gaps < near).any()
             if not repeated[row]:
                 earlier.append(at)
     examples = list(examples)
@@ -315,7 +319,7 @@ def _relate(
         own = min(filter(None, (examples[row].group for row in rows)), default=examples[rows[0]].id)
         for row in rows if rows[1:] else ():
             examples[row] = replace(examples[row], group=own)
-    return examples, repeated, disputed
+    return examples, repeated & ~disputed, disputed
 
 
 def _readable(

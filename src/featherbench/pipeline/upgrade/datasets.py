@@ -170,6 +170,6 @@ def _write_from_pixels(
         pass
     near, cut = scan.related(known)
     notes = list(dict.fromkeys(store.info.notes + copy_notes(store.examples, near, cut)))
-    info = store.info.model_copy(update={"near_duplicates": near, "notes": notes})
+    info = store.info.model_copy(update={"near_duplicates": near, "one_scene": cut, "notes": notes})
     hashes = [known_hashes.get(row, own) for row, own in enumerate(scan.hashes)]
     write_index(folder, info, grouped(store.examples, info.copies), hashes)

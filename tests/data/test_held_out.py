@@ -7,6 +7,7 @@ from PIL import Image, ImageOps
 from featherbench.core.errors import FeatherbenchError
 from featherbench.data.checks import identity, leak_warning
 from featherbench.data.store import load_split, open_store
+from tests.data.scenes import scenes
 from tests.data.test_formats import write_heic
 from tests.data.test_ledger import sides
 from tests.tiny import tiny_study
@@ -92,3 +93,14 @@ def test_skipped_heic_files_join_once_the_extra_is_installed(tmp_path, monkeypat
     assert (before[1], after[1]) == (60, 61)
     assert before[0] != after[0], "DVC prepares again only if this file changes"
     assert asked() == after
+
+
+def test_a_class_of_one_clip_is_held_out_in_stretches_and_its_score_is_warned_of(tmp_path):
+    layout, (scene,) = tiny_study(tmp_path), scenes(1, seed=0)
+    shutil.rmtree(folder := tmp_path / "images/class_0")
+    folder.mkdir()
+    for step in range(50):
+        scene.resize((32, 32), box=(step, 0, 45 + step, 72)).save(folder / f"{step:02}.png")
+    found = [side for name, side in sides(layout).items() if name.startswith("class_0")]
+    assert all(len(set(found[start : start + 10])) == 1 for start in range(0, 50, 10))
+    assert '"class_0" are frames of one or two clips' in leak_warning(layout, "toy")

@@ -186,7 +186,9 @@ def _pairs_within(vectors: Vectors, reach: float) -> tuple[Rows, Vectors]:
     coarse = np.where(upper, np.maximum(unsigned, swapped), np.minimum(unsigned, swapped))
     tree, pairs, gaps = KDTree(coarse, leafsize=32), [], []
     for block in blocks(len(vectors)):
-        _, found = tree.query(coarse[block], 1 + _NEIGHBOURS, 1, 2, reach, workers=-1)
+        _, found = tree.query(
+            coarse[block], 1 + _NEIGHBOURS, eps=1, distance_upper_bound=reach, workers=-1
+        )
         rows = np.arange(len(vectors))[block, None]
         proposed = (found < len(vectors)) & (found != rows)
         own = np.column_stack([np.broadcast_to(rows, found.shape)[proposed], found[proposed]])

@@ -40,7 +40,7 @@ def describe_dataset(
     elif layout.has_source(config.path):
         path, reading = layout.user_path(config.path), Reading.of(name, config)
         source = _source(name, config, fingerprint_source(path, reading, layout), stored, layout)
-    elif stored and (config.path == stored.source.path or _moved_to(name, layout) == config.path):
+    elif stored and layout.user_path(config.path) in _known_places(stored, layout):
         # A teammate who pulled the store can go on without the original images.
         note(f"{config.path} is not here, so {name} is used as it was last prepared.")
         source = stored.source
@@ -96,9 +96,11 @@ def _source(
     )
 
 
-def _moved_to(name: str, layout: Layout) -> str | None:
+def _known_places(stored: DatasetInfo, layout: Layout) -> list[Path]:
+    """Return where a dataset was first read, and where it has moved to."""
     locations = last_record(Locations, layout, "resolve", layout.locations_input)
-    return locations.paths.get(name) if locations else None
+    moved = locations.paths.get(stored.name) if locations else None
+    return [layout.user_path(path) for path in (stored.source.path, moved) if path]
 
 
 def last_record(kind: type[R], layout: Layout, stage_name: str, file: Path) -> R | None:

@@ -51,6 +51,7 @@ class Photos:
     def __init__(self, examples: Sequence[Example], signatures: NDArray[np.uint8]) -> None:
         self.examples, self.count = examples, len(examples)
         self.stems = [stem_of(example.id) for example in examples]
+        self.names = [pieces(original_of(stem)) for stem in self.stems]
         self.labels, numbers = np.unique([e.label for e in examples], return_inverse=True)
         self.classes = np.where(self.labels[numbers] == "", -1, numbers)
         self.outlines = outlines(signatures)
@@ -114,7 +115,7 @@ class Photos:
     def orders(self, times: Sequence[int | None]) -> Iterator[Rows]:
         """Yield each order in which the photos may be a series."""
         labels, ids = self.classes.tolist(), [example.id for example in self.examples]
-        names = [pieces(original_of(stem)) for stem in self.stems]
+        names = self.names
         keys: list[Iterable[Any]] = [
             zip(labels, (name.rpartition("/")[0] for name in ids), names, strict=True),
             zip(labels, names, strict=True),  # A source may have dealt a clip out to its splits,
@@ -215,9 +216,9 @@ class Photos:
     def _named_clips(self, parts: Rows) -> Rows:
         """Close the gaps in a clip that has a name or folder of its own, as after a jolt."""
         series = defaultdict(list)
-        for row, (example, stem) in enumerate(zip(self.examples, self.stems, strict=True)):
+        for row, (example, name) in enumerate(zip(self.examples, self.names, strict=True)):
             folder = example.id.rpartition("/")[0]
-            series[example.label, folder, *pieces(original_of(stem))[:-2]].append(row)
+            series[example.label, folder, *name[:-2]].append(row)
         found = []
         for _, keys in groupby(sorted(series), lambda key: key[0]):
             # One or two series are a camera's numbering, and no clips.

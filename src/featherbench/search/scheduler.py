@@ -128,7 +128,7 @@ class Scheduler:
 
     def _examine(self, entry: SearchEntry, shape: InputShape) -> Tried | None:
         """Time a candidate, and probe it if it fits. Return None if its weights cannot be had."""
-        if self.downloads.ask(entry):
+        if self.downloads.ask(entry, self.clock.left / 4):
             return None
         started = time.monotonic()
         tried = self.timer.judge(entry, shape)

@@ -17,10 +17,10 @@ from featherbench.core.records import Record
 from featherbench.core.terminal import detail
 from featherbench.core.versions import library_versions
 from featherbench.data.store import DatasetInfo, load_split, open_store
+from featherbench.models.sources import is_offline
 from featherbench.models.user import module_sha256
 from featherbench.profiling.machine import describe_machine
 from featherbench.runs.search import Search, Tried
-from featherbench.search.downloads import is_offline
 from featherbench.search.space import SearchEntry
 from featherbench.training.job import data_sha256
 

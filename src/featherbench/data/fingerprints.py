@@ -30,7 +30,7 @@ _LEAST_BITS, _MOST_BITS = 2, 10
 _SAMPLE = 200
 # A code that this many distinct photos come near to is a scene, and names no photo.
 _CROWD, _CROWD_BITS = 4, 12
-# With a related name, the longest waves need only be this much nearer than a stranger's.
+# With a related name, the longest waves need only be the nearest, and this much nearer than usual.
 _LONG_WAVES, _NEARER, _MORE_ALIKE = np.uint64(2**48 - 1), 0.6, 10
 _FRAMES = 2
 
@@ -116,7 +116,7 @@ class Known:
         best = min(named, key=long.__getitem__)
         strangers = long[self.units != self.units[best]]
         limit = _NEARER * np.percentile(strangers, _MORE_ALIKE) if len(strangers) else 0
-        return best if long[best] < limit else None
+        return best if long[best] < limit and long[best] <= strangers.min() else None
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ def marks_of(fingerprints: NDArray[np.uint8], examples: Sequence[Example], times
             _group_mark(example),
             _mark("time", times[row]) if row in in_burst else 0,
             _mark("name", example.label, original),
-            _mark("frame", *pieces(original)),
+            _mark("frame", example.label, *pieces(original)),
         )
     return marks
 
@@ -179,7 +179,9 @@ def _kin_marks(example: Example) -> Iterator[int]:
     yield from (_mark("name", example.label, name) for name in (original, *shortenings(stem)))
     parts = pieces(original)
     for gap in range(-_FRAMES, _FRAMES + 1) if parts[1:] and parts[0] else ():
-        yield _mark("frame", *parts[:-2], str(int(parts[-2]) + gap).zfill(24), parts[-1])
+        yield _mark(
+            "frame", example.label, *parts[:-2], str(int(parts[-2]) + gap).zfill(24), parts[-1]
+        )
 
 
 def _group_mark(example: Example) -> int:

@@ -88,6 +88,7 @@ def find_copies(signatures: NDArray[np.uint8], classes: Rows) -> Copies:
         room = _room(vectors, np.union1d(pairs[~believed], sample), kin)
         least = np.percentile(room[sample], _CRAMPED, method="lower")
         believed |= (_APART * gaps < room[pairs].min(axis=1)) & ((_APART - 1) * gaps < least)
+        believed |= least > 2 * near  # Hardly any has one.
     return Copies(np.concatenate([pairs[believed], apart]), np.where(fixed, scenes, -1))
 
 

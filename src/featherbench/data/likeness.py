@@ -177,7 +177,7 @@ class Photos:
             scarce[own] = sizes[: 1 - _LEAST_CLIPS].sum() < _STRAYS * len(own)
         most = class_shares(parts, self.classes)[0] > 1 / 2
         doubted = np.isin(parts, parts[scarce | most]) & (np.bincount(parts)[parts] > FEW)
-        kept, cut = [links[~doubted[links[:, 0]]]], set()
+        kept, cut = [links[~doubted[links[:, 0]]]], set[str]()
         for part in _parted(self._in_order(np.flatnonzero(doubted)), parts):
             if scarce[part].any():
                 for own in _parted(part, self.classes):

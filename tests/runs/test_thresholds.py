@@ -287,3 +287,15 @@ def test_folds_are_pooled_and_seeds_that_share_their_images_are_not(tmp_path):
     assert sampling.rule(val, 1, require) == fit_rule(both, require, rivals=3)
     twice = sampling.rule(val | {2: val[0], 3: val[1]}, 1, require)
     assert [(p.images, p.more) for p in twice.promises] == [(20, 47)]
+
+
+@pytest.mark.parametrize("rivals", [1, 6])
+@pytest.mark.parametrize("count", [9, 39, 90, 300])
+def test_asking_for_a_higher_recall_never_raises_the_threshold(count, rivals):
+    val = answers(*draw(count, skill=1.0))
+    rules = (
+        fit_rule(val, RequireConfig(recall={"a": percent}), rivals=rivals)
+        for percent in (50, 60, 70, 80, 85, 90, 95, 99, 100)
+    )
+    thresholds = [rule.claims[0][1] for rule in rules]
+    assert thresholds == sorted(thresholds, reverse=True)

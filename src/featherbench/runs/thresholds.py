@@ -56,8 +56,6 @@ _ABOVE_ALL = -2.0 * LOWEST_LOGIT
 _FEWEST_TO_SCALE = 10
 # A few right answers at the very top are no sign that more images would help.
 _USEFUL_SHARE = 0.25
-# A recall that cannot be shown is aimed at with this risk, lest one odd image set its threshold.
-_UNSHOWN_RISK = 0.4
 _USUAL_RECALLS = (50, 70, 80, 90, 95, 98, 99)
 
 
@@ -250,10 +248,11 @@ class _Fit:
         own = self.val.labels == index
         weight, needed = worth(self.units[own]), fewest_images(rate, self.own_risk)
         count = math.floor(weight * own.sum() + 1e-9)
+        if 0 < count < needed:
+            # Aim at the most that can be shown, so that asking for more never finds less.
+            rate = self.own_risk ** (1 / count)
         allowed = misses_allowed(count, rate, self.own_risk)
-        if count < needed:
-            allowed = misses_allowed(count, rate, max(self.risk, _UNSHOWN_RISK))
-        elif self.headroom:
+        if self.headroom:
             allowed = min(allowed, misses_allowed(count, rate, self.risk, counted=True))
         spare = int(max(allowed, 0) / weight + 1e-9)
         # Earlier claims were set on other classes' images, so this one stays exact.
@@ -264,7 +263,7 @@ class _Fit:
         if len(leads):
             least = float(leads[min(spare - taken if taken <= spare else spare, len(leads) - 1)])
             least -= _SLACK
-            if allowed < 0 and count >= needed:
+            if allowed < 0 < count:
                 least -= beyond_the_lowest(leads, count, rate, self.risk)
         if count < needed:
             return least, "too_few", needed / (weight * max(own.sum(), 1))

@@ -109,3 +109,10 @@ def test_a_study_keeps_the_answer(cli, tmp_path):
     assert "--labels tidy" in cli("init", tmp_path / "study", "--data", root).stderr
     assert cli("init", tmp_path / "study", "--data", root, "--labels", "tidy").returncode == 0
     assert YAML().load(tmp_path / "study/params.yaml")["datasets"]["pets"]["labels"] == "tidy"
+
+
+@pytest.mark.parametrize("name", ["Trash", "deleted", "Papierkorb"])
+def test_a_bin_inside_a_class_is_left_out_and_named(tmp_path, name):
+    listing = read(draw(pets(tmp_path, ""), f"cat/{name}/9.png"))
+    assert counts(listing) == THREE_EACH
+    assert f"cat/{name}/9.png" in said(listing)

@@ -34,7 +34,22 @@ def groups(listing):
     return {frozenset(ids) for group, ids in found.items() if group}
 
 
-@pytest.mark.parametrize("title", ["group", "Patient ID", "video", "lesion_id", "batch", "cow_id"])
+@pytest.mark.parametrize(
+    "title",
+    [
+        "group",
+        "Patient ID",
+        "video",
+        "lesion_id",
+        "batch",
+        "cow_id",
+        "Patient No.",
+        "Patient #",
+        "patient_nbr",
+        "subj",
+        "MRN",
+    ],
+)
 def test_a_column_of_groups_is_read_beside_folders_and_alone(tmp_path, title):
     table(tmp_path, f"path,label,{title}", lambda p, n, pair: f"{p}/{n}.png,{p},{pair}")
     for listing in (read(tmp_path), read(tmp_path, labels="folders"), read(tmp_path / "meta.csv")):

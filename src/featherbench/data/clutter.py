@@ -18,6 +18,7 @@ _UNLABELLED = re.compile(
     r"(?:unlabell?ed|unsorted|to (?:label|sort|predict)|not labell?ed)(?: (?:images|photos|data))?"
 )
 _BIN = re.compile(r"trash(?:es)?|bin|recycle[dr]?|archive")
+_DELETED = re.compile(r"trash|recycle bin|deleted(?: .*)?|to delete|papierkorb|corbeille|papelera")
 _WASTE = re.compile(
     r"trash|recycl|waste|garbage|litter|landfill|compost|organic|paper|cardboard|glass|metal"
     r"|plastic|bottle|clean"
@@ -82,6 +83,16 @@ def drop_thumbnails(top: Tree, *, keep_top: bool = False) -> list[str]:
             if most(_is_smaller(p, photos.get(_uncut(p))) for p in sample(folder.images)):
                 ids += [example_id(image, top.path) for image in tree.folders.pop(name).images]
     return [f"{len(ids):,} thumbnails are left out: {some(ids, 3)}."] if ids else []
+
+
+def drop_inner_bins(top: Tree) -> list[str]:
+    """Remove the bins that lie among a class's own photos."""
+    ids = []
+    for tree in top.walk()[1:]:
+        for name, folder in list(tree.folders.items()):
+            if _DELETED.fullmatch(_title(folder)) and len(tree.own) > len(tree.folders):
+                ids += [example_id(image, top.path) for image in tree.folders.pop(name).images]
+    return [f"{len(ids):,} deleted images are left out: {some(ids, 3)}."] if ids else []
 
 
 def _uncut(image: Path) -> tuple[str, ...]:

@@ -43,12 +43,12 @@ _BOOKKEEPING = re.compile(
 _NO_RIVAL = re.compile(r"|unnamed:\d+|.*(?:mask|segmentation|thumb).*")
 _SAMPLE = 50
 
-_NUMBERED = r"(?:s|id|uid|no|nr|num|number|name|code|key|index|idx)?"
+_NUMBERED = r"(?:s|id|uid|no|nr|nbr|num|number|name|code|key|index|idx)?"
 # Photos that share one of these show the same thing, so a split must not divide them.
 _SUBJECT = re.compile(
-    r"(?:source)?(?:group|patient|subject|participant|person|individual|case|lesion|specimen|slide"
+    r"(?:source)?(?:group|patient|pat|pt|subject|subj|participant|person|individual|case|lesion|specimen|slide"
     rf"|video|clip|burst|sequence|seq|session|recording|study|series|exam){_NUMBERED}"
-    r"|pid|(?:animal|plant|tree|leaf|object|item|part|product|sample|user|observation)id"
+    r"|pid|sid|mrn|(?:animal|plant|tree|leaf|object|item|part|product|sample|user|observation)id"
 )
 # These are groups only where there are many: three cameras cannot fill three splits.
 _SETTING = re.compile(
@@ -213,12 +213,12 @@ def group_column(
 
 def names_a_subject(title: str) -> bool:
     """Say whether a column is named for a patient, a video or the like."""
-    return _SUBJECT.fullmatch(column_key(title)) is not None
+    return _SUBJECT.fullmatch("".join(words(column_key(title)))) is not None
 
 
 def _names_a_setting(title: str) -> bool:
     """Say whether a column is named for a batch, a place, or the id of something but the class."""
-    key, parts = column_key(title), words(title)
+    key, parts = "".join(words(column_key(title))), words(title)
     is_id = len(parts) > 1 and parts[-1] in ("id", "uid") and not _NO_GROUP.match(key)
     return is_id or _SETTING.fullmatch(key) is not None
 

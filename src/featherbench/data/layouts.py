@@ -9,6 +9,7 @@ from pathlib import Path
 from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.data.clutter import (
     doubtful_classes,
+    drop_inner_bins,
     drop_inner_copies,
     drop_thumbnails,
     no_classes,
@@ -155,7 +156,7 @@ class _Source:
 def list_folder(folder: Path, reading: Reading) -> Listing:
     """List a folder, with its labels from wherever ``reading`` says or its content suggests."""
     top, keep_top = Tree.of(folder), reading.where == "folders"
-    notes = drop_inner_copies(top.unwrapped())
+    notes = drop_inner_copies(top.unwrapped()) + drop_inner_bins(top.unwrapped())
     notes += drop_thumbnails(top.unwrapped(), keep_top=keep_top)
     masks = drop_masks(top.unwrapped(), reading)
     notes += masks.notes + unread_notes(top)

@@ -113,7 +113,10 @@ def _compare(layout: Layout, limits: Limits, fresh: Path, place: Path) -> Contes
     if better == "neither":
         text += "Neither is better."
     else:
-        text += f"The {better} one is better{max(ours, theirs).reason(min(ours, theirs))}."
+        reason = max(ours, theirs).reason(min(ours, theirs))
+        if not reason and gap.ci_low <= 0 <= gap.ci_high:
+            reason = " on these photos, by a margin that could be chance"
+        text += f"The {better} one is better{reason}."
     if better == "earlier" and misfit:
         text += f" But it no longer fits: {misfit}."
     if stays := better == "earlier" and not misfit:
@@ -184,8 +187,7 @@ def _misfits(earlier: Bundle, new: Bundle, costs: Costs, limits: Limits) -> Iter
             or earlier.provenance.model != new.provenance.model
         ):
             yield f"its {name} is not measured"
-    kept = {(kind, label): percent for kind, label, percent in _required(earlier).listed}
-    if any(kept.get((kind, label), 0) < percent for kind, label, percent in _required(new).listed):
+    if _required(earlier).listed != _required(new).listed:
         yield "it was not made for these requirements"
 
 

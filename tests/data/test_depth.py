@@ -7,7 +7,7 @@ from PIL import Image
 from featherbench import FeatherbenchError, read_image
 from featherbench.core.shape import InputShape
 from featherbench.data.bit_depth import Span
-from featherbench.data.images import load_pixels
+from featherbench.data.images import decode_with_plain, load_pixels
 from featherbench.data.inspection import inspect_source
 from featherbench.data.levels import find_levels, range_warnings
 from featherbench.data.scan import levels_of
@@ -150,6 +150,23 @@ def test_prepare_applies_and_records_the_levels_by_itself(
     assert store.info.asked == DatasetInput.load(layout.dataset_input("photos"))
     assert run_stages(tmp_path / "scans")[0].info == store.info
     assert not inspect_source(tmp_path / "scans").problems
+
+
+@pytest.mark.parametrize("bands", [1, 3])
+@pytest.mark.parametrize(
+    ("black", "white", "where", "value", "expected"),
+    [
+        (0, 1023, np.s_[5, 5], 65535, (0, 1023)),
+        (0, 16383, np.s_[:, 5], 65535, (0, 16383)),
+        (29696, 30719, np.s_[5, 5], 0, (29696, 30719)),
+        (0, 1023, np.s_[5:7, 5:7], 65535, None),  # A bright spot is no fault.
+    ],
+)
+def test_stuck_pixels_do_not_hide_the_levels(tmp_path, bands, black, white, where, value, expected):
+    values = spread(np.tile(np.linspace(0, 255, 16), (16, 1)), white, "u2", black)
+    values[where] = value
+    write_png16(path := tmp_path / "a.png", np.dstack([values] * bands))
+    assert find_levels([decode_with_plain(path, InputShape.of(16))[0].span]) == expected
 
 
 def test_some_dark_images_in_a_full_range_get_none():

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ _UNLISTED = {
 }
 # libtiff hands over the machine's byte order, and Pillow would swap these once more.
 _NATIVE = {"F;32BF": "F;32NF", "I;16BS": "I;16NS", "I;32BS": "I;32NS"}
+# A lone pixel is stuck if it lies this many times an image's own range beyond that range.
+_STUCK = 2
 
 
 class Span(NamedTuple):
@@ -78,10 +81,10 @@ def load_8_bits(image: Image.Image, levels: Levels | None) -> tuple[Image.Image,
     if deep_colour:
         high = np.asarray(image)[..., :3]
         if not (levels and _suit(levels, 65535)):
-            return image, Span(int(high.min()) * 256, int(high.max()) * 256 + 255, 65535)
+            least, most = _bounds(high)
+            return image, Span(least * 256, most * 256 + 255, 65535)
         colours = high * np.float32(256) + _low_bytes(image)
-        span = Span(float(colours.min()), float(colours.max()), 65535)
-        return _recoloured(image, colours, levels), span
+        return _recoloured(image, colours, levels), Span(*_bounds(colours), 65535)
     signed = image.mode == "L" and tags.get(SAMPLE_FORMAT) == (2,)
     if not (signed or image.mode.startswith(("I", "F"))):
         if levels and _suit(levels, 255):
@@ -103,7 +106,21 @@ def load_8_bits(image: Image.Image, levels: Levels | None) -> tuple[Image.Image,
         grey = 255 - grey
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey), span
+    return Image.fromarray(grey), Span(*_bounds(values), full)
+
+
+def _bounds(values: NDArray[Any]) -> tuple[float, float]:
+    """Return the lowest and highest value, but for stuck pixels, rows and columns.
+
+    What an image shows fills at least 2 by 2 pixels.
+    """
+    if min(values.shape[:2]) > 1:
+        corners = values[1:, 1:], values[1:, :-1], values[:-1, 1:], values[:-1, :-1]
+        low = float(reduce(np.maximum, corners).min())
+        high = float(reduce(np.minimum, corners).max())
+        if (margin := _STUCK * (high - low)) > 0:
+            values = values[(values >= low - margin) & (values <= high + margin)]
+    return float(values.min()), float(values.max())
 
 
 def _suit(levels: Levels, full: int) -> bool:

@@ -31,6 +31,11 @@ def clip(scene, frames, rng, step=1.8):
     return [scene.resize((64, 48), box=(2 * x, y, 2 * x + 77, y + 62)) for x, y in corners]
 
 
+def panned(scene, frames, step):
+    """The frames of a camera that moves steadily to the right."""
+    return [scene.resize((64, 48), box=(n * step, 12, n * step + 54, 60)) for n in range(frames)]
+
+
 def parts(scene, count, rng, flawed=False, light=None):
     """Shots of one scene with a sensor's noise, each of another part."""
     found = []

@@ -8,7 +8,7 @@ from featherbench.data.duplicates import describe, distances, signature
 from featherbench.data.inspection import inspect_source
 from featherbench.data.related import find_related
 from featherbench.data.store import Example
-from tests.data.scenes import clip, cropped, parts, recompressed, scenes
+from tests.data.scenes import clip, cropped, panned, parts, recompressed, scenes
 
 
 def related(images, labels=None, names=None, times=None):
@@ -136,6 +136,25 @@ def test_under_a_fixed_camera_copies_and_bursts_are_still_found():
     assert related(shots, times=[5] * 60).sets == []
 
 
+@pytest.mark.parametrize(("batch", "seconds"), [(30, 0), (30, 2), (10, 1), (3, 1)])
+def test_times_alone_do_not_join_distinct_photos(batch, seconds):
+    times = [3600 * (n // batch) + seconds * (n % batch) for n in range(90)]
+    found = related(scenes(90, seed=13), [k for k in "abc" for _ in range(30)], times=times)
+    assert sum(map(len, found.sets)) <= (6 if batch == 3 else 0)
+
+
+def test_trays_of_parts_under_one_camera_are_no_bursts():
+    shots = parts(scenes(1, seed=9)[0], 60, np.random.default_rng(0), flawed=True)
+    assert related(shots, times=[600 * (n // 10) + 4 * (n % 10) for n in range(60)]).sets == []
+
+
+@pytest.mark.parametrize("seconds", [1, 3])
+def test_a_burst_is_joined_though_the_view_moves_far(seconds):
+    shots = [shot for scene in scenes(24, seed=14) for shot in panned(scene, 3, 12)]
+    times = [600 * (n // 3) + seconds * (n % 3) for n in range(72)]
+    assert related(shots, times=times).sets == runs(24, 3)
+
+
 def test_an_unlabelled_frame_is_related_to_its_labelled_clip_and_a_part_to_no_other():
     rng = np.random.default_rng(0)
     frames = [frame for scene in scenes(12, seed=10) for frame in clip(scene, 6, rng)]
@@ -148,7 +167,8 @@ def test_an_unlabelled_frame_is_related_to_its_labelled_clip_and_a_part_to_no_ot
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
 def test_inspect_reads_bursts_from_the_files_and_lists_every_set(tmp_path, suffix):
     names = [f"{'ab'[n // 9]}/{n:02}.{suffix}" for n in range(18)]
-    for n, (name, image) in enumerate(zip(names, scenes(18, seed=12), strict=True)):
+    images = [shot for scene in scenes(5, seed=12) for shot in panned(scene, 3, 12)]
+    for n, (name, image) in enumerate(zip(names, images + scenes(3, seed=15), strict=True)):
         exif = Image.Exif()
         when = f"2025:01:0{1 + n // 3} 12:00:0{n % 3}" if n < 15 else "0000:00:00 00:00:00"
         exif.get_ifd(0x8769)[0x9003] = when

@@ -69,6 +69,12 @@ def test_groups_bursts_and_edits_are_known_by_what_their_files_say():
     assert seen(photos, [*map(cropped, train[:10])], named("20250301_{}-edited", 10)) == 10
 
 
+def test_a_time_is_recorded_only_for_shots_that_were_found_related():
+    prints, units = fingerprints_of(inputs(scenes(9, 3))), np.array([0, 0, 0, 1, 2, 3, 4, 5, 6])
+    marks = marks_of(prints, named("{}", 9), [100 * (n // 3) for n in range(9)], units)
+    assert np.flatnonzero(marks[:, 2]).tolist() == [0, 1, 2]
+
+
 def test_the_next_frame_of_a_training_clip_is_known():
     rng = np.random.default_rng(0)
     train, following = zip(*(clip(scene, 2, rng, 1) for scene in scenes(60, 5)), strict=True)

@@ -13,7 +13,7 @@ from functools import cache, cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from featherbench.data.duplicates import LEAST_CONTRAST, SIDE, Rows, signature
+from featherbench.data.duplicates import LEAST_CONTRAST, SIDE, Rows, links_of, signature
 from featherbench.data.names import is_distinctive, original_of, pieces, shortenings, stem_of
 from featherbench.data.related import BURST_SECONDS, Times, bursts
 from featherbench.data.store import Example
@@ -146,11 +146,20 @@ def fingerprints_of(images: Iterable[Pixels]) -> NDArray[np.uint8]:
     return np.frombuffer(b"".join(rows), np.uint8).reshape(-1, BYTES + 8)
 
 
-def marks_of(fingerprints: NDArray[np.uint8], examples: Sequence[Example], times: Times) -> Hashes:
-    """Return the marks of each fingerprint. The first ones are those of ``examples``."""
+def marks_of(
+    fingerprints: NDArray[np.uint8],
+    examples: Sequence[Example],
+    times: Times,
+    units: Rows | None = None,
+) -> Hashes:
+    """Return the marks of each fingerprint. The first ones are those of ``examples``.
+
+    Shots in a row count as a burst only if ``units``, where given, has them for related.
+    """
     marks = np.zeros((len(fingerprints), MARKS), "<u8")
     marks.view(np.uint8)[:, : fingerprints.shape[1] - BYTES] = fingerprints[:, BYTES:]
-    in_burst = {row for rows in bursts(times) for row in rows}
+    shots = links_of(bursts(times))
+    in_burst = set((shots if units is None else shots[np.equal(*units[shots].T)]).ravel().tolist())
     for row, example in enumerate(examples):
         original = original_of(stem_of(example.id))
         marks[row, 1:] = (

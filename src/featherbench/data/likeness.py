@@ -92,9 +92,9 @@ class Photos:
         gain = np.where(expected <= _BY_CHANCE * found, found - _ODDS * expected, 0)
         return pairs[gaps <= ranked[gain.argmax()]] if gain.any() else pairs[:0]
 
-    def of_one_scene(self, pairs: Rows) -> Rows:
-        """Keep the pairs that look alike at all, whatever the rest of the set does."""
-        return pairs[self.gaps(pairs) < _ALIKE * _OF_USUAL]
+    def of_one_scene(self, pairs: Rows) -> NDArray[np.bool_]:
+        """Mark the pairs that look alike at all, whatever the rest of the set does."""
+        return self.gaps(pairs) < _ALIKE * _OF_USUAL
 
     def namesakes(self, fixed: NDArray[np.bool_]) -> Rows:
         """Pair each photo with the one of its class whose name is its own, or a part of it."""

@@ -26,14 +26,15 @@ from featherbench.data.images import open_image
 from featherbench.data.likeness import Photos
 from featherbench.data.listing import Content
 from featherbench.data.names import edits
+from featherbench.data.series import believed
 from featherbench.data.store import Example
 
 Times = Sequence[int | None]
 
 # The most seconds between the shots of a burst, and the most shots.
 BURST_SECONDS, _BURST_SHOTS = 2, 30
-# A slower series is one only if it is short, and stays on one scene.
-_SERIES_SECONDS = 10
+# A slower series must be short. With more shots than this, it may be a tray of parts in one scene.
+_SERIES_SECONDS, _SERIES_SHOTS = 10, 5
 # A burst lies between pauses this many times as long as its own gaps.
 _PAUSE = 4
 
@@ -73,10 +74,10 @@ def find_related(
     copies = find_copies(signatures, photos.classes)
     namesakes = photos.alike(photos.namesakes(copies.cameras >= 0))
     found = [links_of(told), links_of(edits(examples).values()), namesakes]
-    found += [
-        links_of(bursts(times)),
-        photos.of_one_scene(links_of(bursts(times, _SERIES_SECONDS, FEW))),
-    ]
+    quick = bursts(times)
+    firsts = {(rows[0], len(rows)) for rows in quick}
+    slow = [r for r in bursts(times, _SERIES_SECONDS, FEW) if (r[0], len(r)) not in firsts]
+    found += [believed(photos, quick, FEW), believed(photos, slow, _SERIES_SHOTS)]
     parts = components(len(examples), np.concatenate(found))
     orders = list(photos.orders(times))
     runs = [photos.frames(order, copies.cameras, parts) for order in orders]

@@ -111,14 +111,15 @@ def _fingerprints(trained: Trained) -> Fingerprints:
     examples = [store.examples[row] for row in rows]
     examples = [replace(e, group="") if e.group in ids else e for e in examples]
     parts = [fingerprints_of(trained.pixels(rows))]
-    marks = [marks_of(parts[0], examples, [store.info.times.get(e.id) for e in examples])]
+    unit_of = unit_of_each(store.examples, store.info.copies)
+    labelled = np.array([unit_of[example.id] for example in examples], np.intp)
+    marks = [marks_of(parts[0], examples, [store.info.times.get(e.id) for e in examples], labelled)]
     if trained.unlabelled:
         parts.append(np.load(trained.unlabelled))
         marks.append(marks_of(parts[1], [], []))
     codes = np.concatenate([part[:, :BYTES] for part in parts])
-    unit_of = unit_of_each(store.examples, store.info.copies)
     units = np.arange(len(codes)) + store.info.count
-    units[: len(rows)] = [unit_of[example.id] for example in examples]
+    units[: len(rows)] = labelled
     in_val = np.zeros(len(codes), bool)
     in_val[len(trained.rows["train"]) : len(rows)] = True
     return Fingerprints.of(Known(codes, units, np.concatenate(marks)), in_val)

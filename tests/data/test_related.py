@@ -6,7 +6,8 @@ from scipy.spatial.distance import cdist
 from featherbench.data.builtin import list_fashion_sample
 from featherbench.data.duplicates import describe, distances, signature
 from featherbench.data.inspection import inspect_source
-from featherbench.data.related import find_related
+from featherbench.data.names import time_in
+from featherbench.data.related import capture_time, find_related
 from featherbench.data.store import Example
 from tests.data.scenes import clip, cropped, panned, parts, recompressed, scenes
 
@@ -84,6 +85,12 @@ def test_slow_frames_are_joined_by_their_pixels_alone():
     assert related(frames, ["a"] * 180 + ["b"] * 180).sets == runs(12, 30)
 
 
+def test_a_class_of_two_long_bursts_is_cut_into_stretches():
+    frames = [frame for scene in scenes(4, seed=5) for frame in panned(scene, 20, 2)]
+    times = [600 * (n // 20) for n in range(80)]
+    assert related(frames, ["a"] * 40 + ["b"] * 40, numbered(80), times).cut == ["a", "b"]
+
+
 def test_a_class_of_one_clip_is_cut_into_stretches():
     frames = [
         scene.resize((64, 48), box=(step, 0, 45 + step, 72))
@@ -153,6 +160,39 @@ def test_a_burst_is_joined_though_the_view_moves_far(seconds):
     shots = [shot for scene in scenes(24, seed=14) for shot in panned(scene, 3, 12)]
     times = [600 * (n // 3) + seconds * (n % 3) for n in range(72)]
     assert related(shots, times=times).sets == runs(24, 3)
+
+
+@pytest.mark.parametrize(
+    "stem",
+    [
+        "IMG_20240501_091402",
+        "20240501_091402_001",
+        "PXL_20240501_091402123.MP",
+        "00001IMG_00001_BURST20240501091402123_COVER",
+        "Photo 2024-05-01 at 09.14.02 (1)",
+        "vlcsnap-2024-05-01-09h14m02s517",
+    ],
+)
+def test_a_name_gives_the_time_that_exif_does_not(tmp_path, stem):
+    (image,), exif, file = scenes(1, seed=0), Image.Exif(), tmp_path / f"{stem}.jpg"
+    image.save(file)
+    assert capture_time(file) == 1714554842
+    exif.get_ifd(0x8769)[0x9003] = "2024:05:01 09:14:00"
+    image.save(file, exif=exif)
+    assert capture_time(file) == 1714554840
+
+
+@pytest.mark.parametrize("stem", ["IMG-20240501-WA0001", "20241301_091402", "920240501091402"])
+def test_other_numbers_are_no_time(stem):
+    assert time_in(stem) is None
+
+
+@pytest.mark.parametrize("pattern", ["video{}_frame{}.jpg", "frame{1}_of_{0}.jpg", "clip{}/{}.jpg"])
+def test_frames_that_are_named_so_need_little_likeness_but_some(pattern):
+    frames = [frame for scene in scenes(20, seed=16) for frame in panned(scene, 4, 14)]
+    names = [pattern.format(n // 4, 30 * (n % 4)) for n in range(80)]
+    assert related(frames, names=names).sets == runs(20, 4)
+    assert related(scenes(80, seed=17), names=names).sets == []
 
 
 def test_an_unlabelled_frame_is_related_to_its_labelled_clip_and_a_part_to_no_other():

@@ -166,9 +166,12 @@ class Photos:
     def _in_order(self, rows: Rows) -> Rows:
         return np.array(sorted(rows, key=lambda row: pieces(self.examples[row].id)), np.intp)
 
-    def clips(self, links: Rows) -> tuple[Rows, list[str]]:
-        """Join the frames of each clip, and name the classes for which that cannot be done."""
-        links = links[~self._share_a_scene(links)]
+    def clips(self, links: Rows, sure: Rows) -> tuple[Rows, list[str]]:
+        """Join the frames of each clip, and name the classes for which that cannot be done.
+
+        The ``sure`` links hold even in a scene that other classes share.
+        """
+        links = np.concatenate([links[~self._share_a_scene(links)], sure])
         links = np.concatenate([links, self._named_clips(components(self.count, links))])
         parts = components(self.count, links)
         scarce = np.zeros(self.count, bool)

@@ -1,8 +1,10 @@
-"""What a photo's name says: which original it is an edit of, and its place in a series."""
+"""What a photo's name says: which original it is an edit of, its time, and its place in a clip."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 
 from featherbench.data.listing import IMAGE_ENDING
 from featherbench.data.store import Example
@@ -26,6 +28,16 @@ _ALTERED = re.compile(
 # A hash, a time or a long number, which unrelated folders do not share as they do "0.jpg".
 _DISTINCTIVE = re.compile(r"[1-9][0-9a-f]{7}|[0-9a-f]{8}-[0-9a-f]{4}-", re.IGNORECASE)
 _VERSION = re.compile(r"(?:gr[ae]y(?:[ _-]?scale)?|segmented)/", re.IGNORECASE)
+# "IMG_20240501_090001", "PXL_20240501_090001123", "2024-05-01 at 09.00.01", "BURST20240501090001".
+_TIME = re.compile(
+    r"(?<!\d)((?:19|20)\d\d)[-_.]?(\d\d)[-_.]?(\d\d)(?:[ _T-]+|[ _]at[ _])?"
+    r"(\d\d)[-_.:h]?(\d\d)[-_.:m]?(\d\d)(?:\d{3}){0,2}(?!\d)"
+)
+_FILMED = re.compile(
+    r"(?<![a-z])(?:vid(?:eo)?|clip|movie|burst|frame|mp4|mov|avi|mkv|webm)(?![a-z])", re.IGNORECASE
+)
+# The number after "frame", or else the last one.
+_FRAME = re.compile(r"(.*frame[\W_]?)\d+(.*)|(.*\D|)\d+(\D*)", re.IGNORECASE)
 _NUMBER = re.compile(r"(\d+)")
 _GAP = re.compile(r"[\W_]+|(?<=\d)(?=[^\W\d_])")
 
@@ -44,6 +56,31 @@ def original_of(stem: str) -> str:
 
 def is_distinctive(stem: str) -> bool:
     return bool(_DISTINCTIVE.search(stem))
+
+
+def time_in(stem: str) -> int | None:
+    """Return the second that a name gives, as phones and screen recorders write it."""
+    for found in _TIME.finditer(stem):
+        with suppress(ValueError):
+            when = datetime.strptime(" ".join(found.groups()), "%Y %m %d %H %M %S")
+            return int(when.replace(tzinfo=UTC).timestamp())
+    return None
+
+
+def named_clips(examples: Sequence[Example]) -> list[list[int]]:
+    """Gather in order the frames whose name or folder says what they are from, as ``video3_7``."""
+    series = defaultdict(list)
+    for row, example in enumerate(examples):
+        folder, stem = example.id.split("/")[-2:-1], original_of(stem_of(example.id))
+        if _FILMED.search(" ".join([*folder, stem])) and (found := _FRAME.fullmatch(stem)):
+            series[example.label, *folder, *found.groups("")].append((pieces(stem), row))
+    clips = defaultdict(list)
+    for key, frames in series.items():
+        # A name that is in two splits shows that each has its own numbering.
+        restarts = len({examples[row].id.rpartition("/")[2] for _, row in frames}) < len(frames)
+        for _, row in sorted(frames):
+            clips[key, examples[row].split if restarts else ""].append(row)
+    return [rows for rows in clips.values() if rows[1:]]
 
 
 def edits(examples: Sequence[Example], parts: bool = False) -> dict[tuple[str, ...], list[int]]:

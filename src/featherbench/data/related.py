@@ -25,7 +25,7 @@ from featherbench.data.duplicates import (
 from featherbench.data.images import open_image
 from featherbench.data.likeness import Photos
 from featherbench.data.listing import Content
-from featherbench.data.names import edits
+from featherbench.data.names import edits, named_clips, time_in
 from featherbench.data.series import believed
 from featherbench.data.store import Example
 
@@ -53,8 +53,12 @@ def capture_time(content: Content) -> int | None:
     """Return the second at which a photo was taken, by its camera's clock, if its file says."""
     if not isinstance(content, Path):
         return None
+    return _exif_time(content) or time_in(content.stem)
+
+
+def _exif_time(file: Path) -> int | None:
     # Cameras write blanks and zeros here, and Pillow raises many kinds on damaged metadata.
-    with suppress(Exception), open_image(content) as image:
+    with suppress(Exception), open_image(file) as image:
         if image.format == "PNG" and "exif" not in image.info:  # Asking would decode it.
             return None
         text = image.getexif().get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
@@ -77,12 +81,16 @@ def find_related(
     quick = bursts(times)
     firsts = {(rows[0], len(rows)) for rows in quick}
     slow = [r for r in bursts(times, _SERIES_SECONDS, FEW) if (r[0], len(r)) not in firsts]
-    found += [believed(photos, quick, FEW), believed(photos, slow, _SERIES_SHOTS)]
+    found += [believed(photos, [rows for rows in quick if len(rows) <= FEW], FEW)]
+    found += [believed(photos, slow, _SERIES_SHOTS)]
     parts = components(len(examples), np.concatenate(found))
     orders = list(photos.orders(times))
     runs = [photos.frames(order, copies.cameras, parts) for order in orders]
     runs += [photos.long_clips(order) for order in orders]
-    clips, cut = photos.clips(np.concatenate(runs))
+    # A long burst is a clip, which is cut if its class has too few.
+    filmed = named_clips(examples), [rows for rows in quick if len(rows) > FEW]
+    sure = np.concatenate([believed(photos, series) for series in filmed])
+    clips, cut = photos.clips(np.concatenate(runs), sure)
     found += [copies.links, clips]
     sets = defaultdict(list)
     for row, part in enumerate(components(len(examples), np.concatenate(found)).tolist()):

@@ -33,7 +33,7 @@ FLAGS = {
 }
 PARAMS = {
     "study": "datasets seeds pretrained scratch scratch_long",
-    "split": "val_fraction test_fraction seed folds",
+    "split": "val_fraction test_fraction seed folds official",
     "require": "recall precision accuracy_when_sure confidence",
     "teacher": "model image_size most_unlabelled",
     "recipe": "lr min_lr weight_decay betas eps clip_norm label_smoothing class_weights batch_size "

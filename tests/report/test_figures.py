@@ -55,7 +55,7 @@ def test_no_text_collides_in_any_figure(shape, tmp_path, monkeypatch):
     contents = sections(study, curves, colours(study), published=False)
     charts = [chart for section in contents for chart in section.charts if chart.figure]
     assert len(charts) >= 2
-    own = case(layout, study, decided(layout, study)[0], curves, colours(study))
+    own = case(study, decided(layout, study)[0], curves, colours(study))
     charts += [own.frontiers[0], *own.learning]
     for chart in charts:
         texts = drawn_texts(chart.figure, monkeypatch)

@@ -9,7 +9,7 @@ from featherbench.inference.predict import BUNDLE_FILE
 from featherbench.inference.runtimes import session_of
 from featherbench.models.checkpoints import binds_derived_models, licence_of
 from featherbench.profiling.records import Measurement
-from featherbench.runs.evaluation import CONFIDENT
+from featherbench.runs.evaluation import CONFIDENT, Share
 from featherbench.runs.verdict import deciding, verdict_text
 from featherbench.tables.write import NOT_MEASURED, markdown_text
 
@@ -168,7 +168,7 @@ def _confidence(bundle: Bundle, images: int) -> str:
         "`confidence` orders answers from doubtful to sure. As a chance of being right it is only "
         f"an estimate, from {images:,} validation images."
     )
-    if not (confident := bundle.check.confident) or not confident.n:
+    if not bundle.check.confident or not (confident := Share(**bundle.check.confident)).n:
         return f"{text} No test answer reached {CONFIDENT}."
     return (
         f"{text} Of the test answers given {CONFIDENT} or more, {confident.hits:,} of "

@@ -19,7 +19,6 @@ from featherbench.inference.records import Int8Choice, Unfamiliar
 from featherbench.inference.session import Preprocessing
 from featherbench.models.records import Weights
 from featherbench.profiling.records import Machine, Measurement
-from featherbench.runs.evaluation import Share
 from featherbench.runs.predictions import Scores
 from featherbench.runs.rule import DecisionRule
 from featherbench.runs.verdict import Finding, Verdict, verdict_json
@@ -98,7 +97,7 @@ class Check(BaseModel, frozen=True):
     fp32_logit_error: float
     top1_without_rule: float | None = None
     declined: float | None = None
-    confident: Share | None = None
+    confident: dict[str, Any] | None = None  # A ``Share``, which would bring SciPy to `predict`.
     requirements: list[dict[str, Any]] = []
 
 

@@ -139,7 +139,7 @@ def _check(exported: ExportedModel, assessment: Assessment) -> Check:
         fp32_logit_error=exported.record.logit_error,
         top1_without_rule=exported.test.scores.top1,
         declined=evaluation.declined,
-        confident=evaluation.confident and evaluation.confident.model_dump(),
+        confident=evaluation.confident.model_dump() if evaluation.confident else None,
         requirements=[each.model_dump() | {"text": each.text} for each in evaluation.outcomes],
     )
 

@@ -85,6 +85,18 @@ def test_slow_frames_are_joined_by_their_pixels_alone():
     assert related(frames, ["a"] * 180 + ["b"] * 180).sets == runs(12, 30)
 
 
+@pytest.mark.parametrize("singles", [0, 150])
+def test_shuffled_frames_are_joined_as_clusters(singles):
+    frames = [frame for scene in scenes(16, seed=18) for frame in panned(scene, 6, 2.5)]
+    labels = ["" if n % 12 == 5 else "ab"[n // 48] for n in range(96)] + ["a", "b"] * (singles // 2)
+    assert related(frames + scenes(singles, seed=19), labels).sets == runs(16, 6)
+
+
+def test_a_class_of_look_alikes_is_no_cluster():
+    frames = [frame for scene in scenes(4, seed=20) for frame in panned(scene, 8, 4)]
+    assert related(frames, ["a"] * 16 + ["b"] * 16).sets == []
+
+
 def test_a_class_of_two_long_bursts_is_cut_into_stretches():
     frames = [frame for scene in scenes(4, seed=5) for frame in panned(scene, 20, 2)]
     times = [600 * (n // 20) for n in range(80)]

@@ -1,7 +1,8 @@
 """Which photos are related: copies, edits, the frames of a clip and the shots of a burst.
 
-Splits, a teacher's unlabelled photos and ``evaluate`` all ask here. Pixels alone prove a copy. For
-the rest, a file's name or time proposes a pair, and a looser likeness confirms it.
+Splits, a teacher's unlabelled photos and ``evaluate`` all ask here. Pixels alone prove a copy, or
+a set full of tight clusters. For the rest, a file's name or time proposes a pair, and a looser
+likeness confirms it.
 """
 
 from collections import defaultdict
@@ -16,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags
 
+from featherbench.data.clusters import FRAMES, clusters
 from featherbench.data.duplicates import (
     FEW,
     components,
@@ -91,7 +93,10 @@ def find_related(
     filmed = named_clips(examples), [rows for rows in quick if len(rows) > FEW]
     sure = np.concatenate([believed(photos, series) for series in filmed])
     clips, cut = photos.clips(np.concatenate(runs), sure)
-    found += [copies.links, clips]
+    parts = components(len(examples), np.concatenate([*found, clips]))
+    settled = (np.bincount(parts)[parts] >= FRAMES) | (copies.cameras >= 0)
+    settled |= np.isin([example.label for example in examples], cut)
+    found += [copies.links, clips, clusters(photos, settled)]
     sets = defaultdict(list)
     for row, part in enumerate(components(len(examples), np.concatenate(found)).tolist()):
         sets[part].append(row)

@@ -39,6 +39,7 @@ def findings(val, test, **require):
         ([[2, 1], [0, 3]], GOOD, {}, "fit", None),
         ([[1, 0], [1, 0]], [[1, 0], [1, 0]], {}, "unproven", "guessing_not_beaten"),
         ([[99, 0], [1, 0]], [[99, 0], [1, 0]], {}, "unproven", "guessing_not_beaten"),
+        ([[99, 0], [1, 0]], [[158, 0], [2, 0]], {}, "unfit", "guessing"),
         ([[20, 0], [20, 0]], [[20, 0], [20, 0]], {}, "unfit", "guessing"),
         ([[52, 48], [47, 53]], [[103, 97], [98, 102]], {}, "unfit", "guessing"),
         (GOOD, [[3, 3], [3, 3]], {}, "unproven", "guessing_not_beaten"),

@@ -32,6 +32,8 @@ from featherbench.stats.variance import ALPHA
 _WIDEST_POINTS = 20
 # Guessing errs only outside the largest class, so it takes this many images there to judge by it.
 _FEWEST_AGAINST_GUESSING = 5
+# Fewer will do, in both splits together, for a model that gives every image one answer.
+_FEWEST_FOR_CONSTANT = 3
 # A model that closes under this share of the gap from guessing to 100 has learnt next to nothing.
 _LEAST_GAIN = 0.25
 # The gap that a test finds four times in five is this many times its interval's half-width.
@@ -304,7 +306,8 @@ def _of_guessing(
     ceiling = 100 if gain.ci_high is None else gain.ci_high
     slight = ceiling < _LEAST_GAIN * (100 - own + gain.diff)
     plain = sum([gain.diff <= 1e-9, slight, not guess.beaten]) >= 2
-    if plain and others >= _FEWEST_AGAINST_GUESSING and not (finds_most and gain.diff <= 0):
+    plain &= others >= _FEWEST_AGAINST_GUESSING and not (finds_most and gain.diff <= 0)
+    if plain or _is_constant(largest, val, test):
         clearly = "" if gain.diff <= 1e-9 else " by more than chance"
         yield Finding(
             code="guessing",
@@ -322,6 +325,12 @@ def _of_guessing(
         f"It is not shown to beat guessing, with {scores}.",
         min(max(growth, _FEWEST_AGAINST_GUESSING / max(others, 1), 1.5), 100),
     )
+
+
+def _is_constant(answer: int, *held_out: SeedPredictions) -> bool:
+    """Say whether every image gets this answer, although several are of another class."""
+    others = sum(len(np.unique(each.split.units[each.split.labels != answer])) for each in held_out)
+    return others >= _FEWEST_FOR_CONSTANT and all((e.predicted == answer).all() for e in held_out)
 
 
 def _how_to_retrain(evaluation: Evaluation, run: Run) -> str:

@@ -292,10 +292,20 @@ def test_folds_are_pooled_and_seeds_that_share_their_images_are_not(tmp_path):
 @pytest.mark.parametrize("rivals", [1, 6])
 @pytest.mark.parametrize("count", [9, 39, 90, 300])
 def test_asking_for_a_higher_recall_never_raises_the_threshold(count, rivals):
-    val = answers(*draw(count, skill=1.0))
+    val = answers(*draw(count, skill=3.0))
     rules = (
         fit_rule(val, RequireConfig(recall={"a": percent}), rivals=rivals)
         for percent in (50, 60, 70, 80, 85, 90, 95, 99, 100)
     )
     thresholds = [rule.claims[0][1] for rule in rules]
     assert thresholds == sorted(thresholds, reverse=True)
+
+
+def test_one_odd_image_does_not_ruin_a_recall_that_cannot_be_shown():
+    labels, logits = draw(60, classes=2, skill=3.0)
+    logits[0] = [-20, 20]
+    rule = fit_rule(answers(labels, logits), RequireConfig(recall={"a": 90}), rivals=6)
+    chosen = decide(logits, dict(rule))[0]
+    assert rule.promises[0].status == "too_few"
+    assert (chosen[labels == 0] == 0).sum() == 29
+    assert (chosen[labels == 1] == 0).mean() < 0.2

@@ -56,6 +56,8 @@ _ABOVE_ALL = -2.0 * LOWEST_LOGIT
 _FEWEST_TO_SCALE = 10
 # A few right answers at the very top are no sign that more images would help.
 _USEFUL_SHARE = 0.25
+# A recall that cannot be shown is aimed at with this risk, where one odd image would ruin the rule.
+_UNSHOWN_RISK = 0.4
 _USUAL_RECALLS = (50, 70, 80, 90, 95, 98, 99)
 
 
@@ -248,12 +250,15 @@ class _Fit:
         own = self.val.labels == index
         weight, needed = worth(self.units[own]), fewest_images(rate, self.own_risk)
         count = math.floor(weight * own.sum() + 1e-9)
-        if 0 < count < needed:
-            # Aim at the most that can be shown, so that asking for more never finds less.
-            rate = self.own_risk ** (1 / count)
-        allowed = misses_allowed(count, rate, self.own_risk)
-        if self.headroom:
-            allowed = min(allowed, misses_allowed(count, rate, self.risk, counted=True))
+        if 0 < count < needed and self._hardest_takes_most(index):
+            allowed = max(misses_allowed(count, rate, max(self.risk, _UNSHOWN_RISK)), 0)
+        else:
+            if 0 < count < needed:
+                # Aim at the most that can be shown, so that asking for more does not find less.
+                rate = self.own_risk ** (1 / count)
+            allowed = misses_allowed(count, rate, self.own_risk)
+            if self.headroom:
+                allowed = min(allowed, misses_allowed(count, rate, self.risk, counted=True))
         spare = int(max(allowed, 0) / weight + 1e-9)
         # Earlier claims were set on other classes' images, so this one stays exact.
         free = claim_classes(self.logits[own], self.claims) < 0
@@ -268,6 +273,11 @@ class _Fit:
         if count < needed:
             return least, "too_few", needed / (weight * max(own.sum(), 1))
         return least, status, None
+
+    def _hardest_takes_most(self, index: int) -> bool:
+        """Say whether finding all of a class would take most other images too."""
+        own, leads = self.val.labels == index, lead_of(self.logits, index)
+        return bool(2 * np.sum(leads[~own] >= leads[own].min()) > np.sum(~own))
 
     def _tradeoff(self, index: int, percent: float) -> Iterator[OperatingPoint]:
         own = self.val.labels == index

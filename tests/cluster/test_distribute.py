@@ -99,6 +99,7 @@ def results(root):
     return {p.relative_to(root): p.read_bytes() for pattern in patterns for p in root.glob(pattern)}
 
 
+@pytest.mark.slow
 def test_a_local_cluster_stays_on_loopback_and_a_failing_run_loses_no_other(tmp_path):
     layout = study(tmp_path / "study", {"study.scratch": ["odd_nets:broken", "tiny_nets:small"]})
     seen, programs = set(), set()

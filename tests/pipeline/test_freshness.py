@@ -109,6 +109,7 @@ def test_another_machine_is_named_in_the_json_and_on_the_card(study, cli, monkey
     assert json.loads((study / "bundle/bundle.json").read_text())["current"] is False
 
 
+@pytest.mark.slow
 def test_a_teammate_without_the_moved_photos_selects_and_exports(study, tmp_path):
     run(study, "git", "rm", "-r", "--cached", "images")
     (study / "images").rename(tmp_path / "photos")

@@ -265,6 +265,7 @@ def test_a_size_above_the_stored_one_is_refused_if_it_would_enlarge_thumbnails(t
     assert "stored at 16 px" in search().stderr
 
 
+@pytest.mark.slow
 def test_a_limit_on_a_target_goes_by_the_devices_own_timings(tmp_path, search):
     root = searchable(tmp_path / "study").root
     waiting = search("--max", "pi.cpu_1t_ms=20")

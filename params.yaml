@@ -31,6 +31,7 @@ search:                    # the field of `featherbench search` and `auto`
   exclude: []              # patterns to leave out
   candidates: []           # further models or variants, such as your own
   sizes: []                # input sizes; [] for the usual ones up to image_size
+  cuts: [1]                # also try each pretrained model with so many of its last stages cut; [] for none
   schedule: pretrained     # scratch needs no checkpoints
   non_commercial: false    # true lets in checkpoints whose licence is non-commercial
   download_mib: 1000       # the most that one search downloads
@@ -66,25 +67,32 @@ recipe:                    # the same for every run
   clip_norm: 1.0           # the largest gradient norm
   label_smoothing: 0.1     # in the cross-entropy loss
   class_weights: false     # true weighs each class by the inverse of its frequency
+  oversample: false        # true draws each class equally often, which suits a very rare one better
   batch_size: 32           # images in a training step; the last partial batch is dropped
   eval_batch_size: 64      # images in an evaluation step
   refresh_batch_norm: true # recompute batch-norm statistics before each validation
   normalization: checkpoint    # the pretrained checkpoint's own mean and deviation, or imagenet
   warmup: null             # the share of steps over which lr rises, and it then moves each step; or null
-  fine_tune: false         # pretrained runs: probe the head, fix batch norm, and scale lr to the weights
+  fine_tune: false         # pretrained runs: probe the head, and scale lr to the weights
+  live_batch_norm: false   # under fine_tune: false keeps the checkpoint's statistics, and a lower rate
   frozen: 0                # pretrained runs: the share of the network, from its input, that does not train
+  probe_only: false        # pretrained runs: true fits the head and trains nothing, for a handful of photos
   squeezenet_bias: 10      # where SqueezeNet's new head starts, which keeps its ReLU open
   distil: false            # true learns from the teacher too, and from unlabelled photos
-  augment:                 # drawn anew for each image in each epoch
-    crop_scale: [0.8, 1.0]  # the crop's share of the image's area
-    crop_ratio: [0.9, 1.1] # the crop's width over its height
+  steps: null              # a run's length in steps, shared among its epochs; null follows schedules
+  refit_steps: null        # the steps of a second training, which has the validation images too and ships
+  augment:                 # drawn anew for each image; the photos settle each auto, so no class is erased
+    crop_scale: [0.8, 1.0] # the crop's share of the image's area, from least to most
+    crop_ratio: [0.9, 1.1] # the crop's width over its height, likewise
     flip: 0.5              # the chance of a horizontal flip; 0 turns it off
+    vertical_flip: 0       # likewise
+    quarter_turn: 0        # likewise
     brightness: 0.15       # colour jitter; 0 turns this part off
     contrast: 0.15         # likewise
     saturation: 0.15       # likewise
     hue: 0.05              # likewise, as a share of the colour circle
 
-schedules:                 # the most epochs, and how many without a better score end a run
+schedules:                 # the most epochs, and how many without a better score end a run (null: keep the last)
   pretrained: {epochs: 4, patience: 5}       # for study.pretrained
   scratch: {epochs: 5, patience: 5}          # for study.scratch
   scratch_long: {epochs: 10, patience: 15}   # for study.scratch_long

@@ -38,17 +38,19 @@ PARAMS = {
     "teacher": "model image_size most_unlabelled",
     "recipe": "lr min_lr weight_decay betas eps clip_norm label_smoothing class_weights batch_size "
     "eval_batch_size refresh_batch_norm normalization augment warmup "
-    "fine_tune frozen squeezenet_bias distil",
-    "recipe.augment": "crop_scale crop_ratio flip brightness contrast saturation hue",
+    "fine_tune frozen squeezenet_bias distil oversample live_batch_norm probe_only "
+    "steps refit_steps",
+    "recipe.augment": "crop_scale crop_ratio flip vertical_flip quarter_turn brightness "
+    "contrast saturation hue",
     "schedules": "pretrained scratch scratch_long",
-    "schedules.scratch": "epochs patience",
+    "schedules.scratch": "epochs patience min_steps",
     "datasets.fashion_sample": "path labels columns skip_unreadable "
     "unlabelled black_level white_level",
     "compute": "device precision resident_data cuda_graph",
     "profile": "num_classes threads warmup rounds passes gpu_warmup gpu_passes",
     "analysis": "pairs all_pairs replicates joint choose_on published",
     "search": "models exclude candidates sizes schedule non_commercial download_mib train_images "
-    "finalists",
+    "finalists cuts",
     "": "model schedule reference image_size score study weights datasets split recipe schedules "
     "compute profile runtimes targets analysis budgets image_fit variants search teacher require",
 }

@@ -39,6 +39,7 @@ def _seeded():
         for pair in [
             *((name, runtime) for name in CATALOGUE for runtime in SESSIONS),
             *((name, "onnx") for name in FUSABLE[1:]),
+            *(("mobilenetv3_small_100 cut by 1", runtime) for runtime in SESSIONS),
         ]
     ],
 )

@@ -42,18 +42,25 @@ def test_photos_become_a_bundle_in_an_ordinary_study(tmp_path, offline, cli, mon
         monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
     assert cli("init", "out", "--data", "my photos").returncode == 0
     brief = {"image_size": 48, "search.finalists": 2, "split.folds": 2, "profile.passes": 5}
-    set_params(study, brief | {"analysis.replicates": 1000})
+    set_params(
+        study, brief | {"analysis.replicates": 1000, "search.sizes": [32], "search.cuts": []}
+    )
     first = cli("auto", "my photos", "--out", "out", "--json")
     assert first.returncode == 0, first.stderr
     found, config = json.loads(first.stdout), Config.load(study)
     assert "cpu_1t_ms <= 20, file_mib <= 25" in first.stderr
     assert (offline.requests, found["teaching"][:20]) == ([], "No teacher is used: ")
 
-    # Every epoch of every run is trained once, in the search or after it.
+    # The run is trained once, before the stages, and its refit is what ships.
     epochs = epochs_in(first.stderr)
-    assert len(config.study.runs) == 4
-    assert sorted(epochs) == sorted((str(k), n) for k in config.study.runs for n in (1, 2, 3, 4))
-    assert [config.runtimes_of(name) for name in config.study.models] == [["onnx"]] * 2
+    (key,) = config.study.runs
+    assert epochs[-4:] == [(str(key), n) for n in (1, 2, 3, 4)]
+    assert first.stderr.count("with the validation images too") == 1
+    assert epochs_in(first.stderr.partition("Step 3")[2]) == []
+    assert (config.runtimes_of(key.model), config.recipe_of(key.model).refit_steps) == (
+        ["onnx"],
+        220,
+    )
     assert list(found["seconds"]) == ["training", "teacher", "timing", "export", "other"]
     assert min(found["seconds"][name] for name in ("training", "timing", "export", "other")) > 0
 

@@ -41,7 +41,8 @@ def test_the_paper_preset_holds_the_published_protocol():
         "eps": 1e-8,
         "clip_norm": 1.0,
         "label_smoothing": 0.1,
-        "class_weights": False,
+        **dict.fromkeys(["class_weights", "oversample", "live_batch_norm", "probe_only"], False),
+        **dict.fromkeys(["steps", "refit_steps"]),
         "batch_size": 32,
         "eval_batch_size": 64,
         "refresh_batch_norm": False,
@@ -52,7 +53,8 @@ def test_the_paper_preset_holds_the_published_protocol():
         "squeezenet_bias": 0,
         "distil": False,
         "augment": {"crop_scale": [0.8, 1.0], "crop_ratio": [0.9, 1.1], "flip": 0.5, "hue": 0.05}
-        | dict.fromkeys(["brightness", "contrast", "saturation"], 0.15),
+        | dict.fromkeys(["brightness", "contrast", "saturation"], 0.15)
+        | dict.fromkeys(["vertical_flip", "quarter_turn"], 0),
     }
     assert [(s.epochs, s.patience) for _, s in paper.schedules] == [(20, 5), (20, 5), (100, 15)]
     assert list(paper.profile.model_dump().values()) == [200, [1, 4], 30, 3, 100, 50, 500]

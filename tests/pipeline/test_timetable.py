@@ -5,18 +5,19 @@ The runs are tiny and take no time to speak of, so the estimates alone decide.
 
 import time
 
+import pytest
+
 from featherbench.core.config import Config
 from featherbench.core.study import RunKey, Variant
 from featherbench.pipeline import timetable
 from featherbench.pipeline.resolve import resolve
-from featherbench.pipeline.search import write_finalists
-from featherbench.pipeline.timetable import Timetable, find_teacher
+from featherbench.pipeline.teaching import find_teacher
+from featherbench.runs.records import load_run
 from featherbench.runs.search import Search, Tally, Tried
 from featherbench.search.cost_model import CostModel
 from featherbench.search.run import SearchResult
-from featherbench.search.state import SearchData
+from featherbench.search.trials import Trial
 from featherbench.teacher.encoder import Encoder
-from featherbench.teacher.stage import score_teacher
 from featherbench.training.stage import train_run
 from tests.teacher.studies import TAUGHT, furnished
 from tests.tiny import epochs_in, prepared_study
@@ -30,11 +31,10 @@ STUDY = {
     "reference": "first",
     "image_size": 16,
     "runtimes": ["onnx", "onnx_int8"],
-    "recipe.lr": 1e-6,  # So that the teacher is the better one.
     "schedules.scratch.epochs": 1,
+    "recipe.batch_size": 42,  # All the training images, so a step is a pass.
 }
-# With 42 training images, a run is taken to need 1,000 s for each of them.
-RUN = 42_000
+STEP = 1000
 
 
 class Costs(CostModel):
@@ -42,88 +42,97 @@ class Costs(CostModel):
         return 0
 
 
-def decide(root, seconds, changes=None, runtimes=("onnx", "onnx")):
-    layout = prepared_study(furnished(root), TAUGHT | STUDY | (changes or {}))
-    facts = {"image_size": 16, "licence": None, "imagenet_top1": None, "gmacs": 1}
-    data = SearchData.open(layout, Config.load(root), "toy")
-    epoch_seconds = 1000 * data.train_images
-    finalists = [
-        Tried(name=n, model=n, listed_as=n, runtime=r, epoch_seconds=epoch_seconds, **facts)
-        for n, r in zip(NAMES, runtimes, strict=True)
-    ]
-    search = Search(
-        **{"dataset": "toy", "schedule": "scratch", "score": "top1", "epochs": 1, "limits": {}},
-        **{"seconds": 0, "downloaded_mib": 0, "axis": "gmacs", "ruled_out": {}, "untried": {}},
-        steps=[Tally(step="catalogue", tried=2, kept=2)],
-        finalists=finalists,
-        others=[],
-    )
-    table = Timetable(layout, data, Costs(0), time.monotonic(), seconds, find_teacher(layout))
-    result = table.train_finalists(SearchResult({}, {}, search, dict.fromkeys(NAMES, VARIANT)))
-    write_finalists(layout, result.search, result.variants, {})
-    return table, result.search, table.teach(result.search)
+@pytest.fixture
+def decide(tmp_path, monkeypatch):
+    """Decide with time for so many steps. Return the study, its params and the word on teaching."""
+    monkeypatch.setattr(timetable, "CostModel", lambda _: Costs(0))
+    monkeypatch.setattr(Trial, "step_seconds", lambda _: STEP)
 
-
-def test_with_ample_time_all_are_taught_on_every_fold_and_the_study_trains_nothing(
-    tmp_path, monkeypatch, capsys
-):
-    def train_all(layout, *_):
+    def decided(steps, changes=None, scores=(100, 90), runtimes=("onnx", "onnx")):
+        layout = prepared_study(furnished(tmp_path), TAUGHT | STUDY | (changes or {}))
+        facts = {"image_size": 16, "licence": None, "imagenet_top1": None, "gmacs": 1}
+        search = Search(
+            **{"dataset": "toy", "schedule": "scratch", "score": "top1", "epochs": 1},
+            **{"seconds": 0, "downloaded_mib": 0, "axis": "gmacs", "ruled_out": {}, "untried": {}},
+            limits={},
+            steps=[Tally(step="catalogue", tried=2, kept=2)],
+            finalists=[
+                Tried(name=n, model=n, listed_as=n, runtime=r, scores=[s], **facts)
+                for n, r, s in zip(NAMES, runtimes, scores, strict=True)
+            ],
+            others=[],
+        )
+        result = SearchResult({}, {}, search, dict.fromkeys(NAMES, VARIANT))
+        given = (layout, result, find_teacher(layout), time.monotonic(), steps * STEP)
+        text = timetable.train_leader(*given).timetable.lesson.text
         resolve(layout)
-        for key in Config.load(tmp_path).study.runs:
-            if not layout.run(key).exists():
-                train_run(layout, key)
+        return layout, Config.load(tmp_path), text
 
-    monkeypatch.setattr(timetable, "repro", train_all)
-    table, _, said = decide(tmp_path, 100 * RUN, {"split.folds": 3}, ("onnx", "onnx_int8"))
-    table.add_folds()
-    config = Config.load(tmp_path)
-    assert "24 of 24 unlabelled" in said
-    assert config.study.scratch == ["first", "first_taught", "second", "second_taught"]
-    assert [config.recipe_of(name).distil for name in config.study.scratch] == [False, True] * 2
-    assert [len(config.runtimes_of(name)) for name in config.study.scratch] == [1, 1, 2, 2]
-    assert config.study.seeds == [42, 43, 44]
-    train_all(table.layout)
-    out, err = capsys.readouterr()
-    assert (epochs_in(out), len(epochs_in(err))) == ([], 12)
+    return decided
 
 
-def test_with_less_time_a_student_gets_only_some_of_the_photos(tmp_path):
-    # A student is shown each image three times, at 1.3 times the cost: 3,900 s for each.
-    _, _, said = decide(tmp_path, 3900 * (42 + 10.5))
-    assert Config.load(tmp_path).teacher.most_unlabelled == 10
-    assert "reads 10 of 24" in said
+def test_the_leader_gets_the_time_and_the_study_then_trains_nothing(decide, capsys):
+    layout, config, _ = decide(60)
+    recipe, key = config.recipe_of("first"), RunKey("first", "toy", "scratch", 42)
+    assert (config.study.scratch, config.runtimes_of("first")) == (["first"], ["onnx"])
+    # The first run took no time in fact, so the refit has it all.
+    assert (recipe.steps, recipe.refit_steps) == (20, 56)
+    capsys.readouterr()
+    train_run(layout, key)
+    out = capsys.readouterr().out
+    assert (epochs_in(out), "steps" in out) == ([], False)
+    assert load_run(layout.run(key)).recipe["refit_steps"] == 56
 
 
-def test_a_finalist_that_there_is_no_time_for_is_left_out_with_the_reason(tmp_path):
-    _, search, said = decide(tmp_path, 1.2 * RUN)
-    assert Config.load(tmp_path).study.scratch == ["first"]
-    assert [(each.name, "longer --time" in each.out) for each in search.others] == [
-        ("second", True)
-    ]
-    assert "time does not allow" in said
+def test_a_run_ends_at_75_passes_however_much_time_is_left(decide):
+    recipe = decide(10_000)[1].recipe_of("first")
+    assert (recipe.steps, recipe.refit_steps) == (75, 75 * 48 // 42)
 
 
-def test_one_finalist_is_trained_however_short_the_time(tmp_path, capsys):
-    decide(tmp_path, 0)
+def test_thresholds_keep_the_validation_photos_and_get_the_folds(decide):
+    _, config, _ = decide(10_000, {"require.recall": {"class_0": 50}, "split.folds": 2})
+    assert (config.study.seeds, config.recipe_of("first").refit_steps) == ([42, 43], None)
+
+
+def test_a_length_that_the_user_set_stands(decide):
+    recipe = decide(10_000, {"recipe.steps": 3})[1].recipe_of("first")
+    assert (recipe.steps, recipe.refit_steps) == (3, None)
+
+
+@pytest.mark.parametrize(("lead", "listed"), [(1, ["second"]), (9, ["first", "second"])])
+def test_a_leader_that_needs_int8_must_lead_clearly_and_has_a_safe_one_beside_it(
+    decide, lead, listed
+):
+    _, config, _ = decide(10, scores=(100, 100 - lead), runtimes=("onnx_int8", "onnx"))
+    timed = [name for name in config.study.scratch if config.recipe_of(name).steps]
+    assert sorted(name.removesuffix("_taught") for name in timed) == listed
+
+
+def test_one_finalist_is_trained_however_short_the_time(decide, capsys):
+    _, config, said = decide(0)
     err = capsys.readouterr().err
-    assert "longer than --time allows" in err
-    assert epochs_in(err) == [(str(RunKey("first", "toy", "scratch", 42)), 1)]
+    assert ("a short one ships" in err, "time does not allow" in said) == (True, True)
+    assert (config.study.scratch, epochs_in(err)) == (["first"], [("first-toy-scratch-42", 1)])
 
 
-def test_a_teacher_that_is_no_better_embeds_no_unlabelled_photo(tmp_path, monkeypatch):
+def test_a_better_teacher_teaches_the_leader(decide):
+    _, config, said = decide(30, scores=(1, 0))
+    assert "24 of 24 unlabelled" in said
+    recipe = config.recipe_of("first_taught")
+    assert ("first_taught" in config.study.scratch, recipe.distil) == (True, True)
+    assert recipe.refit_steps
+
+
+def test_a_teacher_that_is_no_better_embeds_no_unlabelled_photo(decide, monkeypatch):
     images, call = [], Encoder.__call__
     monkeypatch.setattr(Encoder, "__call__", lambda s, x: images.extend(x) or call(s, x))
-    learns = {"recipe.lr": 0.02, "schedules.scratch.epochs": 6}
-    table, _, said = decide(tmp_path, 1000 * RUN, learns)
-    assert ("no better" in said, Config.load(tmp_path).study.scratch) == (True, list(NAMES))
-    resolve(table.layout)
-    assert score_teacher(table.layout, "toy").model == "tiny_nets:wide"
+    _, config, said = decide(10)
+    assert ("no better" in said, config.study.scratch) == (True, ["first"])
     assert sum(image.any() for image in images) == 60
 
 
-def test_a_users_own_distil_stands_and_its_run_is_the_studys(tmp_path, capsys):
-    table, _, said = decide(tmp_path, 100 * RUN, {"recipe.distil": True})
+def test_a_users_own_distil_stands_and_its_run_is_the_studys(decide, capsys):
+    layout, _, said = decide(10, {"recipe.distil": True})
     assert "as params.yaml says" in said
-    resolve(table.layout)
-    train_run(table.layout, RunKey("first", "toy", "scratch", 42))
+    train_run(layout, RunKey("first", "toy", "scratch", 42))
     assert epochs_in(capsys.readouterr().out) == []

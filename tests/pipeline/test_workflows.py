@@ -43,7 +43,7 @@ def test_the_first_repro_trains_each_run_once_and_writes_the_results(reproduced)
     assert metrics(root, "resources")["mobilenetv4"]["cpu_1t_ms"] > 0
     assert "mobilenetv4" in (root / "plots" / "report.html").read_text()
     for record in (root / "data").rglob("*.json"):
-        version = {"results.json": 3, "run.json": 3}.get(record.name, 1)
+        version = {"results.json": 3, "run.json": 4}.get(record.name, 1)
         assert json.loads(record.read_text())["format_version"] == version
     assert not list((root / ".featherbench" / "unfinished").iterdir())
 

@@ -57,9 +57,9 @@ def test_the_counts_agree_with_timms_own_table(real_data):
 
 def test_over_a_thousand_checkpoints_have_names_that_a_variant_takes_and_that_differ(field):
     entries, _ = field({"non_commercial": True})
-    assert len(entries) == len(LISTED) > 1000
+    assert sum(not entry.whole for entry in entries) == len(LISTED) > 1000
     assert len({entry.name_at(entry.shapes[0]) for entry in entries}) == len(entries)
-    assert all(Variant(model=entry.name) and not entry.on_disk for entry in entries)
+    assert all(Variant(model=entry.variant.model) and not entry.on_disk for entry in entries)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_weights_whose_terms_would_bind_the_model_are_left_out(field):
     assert "cc-by-nc-sa-4.0" in left_out["timm/gcvit_xxtiny.in1k"]
     name = "timm/convnext_tiny.dinov3_lvd1689m"
     assert "would bind" in left_out[name]
-    assert [entry.name for entry in field({"models": [name]})[0]] == [name]
+    assert [entry.name for entry in field({"models": [name], "cuts": []})[0]] == [name]
 
 
 def test_size_alone_predicts_the_published_scores():
@@ -124,7 +124,7 @@ def test_checkpoints_with_no_published_score_take_their_place_in_the_queue(field
     ],
 )
 def test_patterns_narrow_the_field(field, search, names):
-    assert [entry.name for entry in field(search)[0]] == names
+    assert [entry.name for entry in field(search | {"cuts": []})[0]] == names
 
 
 @pytest.mark.parametrize(
@@ -142,12 +142,12 @@ def test_a_field_that_cannot_be_searched_is_refused(field, search, message):
 
 
 def test_the_default_sizes_keep_the_studys_proportions_and_never_pass_its_size(field):
-    ((entry,), _) = field({"models": ["lcnet_050"]}, image_size=[60, 80])
+    ((entry,), _) = field({"models": ["lcnet_050"], "cuts": []}, image_size=[60, 80])
     assert [shape.size for shape in entry.shapes] == [(24, 32), (36, 48), (48, 64), (60, 80)]
 
 
 def test_a_file_size_rules_out_by_the_smallest_file_among_the_runtimes(field):
-    entries, _ = field({"models": ["resnet18.a1_in1k"]})  # 42.6 MiB, and 10.7 in int8.
+    entries, _ = field({"models": ["resnet18.a1_in1k"], "cuts": []})  # 42.6 MiB, and 10.7 in int8.
     fp32, both = (
         rule_out(entries, Budget({"file_mib": 11}, runtimes, (1, 1)))
         for runtimes in (["onnx"], ["onnx", "onnx_int8"])
@@ -174,11 +174,17 @@ def test_the_planner_learns_the_machine_and_spreads_over_families_and_sizes(fiel
     tried = picks(entries, slower, 14)
     assert sum(bool(each.out) for each in tried) <= 1
     assert sum(each.costs["cpu_1t_ms"] > 1.5 for each in tried) >= 10
-    assert len({LISTED[each.listed_as].family for each in tried}) >= 6
+    assert len({LISTED[each.model].family for each in tried}) >= 6
     assert len({each.image_size for each in tried}) >= 3
 
 
 def test_checkpoints_on_disk_are_tried_first_however_poor_or_alike(field):
     poor = {"timm/resnet18.tv_in1k", "timm/resnet18.a3_in1k", "timm/test_byobnet.r160_in1k"}
-    entries = [replace(entry, on_disk=entry.name in poor) for entry in field({})[0]]
+    entries = [replace(entry, on_disk=entry.name in poor) for entry in field({"cuts": []})[0]]
     assert {each.listed_as for each in picks(entries, 1, 3)} == poor
+
+
+def test_a_cut_is_tried_after_its_whole_and_at_a_larger_size(field):
+    whole, cut = picks(field({"models": ["resnet18.a1_in1k"]})[0], 1, 2)
+    assert (whole.cut, cut.cut, cut.model) == (None, 1, whole.model)
+    assert cut.image_size > whole.image_size

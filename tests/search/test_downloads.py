@@ -24,7 +24,8 @@ def layout(tmp_path):
 
 @pytest.fixture
 def entries(layout, hub):
-    return {e.name: e for e in read_space(params_with({"models": ["test_*"]}), layout)[0]}
+    found, _ = read_space(params_with({"models": ["test_*"], "cuts": []}), layout)
+    return {entry.name: entry for entry in found}
 
 
 def test_the_cap_is_kept_by_the_size_that_the_hub_states(layout, hub, entries):

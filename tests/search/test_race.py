@@ -83,8 +83,14 @@ def test_finalists_hold_a_safe_one_and_other_checkpoints_before_other_sizes():
         tried("safe", 2, scores=[70]),
         tried("tight", 2.9, scores=[95]),
     ]
-    ranked = [each.name for each in finalists_of(runners, budget, 1)]
+    ranked = [each.name for each in finalists_of(runners, budget, 1, 100)]
     assert ranked == ["leader", "safe", "near_the_limit", "smaller"]
+
+
+def test_on_few_validation_images_a_probe_outweighs_a_lucky_short_run():
+    runners = [tried("lucky", probe=60, scores=[78]), tried("sound", probe=66, scores=[74])]
+    budget = Budget({}, ["onnx"], (1, 1))
+    assert [finalists_of(runners, budget, 1, n)[0].name for n in (60, 1000)] == ["sound", "lucky"]
 
 
 def test_a_poor_probe_enters_only_as_the_best_on_imagenet():

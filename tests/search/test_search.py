@@ -192,7 +192,7 @@ def test_downloads_that_fail_are_listed_and_leave_their_places_to_others(
     for name in names[:3]:
         hub.publish(name)
     hub.broken.add(names[2])
-    config = {"models": names, "sizes": [32], "finalists": 3}
+    config = {"models": names, "sizes": [32], "finalists": 3, "cuts": []}
     searchable(tmp_path / "study", config, {"image_size": 32, "schedules.pretrained.epochs": 2})
     found = found_by(search("--max", "cpu_1t_ms=1000"))
     assert {each["model"] for each in found["finalists"]} == set(names[:2])

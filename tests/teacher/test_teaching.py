@@ -13,6 +13,7 @@ from scipy.special import log_softmax
 from featherbench.core import versions
 from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
+from featherbench.core.layout import Layout
 from featherbench.core.study import RunKey
 from featherbench.data.prepare import prepare
 from featherbench.data.split import split
@@ -21,6 +22,7 @@ from featherbench.pipeline.plan import make_plan
 from featherbench.pipeline.resolve import resolve
 from featherbench.runs.records import load_predictions, load_run, teacher_run
 from featherbench.teacher import embeddings
+from featherbench.teacher.embeddings import FeatureCache, embed
 from featherbench.teacher.encoder import Encoder
 from featherbench.teacher.identity import TeacherInput
 from featherbench.teacher.stage import ProbedTeacher, open_soft_targets, score_teacher
@@ -266,6 +268,26 @@ def test_inspect_lists_doubted_labels_and_changes_nothing(study, cli, monkeypatc
     assert "class_2/wrong.png" in cli("inspect", "images", "--teacher").stdout
     assert json.loads(cli("inspect", "images", "--json").stdout)["suspects"] is None
     assert moved.exists()
+
+
+def test_a_study_takes_the_embeddings_that_inspect_made_outside_it(study, passes, monkeypatch):
+    outside = Layout(study.root / "user cache")
+    monkeypatch.setattr("featherbench.teacher.embeddings.outside_studies", lambda: outside)
+    own = teacher_of(study)
+    with own.labelled_cache.photos() as photos:
+        (folder := study.root / "seen").mkdir()
+        features = FeatureCache(own.features.teacher, outside)
+        features.encoder = own.features.encoder
+        seen = embed(features, photos, folder)
+    assert (own.labelled.features == seen.features).all()
+    assert sum(passes) == 60
+
+
+def test_a_refit_gets_targets_for_the_validation_images_and_none_for_the_test(study):
+    teacher = teacher_of(study)
+    sides = load_split(study.split("toy"), teacher.store)
+    rows = open_soft_targets(teacher.soft_targets(42, with_val=True))["row"]
+    assert set(rows[rows < 60]) == {*sides["train"], *sides["val"]}
 
 
 def test_init_gives_each_model_a_taught_twin(tmp_path, cli):

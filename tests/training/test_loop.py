@@ -8,11 +8,13 @@ from safetensors.torch import load_file
 from sklearn import metrics
 
 from benchmarks.training_setups import adamw_settings, plain_steps
+from featherbench.core.config import Duration
 from featherbench.core.errors import FeatherbenchError
 from featherbench.data.store import IMAGES_FILE, load_split, open_store
 from featherbench.runs.predictions import Scores
 from featherbench.runs.records import Epoch
 from featherbench.training.backend import upload
+from featherbench.training.job import Job
 from featherbench.training.loop import best_epoch, starting_model
 from featherbench.training.trainer import Trainer
 from tests.tiny import epochs_in
@@ -76,9 +78,13 @@ def test_the_checkpoint_is_the_best_score_and_macro_f1_breaks_ties():
         epoch(3, 80, 75, 60),
         epoch(4, 79, 78, 0),
     ]
-    assert best_epoch(history, "top1") == 2
-    assert best_epoch(history, "macro_f1") == 4
-    assert best_epoch(history, "balanced_accuracy") == 1
+
+    def kept(score, patience=5):
+        duration = Duration(epochs=4, patience=patience)
+        return best_epoch(history, Job.model_construct(score=score, duration=duration))
+
+    assert [kept(score) for score in ("top1", "macro_f1", "balanced_accuracy")] == [2, 4, 1]
+    assert kept("top1", patience=None) == 4
 
 
 def test_patience_ends_a_run_and_the_best_epochs_weights_are_kept(bench):

@@ -26,7 +26,7 @@ from featherbench.analysis.results import (
     TeacherRow,
     TeachingRow,
 )
-from featherbench.core.config import AnalysisConfig, Pair
+from featherbench.core.config import AnalysisConfig, Pair, Recipe
 from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.core.layout import Layout
 from featherbench.core.resources import EAGER, INT8
@@ -344,4 +344,6 @@ def _twins(leaderboard: Leaderboard) -> list[tuple[Candidate, Candidate | None]]
 
 def _setup(run: Run) -> tuple[object, ...]:
     weights = run.weights.sha256 if run.weights else None
-    return run.network, weights, run.shape, run.recipe | {"distil": None}
+    # A run from an earlier release lacks the newer keys.
+    known = {key: value for key, value in run.recipe.items() if key in Recipe.model_fields}
+    return run.network, weights, run.shape, Recipe.model_validate(known | {"distil": False})

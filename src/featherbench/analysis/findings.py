@@ -337,7 +337,8 @@ def _how_to_retrain(evaluation: Evaluation, run: Run) -> str:
     if any(each.kind == "recall" and _is_most(each.price) for each in evaluation.outcomes):
         return "The recall takes most other images too. Require a lower one, or add photos."
     sizes = [share.n for share in evaluation.weakest.values()]
-    if max(sizes) > 3 * min(sizes) and not run.recipe.get("class_weights"):
+    balances = run.recipe.get("class_weights") or run.recipe.get("oversample")
+    if max(sizes) > 3 * min(sizes) and not balances:
         return (
             "The classes are uneven, so set recipe.class_weights: true and score: "
             "balanced_accuracy in params.yaml, and train again."

@@ -45,7 +45,7 @@ def _lines(selection: "Selection", results: "Results") -> Iterator[str]:
     yield f"Model:  {choice.model} in {runtime} ({choice.schedule}, seed {choice.seed})"
     score = f"top1 {evaluation.accuracy.text} on {evaluation.accuracy.n:,} test images"
     if selection.score != "top1":
-        score += f"; {selection.score} {getattr(evaluation.scores, selection.score):.1f}%"
+        score = f"{selection.score} {getattr(evaluation.scores, selection.score):.1f}%; {score}"
     yield f"Score:  {score}"
     for outcome in evaluation.outcomes:
         yield f"Test:   {outcome.text}"

@@ -23,6 +23,7 @@ from featherbench.analysis.candidates import (
 from featherbench.core.requirements import RequireConfig
 from featherbench.core.study import Score
 from featherbench.runs.predictions import Predictions
+from featherbench.runs.records import validated_in
 from featherbench.runs.rule import choose_classes, lead_of, logits_of, with_choices
 from featherbench.runs.thresholds import Sampling
 
@@ -43,6 +44,8 @@ def with_thresholds(
 def _ruled(
     candidate: Candidate, require: RequireConfig, sampling: Sampling, score: Score
 ) -> Candidate:
+    # A threshold holds only for the weights that it was set on, so no refit ships with one.
+    candidate = replace(candidate, folders=list(map(validated_in, candidate.folders)))
     val, test = (
         [read_run(folder, split, run) for run, folder in enumerate(candidate.folders)]
         for split in (candidate.val.split, candidate.test.split)

@@ -89,6 +89,7 @@ class Task:
     weights: FileTransfer | None
     soft_targets: FileTransfer | None
     unlabelled: FileTransfer | None
+    refit_targets: FileTransfer | None
     modules: FileTransfer | None
     code: dict[str, str]
 
@@ -109,7 +110,7 @@ def longest_first(layout: Layout, jobs: list[Job]) -> list[Job]:
 
     def work(job: Job) -> float:
         gmacs = _try_model(job.model.model, job.shape) if several else 1
-        return job.duration.epochs * images(job.key.dataset) * gmacs
+        return job.duration.epochs * job.epoch_images(images(job.key.dataset)) * gmacs
 
     return sorted(jobs, key=work, reverse=True)
 
@@ -137,6 +138,7 @@ def make_tasks(layout: Layout, jobs: list[Job]) -> list[Task]:
             one(files.weights),
             one(files.soft_targets),
             one(files.unlabelled),
+            one(files.refit_targets),
             modules,
             identity(),
         )
@@ -148,7 +150,7 @@ def make_tasks(layout: Layout, jobs: list[Job]) -> list[Task]:
 def files_in(task: Task, home: Path) -> JobFiles:
     """Return a job's files, unpacked on this node."""
     data = unpack(task.data, home)
-    others = (task.weights, task.soft_targets, task.unlabelled)
+    others = (task.weights, task.soft_targets, task.unlabelled, task.refit_targets)
     found = (next(unpack(transfer, home).iterdir()) if transfer else None for transfer in others)
     return JobFiles(data / _DATASET, data / _SPLIT, *found)
 
@@ -261,7 +263,8 @@ def _train(task: Task, threads: int, home: Path, mailbox: Any) -> dict[str, byte
             train(job, files, slot, run_folder, checkpoint, say=say)
         return {
             path.relative_to(run_folder.parents[1]).as_posix(): path.read_bytes()
-            for path in (checkpoint, *run_folder.iterdir())
+            for path in (checkpoint, *run_folder.rglob("*"))
+            if path.is_file()
         }
 
 

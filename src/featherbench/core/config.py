@@ -9,11 +9,15 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     Field,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
+    SerializerFunctionWrapHandler,
     StrictBool,
     StrictFloat,
     StrictInt,
     ValidationError,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
@@ -105,17 +109,43 @@ def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
+AUTO = "auto"
+
+
 class Augment(Section):
+    """How training images are varied. The keys that are given as ``auto`` are ``unsettled``."""
+
     crop_scale: Annotated[tuple[PositiveShare, PositiveShare], AfterValidator(_ascending)] = (
         0.8,
         1.0,
     )
     crop_ratio: Annotated[tuple[Positive, Positive], AfterValidator(_ascending)] = (0.9, 1.1)
     flip: Share = 0.5
+    vertical_flip: Share = 0.0
+    quarter_turn: Share = 0.0
     brightness: Share = 0.15
     contrast: Share = 0.15
     saturation: Share = 0.15
     hue: Annotated[StrictFloat, Field(ge=0, le=0.5)] = 0.05
+    _unsettled: frozenset[str] = PrivateAttr(frozenset())
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _reads_auto(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(given, Mapping):
+            return validate(given)
+        keys = frozenset(key for key in cls.model_fields if given.get(key) == AUTO)
+        augment = validate({key: value for key, value in given.items() if key not in keys})
+        augment._unsettled = keys
+        return augment
+
+    @model_serializer(mode="wrap")
+    def _writes_auto(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return dict(serialize(self)) | dict.fromkeys(sorted(self._unsettled), AUTO)
+
+    @property
+    def unsettled(self) -> frozenset[str]:
+        return self._unsettled
 
     @property
     def jitters(self) -> bool:
@@ -131,6 +161,7 @@ class Recipe(Section):
     clip_norm: Positive = 1.0
     label_smoothing: Decay = 0.1
     class_weights: bool = False
+    oversample: bool = False
     # Batch norm cannot train on one image once a network has shrunk it to one pixel.
     batch_size: Annotated[StrictInt, Field(ge=2)] = 32
     eval_batch_size: Count = 64
@@ -138,10 +169,19 @@ class Recipe(Section):
     normalization: Literal["imagenet", "checkpoint"] = "imagenet"
     warmup: Decay | None = None
     fine_tune: bool = False
+    live_batch_norm: bool = False
     frozen: Share = 0.0
+    probe_only: bool = False
     squeezenet_bias: StrictFloat = 10.0
     distil: bool = False
+    steps: Count | None = None
+    refit_steps: Count | None = None
     augment: Augment = Augment()
+
+    @property
+    def balances(self) -> bool:
+        """Whether each class counts alike in training, whatever its size."""
+        return self.class_weights or self.oversample
 
     def changed(self, values: Mapping[str, Any]) -> Self:
         """Return this recipe with a variant's values.
@@ -155,8 +195,11 @@ class Recipe(Section):
 
 
 class Duration(Section):
+    """A run's length. With no ``patience`` it never stops early, and keeps its last epoch."""
+
     epochs: Count
-    patience: Count
+    patience: Count | None
+    min_steps: Count | None = None
 
 
 class Schedules(Section):
@@ -212,6 +255,7 @@ class SearchConfig(Section):
     exclude: list[str] = Field(default_factory=list)
     candidates: Distinct[ModelName] = Field(default_factory=list)
     sizes: Distinct[ImageSize] = Field(default_factory=list)
+    cuts: Distinct[Count] = Field(default=[1])
     schedule: Schedule = "pretrained"
     non_commercial: StrictBool = False
     download_mib: Annotated[StrictFloat, Field(ge=0)] = 1000
@@ -290,8 +334,8 @@ class Config(Section):
         return bool(self.teacher.model) or self.has_students
 
     def network_of(self, name: str) -> str:
-        """Return the model built for a name in the study: a variant's, or else the name itself."""
-        return self.variants[name].model if name in self.variants else name
+        """Return what is built for a name in the study: a variant's, or else the name itself."""
+        return self.variants[name].network if name in self.variants else name
 
     def shape_of(self, name: str) -> InputShape:
         own = self.variants[name].image_size if name in self.variants else None
@@ -313,7 +357,9 @@ class Config(Section):
         variant = self.variants.get(name)
         if variant and variant.weights:
             return f"variants.{name}.weights", variant.weights
-        listed = (each for each in (name, self.network_of(name)) if self.weights.get(each))
+        listed = (
+            each for each in (name, variant.model if variant else name) if self.weights.get(each)
+        )
         return next(((f"weights.{each}", self.weights[each]) for each in listed), None)
 
     def dataset(self, name: str) -> DatasetConfig:

@@ -99,7 +99,7 @@ STEPS: dict[str, dict[int, Callable[[Content], None]]] = {
         6: _colours_as_stored,
     },
     "Results": {2: _size_for_each_model, 3: _no_rule_without_probabilities},
-    "Run": {2: _defaults_suffice, 3: _defaults_suffice},
+    "Run": {2: _defaults_suffice, 3: _defaults_suffice, 4: _defaults_suffice},
 }
 
 

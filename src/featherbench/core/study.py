@@ -18,6 +18,7 @@ SCHEDULES: tuple[Schedule, ...] = get_args(Schedule)
 Score = Literal["top1", "macro_f1", "balanced_accuracy"]
 
 HUB_PREFIXES = ("hf-hub:", "hf_hub:")
+_CUT = " cut by "
 
 T = TypeVar("T", bound=Hashable)
 
@@ -98,17 +99,30 @@ class Lineup(Section):
         return [run for s in SCHEDULES for run in self.runs_of(self.models_of(s), s)]
 
 
+def split_cut(network: str) -> tuple[str, int]:
+    """Return the model that a network is made from, and how many of its stages are cut."""
+    model, _, stages = network.partition(_CUT)
+    return model, int(stages or 0)
+
+
 class Variant(Section):
     """A model under a name of its own. ``recipe`` holds only what differs from the study's.
 
     ``runtimes`` narrows the study's to those that this variant is exported to and ranked in.
+    ``cut`` is the number of stages, from the last, that the network is cut back by.
     """
 
     model: ModelName
     image_size: ImageSize | None = None
+    cut: Count | None = None
     weights: Annotated[str, Field(min_length=1)] | None = None
     runtimes: Annotated[Distinct[Runtime], Field(min_length=1)] | None = None
     recipe: Annotated[dict[str, Any], NullIsEmpty] = Field(default_factory=dict)
+
+    @property
+    def network(self) -> str:
+        """The name that it is built by, which ``split_cut`` takes apart."""
+        return f"{self.model}{_CUT}{self.cut}" if self.cut else self.model
 
     @model_validator(mode="before")
     @classmethod
@@ -122,6 +136,6 @@ class Variant(Section):
             if shared := keys.keys() & {"image_fit", "epochs", "patience"}:
                 raise ValueError(
                     f"{some(sorted(shared))} is the same for every model. Set image_fit at the top "
-                    "of the file, and a run's length under schedules."
+                    "of the file, and a run's length under schedules or as recipe.steps."
                 )
         return given

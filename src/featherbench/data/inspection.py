@@ -21,6 +21,7 @@ from featherbench.data.scan import Scan
 from featherbench.data.sources import open_source
 from featherbench.data.split import draw_splits
 from featherbench.data.store import SPLITS
+from featherbench.data.suited import suited_settings
 
 _THUMBNAIL = InputShape(8, 8)  # The pixels are thrown away.
 
@@ -52,6 +53,7 @@ def inspect_source(path: Path, reading: Reading = AS_FOUND) -> Inspection:
         scan = _scan(listing)
         if levels := scan.levels:
             scan = _scan(listing, levels)
+        suited = suited_settings(listing)
     examples, duplicates = scan.examples, scan.duplicates
     near, cut = scan.related(listing.copies)
     in_near = {name for ids in near for name in ids}
@@ -88,6 +90,7 @@ def inspect_source(path: Path, reading: Reading = AS_FOUND) -> Inspection:
         notes=[
             *listing.notes,
             *find_notes(examples, named, duplicates),
+            *(each.text for each in suited),
             *copy_notes(examples, near, cut),
             *level_notes(levels),
             *scan.warnings(levels=levels),

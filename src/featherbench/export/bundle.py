@@ -14,7 +14,7 @@ from featherbench.data.split import unit_of_each
 from featherbench.export.card import card_text, change_text
 from featherbench.export.destination import replacing
 from featherbench.export.errors import as_export_error
-from featherbench.export.exporter import ExportedModel
+from featherbench.export.exporter import ExportedModel, export_run
 from featherbench.export.ood import fit_unfamiliar
 from featherbench.export.standalone import write_script
 from featherbench.export.trained import Trained, agreement
@@ -63,7 +63,12 @@ def write_bundle(
     with replacing(out, "bundle") as partial:
         exported.copy_files(partial)
         with as_export_error("Reading its features"):
-            unfamiliar = fit_unfamiliar(trained, exported.open(), sampling)
+            before = None
+            if run.refit_seconds:
+                before = export_run(
+                    trained.layout, run.key, record.runtime, trained.place, validated=True
+                ).open()
+            unfamiliar = fit_unfamiliar(trained, exported.open(), sampling, before)
         check, effect = (
             _check(exported, assessment),
             _int8_effect(trained, exported, assessment.rule),
@@ -121,7 +126,7 @@ def _fingerprints(trained: Trained) -> Fingerprints:
     units = np.arange(len(codes)) + store.info.count
     units[: len(rows)] = labelled
     in_val = np.zeros(len(codes), bool)
-    in_val[len(trained.rows["train"]) : len(rows)] = True
+    in_val[len(trained.rows["train"]) : len(rows)] = not trained.run.refit_seconds
     return Fingerprints.of(Known(codes, units, np.concatenate(marks)), in_val)
 
 
@@ -172,6 +177,8 @@ def _provenance(trained: Trained, exported: ExportedModel) -> Provenance:
         weights=run.weights,
         teacher=run.teacher,
         best_epoch=run.best_epoch,
+        score=run.score,
+        refitted=bool(run.refit_seconds),
         run_fingerprint=run.fingerprint,
         checkpoint_sha256=file_sha256(trained.checkpoint),
         fused=record.fused,

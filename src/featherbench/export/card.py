@@ -168,6 +168,8 @@ def _confidence(bundle: Bundle, images: int) -> str:
         "`confidence` orders answers from doubtful to sure. As a chance of being right it is only "
         f"an estimate, from {images:,} validation images."
     )
+    if bundle.provenance.refitted:
+        text += " It was set on a first training, and this model is a second, on those images too."
     if not bundle.check.confident or not (confident := Share(**bundle.check.confident)).n:
         return f"{text} No test answer reached {CONFIDENT}."
     return (
@@ -179,7 +181,11 @@ def _confidence(bundle: Bundle, images: int) -> str:
 def _score(bundle: Bundle) -> str:
     check = bundle.check
     assert check.top1_interval
-    return (
+    lead = {
+        "balanced_accuracy": f"Its balanced accuracy is {check.test.balanced_accuracy:.1f}%. ",
+        "macro_f1": f"Its macro F1 is {check.test.macro_f1:.1f}%. ",
+    }.get(bundle.provenance.score, "")
+    return lead + (
         f"It is right on {check.test.top1:.1f}% of {check.images:,} test images, with a 95% "
         "interval of {:.1f} to {:.1f}.".format(*check.top1_interval)
     )

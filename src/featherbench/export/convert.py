@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d
 
 from featherbench.core.errors import no_room
 from featherbench.export.errors import ExportError, as_export_error, silenced
@@ -160,10 +159,7 @@ class _WithFeatures(nn.Module):
         features: list[Tensor] = []
 
         def keep(source: FeatureMap, output: Tensor) -> None:
-            if source.axes == "channels_first":
-                features.append(adaptive_avg_pool2d(output, 1).flatten(1))
-            else:
-                features.append(output.mean(1 if source.axes == "tokens" else (1, 2)))
+            features.append(source.pooled(output))
 
         with ExitStack() as hooks:
             for source in self.maps:

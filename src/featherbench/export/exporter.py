@@ -22,7 +22,7 @@ from featherbench.core.study import RunKey
 from featherbench.core.terminal import detail, spending
 from featherbench.export.cache import cached, tools_of
 from featherbench.export.errors import ExportError, as_export_error
-from featherbench.export.quantize import quantize_run
+from featherbench.export.quantize import quantize_as, quantize_run
 from featherbench.export.timing import Timing, Workload, static_rows, time_exports
 from featherbench.export.trained import Trained, agreement
 from featherbench.inference.predict import files_sha256
@@ -33,6 +33,7 @@ from featherbench.profiling.records import CountFields, Profile
 from featherbench.runs.predictions import Predictions, probabilities_file
 from featherbench.runs.records import (
     RUN_FILE,
+    VALIDATED,
     HeldOut,
     Run,
     load_predictions,
@@ -162,25 +163,39 @@ class ExportedModel:
 
 
 def export_run(
-    layout: Layout, key: RunKey, runtime: Exported, place: Place = "study", *, ranked: bool = True
+    layout: Layout,
+    key: RunKey,
+    runtime: Exported,
+    place: Place = "study",
+    *,
+    ranked: bool = True,
+    validated: bool = False,
 ) -> ExportedModel:
     """Return a run's export: the one that the study ranked, else a cached one, else a new one.
 
     Without ``ranked`` the study's is passed over, since it may be of other tools than today's. An
     int8 export has the results of the FP32 one that it derives from, but not its files.
+    With ``validated``, a refitted run is exported as it was before its refit. The export from after
+    it has that one's validation answers and int8 setting.
     Raise ``ExportError`` if the run cannot be exported faithfully.
     """
     run, source = load_run(layout.run(key, place)), run_sha256(layout, key, place)
     kept = runtime_run_folder(layout, runtime, key)
+    if validated := validated and bool(run.refit_seconds):
+        run, kept = load_run(layout.run(key, place) / VALIDATED), kept / VALIDATED
     if ranked and (kept / EXPORT_FILE).exists():
         exported = ExportedModel.load(run, kept)
         if exported.record.run_sha256 == source:
             return exported
-    fp32 = None
-    if runtime.endswith(INT8):
-        fp32 = export_run(layout, key, fp32_runtime(runtime), place, ranked=ranked)
-    identity = [source, tools_of(runtime), fp32 and fp32.record.model_sha256]
-    fill = partial(_fill, layout, key, place, runtime, source, fp32)
+    export = partial(export_run, layout, key, place=place, ranked=ranked)
+    fp32 = export(fp32_runtime(runtime), validated=validated) if runtime.endswith(INT8) else None
+    before = export(runtime, validated=True) if run.refit_seconds else None
+
+    def fill(folder: Path) -> None:
+        trained = Trained.open(layout, key, place)
+        _fill(trained.validated if validated else trained, runtime, source, fp32, before, folder)
+
+    identity = [source, validated, tools_of(runtime), fp32 and fp32.record.model_sha256]
     folder = cached(layout, "exports", identity, fill)
     if (folder / _FAILURE_FILE).exists():
         raise ExportError((folder / _FAILURE_FILE).read_text(encoding="utf-8"))
@@ -212,18 +227,16 @@ def run_sha256(layout: Layout, key: RunKey, place: Place = "study") -> str:
 
 @spending("export")
 def _fill(
-    layout: Layout,
-    key: RunKey,
-    place: Place,
+    trained: Trained,
     runtime: Exported,
     source: str,
     fp32: ExportedModel | None,
+    before_refit: ExportedModel | None,
     folder: Path,
 ) -> None:
-    trained = Trained.open(layout, key, place)
     try:
         if fp32:
-            record, test = _quantize(trained, runtime, fp32, folder)
+            record, test = _quantize(trained, runtime, fp32, before_refit, folder)
         else:
             record, test = _convert(trained, runtime, source, folder)
     except ExportError as error:
@@ -231,10 +244,12 @@ def _fill(
             (folder / name).unlink(missing_ok=True)
         (folder / _FAILURE_FILE).write_text(str(error), encoding="utf-8")
         return
+    if before_refit:
+        _copy_predictions(before_refit.folder, folder, "val")
     test.save(predictions_file(folder, "test"))
     record.save(folder / EXPORT_FILE)
     detail(
-        f"{key}: top-1 {test.scores.top1:.2f} in {RUNTIME_LABELS[runtime]}, "
+        f"{trained.run.key}: top-1 {test.scores.top1:.2f} in {RUNTIME_LABELS[runtime]}, "
         f"{trained.run.test.top1:.2f} in PyTorch"
     )
 
@@ -251,7 +266,8 @@ def _convert(
     with as_export_error("Checking the exported file"):
         session = open_for_scoring(runtime, folder)
         parity = check_parity(trained.logits, trained.rows["test"], model, session)
-        trained.predict(session, "val").save(predictions_file(folder, "val"))
+        if not run.refit_seconds:
+            trained.predict(session, "val").save(predictions_file(folder, "val"))
     reference = trained.predictions("test", parity.reference)
     reference.save(predictions_file(folder / _TORCH_FOLDER, "test"))
     record = ExportRecord(
@@ -268,10 +284,17 @@ def _convert(
 
 
 def _quantize(
-    trained: Trained, runtime: Exported, fp32: ExportedModel, folder: Path
+    trained: Trained,
+    runtime: Exported,
+    fp32: ExportedModel,
+    before_refit: ExportedModel | None,
+    folder: Path,
 ) -> tuple[ExportRecord, Predictions]:
-    choice, val = quantize_run(trained, runtime, fp32.folder, fp32.val, folder)
-    val.save(predictions_file(folder, "val"))
+    if choice := before_refit and before_refit.record.int8:
+        quantize_as(choice, trained, runtime, fp32.folder, folder)
+    else:
+        choice, val = quantize_run(trained, runtime, fp32.folder, fp32.val, folder)
+        val.save(predictions_file(folder, "val"))
     with as_export_error("Checking the int8 file"):
         test = trained.predict(open_for_scoring(runtime, folder), "test")
     own = {"runtime": runtime, "model_sha256": files_sha256(folder, runtime), "int8": choice}

@@ -20,25 +20,34 @@ _PRIOR_IMAGES = 10
 _LEAST_SPREAD = 1e-5
 
 
-def fit_unfamiliar(trained: Trained, session: Session, sampling: Sampling) -> Unfamiliar:
+def fit_unfamiliar(
+    trained: Trained, session: Session, sampling: Sampling, before_refit: Session | None = None
+) -> Unfamiliar:
     """Fit the detector on training and validation images. Test images only check the result."""
     if len(session.outputs(next(trained.batches(trained.rows["train"][:1])))) == 1:
         return Unfamiliar(reason="no feature map could be exported from inside its network")
     rows = {name: _sample(each) for name, each in trained.rows.items()}
-    train, val, test = (trained.outputs(session, rows[s])[1:] for s in ("train", "val", "test"))
+    train, test = (trained.outputs(session, rows[s])[1:] for s in ("train", "test"))
+    val = trained.outputs(before_refit or session, rows["val"])[1:]
+    earlier = trained.outputs(before_refit, rows["train"])[1:] if before_refit else None
     units = sampling.units_of([trained.store.ids[row] for row in rows["train"]])
-    fitted = fit_features(train, units, val)
+    fitted = fit_features(train, units, val, earlier)
     if fitted.limit is None:
         return fitted
     flags = MahalanobisDetector.of(map(dict, fitted.usual), fitted.limit).flags(test)
     return fitted.model_copy(update={"test_flagged": 100 * float(np.mean(flags))})
 
 
-def fit_features(train: list[Floats], units: Indices, val: list[Floats]) -> Unfamiliar:
+def fit_features(
+    train: list[Floats], units: Indices, val: list[Floats], earlier: list[Floats] | None = None
+) -> Unfamiliar:
     """Fit to ``train``, and set the limit on images that a fit has not seen.
 
     Those are the validation images. If they are too few to pin the rate down, each training image
     joins them, as measured by a fit without its fold. Images of one of the ``units`` share a fold.
+
+    A refitted network has seen its validation images. ``val`` is then from the network before the
+    refit, and ``earlier`` is that one's ``train``. Its distances are moved to this one's level.
     """
     folds = np.unique(units, return_inverse=True)[1] % _FOLDS
     if not all(np.isfinite(each).all() for each in train + val):
@@ -46,7 +55,12 @@ def fit_features(train: list[Floats], units: Indices, val: list[Floats]) -> Unfa
     if not any(_directions(each).std(axis=0).max() > _LEAST_SPREAD for each in train):
         return Unfamiliar(reason="its features are the same for every training photo")
     gaussians = [_fit_gaussian(each) for each in train]
-    distances = _log_distances(gaussians, val)
+    if earlier:
+        before = [_fit_gaussian(each) for each in earlier]
+        moved = _log_distances(gaussians, train) - _log_distances(before, earlier)
+        distances = _log_distances(before, val) + moved.mean(axis=0)
+    else:
+        distances = _log_distances(gaussians, val)
     if len(val[0]) < _ENOUGH_VALIDATION and folds.max() >= _FOLDS // 2:
         more = np.concatenate([_left_out(train, folds == fold) for fold in np.unique(folds)])
         # The network has seen these, so they give the spread, and validation gives the level.

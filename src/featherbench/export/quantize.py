@@ -12,7 +12,7 @@ from featherbench.export.trained import Trained, agreement
 from featherbench.inference.records import Int8Choice
 from featherbench.inference.runtimes import converter_of, open_for_scoring
 from featherbench.inference.session import Floats
-from featherbench.runs.predictions import Predictions
+from featherbench.runs.predictions import Indices, Predictions
 
 _CALIBRATION_IMAGES = 256
 _CALIBRATION_BATCH = 4
@@ -26,7 +26,7 @@ def quantize_run(
 
     Return the choice, with its predictions for the validation images that made it.
     """
-    rows = np.random.default_rng(0).permutation(trained.rows["train"])[:_CALIBRATION_IMAGES]
+    rows = _calibration_rows(trained)
     write = _calibrate(runtime, fp32, trained.batches(rows, _CALIBRATION_BATCH))
     val, agreements = {}, {}
     with TemporaryDirectory() as scratch, as_export_error("Checking the int8 file"):
@@ -42,9 +42,21 @@ def quantize_run(
     return choice, val[best]
 
 
+def quantize_as(
+    choice: Int8Choice, trained: Trained, runtime: str, fp32: Path, folder: Path
+) -> None:
+    """Calibrate on training images, and write a setting that is chosen already."""
+    batches = trained.batches(_calibration_rows(trained), _CALIBRATION_BATCH)
+    _calibrate(runtime, fp32, batches)(choice.setting, folder)
+
+
 def write_int8(runtime: str, fp32: Path, folder: Path, images: Floats) -> None:
     """Quantize with the preferred setting, calibrated on one batch of images."""
     _calibrate(runtime, fp32, [images])(next(iter(converter_of(runtime).INT8_SETTINGS)), folder)
+
+
+def _calibration_rows(trained: Trained) -> Indices:
+    return np.random.default_rng(0).permutation(trained.rows["train"])[:_CALIBRATION_IMAGES]
 
 
 def _calibrate(runtime: str, fp32: Path, batches: Iterable[Floats]) -> Callable[[str, Path], None]:

@@ -32,7 +32,7 @@ from featherbench.inference.runtimes import check_installed
 from featherbench.profiling.machine import describe_machine
 from featherbench.profiling.records import Measurement, Profile
 from featherbench.profiling.stage import most_classes, profile_eager, subjects_of
-from featherbench.runs.records import Run, load_predictions, load_run
+from featherbench.runs.records import VALIDATED, Run, load_predictions, load_run
 
 # The stages of one `dvc repro` follow each other within this time.
 _HANDOVER_SECONDS = 600
@@ -126,9 +126,14 @@ class _Exports:
 
     def _keep(self, exported: ExportedModel, timing: Timing, timed: ExportedModel) -> RuntimeRun:
         key, record = exported.run.key, exported.record
-        fp32 = exported.fp32 and timed.fp32 and exported.fp32.timed_by(timing, timed.fp32.workload)
-        ranked = replace(exported.timed_by(timing, timed.workload), fp32=fp32)
-        ranked.save(runtime_run_folder(self.layout, record.runtime, key))
+        kept = {(folder := runtime_run_folder(self.layout, record.runtime, key)): exported}
+        if exported.run.refit_seconds:
+            kept[folder / VALIDATED] = export_run(
+                self.layout, key, record.runtime, ranked=False, validated=True
+            )
+        for folder, each in kept.items():
+            fp32 = each.fp32 and timed.fp32 and each.fp32.timed_by(timing, timed.fp32.workload)
+            replace(each.timed_by(timing, timed.workload), fp32=fp32).save(folder)
         return RuntimeRun(
             **key._asdict(),
             val=exported.val.scores,

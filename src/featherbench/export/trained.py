@@ -1,7 +1,7 @@
 """A finished run: finding it in a study, and its images as an exported model takes them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, get_args
 
@@ -32,6 +32,8 @@ from featherbench.runs.predictions import Indices, Predictions
 from featherbench.runs.records import (
     RUN_FILE,
     UNLABELLED_FILE,
+    VALIDATED,
+    VALIDATED_CHECKPOINT,
     HeldOut,
     Run,
     load_predictions,
@@ -71,6 +73,14 @@ class Trained:
             )
         further = next(folder.glob(UNLABELLED_FILE), None)
         return cls(layout, run, layout.checkpoint(key, place), store, rows, further, place)
+
+    @property
+    def validated(self) -> Self:
+        """This run as it was before any refit."""
+        if not self.run.refit_seconds:
+            return self
+        folder = self.layout.run(self.run.key, self.place) / VALIDATED
+        return replace(self, run=load_run(folder), checkpoint=folder / VALIDATED_CHECKPOINT)
 
     @property
     def preprocessing(self) -> Preprocessing:

@@ -11,7 +11,7 @@ from featherbench.core.config import ProfileConfig
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.records import Record
 from featherbench.core.resources import Exported
-from featherbench.core.study import Schedule
+from featherbench.core.study import Schedule, Score
 from featherbench.data.fingerprints import BYTES, MARKS, Known
 from featherbench.inference.ood import pack, unpack
 from featherbench.inference.predict import BUNDLE_FILE, Shipped
@@ -72,6 +72,8 @@ class Provenance(BaseModel, frozen=True):
     architecture: str
     weights: Weights | None
     best_epoch: int
+    score: Score = "top1"
+    refitted: bool = False
     run_fingerprint: str
     checkpoint_sha256: str
     teacher: str | None = None

@@ -3,8 +3,9 @@
 from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from safetensors.torch import load_file
@@ -13,15 +14,21 @@ from torch.nn.functional import cross_entropy
 
 from featherbench.core.errors import FeatherbenchError, cause_of, refusing, some, suggest
 from featherbench.core.shape import InputShape
-from featherbench.core.study import HUB_PREFIXES
+from featherbench.core.study import HUB_PREFIXES, split_cut
 from featherbench.models.catalogue import CATALOGUE, Architecture
 from featherbench.models.checkpoints import hub_architecture
 from featherbench.models.sources import hub_id_in
-from featherbench.models.user import build_user_model, is_user_model
+from featherbench.models.user import build_user_model, is_user_model, module_sha256
+
+if TYPE_CHECKING:
+    from featherbench.models.cut import Cut
+
+_USUAL_SHAPE = InputShape.of(224)
 
 
 def architecture_of(name: str) -> Architecture:
     """Look a name up among the nine, then in timm, then in torchvision, unless it says where."""
+    name = split_cut(name)[0]
     if name in CATALOGUE:
         return CATALOGUE[name].architecture
     if is_user_model(name):
@@ -68,6 +75,9 @@ def _in_torchvision(name: str) -> Architecture:
 
 def build_model(name: str, num_classes: int, shape: InputShape) -> nn.Module:
     """Build a model in train mode. Seed torch first for weights that repeat."""
+    whole, stages = split_cut(name)
+    if stages:
+        return cut_back(build_model(whole, num_classes, shape), name, num_classes)
     architecture = architecture_of(name)
     if architecture.library == "user":
         return build_user_model(name, num_classes)
@@ -76,6 +86,28 @@ def build_model(name: str, num_classes: int, shape: InputShape) -> nn.Module:
     problem = f'"{name}" cannot be built for {shape.pixels} px images'
     with refusing(problem, lambda: _size_advice(name)):
         return _build_torchvision(architecture.name, num_classes, shape)
+
+
+def cut_back(whole: nn.Module, name: str, num_classes: int) -> nn.Module:
+    """Make the cut network of this name from the whole one, which is used up."""
+    from featherbench.models.cut import CutNetwork
+
+    model, stages = split_cut(name)
+    cuts = _cuts_of(model, module_sha256(model))
+    if stages > len(cuts):
+        most = f"Give at most {len(cuts)}" if cuts else "No stages were found in it. Use it whole"
+        raise FeatherbenchError(f'"{model}" cannot be cut by {stages}. {most}.')
+    return CutNetwork(whole, cuts[stages - 1], num_classes)
+
+
+@cache
+def _cuts_of(model: str, _unchanged_while: str | None) -> list["Cut"]:
+    """Find them at one size, so that a cut is at the same layer whatever the input."""
+    from featherbench.models.cut import find_cuts
+
+    shape = own_shape(architecture_of(model)) or _USUAL_SHAPE
+    with torch.random.fork_rng([]), refusing(f'"{model}" cannot be cut', "Use it whole."):
+        return find_cuts(build_model(model, 2, shape), torch.zeros(1, *shape.chw))
 
 
 def own_shape(architecture: Architecture) -> InputShape | None:

@@ -28,6 +28,11 @@ def choose_device(wanted: str) -> torch.device:
     return torch.device(chosen)
 
 
+def multiplies_in_bf16(device: torch.device) -> bool:
+    """Say whether this is a CPU with bf16 instructions. Without them, bf16 is slower than FP32."""
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 def _unusable_gpu() -> str | None:
     if (name := nvidia_gpu()) and not torch.cuda.is_available():
         cause = (

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d
 
 Head = nn.Linear | nn.Conv2d
 
@@ -83,6 +84,12 @@ class FeatureMap:
         if self.axes == "tokens":
             output = output[:, -self.cells :].unflatten(1, (self.height, self.width))
         return output.permute(0, 3, 1, 2)
+
+    def pooled(self, output: Tensor) -> Tensor:
+        """Return a map's mean over the image, as ``[images, channels]``."""
+        if self.axes == "channels_first":
+            return adaptive_avg_pool2d(output, 1).flatten(1)
+        return output.mean(1 if self.axes == "tokens" else (1, 2))
 
 
 @contextmanager

@@ -21,6 +21,7 @@ _TRIED_C = (1, 3, 10, 30, 100, 1000)
 _MOST_FOR_TUNING = 4000
 _MOST_ITERATIONS = 200
 _FOLDS = 5
+_PROBED_IMAGES, _PROBED_OF_A_CLASS = 512, 10
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,8 @@ class Examples:
         groups: Sequence[str] | None = None,
         weights: Floats | None = None,
     ) -> Self:
-        """Build the examples, with a unit for each group.
-
-        An image with no group is a unit of its own.
-        """
-        first: dict[str, int] = {}
-        names = enumerate(groups or [""] * len(labels))
-        units = np.array([first.setdefault(name, at) if name else at for at, name in names])
+        """Build the examples, with a unit for each group."""
+        units = units_of(groups or [""] * len(labels))
         weights = np.ones(len(labels)) if weights is None else weights
         return cls(features, labels, classes, units, weights)
 
@@ -100,6 +96,30 @@ class LinearProbe:
         return features @ self.weight.T + self.bias
 
 
+def probe_sample(labels: Indices, seed: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+    """Draw positions from the classes in turn, and say how many examples each stands for."""
+    order = np.random.default_rng(seed).permutation(len(labels))
+    counts, turn = np.bincount(labels), np.empty(len(labels), int)
+    for label, count in enumerate(counts):
+        turn[labels[order] == label] = np.arange(count)
+    size = max(_PROBED_IMAGES, _PROBED_OF_A_CLASS * len(counts))
+    drawn = np.sort(order[np.argsort(turn, kind="stable")[:size]])
+    own = labels[drawn]
+    return drawn, (counts[own] / np.bincount(own)[own]).astype(np.float32)
+
+
+def units_of(groups: Sequence[str]) -> Indices:
+    """Number the groups. An image with no group is a unit of its own."""
+    first: dict[str, int] = {}
+    return np.array([first.setdefault(name, at) if name else at for at, name in enumerate(groups)])
+
+
+def folds_of(units: Indices) -> Indices:
+    """Deal the units out to folds. If there is only one, its images are dealt out."""
+    numbers = np.unique(units, return_inverse=True)[1] if np.ptp(units) else np.arange(len(units))
+    return np.random.default_rng(0).permutation(numbers.max() + 1)[numbers] % _FOLDS
+
+
 def out_of_fold(examples: Examples, c: float = USUAL_C, smoothing: float = 0) -> Floats:
     """Return each image's logits from a probe that saw neither it nor its unit.
 
@@ -116,6 +136,25 @@ def out_of_fold(examples: Examples, c: float = USUAL_C, smoothing: float = 0) ->
         seen = np.bincount(examples.labels[others], minlength=examples.classes) > 0
         logits[own] = np.where(seen, found, -np.inf)
     return logits
+
+
+def bias_shifts(logits: Floats, labels: Indices) -> Floats:
+    """Return what to add to each class's logit, given ``out_of_fold`` logits.
+
+    A probe knows a rare class's few images by heart, so new ones score far lower than they do. Each
+    class's border with the largest moves to where it is as many deviations from either.
+    """
+    largest, shifts = np.bincount(labels).argmax(), np.zeros(logits.shape[1])
+    known = np.isfinite(logits).all(axis=1)
+    for label in np.setdiff1d(labels[known], largest):
+        own, common = (
+            logits[rows, label] - logits[rows, largest]
+            for rows in (known & (labels == label), known & (labels == largest))
+        )
+        if len(common) > 1 and common.std():
+            share = common.std() / (common.std() + max(own.std(), common.std()))
+            shifts[label] = -common.mean() - share * (own.mean() - common.mean())
+    return shifts
 
 
 def tuned_c(examples: Examples) -> float:

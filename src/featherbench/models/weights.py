@@ -13,11 +13,12 @@ from torch import nn
 
 from featherbench.core.errors import FeatherbenchError, note, refusing, some
 from featherbench.core.shape import InputShape
-from featherbench.core.study import HUB_PREFIXES
+from featherbench.core.study import HUB_PREFIXES, split_cut
 from featherbench.models.build import (
     architecture_of,
     build_model,
     build_timm,
+    cut_back,
     load_weights,
     own_shape,
     timm_name,
@@ -45,6 +46,11 @@ def build_pretrained(
     name: str, num_classes: int, shape: InputShape, source: str, path: Path
 ) -> nn.Module:
     """Build a model with a new head, and all else from the file that ``source`` led to."""
+    whole, stages = split_cut(name)
+    if stages:
+        return cut_back(
+            build_pretrained(whole, num_classes, shape, source, path), name, num_classes
+        )
     architecture = architecture_of(name)
     listed_in_timm = architecture.library == "timm" and not architecture.repository
     with refusing(f'{source} cannot be loaded into "{name}" at {shape.pixels} px', _ADVICE):

@@ -1,14 +1,12 @@
 """``featherbench auto``: from photos to a bundle, within one time limit.
 
-It makes a study, searches, trains what the time allows, runs the study's stages, and exports the
-choice. All of that happens in this process, and each step goes on from where it was stopped.
+It makes a study, searches, trains the best finalist for the time that is left, runs the study's
+stages, and exports. All of that happens in this process, and each step goes on after a stop.
 """
 
 import shlex
 import time
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +14,6 @@ from featherbench.core.config import DEFAULT_TEACHER, Config
 from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.files import working_folder
 from featherbench.core.layout import LOCAL_PATHS, Layout
-from featherbench.core.records import Record
 from featherbench.core.requirements import RequireConfig
 from featherbench.core.resources import RUNTIME_LABELS, Limits, resource
 from featherbench.core.shape import InputShape
@@ -27,22 +24,25 @@ from featherbench.data.split import Ledger, draw_folds
 from featherbench.data.store import load_split, open_store
 from featherbench.inference.bundle import as_json as bundle_json
 from featherbench.inference.bundle import load_bundle
-from featherbench.models.records import Teaching
 from featherbench.pipeline.editing import editing_params, one_line, section_of
 from featherbench.pipeline.project import create_study, share_paths, unlabelled_path
 from featherbench.pipeline.replacement import has_bundle, install
 from featherbench.pipeline.repository import commit_study, record_photos
-from featherbench.pipeline.search import find_finalists, record_search, search_json, searching
+from featherbench.pipeline.search import (
+    find_finalists,
+    record_search,
+    search_json,
+    searching,
+    write_finalists,
+)
 from featherbench.pipeline.stages import prepare_dataset, repro
+from featherbench.pipeline.teaching import find_teacher
 from featherbench.report.wording import SCORES, amount
 from featherbench.runs.records import RUN_FILE
-from featherbench.runs.search import Search
 from featherbench.runs.verdict import verdict_json
 from featherbench.search.budget import Budget
-from featherbench.search.cost_model import CostModel
 from featherbench.search.run import SearchRequest, SearchResult
 from featherbench.search.space import SIDES
-from featherbench.search.state import SearchData, place_of
 from featherbench.study import Study
 from featherbench.training.stage import import_loop
 
@@ -52,8 +52,8 @@ DEFAULT_LIMITS = Limits(cpu_1t_ms=20.0, file_mib=25.0)
 FOLDS = 5
 # With more validation images than this, one split ranks models well enough.
 _FEW_IMAGES = 300
-# Shares of the time: for the search, without a teacher and with one, and for any one run.
-_SEARCH_SHARE, _SEARCH_BESIDE_A_TEACHER, _LONGEST_RUN_SHARE = 0.5, 0.4, 0.25
+# Shares of the time: for the search, and for one run as long as those of its race.
+_SEARCH_SHARE, _LONGEST_TRIAL_SHARE = 0.33, 0.12
 
 
 @dataclass(frozen=True)
@@ -70,14 +70,6 @@ class AutoRequest:
     started: float
 
 
-class _Decided(Record):
-    """What was made of a search within ``seconds``, so that the same command decides the same."""
-
-    seconds: float
-    search: Search
-    teaching: str
-
-
 def run_auto(request: AutoRequest) -> Json:
     """Return what ``auto --json`` prints. There is no ``bundle`` while a ``kit`` is waiting."""
     limits = request.limits or DEFAULT_LIMITS
@@ -89,9 +81,9 @@ def run_auto(request: AutoRequest) -> Json:
         has_bundle(request.out / "bundle")
         try:
             with searching(layout):
-                found = _search_and_train(layout, dataset, request, limits)
+                found, finalists = _search_and_train(layout, dataset, request, limits)
             if not found["kit"]:
-                found |= _ship(layout, dataset, found["schedule"], request.out, limits)
+                found |= _ship(layout, finalists, request.out, limits)
         finally:
             _commit(layout)
     spent = {name: round(seconds, 1) for name, seconds in seconds_spent().items()}
@@ -111,70 +103,42 @@ def _commit(layout: Layout) -> None:
         )
 
 
-def _search_and_train(layout: Layout, dataset: str, request: AutoRequest, limits: Limits) -> Json:
-    """Leave in ``params.yaml`` the models that there was time for, all trained."""
+def _search_and_train(
+    layout: Layout, dataset: str, request: AutoRequest, limits: Limits
+) -> tuple[Json, SearchResult]:
+    """Leave the model that will ship in ``params.yaml``, trained. Return it with its reserves."""
     import_loop()
-    from featherbench.pipeline.timetable import find_teacher
+    from featherbench.pipeline.timetable import TRIAL_STEPS, train_leader
 
     teacher, seconds = find_teacher(layout), request.seconds
-    share = _SEARCH_SHARE if isinstance(teacher, str) else _SEARCH_BESIDE_A_TEACHER
-    note(f"Step 1 of 4: searching for models, in up to {share:.0%} of the time.")
+    note(f"Step 1 of 4: searching for a model, in up to {_SEARCH_SHARE:.0%} of the time.")
     asked = SearchRequest(
         dataset,
         limits,
-        share * seconds,
+        _SEARCH_SHARE * seconds,
         request.started,
-        longest_run_seconds=_LONGEST_RUN_SHARE * seconds,
+        longest_run_seconds=_LONGEST_TRIAL_SHARE * seconds,
         last_deadline=request.started + seconds,
+        trial_steps=TRIAL_STEPS,
     )
     result = find_finalists(layout, asked, lambda: prepare_with_folds(layout, dataset))
     if not result.search:
-        return record_search(layout, result)
-    decided = _decide(layout, result, teacher, request)
-    note(decided.teaching)
-    found = search_json(result, decided.search)
-    return {key: found[key] for key in ("kit", "schedule", "finalists", "unavailable")} | {
-        "teaching": decided.teaching
-    }
+        return record_search(layout, result), result
+    decided = train_leader(layout, result, teacher, request.started, seconds)
+    table, found = decided.timetable, search_json(result, decided.listed)
+    found = {key: found[key] for key in ("kit", "schedule", "finalists", "unavailable")}
+    in_reserve = replace(result, variants=table.reserves | table.variants)
+    return found | {"teaching": table.lesson.text}, in_reserve
 
 
-def _decide(
-    layout: Layout, result: SearchResult, teacher: Teaching | str, request: AutoRequest
-) -> _Decided:
-    from featherbench.pipeline.timetable import Timetable
-
-    assert result.search
-    data = SearchData.open(layout, Config.load(layout.root), result.search.dataset)
-    teaching = None if isinstance(teacher, str) else teacher
-    offered = teaching and teaching.model_dump(mode="json", exclude={"most_unlabelled"})
-    file = place_of(layout, "decisions", [result.search.text, data.sha256, offered])
-    with suppress(FeatherbenchError):
-        earlier = _Decided.load(file)
-        if earlier.seconds >= request.seconds and Search.load(layout.search) == earlier.search:
-            note("Step 2 of 4: the finalists are trained already. A longer --time may add runs.")
-            return earlier
-
-    note("Step 2 of 4: training the finalists, then students and folds as the time allows.")
-    costs = CostModel(import_loop())
-    timetable = Timetable(layout, data, costs, request.started, request.seconds, teaching)
-    result = timetable.train_finalists(result)
-    assert result.search
-    record_search(layout, result)
-    said = timetable.teach(result.search) if teaching else f"No teacher is used: {teacher}"
-    timetable.add_folds()
-    decided = _Decided(seconds=request.seconds, search=result.search, teaching=said)
-    decided.save(file)
-    return decided
-
-
-def _ship(layout: Layout, dataset: str, schedule: str, out: Path, limits: Limits) -> Json:
+def _ship(layout: Layout, finalists: SearchResult, out: Path, limits: Limits) -> Json:
     """Export the choice, and describe the bundle that is in ``out`` afterwards."""
-    note("Step 3 of 4: exporting and timing the models, and writing the report.")
+    note("Step 3 of 4: exporting and timing the model, and writing the report.")
     repro(layout, "The finalists could not be exported and measured")
     note("Step 4 of 4: writing the bundle.")
     place = out / "bundle"
     with working_folder(place.resolve()) as working:
-        written = _export(layout, dataset, schedule, working / "bundle", limits)
+        written = _export(layout, finalists, working / "bundle", limits)
         contest = install(layout, limits, working / "bundle", place)
 
     selection = written["selection"]
@@ -204,18 +168,28 @@ def _ship(layout: Layout, dataset: str, schedule: str, out: Path, limits: Limits
     }
 
 
-def _export(layout: Layout, dataset: str, schedule: str, folder: Path, limits: Limits) -> Json:
-    study = Study(layout.root)
-    export = partial(study.export, None, folder, max=limits, dataset=dataset, schedule=schedule)
+def _export(layout: Layout, finalists: SearchResult, folder: Path, limits: Limits) -> Json:
+    """Export the choice. If it is over a limit twice, the other finalists join the study."""
+    study, search = Study(layout.root), finalists.search
+    assert search
+    among: dict[str, Any] = {"dataset": search.dataset, "schedule": search.schedule}
+
+    def fits() -> bool:
+        return bool(study.select(limits, **among)["model"])
+
     try:
-        return export()
+        return study.export(None, folder, max=limits, **among)
     except FeatherbenchError:
-        if study.select(limits, dataset=dataset, schedule=schedule)["model"]:
+        if fits():
             raise
-    note("Every finalist was over a limit this time, so all are timed once more.")
-    repro(layout, "The finalists could not be timed", "runtime", alone=True, force=True)
+    note("The model was over a limit this time, so it is timed once more.")
+    repro(layout, "The model could not be timed", "runtime", alone=True, force=True)
     repro(layout, "The report could not be written")
-    return export()
+    if not fits() and len(search.finalists) > 1:
+        note("warning: it is still over, so the other finalists stand in, with their short runs.")
+        write_finalists(layout, search, finalists.variants, finalists.targets)
+        repro(layout, "The finalists could not be exported and measured")
+    return study.export(None, folder, max=limits, **among)
 
 
 def prepare_with_folds(layout: Layout, dataset: str) -> None:
@@ -308,9 +282,7 @@ def _summary(found: Json, config: Config) -> list[str]:
         )
 
     shape = InputShape.of(found["image_size"], config.image_fit)
-    own = (
-        "" if found["score"] == "top1" else f"; {SCORES[found['score']]} {found['test_score']:.1f}"
-    )
+    lead, own = f"{SCORES[found['score']]} {found['test_score']:.1f}%; ", ""
     taught = f", taught by {config.teacher.model or DEFAULT_TEACHER}" if found["taught"] else ""
     if teacher := found["teacher"]:
         own += f"; the teacher, too large to ship, has {teacher['test_score']:.1f}"
@@ -319,8 +291,8 @@ def _summary(found: Json, config: Config) -> list[str]:
         f"Verdict: {found['verdict_text']}",
         f"Model:   {config.network_of(found['model'])} at {shape}, in "
         f"{RUNTIME_LABELS[found['runtime']]}{taught}",
-        f"Score:   {found['top1']:.1f}% right on {found['n']:,} test images (95% interval "
-        f"{low:.1f} to {high:.1f}){own}",
+        f"Score:   {lead if found['score'] != 'top1' else ''}{found['top1']:.1f}% right on "
+        f"{found['n']:,} test images (95% interval {low:.1f} to {high:.1f}){own}",
         *(
             f"Needed:  {' '.join(filter(None, (each['test']['text'], each['tradeoff_text'])))}"
             for each in found["requirements"]

@@ -83,6 +83,8 @@ def one_line(content: dict[str, Any] | list[Any]) -> CommentedMap | CommentedSeq
 
 
 STUDENT_SUFFIX = "_taught"
+# The keys of a finalist's recipe that `auto` sets from the time.
+TIMED_KEYS = ("steps", "refit_steps")
 
 
 def add_students(params: CommentedMap, schedule: str, models: Iterable[str]) -> None:

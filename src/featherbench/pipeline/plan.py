@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain, count
-from math import prod
+from math import inf, prod
 from statistics import median
 from typing import NamedTuple
 
@@ -26,7 +26,6 @@ from featherbench.pipeline.stages import Outlook, outlook, prepare_for_training
 from featherbench.search.cost_model import CostModel
 from featherbench.teacher.identity import TeacherInput
 from featherbench.teacher.stage import ProbedTeacher
-from featherbench.training.distillation import epoch_images
 from featherbench.training.job import Job, JobFiles, files_of, read_jobs
 from featherbench.training.loop import starting_model
 from featherbench.training.resume import saved_history
@@ -120,7 +119,7 @@ def make_plan(layout: Layout) -> Plan:
     seconds += _other_stages_seconds(config, ahead, timings, costs)
 
     # The first epoch is always the best so far, and stopping after the last saves nothing.
-    if any(job.duration.patience + 1 < job.duration.epochs for job in jobs):
+    if any((job.duration.patience or inf) + 1 < job.duration.epochs for job in jobs):
         caveats.append("Early stopping can make it shorter.")
     if disk_mib > free_mib:
         caveats.append("There is not enough free disk for this study.")
@@ -218,9 +217,7 @@ def time_steps(job: Job, files: JobFiles, unlabelled: int = 0) -> StepTiming:
     image = torch.zeros(1, *job.shape.chw)
     with torch.no_grad():
         single_image_seconds = _typical_seconds(lambda: model(image))
-    shown = len(split["train"]) + unlabelled
-    if job.model.teaching:
-        shown = epoch_images(shown, job.duration.epochs, trainer.batch_size)
+    shown = job.epoch_images(len(split["train"]) + unlabelled)
     return StepTiming(
         setting=trainer.setting,
         epoch_seconds=shown // trainer.batch_size * step_seconds
@@ -228,7 +225,9 @@ def time_steps(job: Job, files: JobFiles, unlabelled: int = 0) -> StepTiming:
         + save_seconds,
         image_seconds=step_seconds / trainer.batch_size,
         held_out=len(split["val"]) + len(split["test"]),
-        once_seconds=setup_seconds + (len(split["val"]) + len(split["test"])) * image_seconds,
+        once_seconds=setup_seconds
+        + (len(split["val"]) + len(split["test"])) * image_seconds
+        + (job.recipe.refit_steps or 0) * step_seconds,
         single_image_seconds=single_image_seconds,
         weights_mib=sum(tensor.nbytes for tensor in model.state_dict().values()) / 2**20,
     )

@@ -6,7 +6,9 @@ import shutil
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
 from itertools import count
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +21,9 @@ from featherbench.core.layout import LOCAL_PATHS, Layout
 from featherbench.core.study import SCHEDULES
 from featherbench.core.versions import PACKAGE
 from featherbench.data.archives import is_archive
-from featherbench.data.listing import AS_FOUND, Reading
+from featherbench.data.listing import AS_FOUND, Listing, Reading
 from featherbench.data.sources import open_source, open_unlabelled
+from featherbench.data.suited import Suited, suited_settings
 from featherbench.pipeline.editing import add_students, round_trip_yaml, yaml_text
 from featherbench.pipeline.repository import (
     NEVER_IGNORED,
@@ -86,7 +89,8 @@ def create_study(
     """
     from featherbench.core.dvc_adapter import ensure_site_cache
 
-    params = preset_text(preset or ("custom" if data else "quick"))
+    preset = preset or ("custom" if data else "quick")
+    params = preset_text(preset)
     if data:
         where = _data_path(root, data)
         further = unlabelled_path(root, data, unlabelled) if unlabelled else None
@@ -107,7 +111,13 @@ def create_study(
         raise FeatherbenchError(
             f"{root} already holds {some(taken)}, and init overwrites nothing. Name a new folder."
         )
-    photos = _photos_within(root.resolve(), data, reading) if data else []
+    photos = []
+    if data:
+        with open_source(data, reading=reading) as listing:
+            suited = suited_settings(listing) if preset == "custom" else []
+            note("\n".join([listing.summary, *listing.notes, *(each.text for each in suited)]))
+            photos = [] if data.is_dir() else _photos_within(root.resolve(), listing)
+        params = _with_settings(params, suited)
     try:
         write_study_files(root, params)
         ensure_site_cache(root, Layout(root.resolve()).scratch / "dvc")
@@ -126,14 +136,18 @@ def create_study(
     return commit_study(root, "Start a featherbench study")
 
 
-def _photos_within(root: Path, data: Path, reading: Reading) -> list[Path]:
-    """Say how the images are read. Return what holds those of a table in the study's folder."""
-    with open_source(data, reading=reading) as listing:
-        note("\n".join([listing.summary, *listing.notes]))
-        if data.is_dir():
-            return []
-        files = (content.resolve() for _, content in listing.items if isinstance(content, Path))
-        return sorted({root / f.relative_to(root).parts[0] for f in files if root in f.parents})
+def _photos_within(root: Path, listing: Listing) -> list[Path]:
+    """Return what holds a table's images in the study's folder."""
+    files = (content.resolve() for _, content in listing.items if isinstance(content, Path))
+    return sorted({root / f.relative_to(root).parts[0] for f in files if root in f.parents})
+
+
+def _with_settings(text: str, suited: list[Suited]) -> str:
+    params = round_trip_yaml().load(text)
+    for dotted, value in (item for each in suited for item in each.values.items()):
+        *parents, key = dotted.split(".")
+        reduce(getitem, parents, params)[key] = value
+    return yaml_text(params)
 
 
 def shareable_reading(data: Path, reading: Reading) -> Reading:

@@ -20,6 +20,7 @@ from featherbench.core.study import SCHEDULES, Variant
 from featherbench.core.terminal import detail
 from featherbench.pipeline.editing import (
     STUDENT_SUFFIX,
+    TIMED_KEYS,
     editing_params,
     one_line,
     remove_item,
@@ -192,7 +193,9 @@ def write_finalists(
 ) -> list[str]:
     """Edit ``params.yaml`` and save the search. Return the models that left the study."""
     config = Config.load(layout.root)
-    students = [name + STUDENT_SUFFIX for name in variants]
+    # A search leaves a finalist's taught twin in the study, and `auto` lists only what it trained.
+    is_timed = any("steps" in variant.recipe for variant in variants.values())
+    students = [] if is_timed else [name + STUDENT_SUFFIX for name in variants]
     dropped = [name for name in placeholders(layout, config) if name not in students]
     with listing_models(layout, search) as params:
         defined = section_of(params, "variants")
@@ -208,7 +211,8 @@ def write_finalists(
         for name in dropped:
             pairs = (each for pair in config.analysis.pairs for each in (pair.a, pair.b))
             in_use = name in (*pairs, *config.weights)
-            edited = name in defined and config.variants[name].recipe not in ({}, {"distil": True})
+            ours = {"distil", *TIMED_KEYS}
+            edited = name in defined and not config.variants[name].recipe.keys() <= ours
             if name in defined and not (in_use or edited):
                 del defined[name]
         for name, file in targets.items():
@@ -228,13 +232,15 @@ def _define(defined: CommentedMap, name: str, variant: Variant, config: Config) 
     if name not in defined:
         defined[name] = one_line(variant.model_dump(mode="json", exclude_defaults=True))
     elif (config.network_of(name), config.shape_of(name).size) != (
-        variant.model,
+        variant.network,
         variant.image_size,
     ):
         raise FeatherbenchError(
             f"params.yaml: variants.{name} is not the finalist of that name. Rename it, and run "
             "the search again: its work is kept."
         )
+    elif "steps" in variant.recipe:
+        defined[name]["recipe"] = one_line(variant.recipe)
     for each in (name, name + STUDENT_SUFFIX):
         if each in defined and name not in config.search.candidates:
             # Under other limits, a finalist may need a runtime that it could do without before.

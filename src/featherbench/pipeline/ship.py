@@ -67,8 +67,12 @@ def ship(layout: Layout, request: ExportRequest, out: Path) -> dict[str, Any]:
     trained = choose_run(layout, model, dataset, schedule, request.seed)
     assessor = Assessor.read(layout, config, trained.run.dataset, request.require)
     outdated = reasons_to_rerun(layout)
+    if (has_thresholds := bool(assessor.require.listed)) and trained.run.refit_seconds:
+        detail("Thresholds need the validation images, so it ships as it was before its refit.")
+        trained = trained.validated
     try:
-        exported = export_run(layout, trained.run.key, runtime, trained.place)
+        key, place = trained.run.key, trained.place
+        exported = export_run(layout, key, runtime, place, validated=has_thresholds)
         exported = with_costs(layout, config, exported)
         unchecked = list(_check_limits(exported, selection)) if selection else []
         assessment = _assessment(layout, config, assessor, exported, selection)
@@ -148,7 +152,9 @@ def _assessment(
     run = exported.run
     if selection and selection.choice and selection.assessment:
         ranked = run.key._replace(seed=selection.choice.seed or 0)
-        if exported.folder == runtime_run_folder(layout, selection.choice.runtime, ranked):
+        if exported.folder.is_relative_to(
+            runtime_run_folder(layout, selection.choice.runtime, ranked)
+        ):
             return selection.assessment
     val = dict(_other_folds(layout, config, exported)) if assessor.sampling.folds else {}
     limits = selection.limits if selection else None

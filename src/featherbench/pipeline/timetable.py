@@ -1,332 +1,325 @@
-"""Spending what the search leaves of ``auto``'s time: on finalists, a teacher, and then folds.
+"""Spending what the search leaves of ``auto``'s time on the model that will ship.
 
-Each run trains as a trial, against the clock, and enters ``params.yaml`` only once it has finished.
-So the study that is left needs no more training, and the time is kept whatever was estimated.
+Its run's length is set in steps, from the time that is left. It trains as a trial, against the
+clock, and enters ``params.yaml`` only once it has finished. So the study that is left needs no more
+training, and the time is kept whatever was estimated.
 """
 
 import math
 import time
-from bisect import bisect
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 
-from featherbench.core.config import DEFAULT_TEACHER, Config
-from featherbench.core.errors import FeatherbenchError, note, some
+from pydantic import BaseModel
+
+from featherbench.core.config import Config, TeacherConfig
+from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.layout import Layout
-from featherbench.core.resources import INT8
+from featherbench.core.records import Record
+from featherbench.core.resources import INT8, Runtime
 from featherbench.core.study import RunKey, Variant
-from featherbench.core.terminal import detail, seconds_spent, spending
+from featherbench.core.terminal import detail
 from featherbench.models.records import Teaching
 from featherbench.pipeline.editing import (
     STUDENT_SUFFIX,
-    add_students,
+    TIMED_KEYS,
     editing_params,
     one_line,
     section_of,
 )
-from featherbench.pipeline.resolve import teacher_input
-from featherbench.pipeline.search import listing_models, taken_out
-from featherbench.pipeline.stages import repro
-from featherbench.runs.records import load_run
+from featherbench.pipeline.search import record_search, taken_out
+from featherbench.pipeline.teaching import Lesson, plan_lesson
 from featherbench.runs.search import Search, Tried
 from featherbench.search.account import narrowed
 from featherbench.search.budget import HEADROOM, threads_in
 from featherbench.search.cost_model import CostModel
+from featherbench.search.planner import outlook
 from featherbench.search.run import SearchResult
-from featherbench.search.state import Clock, OutOfTime, SearchData, fault_of
+from featherbench.search.state import Clock, OutOfTime, SearchData, fault_of, place_of
 from featherbench.search.trials import Trial
-from featherbench.teacher.stage import ProbedTeacher
-from featherbench.training.distillation import epoch_images
+from featherbench.training.stage import import_loop
 
-# With a teacher, finalists after the first may use this share of the spare time.
-_FINALISTS_BESIDE_A_TEACHER = 0.6
-# Any more of the spare time for the labelled photos could leave none for teaching.
-_MOST_FOR_LABELLED = 0.6
-# No further run is added once all but training and the teacher would pass this share of the time.
-_MOST_OVERHEAD = 0.22
-# Where no finalist fits in the time, the best of those within this factor of the quickest trains.
-_ABOUT_AS_QUICK = 1.5
+# The length of a pretrained candidate's run in the race.
+TRIAL_STEPS = 200
+# After so many passes over the photos a further fold is worth more, and after so many they overfit.
+_ENOUGH_PASSES, _MOST_PASSES = 40, 75
+# With time for fewer passes than these, one long run is worth more than the validation photos.
+_PASSES_TO_REFIT = 20
+# Of the time to train, the share that is planned, and the share of that before a refit.
+_PLANNED, _BEFORE_A_REFIT = 0.95, 0.35
+# A run that is under way may take this share of --time beyond its part.
+_GRACE = 0.05
+# The race does not see what int8 costs a model, so one that needs it must lead by so many points.
+_AN_INT8_LEAD = 3
 _STAGES = 16
-_NO_TIME = "The time did not allow its full run. A longer --time would."
+_NOT_THE_LEADER = "It was a finalist, and the time went to a longer run of the leader."
+
+
+class Timetable(BaseModel):
+    """What ``auto`` trains, as it will stand in ``params.yaml``.
+
+    ``reserves`` are finalists as they raced, for when no long run can ship.
+    """
+
+    variants: dict[str, Variant]
+    reserves: dict[str, Variant]
+    seeds: list[int]
+    teacher: TeacherConfig
+    lesson: Lesson
+    step_seconds: dict[str, float]
+
+    def applied_to(self, config: Config) -> Config:
+        study = config.study.model_copy(update={"seeds": self.seeds})
+        changed = config.model_copy(update={"study": study, "teacher": self.teacher})
+        return changed.with_variants(self.reserves | self.variants)
+
+
+class Decided(Record):
+    """What was made of a search within ``seconds``, so that the same command decides the same.
+
+    ``listed`` is the search as the study has it, once the timetable has been kept.
+    """
+
+    seconds: float
+    timetable: Timetable
+    listed: Search | None = None
+
+
+def train_leader(
+    layout: Layout, result: SearchResult, teacher: Teaching | str, started: float, seconds: float
+) -> Decided:
+    """Train the best finalist, and list it in the study. ``teacher`` is ``find_teacher``'s."""
+    assert result.search
+    config = Config.load(layout.root)
+    data = SearchData.open(layout, config, result.search.dataset)
+    offered = isinstance(teacher, Teaching) and teacher.model_dump(exclude={"most_unlabelled"})
+    given = config.model_dump(mode="json", include={"recipe", "schedules", "require"})
+    file = place_of(layout, "decisions", [result.search.text, data.sha256, offered, given])
+    costs = CostModel(import_loop())
+    keeper = Timekeeper(layout, data, result.search, costs, started, seconds)
+    table = None
+    with suppress(FeatherbenchError):
+        if (earlier := Decided.load(file)).seconds >= seconds:
+            is_listed = set(earlier.timetable.variants) <= set(config.study.models)
+            if is_listed and earlier.listed and Search.load(layout.search) == earlier.listed:
+                note(
+                    "Step 2 of 4: the model is trained already. A longer --time may train it more."
+                )
+                return earlier
+            if earlier.seconds == seconds and not earlier.listed:
+                table = earlier.timetable
+
+    note("Step 2 of 4: training the best finalist for as long as the time allows.")
+    table = table or keeper.plan(result.variants, teacher)
+    Decided(seconds=seconds, timetable=table).save(file)
+    note(table.lesson.text)
+    table = keeper.train(table)
+    kept = [name for name in table.reserves if {name, name + STUDENT_SUFFIX} & set(table.variants)]
+    listed = narrowed(result.search, kept, _NOT_THE_LEADER)
+    record_search(layout, replace(result, search=listed, variants=table.variants))
+    with editing_params(layout.root) as params:
+        if table.seeds != config.study.seeds:
+            params["study"]["seeds"] = one_line(table.seeds)
+        for key, value in table.lesson.keys.items():
+            section_of(params, "teacher")[key] = value
+    decided = Decided(seconds=seconds, timetable=table, listed=listed)
+    decided.save(file)
+    return decided
 
 
 @dataclass
-class Timetable:
-    """The plan for spending a time limit.
-
-    ``seconds`` run from ``started``, on ``time.monotonic``. ``teaching`` is on offer, if set.
-    """
+class Timekeeper:
+    """The maker and keeper of a timetable. ``seconds`` run from ``started``, on ``monotonic``."""
 
     layout: Layout
     data: SearchData
+    search: Search
     costs: CostModel
     started: float
     seconds: float
-    teaching: Teaching | None
-    _image_seconds: dict[str, float] = field(default_factory=dict)
-    _exports_seconds: float = 0
+    _exports_seconds: float = field(default=0, init=False)
 
     @property
     def spare(self) -> float:
-        """The time left, less that for the exports that are due, the report and the bundle."""
-        return self.started + self.seconds - time.monotonic() - self._closing_seconds
+        """The time left, less that for the exports, the report and the bundle."""
+        closing = self.costs.report_seconds(1, _STAGES) + self.costs.bundle_seconds
+        return self.started + self.seconds - time.monotonic() - closing - self._exports_seconds
 
-    def train_finalists(self, result: SearchResult) -> SearchResult:
-        """Finish the finalists' runs, the best first. Return those that there was time for."""
-        search, config = result.search, Config.load(self.layout.root)
-        assert search
-        variants = {
-            each.name: _in_needed_runtimes(result.variants[each.name], each, search, config)
-            for each in search.finalists
-        }
-        # A user's edits to a variant of that name stand.
-        config = config.with_variants(
-            {
-                name: config.variants.get(name, new).model_copy(update={"runtimes": new.runtimes})
-                for name, new in variants.items()
-            }
+    def plan(self, found: dict[str, Variant], offered: Teaching | str) -> Timetable:
+        """Choose among the finalists, and share out the time."""
+        config, finalists = Config.load(self.layout.root), self.search.finalists
+        raced = {each.name: self._as_raced(found[each.name], each, config) for each in finalists}
+        config, chosen = config.with_variants(raced), _leaders(finalists, self.data.val_worth)
+        if isinstance(offered, str):
+            lesson = Lesson(text=f"No teacher is used: {offered}")
+        elif config.recipe.probe_only and not config.recipe.distil:
+            lesson = Lesson(text="Nothing is taught, since recipe.probe_only trains no network.")
+        elif any(name.endswith(STUDENT_SUFFIX) for name in taken_out(self.layout, config)):
+            lesson = Lesson(
+                text="Nothing is taught, since you took a taught model out of the study."
+            )
+        else:
+            lesson = plan_lesson(self.layout, config, self.search, chosen[0], offered, self.spare)
+        variants = {}
+        for each in chosen:
+            name, variant = each.name, raced[each.name]
+            if lesson.teaching and not config.recipe_of(name).distil:
+                name += STUDENT_SUFFIX
+                variant = _with(_edited(variant, name, config), distil=True)
+            variants[name] = variant
+        table = Timetable(
+            variants=variants,
+            reserves=raced,
+            seeds=config.study.seeds,
+            teacher=config.teacher.model_copy(update=lesson.keys),
+            lesson=lesson,
+            step_seconds={},
         )
-        slowest = max(each.epoch_seconds or 0 for each in search.finalists)
-        for each in search.finalists:
-            self._image_seconds[each.name] = (
-                each.epoch_seconds or slowest
-            ) / self.data.trial_images
+        table.step_seconds = {n: self._trials(table, n)[0].step_seconds() for n in variants}
+        table.seeds = self._seeds(table, config)
+        most = self._steps_in_time(table, len(table.seeds))
+        if self._refits(config) and most >= self._steps_of(_PASSES_TO_REFIT, table, config):
+            most *= _BEFORE_A_REFIT
+        steps = min(round(most), self._steps_of(_MOST_PASSES, table, config))
+        for name, variant in variants.items():
+            if self._is_ours_to_time(name, config) and steps > variant.recipe.get("steps", 0):
+                table.variants[name] = _with(variant, steps=_rounded(steps))
+        return table
 
-        trials = {name: self._trials(config, name, search) for name in variants}
-        left_for_teacher = (1 - _FINALISTS_BESIDE_A_TEACHER) * self.spare if self.teaching else 0
-        kept: list[str] = []
-        for name, own in trials.items():
-            if self._train(own, leaving=left_for_teacher if kept else 0):
-                kept.append(name)
-        if not kept:
-            costs = {name: self._cost(own) for name, own in trials.items()}
-            most = _ABOUT_AS_QUICK * min(costs.values())
-            kept = [next(name for name, cost in costs.items() if cost <= most)]
-            note("warning: training and exporting even one model takes longer than --time allows.")
-            self._train(trials[kept[0]], leaving=-math.inf)
-        variants = {name: variants[name] for name in kept}
-        return replace(result, search=narrowed(search, kept, _NO_TIME), variants=variants)
-
-    def teach(self, search: Search) -> str:
-        """Add taught variants of the finalists, where that is worth it. Say what was decided."""
-        config, names = Config.load(self.layout.root), [each.name for each in search.finalists]
-        assert self.teaching
-        model = self.teaching.teacher.model
-        taught = [name for name in config.study.models if config.recipe_of(name).distil]
-        if any(name in taught or name + STUDENT_SUFFIX in taught for name in names):
-            return f"The teacher {model} teaches {some(taught)}, as params.yaml says."
-
-        if any(name + STUDENT_SUFFIX in taken_out(self.layout, config) for name in names):
-            return "Nothing is taught, since you took a taught model out of the study."
-
-        no_time = "Nothing is taught: the time does not allow it. A longer --time would."
-        leader = partial(self._student_cost, config, names[0], search)
-        if self.spare < self.costs.teacher_start_seconds + leader(0):
-            return no_time
-        clock = Clock(time.monotonic() + self.spare)
-        teacher = ProbedTeacher(
-            self.layout, self.data.name, self.teaching, config.compute.device, clock.check
-        )
-        try:
-            if teacher.labelled_cache.estimate()[1] > _MOST_FOR_LABELLED * (self.spare - leader(0)):
-                return no_time
-            own = getattr(teacher.predictions(config.study.seeds[0], "val").scores, search.score)
-        except OutOfTime:
-            return no_time
-        best = max(max(self._trials(config, name, search)[0].curve().scores) for name in names)
-        versus = f"{own:.1f} on validation images, against {best:.1f}"
-        with editing_params(self.layout.root) as params:
-            section_of(params, "teacher")["model"] = config.teacher.model or model
-        if own <= best:
-            return f"The teacher {model} is left out: it is no better ({versus})."
-        with suppress(OutOfTime):
-            if students := self._add_students(config, search, teacher):
-                return f"The teacher {model} ({versus}) teaches {students}."
-        return no_time
-
-    def add_folds(self) -> None:
-        """List a seed for each further fold on which all models can be trained and exported."""
+    def train(self, table: Timetable) -> Timetable:
+        """Train a timetable's runs, and refit them in what time is left. Return what finished."""
         config = Config.load(self.layout.root)
-        study, folds = config.study, config.split.folds
-        if not folds or len(study.datasets) > 1 or study.seeds != _in_a_row(study.seeds):
-            return
-        if len(study.seeds) >= folds or self.spare <= 0:
-            return
-        self._export_now(config)
-        models = dict.fromkeys((run.model, run.schedule) for run in study.runs + config.focus_runs)
-        seeds = list(study.seeds)
-        teaching = teacher_input(config, self.layout).teaching
-        while len(seeds) < folds:
-            keys = (RunKey(model, self.data.name, how, seeds[-1] + 1) for model, how in models)
-            trials = [Trial(self.layout, config, key, teaching=teaching) for key in keys]
-            if not (self._is_worth_exporting(trials) and self._train(trials)):
-                break
-            seeds.append(seeds[-1] + 1)
-        with editing_params(self.layout.root) as params:
-            if seeds != study.seeds:
-                params["study"]["seeds"] = one_line(seeds)
-        more = "" if len(seeds) == folds else " With a longer --time, more are added."
-        note(f"The models are ranked on {len(seeds)} of {folds} folds.{more}")
+        self._steps_in_time(table, len(table.seeds))
+        clock = Clock(time.monotonic() + self.spare + _GRACE * self.seconds)
+        done = {n: v for n, v in table.variants.items() if self._train(table, n, clock)}
+        if not done:
+            return self._fall_back(table)
+        table = table.model_copy(update={"variants": done})
+        for name, variant in done.items() if self._refits(config) else ():
+            left = list(done)[list(done).index(name) :]
+            a_step = len(table.seeds) * sum(table.step_seconds[each] for each in left)
+            most = self._steps_of(_MOST_PASSES, table, config, self.data.val_images)
+            steps = _rounded(min(_PLANNED * self.spare / a_step, most))
+            # Further labels do not make up for a much shorter run.
+            is_too_short = 2 * steps < variant.recipe.get("steps", most)
+            if is_too_short or not self._is_ours_to_time(name, config):
+                continue
+            variants = table.variants | {name: _with(variant, refit_steps=steps)}
+            refitted = table.model_copy(update={"variants": variants})
+            with suppress(OutOfTime):
+                for trial in self._trials(refitted, name):
+                    trial.refit(clock, detail)
+                table = refitted
+        return table
 
-    def _add_students(self, config: Config, search: Search, teacher: ProbedTeacher) -> str | None:
-        """Train as many as the time allows, and list them. Return words for what was done."""
-        assert self.teaching
-        names, cache = [each.name for each in search.finalists], teacher.unlabelled_cache
-        count, embedding_seconds = cache.estimate() if cache else (0, 0)
+    def _fall_back(self, table: Timetable) -> Timetable:
+        """Finish the leader's run from the race, however long that takes."""
+        name = self.search.finalists[0].name
+        seeds = Config.load(self.layout.root).study.seeds
+        short = table.model_copy(update={"variants": {name: table.reserves[name]}, "seeds": seeds})
+        note("warning: no long run was finished, so a short one ships. A longer --time would help.")
+        self._train(short, name, Clock(math.inf))
+        return short
 
-        def cost(used: int) -> float:
-            return embedding_seconds * used / count + self._student_cost(
-                config, names[0], search, used
-            )
-
-        used = max(1, bisect(range(1, count + 1), self.spare, key=cost)) if count else 0
-        if used < count:
-            self.teaching = self.teaching.model_copy(update={"most_unlabelled": used})
-        check, device = teacher.features.check, config.compute.device
-        with spending("teacher"):
-            used = len(
-                ProbedTeacher(self.layout, self.data.name, self.teaching, device, check).kept
-            )
-
-        students: list[str] = []
-        # Without unlabelled photos teaching gives little, and folds are the better use of time.
-        for name in names if used else names[:1]:
-            student = {
-                name + STUDENT_SUFFIX: config.variants.get(name + STUDENT_SUFFIX)
-                or _taught(config, name)
-            }
-            trials = self._trials(config.with_variants(student), name + STUDENT_SUFFIX, search)
-            self._image_seconds[name + STUDENT_SUFFIX] = self._image_seconds[name]
-            if students and not self._is_worth_exporting(trials):
-                break
-            if self._train(trials, unlabelled=used):
-                students.append(name)
-        if not students:
-            return None
-        with listing_models(self.layout, search) as params:
-            add_students(params, search.schedule, students)
-            if self.teaching.most_unlabelled != config.teacher.most_unlabelled:
-                params["teacher"]["most_unlabelled"] = self.teaching.most_unlabelled
-        return some(students) + (
-            f", and reads {used:,} of {count:,} unlabelled photos" if used else ""
-        )
-
-    def _export_now(self, config: Config) -> None:
-        """Export the runs so far, which shows what each further one will cost."""
-        with_overhead = self._overhead_seconds
-        repro(self.layout, "The models could not be exported", "runtime", "train_focus")
-        for key in config.study.runs + config.focus_runs:
-            run = load_run(self.layout.run(key, "study" if key in config.study.runs else "focus"))
-            # A student's rate then covers its repeats and its unlabelled photos.
-            images = len(run.history) * self.data.train_images
-            self._image_seconds[key.model] = run.train_seconds / images
-        estimated = sum(self._export_cost(config, key.model) for key in config.study.runs)
-        self.costs.correct("export", estimated, self._overhead_seconds - with_overhead)
-        self._exports_seconds = 0
-
-    def _train(
-        self, trials: list[Trial], leaving: float = 0, unlabelled: int | None = None
-    ) -> bool:
-        """Train these runs to their ends, unless that would not leave so many spare seconds."""
-        if self._cost(trials, unlabelled) > self.spare - leaving:
-            return False
-        exports = sum(self._export_cost(trial.config, trial.key.model) for trial in trials)
-        clock = Clock(time.monotonic() + self.spare - leaving - exports)
+    def _train(self, table: Timetable, name: str, clock: Clock) -> bool:
         try:
-            for trial in trials:
+            for trial in self._trials(table, name):
                 while not trial.curve().is_finished:
                     trial.train_epoch(clock, detail)
         except OutOfTime:
             return False
         except FeatherbenchError as error:
-            if leaving == -math.inf:
+            if clock.deadline == math.inf:
                 raise
-            note(f"warning: {trials[0].key.model}: {fault_of(error)}")
+            note(f"warning: {name}: {fault_of(error)}")
             return False
-        self._exports_seconds += exports
         return True
 
-    def _trials(self, config: Config, name: str, search: Search) -> list[Trial]:
-        keys = (RunKey(name, self.data.name, search.schedule, seed) for seed in config.study.seeds)
-        return [Trial(self.layout, config, key, teaching=self.teaching) for key in keys]
+    def _trials(self, table: Timetable, name: str) -> list[Trial]:
+        config, schedule = table.applied_to(Config.load(self.layout.root)), self.search.schedule
+        keys = (RunKey(name, self.data.name, schedule, seed) for seed in table.seeds)
+        return [Trial(self.layout, config, key, teaching=table.lesson.teaching) for key in keys]
 
-    def _cost(self, trials: list[Trial], unlabelled: int | None = None) -> float:
-        """Estimate what these runs have left to do. Give ``unlabelled`` for a new student."""
-        total = 0.0
-        for trial in trials:
-            curve, name, images = trial.curve(), trial.key.model, self.data.train_images
-            if unlabelled is not None:
-                images = epoch_images(
-                    images + unlabelled, curve.epochs, trial.job.recipe.batch_size
-                )
-            images *= curve.epochs - len(curve.scores)
-            rate = self._image_seconds[name]
-            total += self.costs.run_seconds(rate, images, distils=unlabelled is not None)
-            total += self._export_cost(trial.config, name)
-        return total
-
-    def _student_cost(self, config: Config, name: str, search: Search, unlabelled: int) -> float:
-        own, batch_size = self.data.train_images, config.recipe_of(name).batch_size
-        images = search.epochs * epoch_images(own + unlabelled, search.epochs, batch_size)
-        run = self.costs.run_seconds(self._image_seconds[name], images, distils=True)
-        return len(config.study.seeds) * (run + self._export_cost(config, name))
-
-    def _export_cost(self, config: Config, name: str) -> float:
-        held_out = self.data.val_images + self.data.test_images
-        rate = (
-            self._image_seconds.get(name.removesuffix(STUDENT_SUFFIX)) or self._image_seconds[name]
+    def _seeds(self, table: Timetable, config: Config) -> list[int]:
+        """Add folds only for thresholds to be set on, and only while each run stays long enough."""
+        seeds, folds = config.study.seeds, config.split.folds or 0
+        in_a_row = seeds == list(range(seeds[0], seeds[0] + len(seeds)))
+        if not (config.require.listed and in_a_row and len(config.study.datasets) == 1):
+            return seeds
+        enough = max(TRIAL_STEPS, self._steps_of(_ENOUGH_PASSES, table, config))
+        counts = (
+            n for n in range(folds, len(seeds), -1) if self._steps_in_time(table, n) >= enough
         )
-        return self.costs.export_seconds(rate, held_out, config.runtimes_of(name))
+        count = next(counts, len(seeds))
+        if folds:
+            more = "" if count >= folds else " With a longer --time, more are added."
+            note(f"The thresholds are set on {min(count, folds)} of {folds} folds.{more}")
+        return list(range(seeds[0], seeds[0] + count))
 
-    def _is_worth_exporting(self, trials: list[Trial]) -> bool:
-        more = sum(self._export_cost(trial.config, trial.key.model) for trial in trials)
-        overhead = self._overhead_seconds + self._closing_seconds + more
-        return overhead <= _MOST_OVERHEAD * self.seconds
-
-    @property
-    def _closing_seconds(self) -> float:
-        report = self.costs.report_seconds(leaderboards=1, stages=_STAGES)
-        return self._exports_seconds + report + self.costs.bundle_seconds
-
-    @property
-    def _overhead_seconds(self) -> float:
-        spent = seconds_spent()
-        return time.monotonic() - self.started - spent["training"] - spent["teacher"]
-
-
-def find_teacher(layout: Layout) -> Teaching | str:
-    """Return the study's teacher or the default one, fetched if need be, or why there is none."""
-    config = Config.load(layout.root)
-    teacher = config.teacher.model_copy(update={"model": config.teacher.model or DEFAULT_TEACHER})
-    recipe = config.recipe.changed({"distil": True})
-    try:
-        found = teacher_input(
-            config.model_copy(update={"teacher": teacher, "recipe": recipe}), layout
+    def _steps_in_time(self, table: Timetable, seeds: int) -> float:
+        """Set time aside for exports, and return the steps that each run then has time for."""
+        config, data = table.applied_to(Config.load(self.layout.root)), self.data
+        files, held_out = seeds * (1 + self._refits(config)), data.val_images + data.test_images
+        self._exports_seconds = files * sum(
+            self.costs.export_seconds(
+                seconds / config.recipe_of(name).batch_size, held_out, config.runtimes_of(name)
+            )
+            for name, seconds in table.step_seconds.items()
         )
-    except FeatherbenchError as error:
-        if config.has_teacher:  # What the user asked for is not dropped.
-            raise
-        return str(error).removeprefix("params.yaml: teacher: ")
-    assert found.teaching
-    return found.teaching
+        return _PLANNED * self.spare / (seeds * sum(table.step_seconds.values()))
+
+    def _steps_of(self, passes: int, table: Timetable, config: Config, more: int = 0) -> int:
+        images = self.data.train_images + table.lesson.unlabelled + more
+        return passes * images // min(config.recipe.batch_size, images)
+
+    def _refits(self, config: Config) -> bool:
+        return not config.require.listed
+
+    def _is_ours_to_time(self, name: str, config: Config) -> bool:
+        """Say whether the user has left a finalist's length open."""
+        own = Config.load(self.layout.root).variants.get(name.removesuffix(STUDENT_SUFFIX))
+        is_candidate = name.removesuffix(STUDENT_SUFFIX) in config.search.candidates
+        if config.recipe.probe_only and self.search.schedule == "pretrained":
+            return False
+        return not (config.recipe.steps or (own and is_candidate and own.recipe.get("steps")))
+
+    def _as_raced(self, variant: Variant, tried: Tried, config: Config) -> Variant:
+        variant = _edited(variant, tried.name, config)
+        if self.search.schedule == "pretrained" and self._is_ours_to_time(tried.name, config):
+            variant = _with(variant, steps=TRIAL_STEPS)
+        return variant.model_copy(update={"runtimes": self._runtimes(variant, tried, config)})
+
+    def _runtimes(self, variant: Variant, tried: Tried, config: Config) -> list[Runtime] | None:
+        """Leave int8 out for a finalist that fits in FP32, with room for the noise of a timing."""
+        limits = self.search.limits
+        loads = (cost / limits[name] for name, cost in tried.costs.items() if threads_in(name))
+        fp32 = [runtime for runtime in config.runtimes if not runtime.endswith(INT8)]
+        if tried.runtime in fp32 and fp32 != config.runtimes and max(loads, default=0) <= HEADROOM:
+            return fp32
+        return variant.runtimes if tried.name in config.search.candidates else None
 
 
-def _in_needed_runtimes(variant: Variant, tried: Tried, search: Search, config: Config) -> Variant:
-    """Leave int8 out for a finalist that fits in FP32, with room for the noise of a timing."""
-    latencies = (
-        cost / search.limits[name] for name, cost in tried.costs.items() if threads_in(name)
-    )
-    fp32 = [runtime for runtime in config.runtimes if not runtime.endswith(INT8)]
-    if tried.runtime not in fp32 or fp32 == config.runtimes or max(latencies, default=0) > HEADROOM:
-        return variant
-    return variant.model_copy(update={"runtimes": fp32})
+def _leaders(finalists: list[Tried], val_images: float) -> list[Tried]:
+    """Pick the best that needs no int8, and beside it any that leads it clearly with int8."""
+    best = finalists[0]
+    safe = next((each for each in finalists if not (each.runtime or "").endswith(INT8)), best)
+    is_clear = outlook(best, val_images) >= outlook(safe, val_images) + _AN_INT8_LEAD
+    return [best, safe] if is_clear else [safe]
 
 
-def _taught(config: Config, name: str) -> Variant:
-    variant = config.variants[name]
-    return variant.model_copy(update={"recipe": variant.recipe | {"distil": True}})
+def _edited(variant: Variant, name: str, config: Config) -> Variant:
+    """Return the variant of that name in ``params.yaml``, if any, without a length that we gave."""
+    own = config.variants.get(name)
+    if not own or name in config.search.candidates:
+        return own or variant
+    recipe = {key: value for key, value in own.recipe.items() if key not in TIMED_KEYS}
+    timed = {key: value for key, value in variant.recipe.items() if key in TIMED_KEYS}
+    return own.model_copy(update={"recipe": recipe | timed, "runtimes": variant.runtimes})
 
 
-def _in_a_row(seeds: list[int]) -> list[int]:
-    return list(range(seeds[0], seeds[0] + len(seeds)))
+def _with(variant: Variant, **values: object) -> Variant:
+    return variant.model_copy(update={"recipe": variant.recipe | values})
+
+
+def _rounded(steps: float) -> int:
+    return max(1, int(steps) if steps < 100 else int(steps // 20 * 20))

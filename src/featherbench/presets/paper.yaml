@@ -36,12 +36,21 @@ recipe:
   normalization: imagenet
   warmup: null
   fine_tune: false
+  live_batch_norm: false
   frozen: 0
   squeezenet_bias: 0
   augment:
     crop_scale: [0.8, 1.0]
+    crop_ratio: [0.9, 1.1]
+    flip: 0.5
+    vertical_flip: 0
+    quarter_turn: 0
+    brightness: 0.15
+    contrast: 0.15
+    saturation: 0.15
+    hue: 0.05
 schedules:
-  pretrained: {epochs: 20, patience: 5}
+  pretrained: {epochs: 20, patience: 5}      # for study.pretrained
   scratch: {epochs: 20, patience: 5}
 profile:
   num_classes: 200

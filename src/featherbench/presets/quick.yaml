@@ -27,11 +27,20 @@ recipe:
   batch_size: 32
   warmup: null
   fine_tune: false
+  live_batch_norm: false
   frozen: 0
   augment:
     crop_scale: [0.8, 1.0]
+    crop_ratio: [0.9, 1.1]
+    flip: 0.5
+    vertical_flip: 0
+    quarter_turn: 0
+    brightness: 0.15
+    contrast: 0.15
+    saturation: 0.15
+    hue: 0.05
 schedules:
-  pretrained: {epochs: 4, patience: 5}
+  pretrained: {epochs: 4, patience: 5}       # for study.pretrained
   scratch: {epochs: 5, patience: 5}
   scratch_long: {epochs: 10, patience: 15}
 runtimes: [torch]          # to rank what ships, add onnx, openvino, litert (each also with _int8) or ncnn

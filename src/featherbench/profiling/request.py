@@ -5,6 +5,7 @@ from typing import NamedTuple
 from featherbench.core.config import ProfileConfig
 from featherbench.core.records import Record
 from featherbench.core.shape import ImageSize, InputShape
+from featherbench.core.study import split_cut
 from featherbench.models.user import module_sha256
 from featherbench.profiling.records import Measurement
 
@@ -18,10 +19,11 @@ class Subject(NamedTuple):
     @property
     def key(self) -> tuple[str, ImageSize]:
         """The architecture and the input size. Subjects that share these do the same arithmetic."""
-        name = self.network
+        name, cut = split_cut(self.network)
         if name.startswith(("timm/", "torchvision/")):
             name = name.partition(".")[0]  # The rest names a checkpoint.
-        return name + (module_sha256(self.network) or ""), self.shape.size
+        own = f"-cut{cut}" if cut else ""
+        return name + own + (module_sha256(self.network) or ""), self.shape.size
 
 
 class WorkerRequest(Record):

@@ -72,6 +72,10 @@ def advise(study: StudyResults, decision: Decision) -> Advice:
     further = findings if verdict == "fit" else findings[1:]
     runtime = RUNTIME_LABELS["onnx" if decision.pick.runtime == EAGER else decision.pick.runtime]
     low, high = accuracy.interval or (0, 100)
+    score, right = percent(accuracy.value or 0, 1), "right"
+    if selection.score != "top1":
+        right = f"{study.score_name}. It is {score} right"
+        score = percent(getattr(decision.evaluation.scores, selection.score), 1)
     return Advice(
         verdict=verdict,
         action=f"{HEADINGS[verdict]}:" if selection.choice else "Nothing fits. The nearest is",
@@ -82,9 +86,9 @@ def advise(study: StudyResults, decision: Decision) -> Advice:
             *([each.text for each in further] if findings else [_all_clear(decision)]),
             *_passed_over(decision),
         ],
-        score=percent(accuracy.value or 0, 1),
+        score=score,
         score_note=(
-            f"right on {counted(accuracy.n, 'test image')} that it never saw. On more of their "
+            f"{right} on {counted(accuracy.n, 'test image')} that it never saw. On more of their "
             f"kind, expect {percent(low)} to {percent(high)}."
         ),
         record=list(_record(study, decision)),
@@ -138,13 +142,10 @@ def _record(study: StudyResults, decision: Decision) -> Iterator[str]:
     selection, evaluation, rule = decision.selection, decision.evaluation, decision.assessment.rule
     measure, guess = selection.score, selection.guessing
     assert guess
-    always = f"Always answering {quoted(guess.name)} would get {percent(guess.test, 1)}."
-    own = percent(getattr(evaluation.scores, measure), 1)
-    yield always if measure == "top1" else f"Its {study.score_name} is {own}. {always}"
+    named = "" if measure == "top1" else f" in {study.score_name}"
+    yield f"Always answering {quoted(guess.name)} would get {percent(guess.test, 1)}{named}."
     if teacher := selection.teacher:
-        scores = f"scores {percent(teacher.test.mean, 1)}"
-        if measure != "top1":
-            scores += f" in {study.score_name}"
+        scores = f"scores {percent(teacher.test.mean, 1)}{named}"
         yield (
             f"The large teacher model {scores}. On validation it is no better than its students."
             if teacher.doubt

@@ -18,7 +18,7 @@ from featherbench.data.refit import store_for
 from featherbench.data.store import open_store
 from featherbench.inference.records import load_heat_maps, runtime_run_folder
 from featherbench.runs.evaluation import Assessment, Evaluation
-from featherbench.runs.records import Run, load_predictions, load_run
+from featherbench.runs.records import Run, load_predictions, load_run, validated_in
 from featherbench.runs.search import Search
 
 _MISTAKES, _SUSPECTS, _SIDE_PX = 12, 24, 160
@@ -85,13 +85,15 @@ def mistake_pictures(layout: Layout, decision: Decision) -> list[Picture]:
     folder = (
         layout.run(run.key) if runtime == EAGER else runtime_run_folder(layout, runtime, run.key)
     )
+    if is_before_refit := bool(run.refit_seconds and decision.assessment.rule.require.listed):
+        folder = validated_in(folder)
     test, unsure = decision.assessment.rule.apply(load_predictions(folder, "test", run.classes))
     wrong = np.flatnonzero(~test.correct)
     store = open_store(layout.dataset(run.dataset))
     with suppress(FeatherbenchError):  # Without the photos, the stored copies are near enough.
         store = open_store(store_for(layout, run.dataset, run.shape))
     rows = {example: row for row, example in enumerate(store.ids)}
-    maps = load_heat_maps(layout, runtime, run.key)
+    maps = {} if is_before_refit else load_heat_maps(layout, runtime, run.key)
     pictures = []
     for at in wrong[np.argsort(-test.confidence[wrong], kind="stable")[:_MISTAKES]]:
         example, answer = test.ids[at], test.classes[test.predicted[at]]

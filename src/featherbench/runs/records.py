@@ -14,6 +14,7 @@ from featherbench.runs.predictions import Predictions, Scores
 
 RUN_FILE = "run.json"
 UNLABELLED_FILE = "unlabelled.npy"
+VALIDATED, VALIDATED_CHECKPOINT = "validated", "checkpoint.safetensors"
 CHECKPOINT_VERSION = 1
 HeldOut = Literal["val", "test"]
 
@@ -43,9 +44,14 @@ class Run(Record):
     ``fingerprint`` is a hash of the configuration and data that made the run. A variant names the
     model that it was built as in ``variant_of``, and has a ``stored_size`` if it saw photos that
     had first been resized to that. ``levels`` are the dataset's black and white, if it sets them.
+    ``settled`` says what the photos decided of the ``recipe``.
+
+    A run with ``refit_seconds`` was trained again, with the validation images. Its checkpoint and
+    ``test`` are from after that, and ``val`` from before. The whole run as it was before is in its
+    ``VALIDATED`` folder.
     """
 
-    VERSION: ClassVar[int] = 3
+    VERSION: ClassVar[int] = 4
 
     model: str
     dataset: str
@@ -65,13 +71,15 @@ class Run(Record):
     score: Score
     recipe: dict[str, Any]
     epochs: int
-    patience: int
+    patience: int | None
     best_epoch: int
     val: Scores
     test: Scores
     history: list[Epoch]
     environment: Environment
     fingerprint: str
+    settled: str | None = None
+    refit_seconds: float | None = None
 
     @property
     def shape(self) -> InputShape:
@@ -87,11 +95,16 @@ class Run(Record):
 
     @property
     def train_seconds(self) -> float:
-        return self.history[-1].seconds
+        return self.history[-1].seconds + (self.refit_seconds or 0)
 
 
 def predictions_file(folder: Path, split: HeldOut) -> Path:
     return folder / f"{split}_predictions.csv"
+
+
+def validated_in(folder: Path) -> Path:
+    """Return the folder of a run, or of its export, as it was when it was validated."""
+    return folder / VALIDATED if (folder / VALIDATED).is_dir() else folder
 
 
 def load_run(folder: Path) -> Run:

@@ -29,6 +29,7 @@ class Tried(BaseModel):
 
     name: str
     model: str
+    cut: int | None = None
     image_size: ImageSize
     listed_as: str
     licence: str | None

@@ -3,18 +3,14 @@
 ``plan``, the search and ``auto`` all estimate with this.
 """
 
-from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from statistics import median
-from typing import Literal
 
 from featherbench.core.config import Recipe
 from featherbench.core.resources import EAGER, INT8
 from featherbench.core.study import Schedule
 from featherbench.core.system import usable_cores
-
-Work = Literal["training", "export"]
 
 # A pass of PyTorch over one image, in passes of the exported file, and a GPU in CPU cores.
 _TORCH_PASS, _GPU_CORES = 3.3, 60
@@ -35,12 +31,12 @@ class CostModel:
     """
 
     import_seconds: float
-    _ratios: dict[Work, list[float]] = field(default_factory=lambda: defaultdict(list))
+    _ratios: list[float] = field(default_factory=list)
 
-    def correct(self, work: Work, estimated: float, measured: float) -> None:
-        """Scale later estimates of this work by how an earlier one came out."""
+    def correct(self, estimated: float, measured: float) -> None:
+        """Scale later estimates of training by how an earlier one came out."""
         if estimated > 0:
-            self._ratios[work].append(self._ratio(work) * measured / estimated)
+            self._ratios.append(self._ratio * measured / estimated)
 
     def image_seconds(
         self, pass_ms: float, recipe: Recipe, schedule: Schedule, on_cpu: bool
@@ -48,7 +44,7 @@ class CostModel:
         """Guess from the milliseconds that the exported file takes on one thread."""
         passes = 3 - 2 * recipe.frozen if schedule == "pretrained" else 3
         cores = usable_cores() if on_cpu else _GPU_CORES
-        return self._ratio("training") * _TORCH_PASS * passes * pass_ms / 1e3 / cores
+        return self._ratio * _TORCH_PASS * passes * pass_ms / 1e3 / cores
 
     def run_seconds(self, image_seconds: float, images: float, distils: bool = False) -> float:
         """Estimate a run that has ``images`` left to be shown, over all its epochs."""
@@ -63,7 +59,7 @@ class CostModel:
         int8 = sum(runtime.endswith(INT8) for runtime in files)
         fixed = _A_RUN + _A_FILE * len(files) + _AN_INT8_FILE * int8
         images = _SCORING * held_out * len(files) + _CALIBRATING * _CALIBRATION_IMAGES * int8
-        return self._ratio("export") * (fixed * self.import_seconds + images * image_seconds)
+        return fixed * self.import_seconds + images * image_seconds
 
     def report_seconds(self, leaderboards: int, stages: int) -> float:
         """Estimate the analysis, the report, and DVC's own work for so many stages."""
@@ -78,5 +74,6 @@ class CostModel:
     def teacher_start_seconds(self) -> float:
         return _A_TEACHER * self.import_seconds
 
-    def _ratio(self, work: Work) -> float:
-        return median(self._ratios[work] or [1])
+    @property
+    def _ratio(self) -> float:
+        return median(self._ratios or [1])

@@ -23,8 +23,8 @@ _WORTH_TIMING = 1.3
 _USUAL_SIDE = 224
 # A probe within so many points of the best earns a place in the race, and a try at a smaller size.
 NEAR_THE_BEST = 5
-# In points of ImageNet accuracy.
-_HALVING_THE_SIDE, _A_RELATIVE_AHEAD = 8, 3
+# In points of ImageNet accuracy. Each halving of the side costs more than the last.
+_HALVING_THE_SIDE, _HALVING_SQUARED, _A_RELATIVE_AHEAD = 6, 3, 3
 
 # The user's own and what is on disk, with any model that is half done; then new architectures,
 # smaller sizes, further checkpoints of an architecture, and last what will probably not fit.
@@ -68,14 +68,22 @@ class Planner:
             tier, shape = step
             if tier == _SMALLER and 0 < (done[-1].probe or 0) < good:
                 continue
-            if not done and (entry.on_disk or entry.architecture not in architectures):
+            if not done and entry.whole and (wholes := own.get(entry.whole.name)):
+                # A cut is worth a try if the whole probed well, or had no size that fits.
+                is_weak = 0 < max(each.probe or 0 for each in wholes) < good
+                tier = max(tier, _SIBLING) if is_weak or tier == _DOUBTFUL else _FIRST
+            elif not done and entry.whole and entry.whole.name in by_name:
+                tier = max(tier, _SIBLING)
+            elif not done and (entry.on_disk or entry.architecture not in architectures):
                 tier = _FIRST if entry.on_disk or entry.named else tier
             elif not done:
                 tier = max(tier, _SIBLING)
             worth = merit(entry.prior, shape) - _A_RELATIVE_AHEAD * families[entry.family]
             rank = self._load(entry, shape, ratios) if tier == _DOUBTFUL else -worth
-            # Everything on disk gets one try before anything gets a second.
-            options.append(((tier, bool(done), rank), entry, shape))
+            # Only what probed well gets a second size before everything on disk has had one.
+            probes = [each.probe for each in done if not each.out]
+            waits = bool(probes) and not any(probe and probe >= good for probe in probes)
+            options.append(((tier, waits, rank), entry, shape))
         return min(options, key=lambda option: option[0])[1:] if options else None
 
     def _step(
@@ -92,23 +100,28 @@ class Planner:
         below = entry.shapes[: min(over, default=None)]
         fits = [shape for shape in below if shape.size in seen and not seen[shape.size].out]
         left = [shape for shape in below if shape.size not in seen]
-        wanted = entry.on_disk or entry.named
+        wanted = (entry.on_disk or entry.named) and not entry.whole
         quick = [shape for shape in left if self.trains_in_time(entry, shape)]
         left = quick or (left[:1] if wanted and not fits else [])
         likely = [shape for shape in left if self._load(entry, shape, ratios) <= 1]
-        if not fits and likely:
-            return (_FIRST if done else _NEW), likely[-1]
+        larger = [s for s in likely if not fits or s in below[below.index(fits[-1]) :]]
+        if larger:
+            # What int8 gains is known only once it is timed, so sizes that do without it go first.
+            plain = [shape for shape in larger if self._load(entry, shape, ratios, 1) <= 1]
+            return (_FIRST if done else _NEW), (plain or larger)[-1]
         if likely:
-            larger = entry.shapes.index(likely[-1]) > entry.shapes.index(fits[-1])
-            return (_FIRST if larger else _SMALLER), likely[-1]
+            return _SMALLER, likely[-1]
         if left and not fits:
             near = self._load(entry, left[0], ratios) <= _WORTH_TIMING
             return (_DOUBTFUL, left[0]) if near or (wanted and not done) else None
         return None
 
-    def _load(self, entry: SearchEntry, shape: InputShape, ratios: Ratios) -> float:
+    def _load(
+        self, entry: SearchEntry, shape: InputShape, ratios: Ratios, runtimes: int | None = None
+    ) -> float:
+        """Estimate the share of the limits that it takes, in the best of the first ``runtimes``."""
         loads = []
-        for runtime in self.budget.runtimes:
+        for runtime in self.budget.runtimes[:runtimes]:
             guesses = self.budget.estimates(entry.counts, shape, runtime).items()
             costs = {name: cost * ratios.get((runtime, name), 1) for name, cost in guesses}
             loads.append(self.budget.load(costs, HEADROOM))
@@ -129,13 +142,17 @@ class Planner:
 def merit(prior: float, shape: InputShape) -> float:
     """Estimate ImageNet accuracy with this input."""
     halvings = max(0, math.log2(_USUAL_SIDE / math.sqrt(shape.height * shape.width)))
-    return prior - _HALVING_THE_SIDE * halvings
+    return prior - _HALVING_THE_SIDE * halvings - _HALVING_SQUARED * halvings**2
 
 
 _FEWEST_ENTRANTS = 4
 # The points that a probe loses for each better size of its checkpoint, to keep the race varied.
 _A_BETTER_SIZE = 3
 _AMPLE_HEADROOM = 0.7
+# Earlier features are plainer, so a cut network gains this much more from training than a whole.
+_A_CUTS_PROBE = 2
+# A probe says as much about a finished run as a short run's score on this many images does.
+_IMAGES_OF_A_PROBE = 128
 
 
 def entering(contenders: list[Tried], budget: Budget) -> list[Tried]:
@@ -145,11 +162,11 @@ def entering(contenders: list[Tried], budget: Budget) -> list[Tried]:
     al., "Which Model to Transfer?"). The other is a safe one.
     """
     pool = [each for each in contenders if not budget.is_tight(each)] or contenders
-    probed = sorted((e for e in pool if e.probe is not None), key=lambda e: -(e.probe or 0))
+    probed = sorted((e for e in pool if e.probe is not None), key=_probed, reverse=True)
     sizes: Counter[str] = Counter()
     worth = {}
     for each in probed:
-        worth[each.name] = (each.probe or 0) - _A_BETTER_SIZE * sizes[each.listed_as]
+        worth[each.name] = _probed(each) - _A_BETTER_SIZE * sizes[each.listed_as]
         sizes[each.listed_as] += 1
     probed.sort(key=lambda each: -worth[each.name])
     near = sum(value >= max(worth.values()) - NEAR_THE_BEST for value in worth.values())
@@ -160,12 +177,24 @@ def entering(contenders: list[Tried], budget: Budget) -> list[Tried]:
     return list({e.name: e for e in [*best[:2], *spare, *best, *unprobed_or_begun]}.values())
 
 
+def _probed(tried: Tried) -> float:
+    return (tried.probe or 0) + _A_CUTS_PROBE * (tried.cut or 0)
+
+
+def outlook(tried: Tried, val_images: float) -> float:
+    """Score a candidate that has raced. On few validation images, its probe counts too."""
+    share = 0 if tried.probe is None else _IMAGES_OF_A_PROBE / (_IMAGES_OF_A_PROBE + val_images)
+    return (1 - share) * max(tried.scores, default=tried.probe or 0) + share * _probed(tried)
+
+
 def _promise(tried: Tried) -> float:
     prior = prior_by_name(tried.listed_as, tried.imagenet_top1)
     return merit(prior, InputShape.of(tried.image_size))
 
 
-def finalists_of(contenders: list[Tried], budget: Budget, epochs: int) -> list[Tried]:
+def finalists_of(
+    contenders: list[Tried], budget: Budget, epochs: int, val_images: float
+) -> list[Tried]:
     """Order all candidates that have a score.
 
     The leader comes first, then a safe one, other checkpoints, and other sizes.
@@ -174,6 +203,8 @@ def finalists_of(contenders: list[Tried], budget: Budget, epochs: int) -> list[T
     ranked = [
         runners[at] for at in standings([TrialCurve(epochs, each.scores) for each in runners])
     ]
+    if all(each.probe is not None for each in ranked):
+        ranked.sort(key=lambda each: -outlook(each, val_images))
     ranked += [each for each in runners if each.probe is not None and not each.scores]
     firsts = {each.listed_as: each for each in reversed(ranked)}
     varied = [each for each in ranked if firsts[each.listed_as] is each]

@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from featherbench.core.study import split_cut
 from featherbench.models.checkpoints import Counts, published
 
 _NEIGHBOURS = 15
@@ -33,7 +34,7 @@ def prior_of(name: str, top1: float | None, counts: Counts) -> float:
 
 def prior_by_name(name: str, top1: float | None) -> float:
     """Return the prior of a checkpoint in the catalogue. Of any other, return ``top1`` or 0."""
-    listed = next((each for each in published() if each.model == name), None)
+    listed = next((each for each in published() if each.model == split_cut(name)[0]), None)
     return prior_of(name, top1, listed.counts) if listed else top1 or 0
 
 

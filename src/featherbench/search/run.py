@@ -56,6 +56,7 @@ class SearchRequest:
     A caller with more time than it gives the search sets ``last_deadline``. The search then goes
     on past its ``seconds``, up to that, until it has one candidate that fits. The user has
     deleted the variants in ``taken_out`` from the study, so none of them is a finalist again.
+    With ``trial_steps``, pretrained candidates race for so many steps, and not for a whole run.
     """
 
     dataset: str
@@ -65,6 +66,7 @@ class SearchRequest:
     longest_run_seconds: float = math.inf
     last_deadline: float | None = None
     taken_out: frozenset[str] = frozenset()
+    trial_steps: int | None = None
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,9 @@ def run_search(
 ) -> SearchResult:
     """Find the finalists. ``prepare`` brings the dataset and its split up to date."""
     clock = Clock(request.started + request.seconds - _CLOSING_SECONDS)
+    if request.trial_steps and config.search.schedule == "pretrained" and not config.recipe.steps:
+        recipe = config.recipe.changed({"steps": request.trial_steps})
+        config = config.model_copy(update={"recipe": recipe})
     budget = Budget.of(request.limits, list(config.runtimes))
     listed, left_out = read_space(config, layout)
     shortlist = rule_out(listed, budget)
@@ -91,13 +96,16 @@ def run_search(
     clock.say(f"At this machine's speed, {possible} could fit.")
 
     def unavailable() -> dict[str, str]:
-        return {e.name: why for e in shortlist.entries if (why := downloads.obstacle(e))}
+        wholes = (entry.whole or entry for entry in shortlist.entries)
+        return {e.name: why for e in wholes if (why := downloads.obstacle(e))}
 
     if not (obtainable := [entry for entry in listed if not downloads.obstacle(entry)]):
         raise _no_weights(listed, downloads)
     if missing := unavailable():
         name, why = next(iter(missing.items()))
-        share = f"{len(missing):,} of their {len(shortlist.entries):,} checkpoints"
+        share = (
+            f"{len(missing):,} of their {len({e.source for e in shortlist.entries}):,} checkpoints"
+        )
         clock.say(f"{share} cannot be had, such as {name}. {why}")
     costs = CostModel(import_loop())
     here = replace(budget, limits=Limits({name: budget.limits[name] for name in budget.local}))
@@ -174,7 +182,8 @@ def _conclude(scheduler: "Scheduler", request: SearchRequest, shortlist: "Shortl
         scheduler.clock = Clock(request.last_deadline)
         scheduler.screen(0, request.longest_run_seconds)
     scheduler.save()
-    finalists = finalists_of(state.contenders, budget, epochs)[: config.search.finalists]
+    finalists = finalists_of(state.contenders, budget, epochs, scheduler.data.val_worth)
+    finalists = finalists[: config.search.finalists]
     if request.last_deadline:  # Such a caller trains them, so one with no score yet will do.
         finalists = finalists or state.contenders[:1]
     if not finalists:
@@ -239,7 +248,8 @@ def check_something_fits(entries: list[SearchEntry], timer: Timer) -> None:
         guesses = (budget.estimates(entry.counts, entry.shapes[0], r) for r in budget.runtimes)
         return min(map(budget.load, guesses))
 
-    cheapest = sorted({entry.architecture: entry for entry in entries}.values(), key=load)
+    networks = {(entry.architecture, entry.variant.cut): entry for entry in entries}
+    cheapest = sorted(networks.values(), key=load)
     if load(cheapest[0]) < _PLAINLY_WITHIN:
         return
     misses: list[Tried] = []

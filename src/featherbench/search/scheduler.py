@@ -22,11 +22,12 @@ from featherbench.search.space import SearchEntry
 from featherbench.search.state import Clock, OutOfTime, SearchData, SearchState, fault_of
 from featherbench.search.timing import Timer
 from featherbench.search.trials import Trial
+from featherbench.training.job import epoch_images
 
 # Shares of the time for all that comes before the race. The last is for what the user named.
 _SCREENING, _SCREENING_FROM_SCRATCH, _LONGEST_SCREENING = 0.45, 0.3, 0.75
 # Where candidates are probed too, timing further ones stops at this share.
-_MOST_TIMING = 0.17
+_MOST_TIMING = 0.25
 _FULL_RUNS_IN_A_RACE = 2
 _LEAST_SECONDS_EACH = 10
 _PARAMETERS_IN_MEMORY = 60e6
@@ -63,7 +64,7 @@ class Scheduler:
         while self.clock.left > 0 and (pick := planner.next(state.tried, self._available)):
             entry, shape = pick
             begun = any(each.listed_as == entry.name for each in state.tried)
-            owed = (entry.on_disk or entry.named) and not begun
+            owed = (entry.on_disk or entry.named) and not (begun or entry.whole)
             allowed = seconds * (_LONGEST_SCREENING if owed else share)
             crowded = len(state.contenders) * _LEAST_SECONDS_EACH > seconds
             timed_enough = pretrained and state.timing_seconds > _MOST_TIMING * seconds
@@ -155,21 +156,23 @@ class Scheduler:
         config, schedule = self.config, self.config.search.schedule
         on_cpu = choose_device(config.compute.device).type == "cpu"
 
+        duration = getattr(config.schedules, schedule)
+        images = epoch_images(config.recipe, duration, self.data.trial_images)
+
         def epoch_seconds(entry: SearchEntry, shape: InputShape) -> float:
             pass_ms = self.budget.milliseconds(entry.counts, shape)
             image_seconds = self.costs.image_seconds(pass_ms, config.recipe, schedule, on_cpu)
-            return image_seconds * self.data.trial_images
+            return image_seconds * images
 
         for each in self.state.contenders:
             if each.epoch_seconds:
                 guess = epoch_seconds(self._entry(each), InputShape.of(each.image_size))
-                self.costs.correct("training", guess, each.epoch_seconds)
+                self.costs.correct(guess, each.epoch_seconds)
         share = self.data.trial_images / self.data.train_images
         run_seconds = min(racing_seconds / _FULL_RUNS_IN_A_RACE, longest_run_seconds * share)
         quickest = (epoch_seconds(e, e.shapes[0]) for e in filter(self._available, self.entries))
         # However short the time, the quickest to train stay in.
-        epochs = getattr(config.schedules, schedule).epochs
-        most = max(run_seconds / epochs, 2 * min(quickest, default=0))
+        most = max(run_seconds / duration.epochs, 2 * min(quickest, default=0))
         return Planner(self.budget, self.entries, lambda e, shape: epoch_seconds(e, shape) <= most)
 
     def _available(self, entry: SearchEntry) -> bool:

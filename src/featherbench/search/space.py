@@ -10,7 +10,7 @@ from featherbench.core.config import Config, SearchConfig
 from featherbench.core.errors import FeatherbenchError, suggest
 from featherbench.core.layout import Layout
 from featherbench.core.shape import SMALLEST_SIDE, InputShape
-from featherbench.core.study import Variant
+from featherbench.core.study import Variant, split_cut
 from featherbench.models.catalogue import CATALOGUE
 from featherbench.models.checkpoints import (
     Checkpoint,
@@ -24,7 +24,12 @@ from featherbench.models.sources import fetch, is_on_disk
 from featherbench.runs.search import Tried
 from featherbench.search.prior import prior_of
 
-SIDES = (32, 48, 64, 80, 96, 112, 128, 160, 192, 224)
+SIDES = (32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224)
+
+# A first guess at the share of a network's weights and of its work that each cut stage leaves.
+_WEIGHTS_LEFT, _WORK_LEFT = 0.14, 0.7
+_LARGEST_TO_CUT = 30e6
+_CUT_POINTS = 3
 
 # Among the names that timm and torchvision use. The last two are for research alone.
 _NON_COMMERCIAL = re.compile(r"-nc-|noncommercial|apple-amlr|seer-license")
@@ -36,7 +41,7 @@ class SearchEntry:
 
     ``named`` is for one that the user asked for by its whole name, and ``own_name`` for a variant
     of the user's that is to be tried just as it is. ``top1`` is published, and ``prior`` is what
-    the search expects of it.
+    the search expects of it. One that the search has cut has its ``whole``.
     """
 
     name: str
@@ -50,9 +55,12 @@ class SearchEntry:
     named: bool = False
     on_disk: bool = False
     own_name: bool = False
+    whole: "SearchEntry | None" = None
 
     @cached_property
     def prior(self) -> float:
+        if self.whole:
+            return self.whole.prior - _CUT_POINTS * (self.variant.cut or 0)
         return prior_of(self.name, self.top1, self.counts)
 
     @property
@@ -66,10 +74,24 @@ class SearchEntry:
     def variant_at(self, shape: InputShape) -> Variant:
         return self.variant.model_copy(update={"image_size": shape.size})
 
+    def cut_by(self, stages: int) -> "SearchEntry":
+        variant, counts = self.variant.model_copy(update={"cut": stages}), self.counts
+        work = _WORK_LEFT**stages
+        counts = replace(
+            counts,
+            params=round(counts.params * _WEIGHTS_LEFT**stages),
+            gmacs=counts.gmacs * work,
+            small_gmacs=counts.small_gmacs and counts.small_gmacs * work,
+            activations=round(counts.activations * work**0.5),
+            layers=round(counts.layers * work),
+        )
+        return replace(self, name=variant.network, variant=variant, counts=counts, whole=self)
+
     def blank(self, shape: InputShape) -> Tried:
         return Tried(
             name=self.name_at(shape),
             model=self.variant.model,
+            cut=self.variant.cut,
             image_size=shape.size,
             listed_as=self.name,
             licence=self.licence,
@@ -90,7 +112,7 @@ def matches(pattern: str, name: str) -> bool:
     It may match with or without the library and the checkpoint's tag, in any case, or as one of the
     catalogue's nine.
     """
-    pattern, name = pattern.strip().lower(), name.lower()
+    pattern, name = pattern.strip().lower(), split_cut(name)[0].lower()
     if pattern in CATALOGUE and architecture_in(name) == CATALOGUE[pattern].architecture.name:
         return True
     forms = (name, name.partition(".")[0], name.rpartition("/")[2], architecture_in(name))
@@ -125,6 +147,9 @@ def read_space(config: Config, layout: Layout) -> tuple[list[SearchEntry], dict[
         named = (each for each in published() if _matched(each, search) and _barred(each, search))
         barred = (f" {each.model}: {left_out[each.model]}" for each in named)
         raise FeatherbenchError(f"params.yaml: search leaves no candidate.{next(barred, '')}")
+    if search.schedule == "pretrained":
+        whole = [e for e in found[len(own) :] if e.counts.params <= _LARGEST_TO_CUT or e.named]
+        found += [entry.cut_by(stages) for entry in whole for stages in search.cuts]
     return found, left_out
 
 
@@ -208,11 +233,11 @@ def _own_entry(name: str, config: Config, shapes: list[InputShape], layout: Layo
     variant = config.variants.get(name) or Variant(model=name)
     if variant.image_size:
         shapes = [config.shape_of(name)]
-    describe_model(variant.model, shapes[-1], layout)
-    counts, source = count(variant.model, shapes[-1]), None
+    describe_model(variant.network, shapes[-1], layout)
+    counts, source = count(variant.network, shapes[-1]), None
     if config.search.schedule == "pretrained":
         listed = config.weights_of(name)
-        source = listed[1] if listed else own_source(variant.model, shapes[-1], layout)
+        source = listed[1] if listed else own_source(variant.network, shapes[-1], layout)
         if source is None:
             raise FeatherbenchError(
                 f'"{name}" has no pretrained checkpoint. Name one under `weights:`, or set '

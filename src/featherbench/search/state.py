@@ -1,10 +1,12 @@
 """The time that a search has left, and how far it has got."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import harmonic_mean
 from typing import Self, TypeVar
 
 from pydantic import ConfigDict, Field
@@ -77,7 +79,10 @@ def remembered(
 
 @dataclass(frozen=True)
 class SearchData:
-    """The dataset that is searched on. Trials see at most ``most_images``, if it is larger."""
+    """The dataset that is searched on. Trials see at most ``most_images``, if it is larger.
+
+    ``val_worth`` is the number of validation images that the score in effect rests on.
+    """
 
     info: DatasetInfo
     train_images: int
@@ -85,6 +90,7 @@ class SearchData:
     test_images: int
     most_images: int | None
     sha256: str
+    val_worth: float
 
     @classmethod
     def open(cls, layout: Layout, config: Config, name: str) -> Self:
@@ -92,7 +98,9 @@ class SearchData:
         split = load_split(layout.split(name), store, config.study.seeds[0])
         train, val, test = (len(split[part]) for part in ("train", "val", "test"))
         sampled = most if train > most else None
-        return cls(store.info, train, val, test, sampled, data_sha256(layout, name))
+        counts = Counter(store.labels[split["val"]].tolist()).values()
+        worth = val if config.score == "top1" else len(counts) * harmonic_mean(counts)
+        return cls(store.info, train, val, test, sampled, data_sha256(layout, name), worth)
 
     @property
     def name(self) -> str:

@@ -91,7 +91,7 @@ def write_candidates_kit(
         if downloads.ask(entry):
             continue
         try:
-            describe_model(entry.variant.model, shape, layout)
+            describe_model(entry.variant.network, shape, layout)
         except FeatherbenchError:
             continue
         variants[entry.name_at(shape)] = entry.variant_at(shape)

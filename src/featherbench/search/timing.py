@@ -82,7 +82,7 @@ class Timer:
             passes=next((each for each in _PASSES if each >= wanted), _PASSES[-1]),
             gpu_passes=50,
         )
-        subject = Subject(entry.variant.model, shape)
+        subject = Subject(entry.variant.network, shape)
         if runtime == EAGER:
             costs = _costs(self._eager(subject, protocol))
         else:

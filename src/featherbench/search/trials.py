@@ -1,10 +1,14 @@
 """A trial: one of the study's own runs, trained an epoch at a time before the study lists it."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, count, pairwise
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
 
 from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError, refusing
@@ -13,10 +17,10 @@ from featherbench.core.records import Record
 from featherbench.core.study import RunKey
 from featherbench.core.terminal import spending
 from featherbench.models.inputs import describe_model, describe_pretrained
-from featherbench.models.linear_probe import out_of_fold
+from featherbench.models.linear_probe import bias_shifts, out_of_fold
 from featherbench.models.records import Teaching
 from featherbench.runs.predictions import Predictions
-from featherbench.runs.records import Epoch, load_run
+from featherbench.runs.records import Epoch, Run, load_run
 from featherbench.search.race import TrialCurve
 from featherbench.search.state import Clock, place_of, remembered
 from featherbench.training.job import Job, files_of, make_job
@@ -24,6 +28,7 @@ from featherbench.training.loop import Training, is_finished, make_trainer, open
 from featherbench.training.resume import claim_slot, saved_history
 
 _PROBE_IMAGES = 600
+_MOST_TIMED, _TIMED_SECONDS = 40, 1.5
 # The logit of a class that a fold's probe never saw.
 _NEVER = -1e4
 
@@ -103,13 +108,45 @@ class Trial:
         self.training = None if training.is_finished else training
         return self.curve()
 
+    @spending("training")
+    def refit(self, clock: Clock, say: Callable[[str], None]) -> None:
+        """Train a finished run on the validation images too, if its recipe says so."""
+        if self._finished_run():
+            return
+        with _failing("Its refit failed"), claim_slot(self.layout.scratch, self.job, True) as slot:
+            training = Training(self.job, files_of(self.job, self.layout, self.config), slot)
+            training.trainer.check = clock.check
+            if training.is_finished and training.needs_refit:
+                say(training.refit(slot))
+
+    @spending("training")
+    def step_seconds(self) -> float:
+        """Time a few of its steps."""
+        with _failing("Its training failed"), TemporaryDirectory() as empty:
+            files = files_of(self.job, self.layout, self.config)
+            trainer = Training(self.job, files, Path(empty)).trainer
+            ends = [time.perf_counter()]
+            for loss in chain.from_iterable(map(trainer.steps, count(1))):
+                loss.item()
+                ends.append(time.perf_counter())
+                if len(ends) > _MOST_TIMED or (
+                    len(ends) > 4 and ends[-1] > ends[1] + _TIMED_SECONDS
+                ):
+                    break
+        # The first steps fill caches and grow the heap.
+        return fmean(end - start for start, end in pairwise(ends[2:]))
+
+    def _finished_run(self) -> Run | None:
+        with suppress(FeatherbenchError):
+            if (run := load_run(self.layout.run(self.key))).fingerprint == self.job.fingerprint:
+                return run
+        return None
+
     def _history(self) -> list[Epoch]:
         if self.training:
             return self.training.state.history
-        with suppress(FeatherbenchError):
-            if (run := load_run(self.layout.run(self.key))).fingerprint == self.job.fingerprint:
-                return run.history
-        return saved_history(self.layout.scratch, self.job)
+        run = self._finished_run()
+        return run.history if run else saved_history(self.layout.scratch, self.job)
 
     def _probe(self, clock: Clock) -> float | None:
         recipe = self.job.recipe.changed({"fine_tune": True, "frozen": 1.0})
@@ -122,7 +159,10 @@ class Trial:
         found = trainer.head_examples(rows, groups=[store.groups[row] for row in rows])
         if not (examples := next(iter(found.values()), None)):
             return None
-        logits = out_of_fold(examples, smoothing=recipe.label_smoothing).clip(_NEVER)
+        logits = out_of_fold(examples, smoothing=recipe.label_smoothing)
+        if recipe.balances:
+            logits += bias_shifts(logits, examples.labels)
+        logits = logits.clip(_NEVER)
         scores = Predictions.from_logits(store.info.classes, [], store.labels[rows], logits).scores
         return float(getattr(scores, job.score))
 

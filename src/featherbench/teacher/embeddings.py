@@ -5,7 +5,7 @@ import random
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pooch
 from filelock import FileLock
 from numpy.typing import NDArray
 from PIL import Image
@@ -43,12 +44,17 @@ Photos = Sequence[tuple[str, Content]]
 
 _BATCH = 32
 _TRIED = 16
-_INDEX = "index.json"
+_INDEX, _FEATURES = "index.json", "features.sqlite"
 _LOCK_SECONDS = 60
 
 
+def outside_studies() -> Layout:
+    """Return where ``inspect`` keeps its embeddings when it runs in no study."""
+    return Layout(Path(pooch.os_cache("featherbench")))
+
+
 class FeatureCache:
-    """A cache of the teacher's embeddings, by image.
+    """A cache of the teacher's embeddings, by image. It also reads those that ``inspect`` made.
 
     ``embedded`` counts the images that the teacher had to be run on.
     """
@@ -66,7 +72,8 @@ class FeatureCache:
         named["weights"] = teacher.weights.sha256
         if teacher.library == "transformers" and teacher.model != DEFAULT_TEACHER:
             named["patches_only"] = True  # A cache from before may have averaged registers too.
-        self.folder = layout.scratch / "teacher" / json_sha256(named)[:16]
+        place = Path("teacher", json_sha256(named)[:16])
+        self.folder, self._inspected = layout.scratch / place, outside_studies().scratch / place
 
     @cached_property
     def encoder(self) -> "Encoder":
@@ -78,12 +85,16 @@ class FeatureCache:
         """Return a row of embeddings for each image. The images are at the teacher's size."""
         keys = [hashlib.sha256(image.tobytes()).digest() for image in images]
         self.folder.mkdir(parents=True, exist_ok=True)
-        file = self.folder / "features.sqlite"
+        file = self.folder / _FEATURES
+        query = f"SELECT * FROM features WHERE key IN ({','.join('?' * len(keys))})"
+        known: dict[bytes, bytes] = {}
+        read_only = f"{(self._inspected / _FEATURES).absolute().as_uri()}?mode=ro"
+        with suppress(sqlite3.Error), closing(sqlite3.connect(read_only, uri=True)) as inspected:
+            known.update(inspected.execute(query, keys))
         try:
             with closing(sqlite3.connect(file, _LOCK_SECONDS)) as cache:
                 cache.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value)")
-                query = f"SELECT * FROM features WHERE key IN ({','.join('?' * len(keys))})"
-                known = dict(cache.execute(query, keys))
+                known.update(cache.execute(query, keys))
                 if new := {
                     k: image for k, image in zip(keys, images, strict=True) if k not in known
                 }:

@@ -11,13 +11,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from featherbench.core.config import DEFAULT_TEACHER
 from featherbench.core.errors import FeatherbenchError, refusing, some
 from featherbench.core.files import file_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.shape import InputShape
 from featherbench.models import sources
 from featherbench.models.build import build_model
-from featherbench.models.devices import choose_device, without_tf32
+from featherbench.models.devices import choose_device, multiplies_in_bf16, without_tf32
 from featherbench.models.features import find_heads, head_inputs
 from featherbench.models.records import Teacher
 from featherbench.models.threads import share_cores
@@ -38,6 +39,8 @@ class Encoder:
         with torch.random.fork_rng([]), refusing(f"{teacher.model} cannot be loaded", _ADVICE):
             model, self._features = build(teacher, layout)
         model.eval().to(self.device)
+        # Only the default teacher is known to be quicker in bf16, and to lose nothing by it.
+        self._in_bf16 = teacher.model == DEFAULT_TEACHER and multiplies_in_bf16(self.device)
         scaling = teacher.normalization
         self._mean, self._std = 255 * torch.tensor([scaling.mean, scaling.std], device=self.device)
 
@@ -49,7 +52,8 @@ class Encoder:
         # One at a time, an image's rounding cannot depend on which others came with it.
         batches = inputs.split(1) if self.device.type == "cpu" else [inputs]
         problem = f"{self.teacher.model} cannot take {self.teacher.image_size} px images"
-        with without_tf32(), refusing(problem, _ADVICE):
+        precision = torch.autocast("cpu", torch.bfloat16, self._in_bf16)
+        with without_tf32(), precision, refusing(problem, _ADVICE):
             features = torch.cat([self._features(batch).float().cpu() for batch in batches])
         if not features.isfinite().all():
             raise FeatherbenchError(f"{self.teacher.model} gives NaN or infinite features.")

@@ -5,7 +5,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import pooch
 from scipy.special import softmax
 
 from featherbench.core.config import Config
@@ -16,7 +15,7 @@ from featherbench.data.sources import open_source
 from featherbench.data.store import Example
 from featherbench.models.linear_probe import Examples, Floats, out_of_fold, tuned_c
 from featherbench.runs.records import LabelIssue
-from featherbench.teacher.embeddings import FeatureCache, embed
+from featherbench.teacher.embeddings import FeatureCache, embed, outside_studies
 from featherbench.teacher.identity import describe_teacher
 
 # A label is doubted when the teacher finds another class this many times as likely.
@@ -52,7 +51,7 @@ def label_issues_in(path: Path, reading: Reading = AS_FOUND) -> list[LabelIssue]
     try:
         layout = Layout.find()
     except FeatherbenchError:
-        layout, params = Layout(Path(pooch.os_cache("featherbench"))), None
+        layout, params = outside_studies(), None
     else:
         params = Config.load(layout.root)
     features = FeatureCache(describe_teacher(params, layout), layout)

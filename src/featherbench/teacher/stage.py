@@ -136,11 +136,12 @@ class ProbedTeacher:
         ]
 
     @spending("teacher")
-    def probe(self, seed: int) -> LinearProbe:
-        """Fit and tune a probe on the training images of this seed's runs, and on no others."""
-        file = self._place(seed, "probes", ".npz")
+    def probe(self, seed: int, with_val: bool = False) -> LinearProbe:
+        """Fit and tune a probe on the images that this seed's runs, or their refits, train on."""
+        rows = self._training_rows(seed, with_val)
+        file = self._place(rows, "probes", ".npz")
         if not file.exists():
-            examples = self._training(seed)
+            examples = self._examples(rows)
             probe = LinearProbe.fit(examples, tuned_c(examples))
             with atomic_file(file) as partial, partial.open("wb") as opened:
                 np.savez(opened, weight=probe.weight, bias=probe.bias)
@@ -154,28 +155,32 @@ class ProbedTeacher:
         return Predictions.from_logits(store.info.classes, ids, store.labels[rows], logits)
 
     @spending("teacher")
-    def soft_targets(self, seed: int) -> Path:
-        """Return the file that this seed's students learn from."""
-        photos = self.unlabelled
-        file = self._place(seed, "soft_targets", f"-{photos.folder.name if photos else ''}.npy")
+    def soft_targets(self, seed: int, with_val: bool = False) -> Path:
+        """Return the file that this seed's students, or their refits, learn from."""
+        photos, rows = self.unlabelled, self._training_rows(seed, with_val)
+        file = self._place(rows, "soft_targets", f"-{photos.folder.name if photos else ''}.npy")
         if not file.exists():
-            rows, training = self._rows(seed, "train"), self._training(seed)
+            probe, training = self.probe(seed, with_val), self._examples(rows)
             more = photos.features if photos else training.features[:0]
             numbers = np.concatenate([rows, self.store.info.count + self.kept])
-            _write_soft_targets(file, numbers, self.probe(seed), training, more, self.kept)
+            _write_soft_targets(file, numbers, probe, training, more, self.kept)
         return file
 
     def _rows(self, seed: int, split: str) -> NDArray[np.int64]:
         return load_split(self._split, self.store, seed)[split]
 
-    def _training(self, seed: int) -> Examples:
-        store, rows = self.store, self._rows(seed, "train")
+    def _training_rows(self, seed: int, with_val: bool) -> NDArray[np.int64]:
+        rows = self._rows(seed, "train")
+        return np.union1d(rows, self._rows(seed, "val")) if with_val else rows
+
+    def _examples(self, rows: NDArray[np.int64]) -> Examples:
+        store = self.store
         features, groups = self.labelled.features[rows], [store.groups[row] for row in rows]
         return Examples.of(features, store.labels[rows], len(store.info.classes), groups)
 
-    def _place(self, seed: int, kind: str, ending: str) -> Path:
-        rows, examples = self._rows(seed, "train").tolist(), self.store.examples
-        name = json_sha256([(row, examples[row].label, examples[row].group) for row in rows])
+    def _place(self, rows: NDArray[np.int64], kind: str, ending: str) -> Path:
+        examples = self.store.examples
+        name = json_sha256([(n, examples[n].label, examples[n].group) for n in rows.tolist()])
         return self.labelled.folder / kind / f"{name[:16]}{ending}"
 
 

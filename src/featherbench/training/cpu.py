@@ -1,14 +1,15 @@
 """Speed-ups and work-arounds for training on a CPU.
 
-Left alone, it maps each step's large tensors anew and hands them back afterwards, so that much of
-a step goes to page faults.
+``tune_allocator``: left alone, glibc maps each step's large tensors anew and hands them back
+afterwards, so that much of a step goes to page faults.
 
-Small images shrink to one pixel in a network's last stages, where all of a kernel but its centre
-meets padding. The CPU's convolution still reorders and sweeps the whole kernel there, which can
-take most of a step.
+``use_centre_taps``: small images shrink to one pixel in a network's last stages, where all of a
+kernel but its centre meets padding. The CPU's convolution still reorders and sweeps the whole
+kernel there, which can take most of a step.
 
-It is in the channels-last gradient of a strided 1 x 1 convolution with fewer input channels than a
-vector holds, as in the stems of FastViT and MobileOne. Skipping the pixels first gives the same.
+``subsample_first``: oneDNN corrupts memory in the channels-last gradient of a strided 1 x 1
+convolution with fewer input channels than a vector holds, as in the stems of FastViT and MobileOne.
+Skipping the pixels first gives the same result.
 """
 
 import ctypes

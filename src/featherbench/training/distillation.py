@@ -96,16 +96,6 @@ class FeatureProjector(nn.Module):
 
 _PROJECTOR_SHARE = 0.1
 _PROJECTOR_IMAGES = 512
-_LEAST_STEPS = 500
-_MOST_PASSES = 3
-
-
-def epoch_images(count: int, epochs: int, batch_size: int) -> int:
-    """Return how many images a student is shown in an epoch.
-
-    A small set is repeated, as the student needs more steps.
-    """
-    return min(max(count, _LEAST_STEPS * batch_size // epochs), _MOST_PASSES * count)
 
 
 class DistillationTrainer(Trainer):
@@ -124,9 +114,6 @@ class DistillationTrainer(Trainer):
         labels[rows] = self.soft_targets["target"].argmax(1)
         self.projector: FeatureProjector | None = None
         super().__init__(job, model, store.images, labels, rows)
-
-    def _epoch_images(self) -> int:
-        return epoch_images(len(self.rows), self.job.duration.epochs, self.batch_size)
 
     def _fitted(self, images: NDArray[np.uint8]) -> Images:
         if not self.unlabelled:

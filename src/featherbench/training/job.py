@@ -1,9 +1,11 @@
 """All that decides a run's result, gathered without importing torch."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -21,6 +23,9 @@ from featherbench.models.records import ModelInput
 
 # Where the weights came from does not matter, and the job's own fields cover the rest.
 _UNHASHED: Any = {"model": {"image_size": True, "recipe": True, "weights": {"source"}}}
+# A student is shown a small set up to so many times in an epoch, to reach so many steps.
+_STUDENTS_PASSES, _STUDENTS_STEPS = 3, 500
+_ONE_EPOCH = Duration(epochs=1, patience=None)
 
 
 class Job(BaseModel, frozen=True):
@@ -51,16 +56,44 @@ class Job(BaseModel, frozen=True):
         }
         return json_sha256([settings, versions.TRAINING, libraries])
 
+    @property
+    def is_only_probed(self) -> bool:
+        return self.recipe.probe_only and self.model.weights is not None
+
+    @property
+    def validated(self) -> Self:
+        """The same job without its refit, which is all that validation images can score."""
+        return self.with_recipe({"refit_steps": None})
+
+    def with_recipe(self, values: Mapping[str, Any]) -> Self:
+        return self.model_copy(update={"recipe": self.recipe.changed(values)})
+
+    def epoch_images(self, count: int) -> int:
+        if self.is_only_probed:
+            return count
+        return epoch_images(self.recipe, self.duration, count, bool(self.model.teaching))
+
+
+def epoch_images(recipe: Recipe, duration: Duration, count: int, is_taught: bool = False) -> int:
+    """Return how many images an epoch shows, of ``count`` that there are to train on."""
+    epochs, size = duration.epochs, min(recipe.batch_size, count)
+    if recipe.steps:
+        return size * math.ceil(recipe.steps / epochs)
+    if is_taught:
+        count = min(max(count, _STUDENTS_STEPS * size // epochs), _STUDENTS_PASSES * count)
+    return max(count, size * math.ceil((duration.min_steps or 0) / epochs))
+
 
 @dataclass(frozen=True)
 class JobFiles:
-    """Where a job's inputs lie on this machine. The last two are for distillation."""
+    """Where a job's inputs lie on this machine. The last three are for distillation."""
 
     dataset: Path
     split: Path
     weights: Path | None
     soft_targets: Path | None = None
     unlabelled: Path | None = None
+    refit_targets: Path | None = None
 
 
 def make_job(layout: Layout, config: Config, key: RunKey, model: ModelInput) -> Job:
@@ -74,13 +107,14 @@ def make_job(layout: Layout, config: Config, key: RunKey, model: ModelInput) -> 
     resized = InputShape(store.height, store.width).size == config.image_size
     is_cut = can_be_cut(InputShape.of(size, store.source.image_fit), config.shape)
     stored_size = config.image_size if resized and is_cut and size != config.image_size else None
+    recipe, duration = config.recipe.changed(model.recipe), getattr(config.schedules, key.schedule)
     return Job(
         key=key,
         model=model,
         shape=InputShape.of(size, store.source.image_fit, stored_size, levels_of(store.source)),
         score=config.score,
-        recipe=config.recipe.changed(model.recipe),
-        duration=getattr(config.schedules, key.schedule),
+        recipe=recipe,
+        duration=_ONE_EPOCH if recipe.probe_only and model.weights else duration,
         compute=config.compute,
         data_sha256=data_sha256(layout, key.dataset),
     )
@@ -112,7 +146,9 @@ def files_of(job: Job, layout: Layout, config: Config | None = None) -> JobFiles
     pixels = None
     if further := teacher.unlabelled:
         pixels = unlabelled_for(layout, dataset, job.shape, further.ids, further.pixels)
-    return replace(files, soft_targets=teacher.soft_targets(job.key.seed), unlabelled=pixels)
+    targets = teacher.soft_targets(job.key.seed)
+    with_val = teacher.soft_targets(job.key.seed, with_val=True) if job.recipe.refit_steps else None
+    return replace(files, soft_targets=targets, unlabelled=pixels, refit_targets=with_val)
 
 
 def data_sha256(layout: Layout, dataset: str) -> str:

@@ -1,8 +1,11 @@
 """A run from its first epoch to its files: early stopping, checkpoint choice and the test."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +14,9 @@ from safetensors.torch import save
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from featherbench.core.config import Augment
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import atomic_file, atomic_folder, file_sha256
-from featherbench.core.study import Score
 from featherbench.core.terminal import detail, progress, spending
 from featherbench.core.versions import library_versions
 from featherbench.data.store import Store, load_split, open_store
@@ -24,14 +27,17 @@ from featherbench.runs.records import (
     CHECKPOINT_VERSION,
     RUN_FILE,
     UNLABELLED_FILE,
+    VALIDATED,
+    VALIDATED_CHECKPOINT,
     Environment,
     Epoch,
     Run,
     predictions_file,
 )
 from featherbench.training.distillation import DistillationTrainer
+from featherbench.training.invariance import settle
 from featherbench.training.job import Job, JobFiles
-from featherbench.training.resume import State, load_state, save_state
+from featherbench.training.resume import Refit, State, load_state, save_state
 from featherbench.training.trainer import Rows, Trainer
 
 _MOST_SAMPLED_VALIDATION = 1000
@@ -50,6 +56,8 @@ def train(
         training = Training(job, files, state_folder)
         while not training.is_finished:
             say(training.train_epoch(state_folder))
+        if training.needs_refit:
+            say(training.refit(state_folder))
         return training.finish(run_folder, checkpoint)
 
 
@@ -60,9 +68,10 @@ class Training:
     """
 
     def __init__(self, job: Job, files: JobFiles, state_folder: Path) -> None:
-        self.job = job
+        self.job, self.files = job, files
         self.store, self.split = open_data(job, files)
-        self.trainer = make_trainer(job, files, self.store, self.split["train"])
+        settled, self.settled = with_settled_augment(job.validated, files)
+        self.trainer = make_trainer(settled, files, self.store, self.split["train"])
         self.state = State(self.trainer.setting, {}, {}, [], None)
         if saved := load_state(state_folder, self.trainer.setting):
             self.state = saved
@@ -74,6 +83,11 @@ class Training:
     def is_finished(self) -> bool:
         return is_finished(self.state.history, self.job)
 
+    @property
+    def needs_refit(self) -> bool:
+        steps, done = self.job.recipe.refit_steps, self.state.refit
+        return bool(steps) and not (done and done["steps"] == steps)
+
     def train_epoch(self, state_folder: Path) -> str:
         """Train and validate the next epoch, save the state, and return a line about it."""
         job, trainer, before = self.job, self.trainer, self.state.history
@@ -82,7 +96,10 @@ class Training:
         with self._explaining_lack_of_memory(), progress(label, trainer.steps_per_epoch) as advance:
             if number == 1:
                 trainer.probe()
-            train_loss = trainer.train_epoch(number, advance)
+            if job.is_only_probed:
+                train_loss = self._evaluate("train")[1]
+            else:
+                train_loss = trainer.train_epoch(number, advance)
             if job.recipe.refresh_batch_norm:
                 trainer.refresh_batch_norm()
             val, val_loss = self._evaluate("val")
@@ -95,7 +112,7 @@ class Training:
             seconds=(before[-1].seconds if before else 0) + time.perf_counter() - started,
         )
         history, best = [*before, epoch], self.state.best
-        if best_epoch(history, job.score) == number:
+        if best_epoch(history, job) == number:
             best = _weights_of(trainer.model)
         resumable = {} if is_finished(history, job) else trainer.state_dict()
         self.state = State(trainer.setting, resumable, best, history, _environment(trainer))
@@ -105,14 +122,57 @@ class Training:
             f"  {epoch.seconds:.1f} s"
         )
 
+    def refit(self, state_folder: Path) -> str:
+        """Train again from the start, on the training and validation images. Return a line."""
+        started, steps = time.perf_counter(), self.job.recipe.refit_steps
+        assert steps
+        job = self.trainer.job.with_recipe({"steps": steps})
+        files = replace(self.files, soft_targets=self.files.refit_targets)
+        rows = np.union1d(self.split["train"], self.split["val"])
+        label = f"{job.key} again, with the validation images too: {steps:,} steps"
+        with self._explaining_lack_of_memory(), progress(label, steps) as advance:
+            trainer = make_trainer(job, files, self.store, rows)
+            trainer.check = self.trainer.check
+            trainer.probe()
+            for epoch in range(0 if job.is_only_probed else job.duration.epochs):
+                trainer.train_epoch(epoch + 1, advance)
+            if job.recipe.refresh_batch_norm:
+                trainer.refresh_batch_norm()
+        seconds = time.perf_counter() - started
+        refit = Refit(steps=steps, seconds=seconds, weights=_weights_of(trainer.model))
+        self.state = replace(self.state, refit=refit)
+        save_state(state_folder, self.state)
+        return f"{label}  {seconds:.1f} s"
+
     def finish(self, run_folder: Path, checkpoint: Path) -> Run:
-        """Score the best epoch's weights, and write the run. Only this sees the test set."""
-        job, trainer, state = self.job, self.trainer, self.state
-        assert state.environment
-        with self._explaining_lack_of_memory():
-            load_weights(trainer.model, state.best)
+        """Score the kept weights, and write the run. Only this sees the test set."""
+        state, weights = self.state, self.state.best
+        with self._explaining_lack_of_memory(), atomic_folder(run_folder) as partial:
+            load_weights(self.trainer.model, weights)
             val, test = self._evaluate("val")[0], self._evaluate("test")[0]
-        run = Run(
+            run = self._record(val, test)
+            if self.job.recipe.refit_steps:
+                assert state.refit
+                self._write(partial / VALIDATED, run, val, test)
+                _save_checkpoint(partial / VALIDATED / VALIDATED_CHECKPOINT, weights)
+                load_weights(self.trainer.model, weights := state.refit["weights"])
+                test, refit = self._evaluate("test")[0], state.refit
+                run = run.model_copy(
+                    update={
+                        "recipe": run.recipe | {"refit_steps": refit["steps"]},
+                        "refit_seconds": refit["seconds"],
+                        "test": test.scores,
+                        "fingerprint": self.job.fingerprint,
+                    }
+                )
+            _save_checkpoint(checkpoint, weights)
+            self._write(partial, run, val, test)
+        return run
+
+    def _record(self, val: Predictions, test: Predictions) -> Run:
+        job, state = self.job, self.state
+        assert state.environment
+        return Run(
             **job.key._asdict(),
             library=job.model.library,
             architecture=job.model.architecture,
@@ -123,27 +183,24 @@ class Training:
             **job.shape.fields,
             normalization=job.model.normalization,
             score=job.score,
-            recipe=job.recipe.model_dump(mode="json"),
+            recipe=self.trainer.recipe.model_dump(mode="json"),
+            settled=self.settled,
             epochs=job.duration.epochs,
             patience=job.duration.patience,
-            best_epoch=best_epoch(state.history, job.score),
+            best_epoch=best_epoch(state.history, job),
             val=val.scores,
             test=test.scores,
             history=state.history,
             environment=state.environment,
-            fingerprint=job.fingerprint,
+            fingerprint=job.validated.fingerprint,
         )
-        with atomic_file(checkpoint) as partial:
-            partial.write_bytes(
-                save(state.best, metadata={"format_version": str(CHECKPOINT_VERSION)})
-            )
-        with atomic_folder(run_folder) as partial:
-            val.save(predictions_file(partial, "val"))
-            test.save(predictions_file(partial, "test"))
-            if isinstance(trainer, DistillationTrainer) and trainer.unlabelled:
-                np.save(partial / UNLABELLED_FILE, trainer.unlabelled_fingerprints())
-            run.save(partial / RUN_FILE)
-        return run
+
+    def _write(self, folder: Path, run: Run, val: Predictions, test: Predictions) -> None:
+        val.save(predictions_file(folder, "val"))
+        test.save(predictions_file(folder, "test"))
+        if isinstance(self.trainer, DistillationTrainer) and self.trainer.unlabelled:
+            np.save(folder / UNLABELLED_FILE, self.trainer.unlabelled_fingerprints())
+        run.save(folder / RUN_FILE)
 
     def _evaluate(self, split: str) -> tuple[Predictions, float]:
         store, rows = self.store, self.split[split]
@@ -168,16 +225,43 @@ class Training:
             raise
 
 
-def best_epoch(history: list[Epoch], score: Score) -> int:
-    """Return the epoch of the best validation score. Macro F1, top-1 and then age break ties."""
-    return max(history, key=lambda e: (getattr(e.val, score), e.val.macro_f1, e.val.top1)).epoch
+def best_epoch(history: list[Epoch], job: Job) -> int:
+    """Return the epoch whose weights are kept: with no patience the last, and else the best.
+
+    The best has the highest validation score. Macro F1, top-1 and then age break ties.
+    """
+    if job.duration.patience is None:
+        return len(history)
+    return max(history, key=lambda e: (getattr(e.val, job.score), e.val.macro_f1, e.val.top1)).epoch
 
 
 def is_finished(history: list[Epoch], job: Job) -> bool:
     if not history:
         return False
-    stalled = len(history) - best_epoch(history, job.score) >= job.duration.patience
+    stalled = len(history) - best_epoch(history, job) >= (job.duration.patience or math.inf)
     return stalled or len(history) >= job.duration.epochs
+
+
+def with_settled_augment(job: Job, files: JobFiles) -> tuple[Job, str | None]:
+    """Return the job with no ``auto`` left in its recipe, and a sentence about any that it had."""
+    if job.is_only_probed or not (augment := job.recipe.augment).unsettled:
+        return job, None
+    is_square = job.shape.height == job.shape.width
+    found, text = _settled(
+        augment.model_dump_json(), is_square, files.dataset, files.split, job.data_sha256
+    )
+    return job.with_recipe({"augment": found.model_dump()}), text
+
+
+@lru_cache(16)
+def _settled(
+    given: str, is_square: bool, dataset: Path, split: Path, _unchanged_while: str
+) -> tuple[Augment, str]:
+    store, augment = open_store(dataset), Augment.model_validate_json(given)
+    sides = load_split(split, store, seed=0)  # Every seed has the same test images.
+    found = settle(augment, store, np.union1d(sides["train"], sides["val"]), is_square)
+    detail(found.text)
+    return found.augment, found.text
 
 
 def starting_model(job: Job, num_classes: int, weights_file: Path | None) -> nn.Module:
@@ -231,6 +315,11 @@ def thinned(rows: Rows, labels: Rows, most: int) -> Rows:
         count = np.count_nonzero(own == label)
         places[own == label] = np.random.default_rng(int(label)).permutation(count) / count
     return rows[places < most / len(rows)]
+
+
+def _save_checkpoint(file: Path, weights: dict[str, Tensor]) -> None:
+    with atomic_file(file) as partial:
+        partial.write_bytes(save(weights, metadata={"format_version": str(CHECKPOINT_VERSION)}))
 
 
 def _weights_of(model: nn.Module) -> dict[str, Tensor]:

@@ -131,6 +131,14 @@ HEAD_SHARE = 0.3
 NORM_SHARE = 10
 # A transformer lost what it had learned at the rate that suits networks with batch norm.
 SHARE_WITHOUT_BATCH_NORM = 0.3
+# Live statistics undo the drift that a step causes, so they allow a higher rate, and need one.
+LIVE_NORM_SHARE = 3
+_USUAL_PASSES = 40
+
+
+def rate_share(has_live_norms: bool, passes: float) -> float:
+    """Scale a fine-tuning's rate. Many ``passes`` over few images at the full rate overfit."""
+    return (LIVE_NORM_SHARE if has_live_norms else 1) / math.sqrt(max(1, passes / _USUAL_PASSES))
 
 
 def scheduled_rate(recipe: Recipe, epochs: int, steps_per_epoch: int, step: int) -> float:

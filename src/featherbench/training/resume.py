@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
 from filelock import BaseFileLock, FileLock, Timeout
@@ -53,11 +53,18 @@ def claim_slot(scratch: Path, job: Job, keep: bool = False) -> Iterator[Path]:
         _discard_slots(scratch, job)
 
 
+class Refit(TypedDict):
+    steps: int
+    seconds: float
+    weights: dict[str, Tensor]
+
+
 @dataclass(frozen=True)
 class State:
     """The saved state of a run in progress.
 
-    ``setting`` names the device and precision, which a run does not change midway.
+    ``setting`` names the device and precision, which a run does not change midway. ``refit`` is
+    set once it has been trained again, on the validation images too.
     """
 
     setting: str
@@ -65,6 +72,7 @@ class State:
     best: dict[str, Tensor]
     history: list[Epoch]
     environment: Environment | None
+    refit: Refit | None = None
 
 
 def save_state(folder: Path, state: State) -> None:
@@ -133,7 +141,7 @@ def _saved_slots(scratch: Path, job: Job) -> list[Path]:
 
 def _place(scratch: Path, job: Job) -> tuple[Path, str]:
     """Return the folder of all slots, and how the names of this job's begin."""
-    return scratch / "unfinished", job.fingerprint[:24]
+    return scratch / "unfinished", job.validated.fingerprint[:24]
 
 
 def _discard_slots(scratch: Path, job: Job) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,18 +16,29 @@ from featherbench.data.resolution import fit_images
 from featherbench.models.build import build_model, lift_squeezenet_head
 from featherbench.models.devices import without_tf32
 from featherbench.models.features import Head, find_heads, head_inputs
-from featherbench.models.linear_probe import Examples, LinearProbe
+from featherbench.models.linear_probe import (
+    Examples,
+    LinearProbe,
+    bias_shifts,
+    out_of_fold,
+    probe_sample,
+)
 from featherbench.models.threads import share_cores
 from featherbench.training.backend import Feed, GraphedStep, Images, choose_backend, place
 from featherbench.training.cpu import subsample_first, tune_allocator, use_centre_taps
 from featherbench.training.job import Job
-from featherbench.training.optim import batch_norms, freeze, parameter_groups, scheduled_rate
+from featherbench.training.optim import (
+    batch_norms,
+    freeze,
+    parameter_groups,
+    rate_share,
+    scheduled_rate,
+)
 from featherbench.training.transforms import Transform, draw
 
 Rows = NDArray[np.int64]
 
 REFRESH_BATCHES = 16
-_PROBED_IMAGES, _PROBED_OF_A_CLASS = 512, 10
 
 
 class Trainer:
@@ -44,32 +56,40 @@ class Trainer:
         self.check: Callable[[], None] = lambda: None
         share_cores()
         recipe = self.recipe = job.recipe
+        if recipe.augment.quarter_turn and job.shape.height != job.shape.width:
+            raise FeatherbenchError(
+                f"{job.key.model}: recipe.augment.quarter_turn needs a square input, and this is "
+                f"{job.shape}. Set it to 0."
+            )
         # Dropping the partial batch must leave a tiny dataset something to train on.
         self.batch_size = min(recipe.batch_size, len(rows))
-        self.steps_per_epoch = self._epoch_images() // self.batch_size
+        self.steps_per_epoch = job.epoch_images(len(rows)) // self.batch_size
         backend = self.backend = place(model, choose_backend(job.compute), job.shape)
         device = backend.device
         on_cpu = device.type == "cpu"
         tuned = tune_allocator() if on_cpu else []
         self.model = model
         self.feed = Feed(self._fitted(images), backend)
-        self.transform = Transform(
-            job.shape, job.model.normalization, recipe.augment.jitters, device
-        )
+        self.transform = Transform(job.shape, job.model.normalization, recipe.augment, device)
         self.class_weights = self.feed.send(self._class_weights())
 
-        self.fine_tunes = recipe.fine_tune and job.model.weights is not None
+        self.fine_tunes = job.is_only_probed or (recipe.fine_tune and job.model.weights is not None)
         freezes = recipe.frozen > 0 and job.model.weights is not None
         self.heads = self._find_heads() if self.fine_tunes or freezes else []
         head: list[Tensor] = [parameter for layer in self.heads for parameter in layer.parameters()]
         frozen_norms = freeze(model, self._inputs(rows[:2]), recipe.frozen, head) if freezes else []
         # These keep the checkpoint's statistics.
-        self.fixed_norms = batch_norms(model) if self.fine_tunes else frozen_norms
+        is_live = not self.fine_tunes or (recipe.live_batch_norm and not job.is_only_probed)
+        self.fixed_norms = frozen_norms if is_live else batch_norms(model)
 
         if on_cpu:
             subsample_first(model)
         centre_taps = on_cpu and use_centre_taps(model)
         groups = parameter_groups(model, head if self.fine_tunes else None)
+        if self.fine_tunes:
+            passes = (recipe.steps or 0) * self.batch_size / len(rows)
+            for group in groups:
+                group["share"] *= rate_share(bool(self.live_norms), passes)
         groups += self._more_groups()
         self.trained = [parameter for group in groups for parameter in group["params"]]
         self.optimizer = torch.optim.AdamW(
@@ -103,9 +123,6 @@ class Trainer:
     def setting(self) -> str:
         return f"{self.backend.device.type} in {self.backend.precision}"
 
-    def _epoch_images(self) -> int:
-        return len(self.rows)
-
     def _fitted(self, images: NDArray[np.uint8]) -> Images:
         return fit_images(images, self.job.shape)
 
@@ -128,10 +145,15 @@ class Trainer:
             return
         drawn, stands_for = probe_sample(self.labels[self.rows], self.job.key.seed)
         usable = self.head_examples(self.rows[drawn], stands_for)
+        is_balanced = self.job.is_only_probed and self.recipe.balances
         for head, examples in usable.items():
-            set_head(head, examples, self.recipe.label_smoothing)
+            set_head(head, examples, self.recipe.label_smoothing, is_balanced)
         if usable:
             lift_squeezenet_head(self.model, self.recipe.squeezenet_bias)
+        elif self.job.is_only_probed:
+            raise FeatherbenchError(
+                f"{self.job.key.model} has no linear head to probe. Set recipe.probe_only to false."
+            )
         else:
             note(f"note: {self.job.key.model} has no linear head to probe, so its own is trained.")
 
@@ -140,7 +162,7 @@ class Trainer:
     ) -> dict[Head, Examples]:
         """Return the features that each linear head is given for these images, to probe."""
         labels = self.labels[rows]
-        weighed = weights * self.class_weights.cpu().numpy()[labels]
+        weighed = weights * self.class_weights.cpu().numpy()[labels] * self._chances(rows)
         return {
             head: Examples.of(features.numpy(), labels, len(head.weight), groups, weighed)
             for head, features in head_inputs(self.heads, lambda: self.logits(rows)).items()
@@ -162,8 +184,8 @@ class Trainer:
         """
         rng = np.random.default_rng([self.job.key.seed, epoch])
         torch.manual_seed(int(rng.integers(2**63)))
-        passes = math.ceil(self._epoch_images() / len(self.rows))
-        order = np.concatenate([rng.permutation(self.rows) for _ in range(passes)])
+        passes = math.ceil(self.steps_per_epoch * self.batch_size / len(self.rows))
+        order = np.concatenate([self._drawn(rng) for _ in range(passes)])
         _, height, width, _ = self.feed.images.shape
         augment = self.recipe.augment
         if self.job.shape.height != self.job.shape.width:
@@ -231,9 +253,27 @@ class Trainer:
         ).mean()
 
     def _class_weights(self) -> NDArray[np.float32]:
+        # Classes that are drawn equally often need no weights.
+        weighs = self.recipe.class_weights and not self.recipe.oversample
+        return (self._rarities if weighs else np.ones(len(self._rarities))).astype(np.float32)
+
+    def _drawn(self, rng: np.random.Generator) -> Rows:
+        """Draw the rows of one pass."""
+        if not self.recipe.oversample:
+            return rng.permutation(self.rows)
+        chances = self._chances(self.rows)
+        return rng.choice(self.rows, len(self.rows), p=chances / chances.sum())
+
+    def _chances(self, rows: Rows) -> NDArray[Any]:
+        """Return how many times a pass draws each of these images, on average."""
+        if self.recipe.oversample:
+            return self._rarities[self.labels[rows]]
+        return np.ones(len(rows), np.float32)
+
+    @cached_property
+    def _rarities(self) -> NDArray[np.float64]:
         counts = np.bincount(self.labels[self.rows])
-        balanced = len(self.rows) / (np.count_nonzero(counts) * np.maximum(counts, 1))
-        return (balanced if self.recipe.class_weights else np.ones(len(counts))).astype(np.float32)
+        return len(self.rows) / (np.count_nonzero(counts) * np.maximum(counts, 1))
 
     @property
     def live_norms(self) -> list[Any]:
@@ -251,7 +291,7 @@ class Trainer:
             norm.reset_running_stats()
             norm.train().momentum = None
         batches = min(batches, len(self.rows) // self.batch_size)
-        sample = np.random.default_rng(self.job.key.seed).permutation(self.rows)
+        sample = self._drawn(np.random.default_rng(self.job.key.seed))
         for rows in sample[: batches * self.batch_size].reshape(batches, -1):
             self._infer(rows)
         for norm, momentum in zip(norms, momenta, strict=True):
@@ -300,22 +340,13 @@ class Trainer:
         return {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler}
 
 
-def probe_sample(labels: Rows, seed: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
-    """Draw positions from the classes in turn, and say how many examples each stands for."""
-    order = np.random.default_rng(seed).permutation(len(labels))
-    counts, turn = np.bincount(labels), np.empty(len(labels), int)
-    for label, count in enumerate(counts):
-        turn[labels[order] == label] = np.arange(count)
-    size = max(_PROBED_IMAGES, _PROBED_OF_A_CLASS * len(counts))
-    drawn = np.sort(order[np.argsort(turn, kind="stable")[:size]])
-    own = labels[drawn]
-    return drawn, (counts[own] / np.bincount(own)[own]).astype(np.float32)
-
-
 @torch.no_grad()
-def set_head(head: Head, examples: Examples, smoothing: float) -> None:
+def set_head(head: Head, examples: Examples, smoothing: float, is_balanced: bool = False) -> None:
     """Write a linear probe into a head, so that how its library starts it no longer matters."""
     probe = LinearProbe.fit(examples, smoothing=smoothing, with_bias=head.bias is not None)
     head.weight.copy_(torch.from_numpy(probe.weight).view(head.weight.shape))
     if head.bias is not None:
         head.bias.copy_(torch.from_numpy(probe.bias))
+        if is_balanced:
+            logits = out_of_fold(examples, smoothing=smoothing)
+            head.bias += torch.from_numpy(bias_shifts(logits, examples.labels)).to(head.bias)

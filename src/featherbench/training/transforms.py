@@ -20,6 +20,7 @@ from featherbench.models.records import Normalization
 TOP, LEFT, HEIGHT, WIDTH, FLIP = range(5)
 FACTORS = slice(5, 9)
 TURNS = slice(9, 13)
+VERTICAL_FLIP, QUARTER_TURN = 13, 14
 
 _CROP_ATTEMPTS = 10
 
@@ -27,7 +28,7 @@ _CROP_ATTEMPTS = 10
 def draw(
     rng: np.random.Generator, count: int, height: int, width: int, augment: Augment
 ) -> NDArray[np.float32]:
-    """Draw a crop, a flip and a colour jitter for each of ``count`` images of this size."""
+    """Draw a crop, flips, a turn and a colour jitter for each of ``count`` images of this size."""
     crop_height, crop_width, fitted = _crop_sizes(rng, count, height, width, augment)
     top = np.where(fitted, rng.integers(height - crop_height + 1), (height - crop_height) // 2)
     left = np.where(fitted, rng.integers(width - crop_width + 1), (width - crop_width) // 2)
@@ -35,7 +36,8 @@ def draw(
     reach = np.array([augment.brightness, augment.contrast, augment.saturation, augment.hue])
     factors = np.array([1, 1, 1, 0]) + reach * rng.uniform(-1, 1, (count, 4))
     turns = rng.permuted(np.tile(np.arange(4), (count, 1)), axis=1)
-    columns = [top, left, crop_height, crop_width, flip, factors, turns]
+    upended = rng.random((count, 2)) < [augment.vertical_flip, augment.quarter_turn]
+    columns = [top, left, crop_height, crop_width, flip, factors, turns, upended]
     return np.column_stack(columns).astype(np.float32)
 
 
@@ -69,9 +71,13 @@ class Transform:
     """
 
     def __init__(
-        self, shape: InputShape, normalization: Normalization, jitters: bool, device: torch.device
+        self,
+        shape: InputShape,
+        normalization: Normalization,
+        augment: Augment,
+        device: torch.device,
     ) -> None:
-        self.height, self.width, self.jitters = shape.height, shape.width, jitters
+        self.height, self.width, self.augment = shape.height, shape.width, augment
         mean, std = torch.tensor([normalization.mean, normalization.std], device=device)
         # Spelled out along a whole row, since broadcasting over three channels is slow.
         self.gain = (1 / (255 * std)).repeat(shape.width)
@@ -79,18 +85,23 @@ class Transform:
         self.luma = torch.tensor([0.299, 0.587, 0.114], device=device)
 
     def train(self, images: Tensor, draws: Tensor) -> Tensor:
-        """Crop, resize, flip and jitter each image as its row of ``draws`` says."""
+        """Crop, resize, flip, turn and jitter each image as its row of ``draws`` says."""
         _, height, width, _ = images.shape
         rows = _bicubic(draws[:, TOP], draws[:, HEIGHT], height, self.height)
         columns = _bicubic(draws[:, LEFT], draws[:, WIDTH], width, self.width)
         columns = torch.where(draws[:, FLIP, None, None] > 0, columns.flip(1), columns)
+        rows = torch.where(draws[:, VERTICAL_FLIP, None, None] > 0, rows.flip(1), rows)
         planes = _planes(images)
-        if self.jitters:
+        if self.augment.jitters:
             # Stored images are never larger than the input, and often far smaller, so colours
             # change before the resize. Contrast still pivots on the mean of the crop alone.
             share = rows.mean(1)[:, :, None] * columns.mean(1)[:, None, :]
-            planes = _jitter(planes.flatten(2), draws, share.flatten(1), self.luma).view_as(planes)
-        return self._normalize(_resample(planes, rows, columns, _clip))
+            planes = self._jitter(planes.flatten(2), draws, share.flatten(1)).view_as(planes)
+        batch = self._normalize(_resample(planes, rows, columns, _clip))
+        if self.augment.quarter_turn:
+            turned = draws[:, QUARTER_TURN, None, None, None] > 0
+            return torch.where(turned, batch.rot90(1, (2, 3)), batch)
+        return batch
 
     def evaluate(self, images: Tensor) -> Tensor:
         """Resize whole images directly, rounding as Pillow does so that `predict` agrees."""
@@ -101,6 +112,31 @@ class Transform:
         rows = _bicubic(start, start + height, height, self.height)
         columns = _bicubic(start, start + width, width, self.width)
         return self._normalize(_resample(_planes(images), rows, columns, _clip_and_round))
+
+    def _jitter(self, pixels: Tensor, draws: Tensor, share: Tensor) -> Tensor:
+        """Jitter ``[images, 3, pixels]``, each image in its own order.
+
+        Up to three blends come before an image's hue shift and the rest after it. A blend is an
+        affine map of colours, and is the identity for the images that have none at that place.
+        """
+        factors, turns, luma = draws[:, FACTORS], draws[:, TURNS], self.luma
+        if self.augment.hue:
+            places, order = turns[:, :3] - turns[:, 3:], range(-3, 4)
+        else:
+            places, order = turns[:, :3] + (turns[:, :3] < turns[:, 3:]), range(1, 4)
+        identity = torch.eye(3, device=pixels.device)
+        for place in order:
+            if place == 0:
+                pixels = _shift_hue(pixels, factors[:, 3])
+                continue
+            now = torch.where(places == place, factors[:, :3], 1)
+            brightness, contrast, saturation = now[:, :, None, None].unbind(1)
+            mean_grey = (pixels @ share[:, :, None]).mT @ luma[:, None]
+            matrix = brightness * contrast * (saturation * identity + (1 - saturation) * luma)
+            # Pillow truncates a blend, which darkens it by half a level on average.
+            offset = (1 - contrast) * mean_grey - 0.5 * (now != 1).any(1)[:, None, None]
+            pixels = torch.baddbmm(offset, matrix, pixels).clamp_(0, 255)
+        return pixels
 
     def _normalize(self, pixels: Tensor) -> Tensor:
         pixels = torch.addcmul(self.offset, pixels, self.gain, out=pixels)
@@ -143,29 +179,6 @@ def _resample(
     wide = settle(planes.view(count, 3 * height, width) @ columns.mT)
     interleaved = wide.view(count, 3, height, -1).permute(0, 2, 3, 1).flatten(2)
     return settle(rows @ interleaved)
-
-
-def _jitter(pixels: Tensor, draws: Tensor, share: Tensor, luma: Tensor) -> Tensor:
-    """Jitter ``[images, 3, pixels]``, each image in its own order.
-
-    Up to three blends come before an image's hue shift and the rest after it. A blend is an affine
-    map of colours, and is the identity for the images that have none at that place.
-    """
-    factors, turns = draws[:, FACTORS], draws[:, TURNS]
-    blend_turns, hue_turn = turns[:, :3], turns[:, 3:]
-    identity = torch.eye(3, device=pixels.device)
-    for place in (-3, -2, -1, 0, 1, 2, 3):
-        if place == 0:
-            pixels = _shift_hue(pixels, factors[:, 3])
-            continue
-        now = torch.where(blend_turns - hue_turn == place, factors[:, :3], 1)
-        brightness, contrast, saturation = now[:, :, None, None].unbind(1)
-        mean_grey = (pixels @ share[:, :, None]).mT @ luma[:, None]
-        matrix = brightness * contrast * (saturation * identity + (1 - saturation) * luma)
-        # Pillow truncates a blend, which darkens it by half a level on average.
-        offset = (1 - contrast) * mean_grey - 0.5 * (now != 1).any(1)[:, None, None]
-        pixels = torch.baddbmm(offset, matrix, pixels).clamp_(0, 255)
-    return pixels
 
 
 def _shift_hue(pixels: Tensor, shift: Tensor) -> Tensor:

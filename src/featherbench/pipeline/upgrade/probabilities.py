@@ -6,6 +6,7 @@ from typing import get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from featherbench.core.config import Augment
 from featherbench.core.errors import FeatherbenchError, refusing
 from featherbench.core.terminal import progress
 from featherbench.data.store import Store
@@ -47,7 +48,7 @@ def _score(run: Run, checkpoint: Path, store: Store, rows: list[int]) -> NDArray
 
     device = choose_device("auto")
     model = load_trained(run.network, len(run.classes), run.shape, checkpoint).to(device)
-    transform, parts = Transform(run.shape, run.normalization, False, device), []
+    transform, parts = Transform(run.shape, run.normalization, Augment(), device), []
     with torch.no_grad(), without_tf32(), progress(f"Scoring {run.key}", len(rows)) as advance:
         for start in range(0, len(rows), _BATCH):
             images = torch.from_numpy(np.array(store.images[rows[start : start + _BATCH]]))

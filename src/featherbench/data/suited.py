@@ -89,10 +89,10 @@ def _told_apart(ratios: dict[str, list[float]]) -> tuple[str, str] | None:
         return len(own) >= _FEWEST_OF_A_CLASS and 2 * sum(n for _, n in shapes) < len(own)
 
     pairs = list(combinations(sorted(label for label in ratios if are_crops(ratios[label])), 2))
-    for (first, second), measure in product(pairs, (np.asarray, np.abs)):
+    for (first, second), signed in product(pairs, (True, False)):
         from scipy.stats import mannwhitneyu
 
-        a, b = (measure(ratios[label]) for label in (first, second))
+        a, b = (ratios[label] if signed else np.abs(ratios[label]) for label in (first, second))
         found = mannwhitneyu(a, b, method="asymptotic")
         ordered = found.statistic / (len(a) * len(b))
         if max(ordered, 1 - ordered) >= _ORDERED and found.pvalue * len(pairs) <= _RISK:

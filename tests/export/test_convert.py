@@ -53,6 +53,8 @@ def test_models_export_with_pytorchs_logits_at_batches_of_1_and_7(name, runtime,
 
     params, unfused = written.counts[0]["value"], sum(p.numel() for p in model.parameters())
     assert written.fused == (name in FUSABLE) == (params < unfused)
+    if " cut by " in name:
+        assert len(session.outputs(images[:1])) > 1  # Features, for the flag on unfamiliar images.
     if runtime == "onnx":
         in_file = sum(
             node.op_type == "Conv" for node in onnx.load(tmp_path / "model.onnx").graph.node

@@ -40,7 +40,7 @@ def test_every_way_to_use_a_bundle_scales_as_training_did(tmp_path, cli, monkeyp
     train_run(layout, KEY)
     run = load_run(layout.run(KEY))
     stored = json.loads((layout.run(KEY) / "run.json").read_bytes())
-    assert (run.levels, stored["format_version"], run.test.top1) == ((0, 4095), 3, 100)
+    assert (run.levels, stored["format_version"], run.test.top1) == ((0, 4095), 4, 100)
     assert all(
         (images / i).exists() for i in load_predictions(layout.run(KEY), "test", run.classes).ids
     )

@@ -150,7 +150,7 @@ def study(root, name, side, file):
         "study.pretrained": [name],
         "study.scratch": [],
         "weights": {name: str(file)},
-        "recipe": YAML().load(preset_text("custom"))["recipe"] | {"batch_size": 2},
+        "recipe": YAML().load(preset_text("custom"))["recipe"] | {"batch_size": 2, "lr": 3e-4},
         "split": {"val_fraction": 0.25, "test_fraction": 0.25, "seed": 0},
     }
     return prepared_study(root, changes, classes=CLASSES, per_class=4)

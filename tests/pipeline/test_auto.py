@@ -109,6 +109,9 @@ def test_an_unfit_model_exits_with_1_and_too_little_time_still_ships_one(tmp_pat
     (photos / "other").mkdir()
     for file in sorted(photos.glob("class_0/*"))[:10]:
         file.rename(photos / "other" / file.name)
+    run(tmp_path, "featherbench", "init", "out", "--data", "photos")
+    # Left unbalanced, it learns to give the common answer.
+    set_params(tmp_path / "out", {"score": "top1", "recipe.oversample": False})
     command = ["featherbench", "auto", "photos", "--out", "out", "--time", "25s", "--json"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert (done.returncode, json.loads(done.stdout)["verdict"]) == (1, "unfit"), done.stderr

@@ -23,6 +23,8 @@ class _Reached(Exception):
 class CutNetwork(nn.Module):
     """``body`` up to the layer of ``end``. All that would run after it is removed."""
 
+    ENDS_EARLY = True
+
     def __init__(self, body: nn.Module, end: "Cut", num_classes: int) -> None:
         super().__init__()
         self.body, self.end = body, end.map

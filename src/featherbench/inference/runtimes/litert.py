@@ -62,11 +62,17 @@ def convert(model: "nn.Module", example: Floats, folder: Path) -> None:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["TPU_SKIP_MDS_QUERY"] = "1"
     import litert_torch
     import torch
+    from torch.fx.experimental.proxy_tensor import make_fx
 
     from featherbench.inference.runtimes.pooling import PlainPooling
 
+    image = torch.from_numpy(example[:1])
     with PlainPooling():
-        converted = litert_torch.convert(model, (torch.from_numpy(example[:1]),))
+        # torch.export loses its place in a pass that ends early, so it is given the pass's graph.
+        if any(getattr(module, "ENDS_EARLY", False) for module in model.modules()):
+            with torch.no_grad():
+                model = make_fx(model, pre_dispatch=True)(image).eval()
+        converted = litert_torch.convert(model, (image,))
     converted.export(str(folder / _TFLITE_FILE))
 
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from featherbench.core.config import Augment
 from featherbench.training.invariance import settle
 
-OPEN = dict.fromkeys(Augment.model_fields, "auto")
+OPEN = dict.fromkeys(Augment.model_fields, "auto") | {"flip": "Auto"}
 
 
 def arrow(pen, label, x, y):

@@ -134,7 +134,7 @@ class Augment(Section):
     def _reads_auto(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         if not isinstance(given, Mapping):
             return validate(given)
-        keys = frozenset(key for key in cls.model_fields if given.get(key) == AUTO)
+        keys = frozenset(key for key in cls.model_fields if str(given.get(key)).lower() == AUTO)
         augment = validate({key: value for key, value in given.items() if key not in keys})
         augment._unsettled = keys
         return augment

@@ -18,6 +18,7 @@ from featherbench.search.cost_model import CostModel
 from featherbench.search.run import SearchResult
 from featherbench.search.trials import Trial
 from featherbench.teacher.encoder import Encoder
+from featherbench.training.loop import Training
 from featherbench.training.stage import train_run
 from tests.teacher.studies import TAUGHT, furnished
 from tests.tiny import epochs_in, prepared_study
@@ -34,7 +35,7 @@ STUDY = {
     "schedules.scratch.epochs": 1,
     "recipe.batch_size": 42,  # All the training images, so a step is a pass.
 }
-STEP = 1000
+STEP, REAL_STEP_SECONDS = 1000, Trial.step_seconds
 
 
 class Costs(CostModel):
@@ -113,6 +114,28 @@ def test_one_finalist_is_trained_however_short_the_time(decide, capsys):
     err = capsys.readouterr().err
     assert ("a short one ships" in err, "time does not allow" in said) == (True, True)
     assert (config.study.scratch, epochs_in(err)) == (["first"], [("first-toy-scratch-42", 1)])
+
+
+def fail(*_):
+    raise RuntimeError("broken")
+
+
+def test_after_a_refit_that_fails_the_validated_run_ships(decide, monkeypatch, capsys):
+    monkeypatch.setattr(Training, "refit", fail)
+    layout, config, _ = decide(60)
+    assert (config.recipe_of("first").steps, config.recipe_of("first").refit_steps) == (20, None)
+    assert "stays as it was validated: Its refit failed" in capsys.readouterr().err
+    train_run(layout, RunKey("first", "toy", "scratch", 42))
+    assert epochs_in(capsys.readouterr().out) == []
+
+
+def test_a_student_that_cannot_start_leaves_the_raced_run_and_no_word_of_teaching(
+    decide, monkeypatch
+):
+    monkeypatch.setattr(Trial, "step_seconds", REAL_STEP_SECONDS)
+    monkeypatch.setattr("featherbench.training.loop.DistillationTrainer.__init__", fail)
+    _, config, said = decide(30, scores=(1, 0))
+    assert (config.study.scratch, said.startswith("Nothing is taught")) == (["first"], True)
 
 
 def test_a_better_teacher_teaches_the_leader(decide):

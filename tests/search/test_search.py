@@ -217,6 +217,21 @@ def test_downloads_that_fail_are_listed_and_leave_their_places_to_others(
     assert "No candidate's checkpoint can be had" in search().stderr
 
 
+def test_the_hub_is_asked_first_for_what_transfers_best_with_or_without_a_score(
+    tmp_path, search, hub
+):
+    in21k, in1k = (f"timm/mobilenetv3_large_100.{tag}" for tag in ("miil_in21k", "ra_in1k"))
+    distilled, plain = (f"timm/emo2_1m.{tag}" for tag in ("dist_in1k", "in1k"))
+    weak = "timm/test_resnet.r160_in1k"  # Of the others, only `in1k` has a published score.
+    hub.publish(weak)
+    config = {"models": [weak, plain, distilled, in1k, in21k], "sizes": [32], "cuts": []}
+    searchable(tmp_path / "study", config, {"image_size": 32, "schedules.pretrained.epochs": 1})
+    assert [each["model"] for each in found_by(search())["finalists"]] == [weak]
+    asked = list(dict.fromkeys(name for _, name in hub.requests))
+    assert (asked[0], asked[-1]) == (in21k, weak)
+    assert asked.index(distilled) < asked.index(plain)
+
+
 def test_a_candidate_that_fails_is_out_with_its_cause_and_the_rest_go_on(tmp_path, search):
     variants = {"wild": {"model": "tiny_nets:wide", "image_size": 16, "recipe": {"lr": 1e30}}}
     searchable(

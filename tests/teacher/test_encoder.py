@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
+from featherbench.teacher import encoder
 from featherbench.teacher.embeddings import FeatureCache
 from featherbench.teacher.identity import describe_teacher
 from tests.search.studies import params_with
@@ -64,6 +65,20 @@ def test_an_encoder_from_transformers_at_its_own_size_and_another(tmp_path, fami
         wanted = torch.cat([states[:, 0], states[:, -16:].mean(1)], 1)  # 4 x 4 patches.
     assert features(tmp_path) == pytest.approx(wanted.numpy(), abs=1e-4)
     assert features(tmp_path, size=48).shape == wanted.shape
+
+
+@pytest.mark.parametrize(("is_default", "has_bf16"), [(True, True), (True, False), (False, True)])
+def test_only_the_default_teacher_runs_in_bf16_and_its_features_barely_move(
+    tmp_path, monkeypatch, is_default, has_bf16
+):
+    states = saved(tmp_path, "dinov2")(pixel_values=batch(0.4, 0.2)).last_hidden_state.detach()
+    wanted = torch.cat([states[:, 0], states[:, 1:].mean(1)], 1)
+    teacher = describe_teacher(params_with({}, teacher={"model": "encoder"}), Layout(tmp_path))
+    monkeypatch.setattr(encoder, "DEFAULT_TEACHER", "encoder" if is_default else "another")
+    monkeypatch.setattr(encoder, "multiplies_in_bf16", lambda _: has_bf16)
+    found = torch.from_numpy(encoder.Encoder(teacher, Layout(tmp_path), "cpu")(IMAGES))
+    assert torch.allclose(found, wanted, atol=1e-5) != (is_default and has_bf16)
+    assert (found - wanted).norm() < 0.02 * wanted.norm()
 
 
 def test_a_processor_that_transformers_saved_whole_gives_the_scaling(tmp_path):

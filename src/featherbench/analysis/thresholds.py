@@ -44,8 +44,8 @@ def with_thresholds(
 def _ruled(
     candidate: Candidate, require: RequireConfig, sampling: Sampling, score: Score
 ) -> Candidate:
-    # A threshold holds only for the weights that it was set on, so no refit ships with one.
-    candidate = replace(candidate, folders=list(map(validated_in, candidate.folders)))
+    if not require.allows_refit:
+        candidate = replace(candidate, folders=list(map(validated_in, candidate.folders)))
     val, test = (
         [read_run(folder, split, run) for run, folder in enumerate(candidate.folders)]
         for split in (candidate.val.split, candidate.test.split)

@@ -69,6 +69,11 @@ class RequireConfig(Section):
             found.append(Requirement("accuracy_when_sure", None, self.accuracy_when_sure))
         return found
 
+    @property
+    def allows_refit(self) -> bool:
+        """Whether a refit may ship. A threshold holds only for the weights that it was set on."""
+        return not self.listed
+
     def merged(self, flags: "RequireConfig") -> Self:
         """Add the command line's recalls and precisions, which win for the classes they name."""
         both = {"recall": self.recall | flags.recall, "precision": self.precision | flags.precision}

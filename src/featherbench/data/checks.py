@@ -103,8 +103,8 @@ def _class_notes(examples: Sequence[Example], named_classes: Iterable[str]) -> l
         smallest, *_, largest = sorted(counts, key=counts.__getitem__)
         notes.append(
             f'The classes are imbalanced: "{largest}" has {counts[largest]:,} images and '
-            f'"{smallest}" has {counts[smallest]:,}. For each class to count alike, use '
-            "`score: balanced_accuracy` and `recipe.class_weights: true`."
+            f'"{smallest}" has {counts[smallest]:,}. They count alike in a study that has '
+            "`score: balanced_accuracy`, and `recipe.class_weights` or `recipe.oversample`."
         )
     return notes
 

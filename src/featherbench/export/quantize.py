@@ -1,7 +1,7 @@
 """From a runtime's FP32 files to its int8 files. Nothing here imports torch."""
 
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,8 +11,8 @@ from featherbench.export.errors import as_export_error, silenced
 from featherbench.export.trained import Trained, agreement
 from featherbench.inference.records import Int8Choice
 from featherbench.inference.runtimes import converter_of, open_for_scoring
-from featherbench.inference.session import Floats
-from featherbench.runs.predictions import Indices, Predictions
+from featherbench.inference.session import Floats, Quantizer
+from featherbench.runs.predictions import Predictions
 
 _CALIBRATION_IMAGES = 256
 _CALIBRATION_BATCH = 4
@@ -26,8 +26,7 @@ def quantize_run(
 
     Return the choice, with its predictions for the validation images that made it.
     """
-    rows = _calibration_rows(trained)
-    write = _calibrate(runtime, fp32, trained.batches(rows, _CALIBRATION_BATCH))
+    write, images = _calibrate_on_training(trained, runtime, fp32)
     val, agreements = {}, {}
     with TemporaryDirectory() as scratch, as_export_error("Checking the int8 file"):
         for setting in converter_of(runtime).INT8_SETTINGS:
@@ -38,7 +37,7 @@ def quantize_run(
                 break
         best = max(agreements, key=agreements.__getitem__)
         shutil.copytree(Path(scratch, best), folder, dirs_exist_ok=True)
-    choice = Int8Choice(setting=best, val_agreement=agreements, calibration_images=len(rows))
+    choice = Int8Choice(setting=best, val_agreement=agreements, calibration_images=images)
     return choice, val[best]
 
 
@@ -46,8 +45,8 @@ def quantize_as(
     choice: Int8Choice, trained: Trained, runtime: str, fp32: Path, folder: Path
 ) -> None:
     """Calibrate on training images, and write a setting that is chosen already."""
-    batches = trained.batches(_calibration_rows(trained), _CALIBRATION_BATCH)
-    _calibrate(runtime, fp32, batches)(choice.setting, folder)
+    write, _ = _calibrate_on_training(trained, runtime, fp32)
+    write(choice.setting, folder)
 
 
 def write_int8(runtime: str, fp32: Path, folder: Path, images: Floats) -> None:
@@ -55,11 +54,13 @@ def write_int8(runtime: str, fp32: Path, folder: Path, images: Floats) -> None:
     _calibrate(runtime, fp32, [images])(next(iter(converter_of(runtime).INT8_SETTINGS)), folder)
 
 
-def _calibration_rows(trained: Trained) -> Indices:
-    return np.random.default_rng(0).permutation(trained.rows["train"])[:_CALIBRATION_IMAGES]
+def _calibrate_on_training(trained: Trained, runtime: str, fp32: Path) -> tuple[Quantizer, int]:
+    """Return what writes a setting, and on how many images it was calibrated."""
+    rows = np.random.default_rng(0).permutation(trained.rows["train"])[:_CALIBRATION_IMAGES]
+    return _calibrate(runtime, fp32, trained.batches(rows, _CALIBRATION_BATCH)), len(rows)
 
 
-def _calibrate(runtime: str, fp32: Path, batches: Iterable[Floats]) -> Callable[[str, Path], None]:
+def _calibrate(runtime: str, fp32: Path, batches: Iterable[Floats]) -> Quantizer:
     with as_export_error(_STEP), silenced():
         quantize = converter_of(runtime).calibrate(fp32, batches)
 

@@ -187,7 +187,7 @@ def _export(layout: Layout, finalists: SearchResult, folder: Path, limits: Limit
     repro(layout, "The report could not be written")
     if not fits() and len(search.finalists) > 1:
         note("warning: it is still over, so the other finalists stand in, with their short runs.")
-        write_finalists(layout, search, finalists.variants, finalists.targets)
+        write_finalists(layout, search, finalists.variants, finalists.targets, is_trained=True)
         repro(layout, "The finalists could not be exported and measured")
     return study.export(None, folder, max=limits, **among)
 

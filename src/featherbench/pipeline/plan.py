@@ -8,7 +8,6 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain, count
 from math import inf, prod
 from statistics import median
 from typing import NamedTuple
@@ -32,7 +31,7 @@ from featherbench.training.resume import saved_history
 from featherbench.training.trainer import REFRESH_BATCHES, Trainer
 
 _TRIAL_SECONDS = 1.0
-_MOST_REPEATS = 15
+_FEWEST_REPEATS, _MOST_REPEATS = 3, 15
 
 
 @dataclass(frozen=True)
@@ -199,11 +198,10 @@ def time_steps(job: Job, files: JobFiles, unlabelled: int = 0) -> StepTiming:
     model = starting_model(job, len(store.info.classes), files.weights)
     trainer = Trainer(job, model, store.images, store.labels, split["train"])
     trainer.probe()
-    steps = chain.from_iterable(map(trainer.steps, count(1)))
-    next(steps).item()
+    next(trainer.steps(1)).item()
     setup_seconds = time.perf_counter() - started
 
-    step_seconds = _typical_seconds(lambda: next(steps).item(), least=6)
+    step_seconds = trainer.step_seconds()
     batch = split["train"][: job.recipe.eval_batch_size]
     trainer.refresh_batch_norm(batches=1)
     image_seconds = _typical_seconds(lambda: trainer.logits(batch)) / len(batch)
@@ -225,7 +223,7 @@ def time_steps(job: Job, files: JobFiles, unlabelled: int = 0) -> StepTiming:
         + save_seconds,
         image_seconds=step_seconds / trainer.batch_size,
         held_out=len(split["val"]) + len(split["test"]),
-        once_seconds=setup_seconds
+        once_seconds=(1 + bool(job.recipe.refit_steps)) * setup_seconds
         + (len(split["val"]) + len(split["test"])) * image_seconds
         + (job.recipe.refit_steps or 0) * step_seconds,
         single_image_seconds=single_image_seconds,
@@ -233,10 +231,12 @@ def time_steps(job: Job, files: JobFiles, unlabelled: int = 0) -> StepTiming:
     )
 
 
-def _typical_seconds(work: Callable[[], object], least: int = 3) -> float:
+def _typical_seconds(work: Callable[[], object]) -> float:
     """Return the median of the later calls. The earlier ones fill caches and grow the heap."""
     times: list[float] = []
-    while len(times) < least or (len(times) < _MOST_REPEATS and sum(times) < _TRIAL_SECONDS):
+    while len(times) < _FEWEST_REPEATS or (
+        len(times) < _MOST_REPEATS and sum(times) < _TRIAL_SECONDS
+    ):
         started = time.perf_counter()
         work()
         times.append(time.perf_counter() - started)

@@ -82,13 +82,13 @@ def find_finalists(
     return run_search(layout, config, replace(request, taken_out=unwanted), prepare)
 
 
-def record_search(layout: Layout, result: SearchResult) -> dict[str, Any]:
+def record_search(layout: Layout, result: SearchResult, is_trained: bool = False) -> dict[str, Any]:
     """Put the finalists into the study, say how the search went, and return its JSON."""
     if not (search := result.search):
         note(_kit_steps(result, layout))
         return search_json(result, None)
     wanted = Config.load(layout.root).search
-    dropped = write_finalists(layout, search, result.variants, result.targets)
+    dropped = write_finalists(layout, search, result.variants, result.targets, is_trained)
     for step in search.steps:
         detail(step.text)
     if missing := result.unavailable:
@@ -189,13 +189,18 @@ def placeholders(layout: Layout, config: Config) -> list[str]:
 
 
 def write_finalists(
-    layout: Layout, search: Search, variants: dict[str, Variant], targets: dict[str, str]
+    layout: Layout,
+    search: Search,
+    variants: dict[str, Variant],
+    targets: dict[str, str],
+    is_trained: bool = False,
 ) -> list[str]:
-    """Edit ``params.yaml`` and save the search. Return the models that left the study."""
+    """Edit ``params.yaml`` and save the search. Return the models that left the study.
+
+    A finalist's taught twin stays listed, unless ``variants`` are all that ``is_trained``.
+    """
     config = Config.load(layout.root)
-    # A search leaves a finalist's taught twin in the study, and `auto` lists only what it trained.
-    is_timed = any("steps" in variant.recipe for variant in variants.values())
-    students = [] if is_timed else [name + STUDENT_SUFFIX for name in variants]
+    students = [] if is_trained else [name + STUDENT_SUFFIX for name in variants]
     dropped = [name for name in placeholders(layout, config) if name not in students]
     with listing_models(layout, search) as params:
         defined = section_of(params, "variants")

@@ -67,12 +67,12 @@ def ship(layout: Layout, request: ExportRequest, out: Path) -> dict[str, Any]:
     trained = choose_run(layout, model, dataset, schedule, request.seed)
     assessor = Assessor.read(layout, config, trained.run.dataset, request.require)
     outdated = reasons_to_rerun(layout)
-    if (has_thresholds := bool(assessor.require.listed)) and trained.run.refit_seconds:
+    if is_before_refit := bool(trained.run.refit_seconds) and not assessor.require.allows_refit:
         detail("Thresholds need the validation images, so it ships as it was before its refit.")
         trained = trained.validated
     try:
         key, place = trained.run.key, trained.place
-        exported = export_run(layout, key, runtime, place, validated=has_thresholds)
+        exported = export_run(layout, key, runtime, place, validated=is_before_refit)
         exported = with_costs(layout, config, exported)
         unchecked = list(_check_limits(exported, selection)) if selection else []
         assessment = _assessment(layout, config, assessor, exported, selection)

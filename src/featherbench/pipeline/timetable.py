@@ -7,8 +7,9 @@ training, and the time is kept whatever was estimated.
 
 import math
 import time
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 
 from pydantic import BaseModel
 
@@ -96,7 +97,7 @@ def train_leader(
     given = config.model_dump(mode="json", include={"recipe", "schedules", "require"})
     file = place_of(layout, "decisions", [result.search.text, data.sha256, offered, given])
     costs = CostModel(import_loop())
-    keeper = Timekeeper(layout, data, result.search, costs, started, seconds)
+    keeper = Timekeeper(layout, config, data, result.search, costs, started, seconds)
     table = None
     with suppress(FeatherbenchError):
         if (earlier := Decided.load(file)).seconds >= seconds:
@@ -116,7 +117,7 @@ def train_leader(
     table = keeper.train(table)
     kept = [name for name in table.reserves if {name, name + STUDENT_SUFFIX} & set(table.variants)]
     listed = narrowed(result.search, kept, _NOT_THE_LEADER)
-    record_search(layout, replace(result, search=listed, variants=table.variants))
+    record_search(layout, replace(result, search=listed, variants=table.variants), is_trained=True)
     with editing_params(layout.root) as params:
         if table.seeds != config.study.seeds:
             params["study"]["seeds"] = one_line(table.seeds)
@@ -132,23 +133,17 @@ class Timekeeper:
     """The maker and keeper of a timetable. ``seconds`` run from ``started``, on ``monotonic``."""
 
     layout: Layout
+    config: Config
     data: SearchData
     search: Search
     costs: CostModel
     started: float
     seconds: float
-    _exports_seconds: float = field(default=0, init=False)
-
-    @property
-    def spare(self) -> float:
-        """The time left, less that for the exports, the report and the bundle."""
-        closing = self.costs.report_seconds(1, _STAGES) + self.costs.bundle_seconds
-        return self.started + self.seconds - time.monotonic() - closing - self._exports_seconds
 
     def plan(self, found: dict[str, Variant], offered: Teaching | str) -> Timetable:
         """Choose among the finalists, and share out the time."""
-        config, finalists = Config.load(self.layout.root), self.search.finalists
-        raced = {each.name: self._as_raced(found[each.name], each, config) for each in finalists}
+        config, finalists = self.config, self.search.finalists
+        raced = {each.name: self._as_raced(found[each.name], each) for each in finalists}
         config, chosen = config.with_variants(raced), _leaders(finalists, self.data.val_worth)
         if isinstance(offered, str):
             lesson = Lesson(text=f"No teacher is used: {offered}")
@@ -159,7 +154,9 @@ class Timekeeper:
                 text="Nothing is taught, since you took a taught model out of the study."
             )
         else:
-            lesson = plan_lesson(self.layout, config, self.search, chosen[0], offered, self.spare)
+            lesson = plan_lesson(
+                self.layout, config, self.search, chosen[0], offered, self._spare()
+            )
         variants = {}
         for each in chosen:
             name, variant = each.name, raced[each.name]
@@ -175,78 +172,81 @@ class Timekeeper:
             lesson=lesson,
             step_seconds={},
         )
-        table.step_seconds = {n: self._trials(table, n)[0].step_seconds() for n in variants}
-        table.seeds = self._seeds(table, config)
-        most = self._steps_in_time(table, len(table.seeds))
-        if self._refits(config) and most >= self._steps_of(_PASSES_TO_REFIT, table, config):
-            most *= _BEFORE_A_REFIT
-        steps = min(round(most), self._steps_of(_MOST_PASSES, table, config))
-        for name, variant in variants.items():
-            if self._is_ours_to_time(name, config) and steps > variant.recipe.get("steps", 0):
-                table.variants[name] = _with(variant, steps=_rounded(steps))
-        return table
+        for name in variants:
+            with _surviving(name):
+                table.step_seconds[name] = self._trials(table, name)[0].step_seconds()
+        table.variants = {name: variants[name] for name in table.step_seconds}
+        return self._with_lengths(table) if table.variants else table
 
     def train(self, table: Timetable) -> Timetable:
         """Train a timetable's runs, and refit them in what time is left. Return what finished."""
-        config = Config.load(self.layout.root)
-        self._steps_in_time(table, len(table.seeds))
-        clock = Clock(time.monotonic() + self.spare + _GRACE * self.seconds)
-        done = {n: v for n, v in table.variants.items() if self._train(table, n, clock)}
+        clock, done = Clock(time.monotonic() + self._spare(table) + _GRACE * self.seconds), {}
+        for name, variant in table.variants.items():
+            with _surviving(name):
+                self._finish(table, name, clock)
+                done[name] = variant
         if not done:
             return self._fall_back(table)
         table = table.model_copy(update={"variants": done})
-        for name, variant in done.items() if self._refits(config) else ():
+        for name, variant in done.items() if self.config.require.allows_refit else ():
             left = list(done)[list(done).index(name) :]
             a_step = len(table.seeds) * sum(table.step_seconds[each] for each in left)
-            most = self._steps_of(_MOST_PASSES, table, config, self.data.val_images)
-            steps = _rounded(min(_PLANNED * self.spare / a_step, most))
+            most = self._steps_of(_MOST_PASSES, table, self.data.val_images)
+            steps = _rounded(min(_PLANNED * self._spare(table) / a_step, most))
             # Further labels do not make up for a much shorter run.
             is_too_short = 2 * steps < variant.recipe.get("steps", most)
-            if is_too_short or not self._is_ours_to_time(name, config):
+            if is_too_short or not self._is_ours_to_time(name):
                 continue
             variants = table.variants | {name: _with(variant, refit_steps=steps)}
             refitted = table.model_copy(update={"variants": variants})
-            with suppress(OutOfTime):
+            with _surviving(f"{name} stays as it was validated"):
                 for trial in self._trials(refitted, name):
                     trial.refit(clock, detail)
                 table = refitted
         return table
 
+    def _with_lengths(self, table: Timetable) -> Timetable:
+        table = table.model_copy(update={"seeds": self._seeds(table)})
+        most = self._steps_in_time(table, len(table.seeds))
+        if self.config.require.allows_refit and most >= self._steps_of(_PASSES_TO_REFIT, table):
+            most *= _BEFORE_A_REFIT
+        steps = min(round(most), self._steps_of(_MOST_PASSES, table))
+        longer = {
+            name: _with(variant, steps=_rounded(steps))
+            for name, variant in table.variants.items()
+            if self._is_ours_to_time(name) and steps > variant.recipe.get("steps", 0)
+        }
+        return table.model_copy(update={"variants": table.variants | longer})
+
     def _fall_back(self, table: Timetable) -> Timetable:
         """Finish the leader's run from the race, however long that takes."""
-        name = self.search.finalists[0].name
-        seeds = Config.load(self.layout.root).study.seeds
+        name, seeds = self.search.finalists[0].name, self.config.study.seeds
         short = table.model_copy(update={"variants": {name: table.reserves[name]}, "seeds": seeds})
+        if table.lesson.teaching and not short.applied_to(self.config).recipe_of(name).distil:
+            text = "Nothing is taught, since the taught run did not finish."
+            short.lesson = Lesson(text=text, keys=table.lesson.keys)
         note("warning: no long run was finished, so a short one ships. A longer --time would help.")
-        self._train(short, name, Clock(math.inf))
+        self._finish(short, name, Clock(math.inf))
         return short
 
-    def _train(self, table: Timetable, name: str, clock: Clock) -> bool:
-        try:
-            for trial in self._trials(table, name):
-                while not trial.curve().is_finished:
-                    trial.train_epoch(clock, detail)
-        except OutOfTime:
-            return False
-        except FeatherbenchError as error:
-            if clock.deadline == math.inf:
-                raise
-            note(f"warning: {name}: {fault_of(error)}")
-            return False
-        return True
+    def _finish(self, table: Timetable, name: str, clock: Clock) -> None:
+        for trial in self._trials(table, name):
+            while not trial.curve().is_finished:
+                trial.train_epoch(clock, detail)
 
     def _trials(self, table: Timetable, name: str) -> list[Trial]:
-        config, schedule = table.applied_to(Config.load(self.layout.root)), self.search.schedule
+        config, schedule = table.applied_to(self.config), self.search.schedule
         keys = (RunKey(name, self.data.name, schedule, seed) for seed in table.seeds)
         return [Trial(self.layout, config, key, teaching=table.lesson.teaching) for key in keys]
 
-    def _seeds(self, table: Timetable, config: Config) -> list[int]:
+    def _seeds(self, table: Timetable) -> list[int]:
         """Add folds only for thresholds to be set on, and only while each run stays long enough."""
+        config = self.config
         seeds, folds = config.study.seeds, config.split.folds or 0
         in_a_row = seeds == list(range(seeds[0], seeds[0] + len(seeds)))
         if not (config.require.listed and in_a_row and len(config.study.datasets) == 1):
             return seeds
-        enough = max(TRIAL_STEPS, self._steps_of(_ENOUGH_PASSES, table, config))
+        enough = max(TRIAL_STEPS, self._steps_of(_ENOUGH_PASSES, table))
         counts = (
             n for n in range(folds, len(seeds), -1) if self._steps_in_time(table, n) >= enough
         )
@@ -256,47 +256,60 @@ class Timekeeper:
             note(f"The thresholds are set on {min(count, folds)} of {folds} folds.{more}")
         return list(range(seeds[0], seeds[0] + count))
 
+    def _spare(self, table: Timetable | None = None, seeds: int | None = None) -> float:
+        """Return the time left, less that for the report, the bundle and a timetable's exports."""
+        closing = self.costs.report_seconds(1, _STAGES) + self.costs.bundle_seconds
+        if table:
+            config = table.applied_to(self.config)
+            held_out = self.data.val_images + self.data.test_images
+            files = (seeds or len(table.seeds)) * (1 + config.require.allows_refit)
+            for name in table.variants:
+                an_image = table.step_seconds[name] / config.recipe_of(name).batch_size
+                runtimes = config.runtimes_of(name)
+                closing += files * self.costs.export_seconds(an_image, held_out, runtimes)
+        return self.started + self.seconds - time.monotonic() - closing
+
     def _steps_in_time(self, table: Timetable, seeds: int) -> float:
-        """Set time aside for exports, and return the steps that each run then has time for."""
-        config, data = table.applied_to(Config.load(self.layout.root)), self.data
-        files, held_out = seeds * (1 + self._refits(config)), data.val_images + data.test_images
-        self._exports_seconds = files * sum(
-            self.costs.export_seconds(
-                seconds / config.recipe_of(name).batch_size, held_out, config.runtimes_of(name)
-            )
-            for name, seconds in table.step_seconds.items()
-        )
-        return _PLANNED * self.spare / (seeds * sum(table.step_seconds.values()))
+        """Return the steps that each run has time for, with so many seeds."""
+        return _PLANNED * self._spare(table, seeds) / (seeds * sum(table.step_seconds.values()))
 
-    def _steps_of(self, passes: int, table: Timetable, config: Config, more: int = 0) -> int:
+    def _steps_of(self, passes: int, table: Timetable, more: int = 0) -> int:
         images = self.data.train_images + table.lesson.unlabelled + more
-        return passes * images // min(config.recipe.batch_size, images)
+        return passes * images // min(self.config.recipe.batch_size, images)
 
-    def _refits(self, config: Config) -> bool:
-        return not config.require.listed
-
-    def _is_ours_to_time(self, name: str, config: Config) -> bool:
+    def _is_ours_to_time(self, name: str) -> bool:
         """Say whether the user has left a finalist's length open."""
-        own = Config.load(self.layout.root).variants.get(name.removesuffix(STUDENT_SUFFIX))
-        is_candidate = name.removesuffix(STUDENT_SUFFIX) in config.search.candidates
+        config, name = self.config, name.removesuffix(STUDENT_SUFFIX)
+        own = config.variants.get(name) if name in config.search.candidates else None
         if config.recipe.probe_only and self.search.schedule == "pretrained":
             return False
-        return not (config.recipe.steps or (own and is_candidate and own.recipe.get("steps")))
+        return not (config.recipe.steps or (own and own.recipe.get("steps")))
 
-    def _as_raced(self, variant: Variant, tried: Tried, config: Config) -> Variant:
-        variant = _edited(variant, tried.name, config)
-        if self.search.schedule == "pretrained" and self._is_ours_to_time(tried.name, config):
+    def _as_raced(self, variant: Variant, tried: Tried) -> Variant:
+        variant = _edited(variant, tried.name, self.config)
+        if self.search.schedule == "pretrained" and self._is_ours_to_time(tried.name):
             variant = _with(variant, steps=TRIAL_STEPS)
-        return variant.model_copy(update={"runtimes": self._runtimes(variant, tried, config)})
+        return variant.model_copy(update={"runtimes": self._runtimes(variant, tried)})
 
-    def _runtimes(self, variant: Variant, tried: Tried, config: Config) -> list[Runtime] | None:
+    def _runtimes(self, variant: Variant, tried: Tried) -> list[Runtime] | None:
         """Leave int8 out for a finalist that fits in FP32, with room for the noise of a timing."""
-        limits = self.search.limits
+        config, limits = self.config, self.search.limits
         loads = (cost / limits[name] for name, cost in tried.costs.items() if threads_in(name))
         fp32 = [runtime for runtime in config.runtimes if not runtime.endswith(INT8)]
         if tried.runtime in fp32 and fp32 != config.runtimes and max(loads, default=0) <= HEADROOM:
             return fp32
         return variant.runtimes if tried.name in config.search.candidates else None
+
+
+@contextmanager
+def _surviving(subject: str) -> Iterator[None]:
+    """Leave the block if its work fails or runs out of time, so that what has finished can ship."""
+    try:
+        yield
+    except OutOfTime:
+        detail(f"{subject}: the time ran out.")
+    except FeatherbenchError as error:
+        note(f"warning: {subject}: {fault_of(error)}")
 
 
 def _leaders(finalists: list[Tried], val_images: float) -> list[Tried]:

@@ -43,6 +43,10 @@ class Decision:
     def evaluation(self) -> Evaluation:
         return self.assessment.evaluation
 
+    @property
+    def ships_refit(self) -> bool:
+        return bool(self.run.refit_seconds) and self.assessment.rule.require.allows_refit
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -85,7 +89,7 @@ def mistake_pictures(layout: Layout, decision: Decision) -> list[Picture]:
     folder = (
         layout.run(run.key) if runtime == EAGER else runtime_run_folder(layout, runtime, run.key)
     )
-    if is_before_refit := bool(run.refit_seconds and decision.assessment.rule.require.listed):
+    if is_before_refit := bool(run.refit_seconds) and not decision.ships_refit:
         folder = validated_in(folder)
     test, unsure = decision.assessment.rule.apply(load_predictions(folder, "test", run.classes))
     wrong = np.flatnonzero(~test.correct)

@@ -1,13 +1,11 @@
 """A trial: one of the study's own runs, trained an epoch at a time before the study lists it."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, count, pairwise
+from itertools import pairwise
 from pathlib import Path
-from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from featherbench.core.config import Config
@@ -28,7 +26,6 @@ from featherbench.training.loop import Training, is_finished, make_trainer, open
 from featherbench.training.resume import claim_slot, saved_history
 
 _PROBE_IMAGES = 600
-_MOST_TIMED, _TIMED_SECONDS = 40, 1.5
 # The logit of a class that a fold's probe never saw.
 _NEVER = -1e4
 
@@ -95,14 +92,8 @@ class Trial:
     @spending("training")
     def train_epoch(self, clock: Clock, say: Callable[[str], None]) -> TrialCurve:
         # An epoch that is cut short leaves the weights between two states, so they are dropped.
-        training, self.training = self.training, None
-        with (
-            _failing("Its training failed"),
-            claim_slot(self.layout.scratch, self.job, True) as slot,
-        ):
-            if training is None:
-                training = Training(self.job, files_of(self.job, self.layout, self.config), slot)
-            training.trainer.check = clock.check
+        kept, self.training = self.training, None
+        with self._taken_up("Its training failed", clock, kept) as (training, slot):
             if not training.is_finished:
                 say(training.train_epoch(slot))
         self.training = None if training.is_finished else training
@@ -113,28 +104,27 @@ class Trial:
         """Train a finished run on the validation images too, if its recipe says so."""
         if self._finished_run():
             return
-        with _failing("Its refit failed"), claim_slot(self.layout.scratch, self.job, True) as slot:
-            training = Training(self.job, files_of(self.job, self.layout, self.config), slot)
-            training.trainer.check = clock.check
+        with self._taken_up("Its refit failed", clock) as (training, slot):
             if training.is_finished and training.needs_refit:
                 say(training.refit(slot))
 
     @spending("training")
     def step_seconds(self) -> float:
-        """Time a few of its steps."""
         with _failing("Its training failed"), TemporaryDirectory() as empty:
             files = files_of(self.job, self.layout, self.config)
-            trainer = Training(self.job, files, Path(empty)).trainer
-            ends = [time.perf_counter()]
-            for loss in chain.from_iterable(map(trainer.steps, count(1))):
-                loss.item()
-                ends.append(time.perf_counter())
-                if len(ends) > _MOST_TIMED or (
-                    len(ends) > 4 and ends[-1] > ends[1] + _TIMED_SECONDS
-                ):
-                    break
-        # The first steps fill caches and grow the heap.
-        return fmean(end - start for start, end in pairwise(ends[2:]))
+            return Training(self.job, files, Path(empty)).trainer.step_seconds()
+
+    @contextmanager
+    def _taken_up(
+        self, problem: str, clock: Clock, kept: Training | None = None
+    ) -> Iterator[tuple[Training, Path]]:
+        """Yield the run as it was left, against the clock, and the folder of its state."""
+        with _failing(problem), claim_slot(self.layout.scratch, self.job, True) as slot:
+            training = kept or Training(
+                self.job, files_of(self.job, self.layout, self.config), slot
+            )
+            training.trainer.check = clock.check
+            yield training, slot
 
     def _finished_run(self) -> Run | None:
         with suppress(FeatherbenchError):
@@ -173,5 +163,5 @@ def _failing(problem: str) -> Iterator[None]:
 
     A thousand architectures fail in many ways, and none of them may end the search.
     """
-    with refusing(problem, "The search goes on without it."):
+    with refusing(problem, "The work goes on without it."):
         yield

@@ -107,17 +107,17 @@ def make_job(layout: Layout, config: Config, key: RunKey, model: ModelInput) -> 
     resized = InputShape(store.height, store.width).size == config.image_size
     is_cut = can_be_cut(InputShape.of(size, store.source.image_fit), config.shape)
     stored_size = config.image_size if resized and is_cut and size != config.image_size else None
-    recipe, duration = config.recipe.changed(model.recipe), getattr(config.schedules, key.schedule)
-    return Job(
+    job = Job(
         key=key,
         model=model,
         shape=InputShape.of(size, store.source.image_fit, stored_size, levels_of(store.source)),
         score=config.score,
-        recipe=recipe,
-        duration=_ONE_EPOCH if recipe.probe_only and model.weights else duration,
+        recipe=config.recipe.changed(model.recipe),
+        duration=getattr(config.schedules, key.schedule),
         compute=config.compute,
         data_sha256=data_sha256(layout, key.dataset),
     )
+    return job.model_copy(update={"duration": _ONE_EPOCH}) if job.is_only_probed else job
 
 
 def read_jobs(layout: Layout, keys: list[RunKey], config: Config | None = None) -> list[Job]:

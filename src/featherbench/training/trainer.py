@@ -1,8 +1,10 @@
 """A model with its optimizer and data: one step, one epoch, one evaluation."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,8 @@ from featherbench.training.transforms import Transform, draw
 Rows = NDArray[np.int64]
 
 REFRESH_BATCHES = 16
+# The first steps fill caches and grow the heap, so they are not timed.
+_UNTIMED_STEPS, _MOST_TIMED_STEPS, _TIMED_SECONDS = 2, 40, 1.5
 
 
 class Trainer:
@@ -220,6 +224,17 @@ class Trainer:
                 break
         self._require_finite(total, f"the training loss in epoch {epoch}")
         return total.item() / self.steps_per_epoch
+
+    def step_seconds(self) -> float:
+        """Time a few steps. They move the weights, so use a trainer that is thrown away."""
+        ends: list[float] = []
+        for loss in chain.from_iterable(map(self.steps, count(1))):
+            loss.item()
+            ends.append(time.perf_counter())
+            timed = len(ends) - _UNTIMED_STEPS
+            if timed >= _MOST_TIMED_STEPS or (timed > 1 and ends[-1] > ends[0] + _TIMED_SECONDS):
+                break
+        return (ends[-1] - ends[_UNTIMED_STEPS - 1]) / timed
 
     def _step(self, images: Tensor, targets: Tensor, draws: Tensor) -> Tensor:
         self.optimizer.zero_grad()

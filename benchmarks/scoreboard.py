@@ -90,6 +90,7 @@ def run_auto(way: str, data: Path, study: Path, yardstick: Path, allowed: str) -
         "model": said["model"],
         "seconds": seconds,
         "training_share": spent and (spent["training"] + spent["teacher"]) / seconds,
+        "limit_ms": limit_ms,
         "share_of_limit": own_ms / (LIMIT * usual_ms),
     }
 

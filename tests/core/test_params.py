@@ -1,3 +1,4 @@
+import io
 import re
 
 import pytest
@@ -5,6 +6,7 @@ from ruamel.yaml import YAML
 
 from featherbench import FeatherbenchError
 from featherbench.core.config import Config
+from featherbench.pipeline.editing import yaml_text
 from featherbench.pipeline.project import PIPELINE_FILE, preset_text
 
 GONE = object()
@@ -64,3 +66,9 @@ def test_a_file_that_cannot_be_parsed_gets_a_message(tmp_path, content, message)
     (tmp_path / "params.yaml").write_bytes(content)
     with pytest.raises(FeatherbenchError, match=message):
         Config.load(tmp_path)
+
+
+def test_our_spelling_of_null_does_not_reach_the_files_that_dvc_writes():
+    assert yaml_text({"steps": None}) == "steps: null\n"
+    YAML().dump({"steps": None}, theirs := io.StringIO())
+    assert theirs.getvalue() == "steps:\n"

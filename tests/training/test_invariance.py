@@ -60,6 +60,11 @@ def test_shapes_with_no_right_way_up_are_turned_unless_the_input_is_oblong():
     assert settled(disc_or_square, is_square=False).augment.quarter_turn == 0
 
 
+def test_a_class_that_is_a_direction_is_not_turned_to_face_another_way():
+    augment, text = settled(arrow)
+    assert (augment.quarter_turn, "(a class is a direction)" in text) == (0, True)
+
+
 def test_two_flips_that_are_harmless_alone_are_not_both_used():
     augment = settled(six_or_nine).augment
     assert (augment.flip, augment.vertical_flip) == (0.5, 0)

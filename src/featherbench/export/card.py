@@ -198,6 +198,7 @@ def card_text(bundle: Bundle) -> str:
         ("Dataset", source.dataset),
         ("Schedule", source.schedule),
         ("Seed", source.seed),
+        ("Trained on the validation images too", "yes" if source.refitted else "no"),
         (
             "Study up to date at export",
             {True: "yes", False: "no", None: "not checked"}[bundle.current],

@@ -248,8 +248,9 @@ def _fill(
         _copy_predictions(before_refit.folder, folder, "val")
     test.save(predictions_file(folder, "test"))
     record.save(folder / EXPORT_FILE)
+    which = " after its refit" if before_refit else ""
     detail(
-        f"{trained.run.key}: top-1 {test.scores.top1:.2f} in {RUNTIME_LABELS[runtime]}, "
+        f"{trained.run.key}{which}: top-1 {test.scores.top1:.2f} in {RUNTIME_LABELS[runtime]}, "
         f"{trained.run.test.top1:.2f} in PyTorch"
     )
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, CommentedMap, CommentedSeq
+from ruamel.yaml import YAML, CommentedMap, CommentedSeq, RoundTripRepresenter
 from ruamel.yaml.error import CommentMark
 from ruamel.yaml.tokens import CommentToken
 
@@ -14,14 +14,21 @@ from featherbench.core.config import Config
 from featherbench.core.files import write_text
 
 
+class _Representer(RoundTripRepresenter):
+    """A class of our own, since DVC writes its lock file with the parent's, in this process too."""
+
+
+_Representer.add_representer(
+    type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
+)
+
+
 def round_trip_yaml() -> YAML:
     """Return a YAML parser that writes what it has read in our files' style, with comments."""
     yaml = YAML()
     yaml.width, yaml.preserve_quotes = 10_000, True
     yaml.indent(sequence=4, offset=2)
-    yaml.representer.add_representer(
-        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
-    )
+    yaml.Representer = _Representer
     return yaml
 
 

@@ -53,7 +53,7 @@ _GRACE = 0.05
 # The race does not see what int8 costs a model, so one that needs it must lead by so many points.
 _AN_INT8_LEAD = 3
 _STAGES = 16
-_NOT_THE_LEADER = "It was a finalist, and the time went to a longer run of the leader."
+_NOT_THE_LEADER = "It was held in reserve, and the time went to a longer run of the leader."
 
 
 class Timetable(BaseModel):

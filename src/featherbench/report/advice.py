@@ -123,7 +123,7 @@ def _basis(selection: Selection) -> str:
     if selection.budget is None:
         return f"{best}, with no budget." if fitting > 1 else "The only candidate."
     if fitting == 1:
-        return f"The only one that fits the budget {budget}."
+        return f"The only model in the study that fits the budget {budget}."
     return f"{best} that fit the budget {budget}."
 
 

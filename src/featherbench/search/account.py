@@ -72,8 +72,8 @@ def with_outcomes(
             )
         if each.probe is None:
             return "The race ended before its turn."
-        ahead = sum((other.probe or 0) > each.probe for other in tried)
-        return f"Its probe scored {each.probe:.1f}, behind {ahead} others, and it did not train."
+        best = max(other.probe or 0 for other in tried)
+        return f"Its probe scored {each.probe:.1f}, and the best {best:.1f}. It did not race."
 
     others = (each for each in tried if each not in finalists)
     told = (

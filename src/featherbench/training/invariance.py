@@ -2,7 +2,8 @@
 
 A change is ruled out if it erases a class: two classes that can be told apart no longer can, once
 photos are changed so. Turning photos over or on their side harms those that have a right way up,
-so it is ruled out as soon as it makes the classes any harder to tell apart.
+so it is ruled out as soon as it makes the classes any harder to tell apart. Where a flip erases a
+class, the class is a direction, and a quarter turn would give its name to another direction.
 
 The tests use plain features of outline and colour, and no network. So they need no download, and
 all the models of a study get one recipe.
@@ -42,7 +43,8 @@ _CHOICES: dict[str, list[Any]] = {
 _UNCHANGED = {key: values[-1] for key, values in _CHOICES.items()}
 _CROPS = ("crop_scale", "crop_ratio")
 _TURNS = ("vertical_flip", "quarter_turn")
-_MOVES = ("flip", *_TURNS)
+_FLIPS, _MOVES = ("flip", "vertical_flip"), ("flip", *_TURNS)
+_ERASES = "more would confuse"
 _COLOURS = ("brightness", "contrast", "saturation", "hue")
 
 _SIDE, _ANGLES, _HUES, _LEVELS = 48, 8, 36, 12
@@ -69,6 +71,8 @@ def settle(augment: Augment, store: Store, rows: Indices, is_square: bool) -> Se
         *changes, values[key] = _CHOICES[key]
         if key == "quarter_turn" and not is_square:
             changes, reasons[key] = [], "the input is not square"
+        elif key == "quarter_turn" and any(_ERASES in reasons.get(flip, "") for flip in _FLIPS):
+            changes, reasons[key] = [], "a class is a direction"
         chosen = augment.model_dump() | values
         for value in changes:
             if not (harm := photos.harm_of(key, value) or photos.joint_harm_of(key, value, chosen)):
@@ -105,7 +109,7 @@ class _Photos:
         if erasure := self._erasure(plain, changed, growth):
             return erasure
         is_harder = key in _TURNS and changed.mean() > plain.mean()
-        return "it makes the classes harder to tell apart" if is_harder else None
+        return "a quick test scored lower with it" if is_harder else None
 
     def joint_harm_of(self, key: str, value: Any, chosen: dict[str, Any]) -> str | None:
         """Say what harm a flip or turn would do with the others: two flips make a 6 a 9."""
@@ -133,7 +137,7 @@ class _Photos:
         erased &= chance <= _RISK / len(self.classes)
         first, second = np.unravel_index(np.argmax(erased * (after - before)), erased.shape)
         pair = f'"{self.classes[first]}" with "{self.classes[second]}"'
-        return f"more would confuse {pair}" if erased.any() else None
+        return f"{_ERASES} {pair}" if erased.any() else None
 
     @cached_property
     def _outlines(self) -> Tensor:

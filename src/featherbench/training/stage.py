@@ -57,7 +57,8 @@ def train_run(layout: Layout, key: RunKey, place: Place = "study") -> None:
 
     with claim_slot(layout.scratch, job) as slot:
         run = train(job, files_of(job, layout, config), slot, run_folder, checkpoint)
-    detail(f"{key}: test top-1 {run.test.top1:.2f}, with the weights of epoch {run.best_epoch}.")
+    weights = "its refit" if run.refit_seconds else f"epoch {run.best_epoch}"
+    detail(f"{key}: test top-1 {run.test.top1:.2f}, with the weights of {weights}.")
 
 
 def _holds(layout: Layout, job: Job, place: Place) -> bool:

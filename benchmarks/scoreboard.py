@@ -36,6 +36,7 @@ from featherbench.export.untrained import export_untrained
 from featherbench.inference.runtimes.onnx import import_onnxruntime
 
 RELEASE, LIMIT = "628cb63", 1.5
+RELEASES_OWN = ("numba==0.68.1", "llvmlite==0.50.0")
 WAYS = ("auto", "unlabelled", "released", "plain")
 Result = dict[str, object]
 
@@ -59,11 +60,16 @@ def latencies(*folders: Path) -> list[float]:
 
 
 def released_source(work: Path) -> Path:
+    """Unpack the release, with the packages that it needs and this environment no longer has."""
     if not (work / RELEASE).exists():
         command = ["git", "archive", "--output", work / "released.tar", RELEASE, "src"]
         subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
-        shutil.unpack_archive(work / "released.tar", work / RELEASE)
-    return work / RELEASE / "src"
+        with tempfile.TemporaryDirectory(dir=work) as folder:
+            shutil.unpack_archive(work / "released.tar", folder)
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target"]
+            subprocess.run([*pip, Path(folder, "src"), *RELEASES_OWN], check=True)
+            Path(folder, "src").rename(work / RELEASE)
+    return work / RELEASE
 
 
 def run_auto(way: str, data: Path, study: Path, yardstick: Path, allowed: str) -> Result:

@@ -1,4 +1,4 @@
-"""Writing a bundle: a copy of an exported model, with its rule, its record and its card."""
+"""Writing a bundle: a copy of an exported model, with all that it takes to use it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,6 +12,8 @@ from featherbench.core.terminal import spending
 from featherbench.data.fingerprints import BYTES, Known, fingerprints_of, marks_of
 from featherbench.data.split import unit_of_each
 from featherbench.export.card import card_text, change_text
+from featherbench.export.checks import check_classifier, write_checks
+from featherbench.export.classifier import classifier_of
 from featherbench.export.destination import replacing
 from featherbench.export.errors import as_export_error
 from featherbench.export.exporter import ExportedModel, export_run
@@ -20,13 +22,16 @@ from featherbench.export.standalone import write_script
 from featherbench.export.trained import Trained, agreement
 from featherbench.inference.bundle import (
     CARD_FILE,
+    CLASSIFIER_FILE,
+    LABELS_FILE,
     Bundle,
     Check,
+    ClassifierCheck,
     Fingerprints,
     Int8Effect,
     Provenance,
 )
-from featherbench.inference.predict import BUNDLE_FILE
+from featherbench.inference.predict import BUNDLE_FILE, Predictor
 from featherbench.inference.records import TOLERANCE, Unfamiliar
 from featherbench.inference.runtimes.onnx import OPSET
 from featherbench.profiling.records import Measurement
@@ -39,6 +44,7 @@ from featherbench.stats.paired import compare
 _MUCH_WORSE_POINTS = 2.0
 _LOW_AGREEMENT = 90.0
 _MANY_FALSE_FLAGS = 12.0
+_CLASSIFIER_IMAGES, _SAME_ANSWERS = 200, 99.0
 _LEAST_SPEEDUP = 1.05
 # Training resizes on its own device and may use mixed precision, which moves a few answers.
 _STUDY_GAP_POINTS = 0.5
@@ -102,10 +108,31 @@ def write_bundle(
             unfamiliar=unfamiliar,
             fingerprints=_fingerprints(trained),
         )
+        bundle = _with_files(bundle, trained, partial)
         bundle.save(partial / BUNDLE_FILE)
-        write_text(partial / CARD_FILE, card_text(bundle))
-        write_script(partial)
     return bundle
+
+
+def _with_files(bundle: Bundle, trained: Trained, folder: Path) -> Bundle:
+    """Write all that goes beside the model's own files, and list it in the record."""
+    own, predictor = set(folder.iterdir()), Predictor(bundle.shipped(folder))
+    if fp32_form(bundle.runtime) == "onnx":
+        graph = classifier_of(predictor.shipped)
+        (folder / CLASSIFIER_FILE).write_bytes(graph.SerializeToString())
+        rows = np.random.default_rng(0).permutation(trained.rows["test"])[:_CLASSIFIER_IMAGES]
+        with as_export_error(f"Checking {CLASSIFIER_FILE}"):
+            check = check_classifier(predictor, list(trained.store.images[rows]))
+        warnings = [*bundle.warnings, *_classifier_warnings(check)]
+        bundle = bundle.model_copy(update={"classifier": check, "warnings": warnings})
+    write_checks(predictor)
+    write_text(
+        folder / LABELS_FILE, "".join(f"{' '.join(c.splitlines())}\n" for c in bundle.classes)
+    )
+    write_text(folder / CARD_FILE, card_text(bundle))
+    write_script(folder)
+    further = sorted(path for path in folder.rglob("*") if path.is_file() and path not in own)
+    files = {path.relative_to(folder).as_posix(): file_sha256(path) for path in further}
+    return bundle.model_copy(update={"files": files})
 
 
 def _fingerprints(trained: Trained) -> Fingerprints:
@@ -210,6 +237,14 @@ def _run_warnings(
             f"The checkpoint scores {torch_top1:.2f} in PyTorch now, and the study "
             f"recorded {study_top1:.2f}. Rounding can move a few of the {check.images} answers; "
             "if the images or the model's code have changed, run `dvc repro`."
+        )
+
+
+def _classifier_warnings(check: ClassifierCheck) -> Iterator[str]:
+    if check.agreement < _SAME_ANSWERS:
+        yield (
+            f"{CLASSIFIER_FILE} gives `predict`'s class and flags for only {check.agreement:.1f}% "
+            "of the test images."
         )
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from featherbench.core.resources import COUNTS, RUNTIME_LABELS, fp32_form, resource
-from featherbench.core.shape import InputShape
+from featherbench.core.resources import COUNTS, INT8, RUNTIME_LABELS, resource
+from featherbench.export.checks import FRAME
+from featherbench.export.steps import steps_text
 from featherbench.inference.bundle import Bundle, Int8Effect
-from featherbench.inference.predict import BUNDLE_FILE
 from featherbench.inference.runtimes import session_of
 from featherbench.models.checkpoints import binds_derived_models, licence_of
 from featherbench.profiling.records import Measurement
@@ -22,6 +22,7 @@ An image classifier of {classes} classes, exported and checked by featherbench. 
 {warnings}
 {figures}
 Latency is the median at batch 1 in {title}, without decoding or resizing.
+The file size is of {loaded}.
 
 ## Its answers
 
@@ -29,7 +30,7 @@ Latency is the median at batch 1 in {title}, without decoding or resizing.
 
 ## Use
 
-In this folder, with Python 3.11 or later:
+{classifier}In Python 3.11 or later, from this folder:
 
 ```sh
 pip install numpy "pillow>=11.3" {package}   # and pillow-heif, for HEIC photos
@@ -37,52 +38,43 @@ python run.py PATH...                # label images and folders, as `featherbenc
 python run.py --time --out pi.json   # time the model here, for `targets` in a study's params.yaml
 ```
 
-To load it in a program of your own, start from these lines. Save them as `label.py` outside the
-bundle, and run `python label.py BUNDLE IMAGE`:
-
 ```python
-import json, os, pathlib, sys
+from run import load
 
-import numpy as np
-from PIL import Image, ImageOps
-
-folder = pathlib.Path(sys.argv[1])
-bundle = json.loads((folder / "{bundle_file}").read_bytes())
-
-sys.path.insert(0, str(folder))
-from run import InputShape, decode  # reads depth, colours and orientation as training did
-
-shape = InputShape.of({size}, levels=bundle["preprocessing"]["levels"])
-image = decode(pathlib.Path(sys.argv[2]), shape).image
-{resizing}
-pixels = np.asarray(image) / 255
-pixels = (pixels - bundle["preprocessing"]["mean"]) / bundle["preprocessing"]["std"]
-batch = np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)
-
-{usage}
-
-{deciding}
+model = load()
+(answer,) = model.predict("checks/wide.png")  # or a uint8 RGB array of any size
+print(answer["prediction"], answer["confidence"], answer["unsure"], answer["unfamiliar"])
 ```
 
-The input is float32 RGB of shape `[{batch}, 3, {height}, {width}]`. The first output is
-`[{batch}, {classes}]` logits, in the order of `classes` in `{bundle_file}`. Any others are the
-features by which `Familiar`, in `run.py`, tells unfamiliar images.
+## Porting
+
+To run {files} from a program of your own, follow these steps.
+The figures above hold only with all of them.
+
+{steps}
+
+With `folder` as this folder's `Path` and `batch` from step 3, step 4 in Python is:
+
+```python
+{usage}
+```
+
+**Check your port** on the drawn images in `checks/`. For each, `expected.json` has the `resized`
+image, the `logits`, the `distance` and the answer. Your pixels should be within one level of those,
+and from the same pixels the logits and the distance within {tolerance}.
 
 ## Origin
 
 {origin}"""
 
-_CALIBRATED = """\
-rule, best = bundle["rule"], logits.argmax()
-odds = -np.log(np.exp(np.delete(logits, best) - float(logits[best])).sum() + 1e-35)
-confidence = 1 / (1 + np.exp(-rule["slope"] * odds - rule["shift"]))
-print(bundle["classes"][best], max(confidence, 1 / len(logits)))"""
+_CLASSIFIER = """\
+**In any language**, give `classifier.onnx` to ONNX Runtime. It needs no other file, and does every
+step under Porting but the first, so do not resize or normalize. Its input, `image`, is uint8 RGB of
+shape `[height, width, 3]`, in any size. Its outputs are `class` (a line of `labels.txt`, from 0),
+`confidence`, `probabilities`, `unsure` and `unfamiliar`. To try it in a browser, run
+`featherbench demo` on this folder.
 
-_BY_THRESHOLDS = """\
-from run import decide  # applies the thresholds, without which the figures above do not hold
-
-(best,), (confidence,), (unsure,) = decide(logits[None], bundle["rule"])
-print(bundle["classes"][best], confidence)"""
+"""
 
 
 def change_text(effect: Int8Effect) -> str:
@@ -112,6 +104,11 @@ def figure_rows(bundle: Bundle) -> list[tuple[str, str]]:
         rows += [("Top-1, int8 minus FP32", change_text(effect)), ("int8", _setting(effect))]
     before = {row.resource: row for row in effect.fp32_costs} if effect else {}
     rows += [(resource(r.resource).heading, _cost(r, before.get(r.resource))) for r in bundle.costs]
+    if whole := bundle.classifier:
+        rows += [
+            ("classifier.onnx on a {} x {} frame (ms)".format(*FRAME), f"{whole.frame_ms:.3g}"),
+            ("Its answers that are predict's (%)", f"{whole.agreement:.1f} of {whole.images}"),
+        ]
     return [*rows, ("Measured on", bundle.machine.name)]
 
 
@@ -192,8 +189,7 @@ def _score(bundle: Bundle) -> str:
 
 
 def card_text(bundle: Bundle) -> str:
-    source, shape = bundle.provenance, bundle.preprocessing.shape
-    session = session_of(bundle.runtime)
+    source, session = bundle.provenance, session_of(bundle.runtime)
     origin = [
         ("Dataset", source.dataset),
         ("Schedule", source.schedule),
@@ -223,20 +219,22 @@ def card_text(bundle: Bundle) -> str:
         score=_score(bundle),
         label=RUNTIME_LABELS[bundle.runtime],
         title=session.TITLE,
+        loaded="`classifier.onnx`"
+        if bundle.classifier
+        else "the model, with the arrays behind `unfamiliar`",
         package=session.PACKAGE,
         usage=session.USAGE,
         answers="\n".join(f"- {line}" for line in _answers(bundle)),
-        deciding=_BY_THRESHOLDS if bundle.has_thresholds else _CALIBRATED,
-        batch="batch" if fp32_form(bundle.runtime) == "onnx" else 1,
+        classifier=_CLASSIFIER if bundle.classifier else "",
+        files=" and ".join(f"`{name}`" for name in session.FILES),
+        steps=steps_text(bundle),
+        tolerance="a few tenths, since int8 rounds otherwise on another CPU"
+        if bundle.runtime.endswith(INT8)
+        else "0.01",
         classes=len(bundle.classes),
         warnings="".join(f"\n**Warning:** {_as_text(warning)}\n" for warning in warnings),
         figures=markdown_text(["Measure", "Value"], figure_rows(bundle)),
         origin=markdown_text(["Item", "Value"], origin),
-        bundle_file=BUNDLE_FILE,
-        height=shape.height,
-        width=shape.width,
-        resizing="\n".join(_resizing(step) for step in (shape.stored, shape) if step),
-        size=(shape.stored or shape).size,
     )
 
 
@@ -255,15 +253,6 @@ def _licence(source: str) -> str:
         return "not known; see their source"
     binds = ". Its terms also bind this model" if binds_derived_models(licence) else ""
     return f"{licence}, as their library states it{binds}"
-
-
-def _resizing(shape: InputShape) -> str:
-    call = {
-        "stretch": "image.resize(",
-        "pad": "ImageOps.pad(image, ",
-        "crop": "ImageOps.fit(image, ",
-    }
-    return f"image = {call[shape.fit]}({shape.width}, {shape.height}), Image.Resampling.BICUBIC)"
 
 
 def _setting(effect: Int8Effect) -> str:

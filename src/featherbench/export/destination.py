@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Literal
 
 from featherbench.core.errors import FeatherbenchError, note, some
-from featherbench.core.files import atomic_folder, read_or_empty
+from featherbench.core.files import atomic_folder, file_sha256
 from featherbench.core.resources import RUNTIME_LABELS
-from featherbench.export.card import card_text
-from featherbench.export.standalone import SCRIPT_FILE, script_text
+from featherbench.export.standalone import SCRIPT_FILE
 from featherbench.inference.bundle import CARD_FILE, Bundle
 from featherbench.inference.predict import BUNDLE_FILE, KIT_FILE
 from featherbench.inference.records import Kit
@@ -30,9 +29,7 @@ def replacing(out: Path, kind: Kind) -> Iterator[Path]:
         yield partial
         earlier = check_replaceable(out, kind)
         if earlier and kind == "bundle" and _may_be_edited(out):
-            note(
-                f"The earlier card or script may hold your edits, so they are in {set_aside(out)}."
-            )
+            note(f"The earlier bundle may hold your edits, so it is kept in {set_aside(out)}.")
     if earlier:
         note(f"Replaced the {kind} of {earlier}.")
 
@@ -45,10 +42,10 @@ def set_aside(folder: Path) -> Path:
 
 
 def _may_be_edited(folder: Path) -> bool:
-    written = {CARD_FILE: card_text(Bundle.load(folder / BUNDLE_FILE)), SCRIPT_FILE: script_text()}
-    return any(
-        read_or_empty(folder / name) not in ("", text.strip()) for name, text in written.items()
-    )
+    """Say whether a file is not as it was written. An older bundle cannot tell."""
+    written = Bundle.load(folder / BUNDLE_FILE).files
+    paths = {name: folder / name for name in (*written, CARD_FILE, SCRIPT_FILE)}
+    return any(p.is_file() and file_sha256(p) != written.get(name) for name, p in paths.items())
 
 
 def check_replaceable(folder: Path, kind: Kind) -> str | None:
@@ -84,7 +81,8 @@ def check_replaceable(folder: Path, kind: Kind) -> str | None:
 
 def _bundle_in(folder: Path) -> tuple[str, set[str]]:
     bundle = Bundle.load(folder / BUNDLE_FILE)
-    run, own = bundle.provenance, {BUNDLE_FILE, CARD_FILE, *session_of(bundle.runtime).FILES}
+    run = bundle.provenance
+    own = {BUNDLE_FILE, CARD_FILE, *session_of(bundle.runtime).FILES, *bundle.files}
     what = (
         f"{run.model} in {RUNTIME_LABELS[bundle.runtime]} (dataset {run.dataset}, schedule "
         f"{run.schedule}, seed {run.seed}, test top-1 {bundle.check.test.top1:.2f})"

@@ -1,6 +1,6 @@
-"""``run.py``, put together from the definitions in this package that its ``main`` reaches.
+"""``run.py``, put together from the definitions in this package that ``load`` and ``main`` reach.
 
-So the script and ``featherbench predict`` cannot come to differ. What it reaches may import only
+So the script and ``featherbench predict`` cannot come to differ. What they reach may import only
 the standard library, NumPy, Pillow and, inside a function, a runtime. Annotations are not followed.
 """
 
@@ -18,6 +18,13 @@ SCRIPT_FILE = "run.py"
 _MAIN = "featherbench.inference.runner"
 _HEAD = '''"""Label images with the model in this folder, or time it: `python run.py --help`.
 
+In a program of your own, with uint8 RGB arrays of any size, Pillow images or paths:
+
+    from run import load
+
+    model = load()
+    (answer,) = model.predict(frame)  # prediction, confidence, unsure, unfamiliar
+
 featherbench wrote this file from its own source (MIT licence).
 """
 
@@ -32,7 +39,8 @@ def write_script(folder: Path) -> None:
 @cache
 def script_text() -> str:
     script = _Script()
-    script.include(_MAIN, "main")
+    for name in ("load", "main"):
+        script.include(_MAIN, name)
     parts = [_HEAD, "\n".join(sorted(script.imports)), *script.parts]
     return "\n\n\n".join([*parts, 'if __name__ == "__main__":\n    main()\n'])
 

@@ -24,6 +24,8 @@ from featherbench.runs.rule import DecisionRule
 from featherbench.runs.verdict import Finding, Verdict, verdict_json
 
 CARD_FILE = "README.md"
+CLASSIFIER_FILE = "classifier.onnx"
+LABELS_FILE = "labels.txt"
 
 
 class Fingerprints(BaseModel, frozen=True):
@@ -103,6 +105,17 @@ class Check(BaseModel, frozen=True):
     requirements: list[dict[str, Any]] = []
 
 
+class ClassifierCheck(BaseModel, frozen=True):
+    """``classifier.onnx`` on test ``images``, and its time for one full-HD frame on one thread.
+
+    ``agreement`` is the percentage that get ``predict``'s class and flags.
+    """
+
+    images: int
+    agreement: float
+    frame_ms: float
+
+
 class Int8Effect(Int8Choice, frozen=True):
     """The effect of int8 quantization.
 
@@ -123,8 +136,9 @@ class Bundle(Record):
     ``current`` says whether the study was up to date at the export, if that was checked.
 
     ``model_sha256`` is of the runtime's files, end to end. ``run.py`` times them by ``protocol``.
-    ``warnings`` begins with the texts of the ``findings``. An older bundle has no ``verdict``,
-    ``rule``, ``unfamiliar`` or ``fingerprints``.
+    ``files`` has the hash of each further file. ``warnings`` begins with the texts of the
+    ``findings``. An older bundle has no ``verdict``, ``rule``, ``unfamiliar``, ``fingerprints``,
+    ``classifier`` or ``files``.
     """
 
     VERSION: ClassVar[int] = 6
@@ -148,11 +162,15 @@ class Bundle(Record):
     rule: DecisionRule | None = None
     unfamiliar: Unfamiliar | None = None
     fingerprints: Fingerprints | None = None
+    classifier: ClassifierCheck | None = None
+    files: dict[str, str] = Field(default_factory=dict)
 
     @property
-    def has_thresholds(self) -> bool:
-        rule = self.rule
-        return bool(rule and (rule.claims or rule.floors or rule.sure_from is not None))
+    def classifier_sha256(self) -> str | None:
+        return self.files.get(CLASSIFIER_FILE)
+
+    def shipped(self, folder: Path) -> Shipped:
+        return Shipped.of(self.provenance.model, folder, self.model_dump())
 
 
 def as_json(bundle: Bundle) -> dict[str, Any]:
@@ -172,6 +190,7 @@ def as_json(bundle: Bundle) -> dict[str, Any]:
         "fp32_logit_error": check.fp32_logit_error,
         **_values(bundle.costs),
         "int8": effect and effect.model_dump() | {"fp32_costs": _values(effect.fp32_costs)},
+        "classifier": bundle.classifier and bundle.classifier.model_dump(),
         "top1_without_rule": check.top1_without_rule,
         "requirements": [
             outcome | {"status": promise.status, "more": promise.more}
@@ -208,5 +227,4 @@ def load_bundle(folder: Path) -> Bundle:
 
 def open_bundle(folder: Path) -> Shipped:
     """Open a bundle as ``run.py`` does its own folder, but validated and from any older format."""
-    bundle = load_bundle(folder)
-    return Shipped.of(bundle.provenance.model, folder, bundle.model_dump())
+    return load_bundle(folder).shipped(folder)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -18,7 +18,7 @@ from featherbench.core.shape import InputShape
 from featherbench.data.bit_depth import load_rightly
 from featherbench.data.images import load_pixels, resize, upright_rgb
 from featherbench.inference.bundle import open_bundle
-from featherbench.inference.predict import BUNDLE_FILE, Predictor, list_images
+from featherbench.inference.predict import BUNDLE_FILE, Predictor, Shipped, list_images
 
 Pixels = NDArray[np.uint8]
 Picture = str | os.PathLike[str] | Image.Image | Pixels
@@ -32,11 +32,13 @@ class Classifier:
     ``classes`` holds the names that it can predict.
     """
 
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor: Predictor | None = predictor
-        self._folder = predictor.shipped.folder
-        self._record_sha256 = file_sha256(self._folder / BUNDLE_FILE)
-        self.classes = list(predictor.shipped.classes)
+    def __init__(self, folder: Path, read: Callable[[Path], Shipped]) -> None:
+        shipped = read(folder)
+        self._predictor: Predictor | None = Predictor(shipped)
+        self._source = read, folder, file_sha256(folder / BUNDLE_FILE)
+        self.classes = list(shipped.classes)
+        if shipped.lacks:
+            note(f"note: {shipped.lacks}")
 
     def __getstate__(self) -> dict[str, Any]:
         # The copy loads at its first use, since an error in unpickling would hang a process pool.
@@ -49,7 +51,7 @@ class Classifier:
         width, 3 or 4]`` in RGB order. A folder stands for its images, and ``path`` is ``None`` for
         an image in memory. One that cannot be read raises ``FeatherbenchError``.
         """
-        predictor = self._predictor = self._predictor or _reopen(self._folder, self._record_sha256)
+        predictor = self._predictor = self._predictor or _reopen(*self._source)
         shape = predictor.shipped.shape
 
         def rows_of(batch: Sequence[Picture | _Resized]) -> list[dict[str, Any]]:
@@ -68,16 +70,13 @@ class Classifier:
 
 def load(bundle: str | os.PathLike[str]) -> Classifier:
     """Open a folder that ``featherbench export`` wrote."""
-    predictor = Predictor(open_bundle(Path(bundle).expanduser().absolute()))
-    if lacks := predictor.shipped.lacks:
-        note(f"note: {lacks}")
-    return Classifier(predictor)
+    return Classifier(Path(bundle).expanduser().absolute(), open_bundle)
 
 
 @lru_cache(maxsize=4)
-def _reopen(folder: Path, record_sha256: str) -> Predictor:
+def _reopen(read: Callable[[Path], Shipped], folder: Path, record_sha256: str) -> Predictor:
     """Load a pickled classifier's bundle, once for all the tasks that a pool gives a process."""
-    shipped = open_bundle(folder)
+    shipped = read(folder)
     if file_sha256(folder / BUNDLE_FILE) != record_sha256:
         raise FeatherbenchError(f"{folder} has changed since this model was loaded. Load it again.")
     return Predictor(shipped)

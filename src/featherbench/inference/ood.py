@@ -14,11 +14,11 @@ from featherbench.core.errors import FeatherbenchError
 
 AXES = 64
 STORED_AS = "<f2"
+TINY = 1e-30
+# Float32 cannot tell smaller squared distances apart.
+NEAREST = 1e-6
 
 _Vectors = NDArray[np.float32]
-_TINY = 1e-30
-# Float32 cannot tell smaller squared distances apart.
-_NEAREST = 1e-6
 
 
 def pack(values: NDArray[np.generic], dtype: DTypeLike) -> str:
@@ -60,9 +60,9 @@ class Gaussian(NamedTuple):
 
     def log_distance(self, features: _Vectors) -> float:
         axes, pull, base, _ = self
-        squared, along = features.dot(features) + _TINY, axes.dot(features)
+        squared, along = features.dot(features) + TINY, axes.dot(features)
         near = along.dot(along) / squared + pull.dot(features) / squared**0.5
-        return math.log(max(base - near, _NEAREST))
+        return math.log(max(base - near, NEAREST))
 
 
 @dataclass(frozen=True)
@@ -89,12 +89,15 @@ class MahalanobisDetector:
     def widths(self) -> list[int]:
         return [len(gaussian.pull) for gaussian in self.gaussians]
 
-    def flags(self, features: Sequence[_Vectors]) -> list[bool]:
-        """Say for each image whether it is past the limit, or has features that are not finite."""
+    def distances(self, features: Sequence[_Vectors]) -> list[float]:
         found = []
         for image in range(len(features[0])):
             total = 0.0
             for at, gaussian in enumerate(self.gaussians):
                 total += gaussian.weight * gaussian.log_distance(features[at][image])
-            found.append(not total <= self.limit)
+            found.append(total)
         return found
+
+    def flags(self, features: Sequence[_Vectors]) -> list[bool]:
+        """Say for each image whether it is past the limit, or has features that are not finite."""
+        return [not distance <= self.limit for distance in self.distances(features)]

@@ -194,7 +194,7 @@ class Predictor:
         self.shipped, self._workers = shipped, usable_cores()
         # NCNN's OpenMP hangs in a thread that used it before a fork, so the caller's never does.
         with ThreadPoolExecutor(1) as elsewhere:
-            self._session = elsewhere.submit(shipped.open, callers=self._workers).result()
+            self.session = elsewhere.submit(shipped.open, callers=self._workers).result()
 
     def label(self, files: Sequence[Path]) -> Iterator[LabelOrError]:
         """Yield an outcome for each file, in order."""
@@ -215,7 +215,7 @@ class Predictor:
         """Classify images that have the model's size."""
         if not pixels:
             return []
-        logits, *features = self._session.outputs(self.shipped.batch(pixels))
+        logits, *features = self.session.outputs(self.shipped.batch(pixels))
         detector = self.shipped.detector
         flags = detector.flags(features) if detector else [False] * len(pixels)
         decided = decide(logits, self.shipped.rule)

@@ -24,6 +24,7 @@ from featherbench.core.resources import cpu_latency
 from featherbench.core.shape import InputShape
 from featherbench.core.system import usable_cores
 from featherbench.data.images import decode, load_pixels
+from featherbench.inference.classifier import Classifier
 from featherbench.inference.predict import Shipped, list_images, print_labels, read_folder
 from featherbench.inference.session import one_pass
 from featherbench.profiling.machine import machine_fields, too_many_threads
@@ -36,6 +37,18 @@ ROUND_FLAG = "--round-of"
 _OLDEST_PILLOW = (11, 3)
 _PHOTO_SIZE = (640, 480)
 _PREPROCESSING_PASSES = 20
+
+
+def load(bundle: str | Path | None = None) -> Classifier:
+    """Open a bundle, by default this script's own. ``predict`` then takes paths or RGB arrays."""
+    return Classifier(Path(bundle or Path(__file__).parent).expanduser().absolute(), _model_in)
+
+
+def _model_in(folder: Path) -> Shipped:
+    models, record = read_folder(folder)
+    if "entries" in record:
+        raise FeatherbenchError("A kit only times its models. Give --time --out FILE.")
+    return models[0]
 
 
 def time_here(
@@ -212,11 +225,10 @@ def _run(given: argparse.Namespace, script: Path) -> None:
         print(json.dumps(one_round(models[given.round_of], record["protocol"], given.paths[0])))
     elif given.time:
         time_here(script, models, record, given.paths, given.out, given.json)
-    elif "entries" in record:
-        raise FeatherbenchError("A kit only times its models. Give --time --out FILE.")
-    elif given.out or not given.paths:
-        raise FeatherbenchError("Give images to label, or --time --out FILE.")
     else:
+        shipped = _model_in(script.parent)
+        if given.out or not given.paths:
+            raise FeatherbenchError("Give images to label, or --time --out FILE.")
         print_labels(
-            models[0], given.paths, given.csv, given.json, lambda *_: nullcontext(lambda _: None)
+            shipped, given.paths, given.csv, given.json, lambda *_: nullcontext(lambda _: None)
         )

@@ -102,6 +102,22 @@ def judge_odds(
     return confidence, odds < (-np.inf if rule["sure_from"] is None else rule["sure_from"])
 
 
+def probabilities_of(logits: NDArray[np.floating], chosen: int, confidence: float) -> Reals:
+    """Return one image's softmax, moved so that the chosen class has its confidence.
+
+    A lower confidence mixes in an even guess, so the classes keep their order.
+    """
+    weights, guess = np.exp(level_logits(logits[None])[0]), 1 / len(logits)
+    chances: Reals = weights / weights.sum()
+    if confidence < chances[chosen] and guess < chances[chosen]:
+        kept = (confidence - guess) / (chances[chosen] - guess)
+        chances = kept * chances + (1 - kept) * guess
+    chances[chosen] = 0
+    chances *= (1 - confidence) / chances.sum()
+    chances[chosen] = confidence
+    return chances
+
+
 class Required(BaseModel, frozen=True):
     """One required rate. ``label`` is the class, and ``None`` for the accuracy when sure."""
 

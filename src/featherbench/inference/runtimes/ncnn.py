@@ -26,6 +26,7 @@ class NcnnSession(Session):
     FILES = ("model.ncnn.param", "model.ncnn.bin")
     USAGE = """\
 import ncnn
+import numpy as np
 
 net = ncnn.Net()
 net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False

@@ -39,11 +39,21 @@ def import_onnxruntime() -> ModuleType:
     return onnxruntime
 
 
+def open_graph(path: Path, threads: int = 1) -> Any:
+    runtime = import_onnxruntime()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = _FATAL_ONLY
+    return runtime.InferenceSession(path, options, _PROVIDERS)
+
+
 class OnnxSession(Session):
     TITLE = "ONNX Runtime"
     PACKAGE = "onnxruntime"
     FILES = (ONNX_FILE,)
     USAGE = """\
+import os
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
@@ -51,11 +61,7 @@ session = onnxruntime.InferenceSession(folder / "model.onnx", providers=["CPUExe
 logits = session.run(None, {"images": batch})[0][0]"""
 
     def __init__(self, folder: Path, threads: int = 1, callers: int = 1) -> None:
-        runtime = import_onnxruntime()
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = _FATAL_ONLY
-        self._session = runtime.InferenceSession(folder / ONNX_FILE, options, _PROVIDERS)
+        self._session = open_graph(folder / ONNX_FILE, threads)
         self._names = [each.name for each in self._session.get_outputs()]
 
     def outputs(self, images: Floats) -> list[Floats]:

@@ -42,6 +42,8 @@ class OpenvinoSession(Session):
     PACKAGE = "openvino"
     FILES = (_IR_FILE, "model.bin")
     USAGE = """\
+import sys
+
 sys.modules["openvino_telemetry"] = None  # or the import reports to its makers
 import openvino
 

@@ -94,7 +94,8 @@ def test_without_ray_it_says_what_to_install(cli, in_study, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     done = cli("distribute")
     assert done.returncode == 2
-    assert "featherbench[ray]" in done.stderr
+    assert " install " in done.stderr
+    assert " 'ray<" in done.stderr
 
 
 def test_another_build_of_the_same_torch_is_accepted():

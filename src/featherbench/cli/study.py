@@ -228,9 +228,10 @@ def distribute_command(
     """
     layout = Layout.find()
     if not find_spec("ray"):
+        from featherbench.core.extras import install_advice
+
         raise FeatherbenchError(
-            'distribute needs the ray extra. Run `pip install "featherbench[ray]"`, '
-            "or train with `dvc repro`."
+            f"distribute needs Ray. {install_advice('ray')} Or train with `dvc repro`."
         )
 
     from featherbench.cluster.distribute import distribute

@@ -1,5 +1,7 @@
 """Tiny studies whose teacher is a small network with random weights."""
 
+import json
+
 import numpy as np
 import torch
 from PIL import Image
@@ -16,6 +18,7 @@ TAUGHT = {
     "datasets": {"toy": {"path": "images", "unlabelled": "more"}},
 }
 COLOURS = [(204, 61, 61), (61, 204, 61), (61, 61, 204)]
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 STAGED = """
 from torch import nn
 
@@ -36,6 +39,23 @@ def write_weights(file, source, name):
     torch.manual_seed(0)
     file.parent.mkdir(parents=True, exist_ok=True)
     save_file(nets[name](3).state_dict(), file)
+
+
+def save_default_teacher(folder, hidden_size=384, num_hidden_layers=12):
+    """Write the files of the default teacher's repository, with random weights."""
+    import transformers as t
+
+    torch.manual_seed(0)
+    size = {"hidden_size": hidden_size, "num_hidden_layers": num_hidden_layers}
+    model = t.Dinov2Model(t.Dinov2Config(**size, num_attention_heads=6, image_size=518)).eval()
+    with torch.no_grad():
+        # Norms and biases start out equal, so a swap of two would not show.
+        for tensor in model.parameters():
+            tensor += torch.randn_like(tensor) / hidden_size**0.5
+    model.save_pretrained(folder)
+    stated = {"image_mean": MEAN, "image_std": STD, "do_center_crop": True, "crop_size": 224}
+    (folder / "preprocessor_config.json").write_text(json.dumps(stated))
+    return model
 
 
 def with_staged_net(root):

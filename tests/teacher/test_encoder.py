@@ -1,6 +1,9 @@
 """The features against the libraries' own, from weights that are saved here."""
 
 import json
+import sys
+from functools import partial
+from hashlib import sha256
 
 import numpy as np
 import pytest
@@ -9,26 +12,29 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+from featherbench.core.config import DEFAULT_TEACHER
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.teacher import encoder
 from featherbench.teacher.embeddings import FeatureCache
 from featherbench.teacher.identity import describe_teacher
 from tests.search.studies import params_with
+from tests.teacher.studies import MEAN, STD, save_default_teacher
 
 IMAGES = list(np.random.default_rng(0).integers(256, size=(3, 32, 32, 3), dtype=np.uint8))
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 VISION = TINY | {"image_size": 32, "patch_size": 8, "intermediate_size": 16}
 
 
+def resized(side):
+    return [np.array(Image.fromarray(image).resize((side, side))) for image in IMAGES]
+
+
 def features(root, size=None, **params):
     layout = Layout(root)
     params.setdefault("teacher", {"model": "encoder", "image_size": size})
     teacher = describe_teacher(params_with({}, **params), layout)
-    side = (teacher.image_size,) * 2
-    return FeatureCache(teacher, layout, "cpu").of(
-        [np.array(Image.fromarray(i).resize(side)) for i in IMAGES]
-    )
+    return FeatureCache(teacher, layout, "cpu").of(resized(teacher.image_size))
 
 
 def saved(root, family):
@@ -49,8 +55,8 @@ def saved(root, family):
     return getattr(model, "vision_model", model.base_model).eval()
 
 
-def batch(mean, std):
-    scaled = (np.stack(IMAGES) / 255 - mean) / std
+def batch(mean, std, side=32):
+    scaled = (np.stack(resized(side)) / 255 - mean) / std
     return torch.tensor(scaled, dtype=torch.float32).permute(0, 3, 1, 2)
 
 
@@ -67,18 +73,67 @@ def test_an_encoder_from_transformers_at_its_own_size_and_another(tmp_path, fami
     assert features(tmp_path, size=48).shape == wanted.shape
 
 
-@pytest.mark.parametrize(("is_default", "has_bf16"), [(True, True), (True, False), (False, True)])
-def test_only_the_default_teacher_runs_in_bf16_and_its_features_barely_move(
-    tmp_path, monkeypatch, is_default, has_bf16
-):
-    states = saved(tmp_path, "dinov2")(pixel_values=batch(0.4, 0.2)).last_hidden_state.detach()
-    wanted = torch.cat([states[:, 0], states[:, 1:].mean(1)], 1)
-    teacher = describe_teacher(params_with({}, teacher={"model": "encoder"}), Layout(tmp_path))
-    monkeypatch.setattr(encoder, "DEFAULT_TEACHER", "encoder" if is_default else "another")
-    monkeypatch.setattr(encoder, "multiplies_in_bf16", lambda _: has_bf16)
-    found = torch.from_numpy(encoder.Encoder(teacher, Layout(tmp_path), "cpu")(IMAGES))
-    assert torch.allclose(found, wanted, atol=1e-5) != (is_default and has_bf16)
-    assert (found - wanted).norm() < 0.02 * wanted.norm()
+@pytest.fixture
+def default(tmp_path, monkeypatch):
+    """The default teacher in transformers, cut to two narrow blocks. Only the test may use that."""
+    model = save_default_teacher(tmp_path / DEFAULT_TEACHER, hidden_size=24, num_hidden_layers=2)
+    monkeypatch.setattr(timm, "create_model", partial(timm.create_model, embed_dim=24, depth=2))
+    monkeypatch.setattr(encoder, "multiplies_in_bf16", lambda _: False)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    return model
+
+
+def token_and_patches(model, pixels):
+    states = model(pixel_values=pixels).last_hidden_state.detach()
+    return torch.cat([states[:, 0], states[:, 1:].mean(1)], 1).numpy()
+
+
+# 100 is no multiple of the patch, and 518 is the size that needs no resampling.
+@pytest.mark.parametrize(("size", "side"), [(None, 168), (100, 100), (518, 518)])
+def test_the_default_teacher_gives_the_features_of_transformers(tmp_path, default, size, side):
+    wanted = token_and_patches(default, batch(MEAN, STD, side))
+    assert abs(wanted[0] - wanted[1]).max() > 0.01
+    assert features(tmp_path, teacher={"image_size": size}) == pytest.approx(wanted, abs=1e-4)
+
+
+def test_the_default_teachers_record_is_the_one_that_finished_runs_hashed(tmp_path, default):
+    weights = (tmp_path / DEFAULT_TEACHER / "model.safetensors").read_bytes()
+    assert describe_teacher(None, Layout(tmp_path)).model_dump(mode="json", exclude_none=True) == {
+        "model": "facebook/dinov2-small",
+        "library": "transformers",
+        "weights": {"source": "facebook/dinov2-small", "sha256": sha256(weights).hexdigest()},
+        "normalization": {"mean": MEAN, "std": STD},
+        "image_size": 168,
+    }
+
+
+def test_the_default_teacher_refuses_missing_weights_and_a_size_under_a_patch(tmp_path, default):
+    with pytest.raises(FeatherbenchError, match=r"teacher\.image_size to a size that it takes"):
+        features(tmp_path, teacher={"image_size": 8})
+    file = tmp_path / DEFAULT_TEACHER / "model.safetensors"
+    save_file({key: each for key, each in load_file(file).items() if "scale" not in key}, file)
+    with pytest.raises(FeatherbenchError, match=r"cannot be loaded.*Missing key.*ls1"):
+        features(tmp_path, teacher={})
+
+
+def test_in_bf16_the_default_teachers_features_barely_move(tmp_path, monkeypatch, default):
+    monkeypatch.setattr(encoder, "multiplies_in_bf16", lambda _: True)
+    wanted = token_and_patches(default, batch(MEAN, STD, 168))
+    error = np.linalg.norm(features(tmp_path, teacher={}) - wanted) / np.linalg.norm(wanted)
+    assert 1e-4 < error < 0.02
+
+
+def test_another_teacher_never_runs_in_bf16(tmp_path, monkeypatch):
+    monkeypatch.setattr(encoder, "multiplies_in_bf16", lambda _: True)
+    wanted = token_and_patches(saved(tmp_path, "dinov2"), batch(0.4, 0.2))
+    assert features(tmp_path) == pytest.approx(wanted, abs=1e-5)
+
+
+def test_another_encoder_asks_for_the_extra(tmp_path, monkeypatch):
+    saved(tmp_path, "dinov2")
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(FeatherbenchError, match=r"the teacher extra with `.* 'transformers<"):
+        features(tmp_path)
 
 
 def test_a_processor_that_transformers_saved_whole_gives_the_scaling(tmp_path):

@@ -23,6 +23,7 @@ from featherbench.models.features import find_heads, head_inputs
 from featherbench.models.records import Teacher
 from featherbench.models.threads import share_cores
 from featherbench.models.weights import build_pretrained
+from featherbench.teacher.dinov2 import load_dinov2
 from featherbench.teacher.identity import file_of, require_transformers
 
 Network = tuple[nn.Module, Callable[[Tensor], Tensor]]
@@ -34,13 +35,15 @@ _ADVICE = "Set teacher.model to an image encoder, and teacher.image_size to a si
 class Encoder:
     def __init__(self, teacher: Teacher, layout: Layout, device: str) -> None:
         self.teacher, self.device = teacher, choose_device(device)
-        build = _from_transformers if teacher.library == "transformers" else _from_classifier
+        is_default = teacher.model == DEFAULT_TEACHER
+        other = _from_transformers if teacher.library == "transformers" else _from_classifier
+        build = _default if is_default else other
         # A student's draws must not depend on whether its teacher had to be built first.
         with torch.random.fork_rng([]), refusing(f"{teacher.model} cannot be loaded", _ADVICE):
             model, self._features = build(teacher, layout)
         model.eval().to(self.device)
         # Only the default teacher is known to be quicker in bf16, and to lose nothing by it.
-        self._in_bf16 = teacher.model == DEFAULT_TEACHER and multiplies_in_bf16(self.device)
+        self._in_bf16 = is_default and multiplies_in_bf16(self.device)
         scaling = teacher.normalization
         self._mean, self._std = 255 * torch.tensor([scaling.mean, scaling.std], device=self.device)
 
@@ -58,6 +61,22 @@ class Encoder:
         if not features.isfinite().all():
             raise FeatherbenchError(f"{self.teacher.model} gives NaN or infinite features.")
         return features.numpy()
+
+
+def _default(teacher: Teacher, layout: Layout) -> Network:
+    """Load the default teacher, which needs no transformers although its file is in that format.
+
+    The features are the class token, beside the mean over the patches.
+    """
+    file = file_of(teacher.model, sources.HUB_FILES, layout)
+    _check_unchanged(teacher, file_sha256(file))
+    model = load_dinov2(file, teacher.image_size)
+
+    def features(batch: Tensor) -> Tensor:
+        states = model.forward_features(batch)
+        return torch.cat([states[:, 0], states[:, 1:].mean(1)], 1)
+
+    return model, features
 
 
 def _from_classifier(teacher: Teacher, layout: Layout) -> Network:

@@ -7,6 +7,7 @@ from typing import Any
 
 from featherbench.core.config import DEFAULT_TEACHER, Config, TeacherConfig
 from featherbench.core.errors import FeatherbenchError, refusing
+from featherbench.core.extras import install_advice
 from featherbench.core.files import file_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.records import Record
@@ -50,7 +51,8 @@ def describe_teacher(config: Config | None, layout: Layout) -> Teacher:
             image_size=side or _USUAL_SIDE,
         )
 
-    require_transformers(name)
+    if name != DEFAULT_TEACHER:
+        require_transformers(name)
     weights = Weights(source=name, sha256=file_sha256(file_of(name, sources.HUB_FILES, layout)))
     stated = _image_settings(name, layout)
     with refusing(f"the image processor of {name} is not an image encoder's", _ADVICE):
@@ -59,7 +61,7 @@ def describe_teacher(config: Config | None, layout: Layout) -> Teacher:
             scaling = Normalization(mean=stated["image_mean"], std=stated["image_std"])
         return Teacher(
             model=name,
-            library="transformers",
+            library="transformers",  # The format of the weights, whatever runs them.
             weights=weights,
             normalization=scaling,
             image_size=side or _own_side(name, stated),
@@ -69,8 +71,8 @@ def describe_teacher(config: Config | None, layout: Layout) -> Teacher:
 def require_transformers(name: str) -> None:
     if not find_spec("transformers"):
         raise FeatherbenchError(
-            f"the teacher {name} needs the transformers package. Run `pip install "
-            "'featherbench[teacher]'`, or set teacher.model to a timm checkpoint."
+            f"the teacher {name} needs the transformers package. {install_advice('teacher')} "
+            f"Or set teacher.model to {DEFAULT_TEACHER} or a timm checkpoint, which need none."
         )
 
 

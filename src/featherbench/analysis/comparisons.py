@@ -29,7 +29,7 @@ from featherbench.analysis.results import (
 from featherbench.core.config import AnalysisConfig, Pair, Recipe
 from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.core.layout import Layout
-from featherbench.core.resources import EAGER, INT8
+from featherbench.core.resources import EAGER, is_quantized
 from featherbench.core.study import Schedule, Score
 from featherbench.runs.records import Run, load_teacher, teacher_run
 from featherbench.stats.paired import (
@@ -229,7 +229,7 @@ def runtime_changes(
     for leaderboard in leaderboards:
         for own in (e for e in leaderboard.candidates if e.point.runtime != EAGER):
             eager = leaderboard.eager[own.point.model]
-            lossless = not own.point.runtime.endswith(INT8)
+            lossless = not is_quantized(own.point.runtime)
             gap = difference(
                 own.test, eager.test, score, replicates, same_runs=True, lossless=lossless
             )

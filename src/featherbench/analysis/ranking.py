@@ -12,11 +12,19 @@ from featherbench.analysis.comparisons import adjusted_for_the_best, caveats, di
 from featherbench.analysis.costs import Costs
 from featherbench.analysis.results import MARGIN, CandidateRow, Point, Selection
 from featherbench.core.errors import some
-from featherbench.core.resources import EAGER, INT8, Limits, fp32_form, is_eager_only, resource
+from featherbench.core.resources import (
+    EAGER,
+    INT8,
+    W8,
+    Limits,
+    fp32_form,
+    is_eager_only,
+    is_quantized,
+    resource,
+)
 from featherbench.core.study import Score
 from featherbench.runs.records import HeldOut
 from featherbench.stats.paired import kappa
-from featherbench.stats.variance import ALPHA
 
 # A model that needs more than this many times the images is no nearer than one that cannot do it.
 _MOST_GROWTH = 10
@@ -30,6 +38,7 @@ _LEAST_KAPPA = 0.8
 _FLAWS = {
     "guessing": "it is no better than guessing",
     "damaged": "int8 has damaged it, and its FP32 form fits",
+    "needless": "it fits with small weights alone, which change fewer answers",
 }
 
 
@@ -73,7 +82,7 @@ def choose(
         for candidate in sorted(candidates.values(), key=lambda each: each.val_loss)
         if candidate.point not in unmeasured
     ]
-    fitting = [row for row in measured if not row.over]
+    fitting = _without_needless_w8([row for row in measured if not row.over])
     found = Selection(
         budget=None,
         limits=limits,
@@ -141,7 +150,11 @@ def shortfall(row: CandidateRow) -> tuple[int, int, int]:
     promises = row.rule.promises if row.rule else []
     unshown = [p for p in promises if not p.shown and (p.kind, p.status) != ("recall", "too_few")]
     near = [(p.more or 0) <= _MOST_GROWTH * p.images for p in unshown if p.status == "too_few"]
-    return (None, "damaged", "guessing").index(row.flaw), len(unshown) - sum(near), len(unshown)
+    return (
+        (None, "needless", "damaged", "guessing").index(row.flaw),
+        len(unshown) - sum(near),
+        len(unshown),
+    )
 
 
 def _flaw(candidate: Candidate, fitting: list[Candidate], criteria: Criteria) -> str | None:
@@ -149,29 +162,40 @@ def _flaw(candidate: Candidate, fitting: list[Candidate], criteria: Criteria) ->
     classes = len(np.unique(answers.split.labels))
     if answers.scores.balanced_accuracy.mean <= 100 / classes + 1e-6:
         return "guessing"
-    # Without requirements a damaged file loses on its score. With them, it could be the lucky one.
-    if not (candidate.raw_val and candidate.point.runtime.endswith(INT8)):
+    if not candidate.point.runtime.endswith(INT8):
         return None
-    for other in fitting:
-        if other.runs[0].key == candidate.runs[0].key and not other.point.runtime.endswith(INT8):
-            assert other.raw_val
-            return "damaged" if _is_damaged(candidate.raw_val, other.raw_val, criteria) else None
-    return None
+    forms = {e.point.runtime: e for e in fitting if e.runs[0].key == candidate.runs[0].key}
+    for runtime, other in forms.items():
+        if not is_quantized(runtime):
+            return "damaged" if _is_damaged(candidate, other, criteria) else None
+    return "needless" if any(runtime.endswith(W8) for runtime in forms) else None
 
 
-def _is_damaged(int8: SeedPredictions, fp32: SeedPredictions, criteria: Criteria) -> bool:
-    """Say whether it scores clearly worse, or often answers otherwise, which few images show."""
-    gap = difference(int8, fp32, criteria.score, replicates=1, same_runs=True)  # only p is read
-    worse = gap.diff < 0 and gap.p is not None and gap.p < ALPHA
-    return worse or min(map(kappa, int8.predicted, fp32.predicted)) < _LEAST_KAPPA
+def _is_damaged(int8: Candidate, fp32: Candidate, criteria: Criteria) -> bool:
+    """Say whether it could come first by luck, though it scores lower or often answers otherwise."""
+    own, its = (each.raw_val or getattr(each, criteria.chosen_on) for each in (int8, fp32))
+    if own.scores.of(criteria.score).mean < its.scores.of(criteria.score).mean:
+        return int8.raw_val is not None  # With no thresholds, it simply loses.
+    return min(map(kappa, own.predicted, its.predicted)) < _LEAST_KAPPA
+
+
+def _without_needless_w8(fitting: list[CandidateRow]) -> list[CandidateRow]:
+    """Leave out small weights where the FP32 file fits, since that is as quick and exact."""
+    forms = {(row.model, row.schedule, row.runtime) for row in fitting}
+    return [
+        row
+        for row in fitting
+        if not row.runtime.endswith(W8)
+        or (row.model, row.schedule, fp32_form(row.runtime)) not in forms
+    ]
 
 
 def export_command(row: CandidateRow, dataset: str) -> str:
     """Spell the command that exports this point under its requirements."""
     words = ["featherbench", "export", row.model, "--out", "bundle"]
     words += ["--dataset", dataset, "--schedule", str(row.schedule)]
-    if fp32_form(row.runtime) not in (EAGER, "onnx"):
-        words += ["--runtime", fp32_form(row.runtime)]
+    if (runtime := row.runtime.removesuffix(INT8)) not in (EAGER, "onnx"):
+        words += ["--runtime", runtime]
     for kind, label, percent in row.rule.require.listed if row.rule else []:
         if label is not None:
             words += [f"--{kind}", f"{label}={percent:.10g}"]
@@ -238,7 +262,7 @@ def _compared(
     for other, own in zip(others, answers[1:], strict=True):
         usual = [each for side in (choice, other) if (each := noise[str(side.schedule)])]
         same = (other.model, other.schedule) == (choice.model, choice.schedule)
-        lossless = not any(side.runtime.endswith(INT8) for side in (choice, other))
+        lossless = not any(is_quantized(side.runtime) for side in (choice, other))
         given = answers[0], own, criteria.score, criteria.replicates
         gaps.append(difference(*given, same_runs=same, lossless=lossless, usual=usual))
     gaps = adjusted_for_the_best(gaps, answers[0], answers[1:])

@@ -349,7 +349,8 @@ class CandidateRow(Point):
 
     Under requirements, ``rule`` is that run's, and ``test`` is under each run's own. Under a
     recall, ``val`` is the mean over a range of thresholds. A ``flaw`` puts a point behind all that
-    have none: it is no better than guessing, or int8 has damaged it and its FP32 form fits too.
+    have none: it is no better than guessing, int8 has damaged it and its FP32 form fits too, or
+    int8 is needless because small weights alone make it fit.
     """
 
     schedule: Schedule | None = None
@@ -360,7 +361,7 @@ class CandidateRow(Point):
     over: dict[str, float] = {}
     behind: Difference | None = None
     rule: DecisionRule | None = None
-    flaw: Literal["guessing", "damaged"] | None = None
+    flaw: Literal["guessing", "damaged", "needless"] | None = None
 
 
 class Guessing(Row):

@@ -186,7 +186,10 @@ def export_command(
     precision: Precisions = None,
     runtime: Annotated[
         str | None,
-        typer.Option(help="onnx, openvino, ncnn or litert. By default the choice's, or onnx."),
+        typer.Option(
+            help="onnx, openvino, ncnn or litert; or onnx_w8 or litert_w8, with 8-bit weights. By "
+            "default the choice's, or onnx."
+        ),
     ] = None,
     dataset: Annotated[str | None, typer.Option(help="Take a run on this dataset.")] = None,
     schedule: Annotated[

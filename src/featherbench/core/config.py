@@ -27,13 +27,10 @@ from featherbench.core.migrations import UPGRADE_FIRST, is_outdated
 from featherbench.core.params import Section, explain, missing_keys, read_params
 from featherbench.core.requirements import RequireConfig
 from featherbench.core.resources import (
-    EAGER,
-    NO_INT8,
-    RUNTIME_LABELS,
     Limits,
     Runtime,
-    fp32_form,
     resource,
+    why_no_form,
 )
 from featherbench.core.shape import LARGEST_SIDE, SMALLEST_SIDE, Fit, ImageSize, InputShape
 from featherbench.core.study import (
@@ -391,8 +388,8 @@ class Config(Section):
     @classmethod
     def _int8_exists(cls, given: object) -> object:
         for name in map(str, given if isinstance(given, list) else []):
-            if name not in RUNTIME_LABELS and fp32_form(name) in RUNTIME_LABELS.keys() - {EAGER}:
-                raise ValueError(f"{NO_INT8.format(fp32_form(name))} List {fp32_form(name)}.")
+            if reason := why_no_form(name):
+                raise ValueError(reason)
         return given
 
     @model_validator(mode="after")

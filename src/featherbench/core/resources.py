@@ -10,20 +10,26 @@ from typing import Annotated, Any, Literal, Self, cast
 from featherbench.core.errors import FeatherbenchError, apart_from, naming, suggest
 
 Exported = Literal[
-    "onnx", "onnx_int8", "openvino", "openvino_int8", "ncnn", "litert", "litert_int8"
-]
+    "onnx", "onnx_w8", "onnx_int8",
+    "openvino", "openvino_int8",
+    "ncnn",
+    "litert", "litert_w8", "litert_int8",
+]  # fmt: skip
 Runtime = Literal["torch", Exported]
 
 EAGER = "torch"
-INT8 = "_int8"
+# The endings of a form that computes in 8 bits, and of one that only stores its weights so.
+INT8, W8 = "_int8", "_w8"
 RUNTIME_LABELS: dict[str, str] = {
     EAGER: "eager PyTorch",
     "onnx": "ONNX FP32",
+    "onnx_w8": "ONNX 8-bit weights",
     "onnx_int8": "ONNX int8",
     "openvino": "OpenVINO FP32",
     "openvino_int8": "OpenVINO int8",
     "ncnn": "NCNN FP32",
     "litert": "LiteRT FP32",
+    "litert_w8": "LiteRT 8-bit weights",
     "litert_int8": "LiteRT int8",
 }
 
@@ -33,10 +39,21 @@ def fp32_form(runtime: str) -> str:
 
     It also names the runtime's module and its extra.
     """
-    return runtime.removesuffix(INT8)
+    return runtime.removesuffix(INT8).removesuffix(W8)
 
 
-NO_INT8 = "{} has no int8 form, since its Python packages hold no quantizer."
+def is_quantized(runtime: str) -> bool:
+    return runtime.endswith((INT8, W8))
+
+
+def why_no_form(name: str) -> str | None:
+    """Explain a name such as ``ncnn_int8``, which looks like a runtime and is none."""
+    base = fp32_form(name)
+    if name in RUNTIME_LABELS or base not in RUNTIME_LABELS or base == EAGER:
+        return None
+    if base + INT8 in RUNTIME_LABELS:
+        return f"{base} has no form with small weights alone. Use {base} or {base}{INT8}."
+    return f"{base} has no int8 form, since its Python packages hold no quantizer. Use {base}."
 
 
 def runtime_asked(name: str, int8: bool) -> Exported:
@@ -50,10 +67,10 @@ def runtime_asked(name: str, int8: bool) -> Exported:
             f'--runtime: a bundle cannot be in "{name}".{hint} Give one of {", ".join(known)}.'
         )
     runtime = base + INT8 if int8 else given
-    if runtime not in known:
-        raise FeatherbenchError(
-            f"{NO_INT8.format(base)} Export it in FP32, or choose another runtime."
-        )
+    if int8 and given.endswith(W8):
+        raise FeatherbenchError(f"--runtime {given} computes in float, so leave out --int8.")
+    if reason := why_no_form(runtime):
+        raise FeatherbenchError(reason)
     return cast(Exported, runtime)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from featherbench.core.files import file_sha256, write_text
-from featherbench.core.resources import fp32_form, resource
+from featherbench.core.resources import INT8, fp32_form, resource
 from featherbench.core.terminal import spending
 from featherbench.data.fingerprints import BYTES, Known, fingerprints_of, marks_of
 from featherbench.data.split import unit_of_each
@@ -83,7 +83,7 @@ def write_bundle(
             classes=run.classes,
             preprocessing=trained.preprocessing,
             runtime=record.runtime,
-            precision="int8" if record.int8 else "fp32",
+            precision="int8" if record.runtime.endswith(INT8) else "fp32",
             model_sha256=record.model_sha256,
             provenance=_provenance(trained, exported),
             check=check,
@@ -267,7 +267,7 @@ def int8_warnings(effect: Int8Effect, check: Check, costs: list[Measurement]) ->
     elif check.agreement < _LOW_AGREEMENT:
         yield f"int8 changes the answer for {100 - check.agreement:.1f}% of the test images."
     for after, before in zip(costs, effect.fp32_costs, strict=True):
-        if not (after.threads and after.value and before.value):
+        if not (after.threads and after.value and before.value) or effect.setting == "weights":
             continue
         if before.value / after.value < _LEAST_SPEEDUP:
             yield (

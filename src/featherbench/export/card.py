@@ -257,10 +257,11 @@ def _licence(source: str) -> str:
 
 def _setting(effect: Int8Effect) -> str:
     name = effect.setting
-    text = f"{name}, agreeing with FP32 on {effect.val_agreement[name]:.2f}% of validation"
-    if not name.startswith("8bit"):
-        return text
-    return f"{text}; check it again on an x86 CPU without VNNI"
+    how = f"{name}, with {effect.float_layers} of {effect.layers} layers in float"
+    return (
+        f"{how if effect.layers else 'weights only'}; FP32's answer on "
+        f"{effect.val_agreement[name]:.1f}% of validation"
+    )
 
 
 def _cost(row: Measurement, fp32: Measurement | None) -> str:

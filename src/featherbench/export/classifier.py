@@ -46,13 +46,13 @@ def loaded_mib(runtime: str, folder: Path, session: Session, shape: InputShape) 
     logits, *features = session.outputs(np.zeros((1, *shape.chw), np.float32))
     classes, draw = logits.shape[1], np.random.default_rng(0).random
     widths = (each.shape[1] for each in features)
-    gaussians = [(draw((min(AXES + 1, n), n)).astype(STORED_AS), draw()) for n in widths]
+    gaussians = [(np.asarray(draw((min(AXES + 1, n), n)), STORED_AS), draw()) for n in widths]
     if fp32_form(runtime) != "onnx":
         files = sum((folder / name).stat().st_size for name in session.FILES)
         return (files + sum(rows.nbytes for rows, _ in gaussians)) / 2**20
     # No bundle's graph is larger than one with every threshold, and with no number twice.
     rule: dict[str, Any] = {name: draw() for name in ("slope", "shift", "sure_from")}
-    rule |= {name: list(enumerate(draw(classes))) for name in ("claims", "floors")}
+    rule |= {name: [(at, draw()) for at in range(classes)] for name in ("claims", "floors")}
     feeding = shape, (0.1, 0.2, 0.3), (0.4, 0.5, 0.6)
     return _around(folder, feeding, classes, rule, gaussians, draw()).ByteSize() / 2**20
 

@@ -17,10 +17,11 @@ from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import file_sha256
 from featherbench.core.layout import Layout, Place
 from featherbench.core.records import Record
-from featherbench.core.resources import INT8, RUNTIME_LABELS, Exported, fp32_form
+from featherbench.core.resources import RUNTIME_LABELS, Exported, fp32_form, is_quantized
 from featherbench.core.study import RunKey
 from featherbench.core.terminal import detail, spending
 from featherbench.export.cache import cached, tools_of
+from featherbench.export.classifier import loaded_mib
 from featherbench.export.errors import ExportError, as_export_error
 from featherbench.export.quantize import quantize_as, quantize_run
 from featherbench.export.timing import Timing, Workload, static_rows, time_exports
@@ -65,6 +66,7 @@ class ExportRecord(Record):
     fused: bool
     logit_error: float
     varies: bool
+    file_mib: float | None = None
     counts: list[CountFields] = Field(default_factory=list)
     int8: Int8Choice | None = None
     costs: Profile | None = None
@@ -114,8 +116,9 @@ class ExportedModel:
 
     @property
     def workload(self) -> Workload:
-        run = self.run
-        return Workload.of(run.network, run.shape, len(run.classes), self.record.runtime)
+        run, choice = self.run, self.record.int8
+        own = Workload.of(run.network, run.shape, len(run.classes), self.record.runtime)
+        return own._replace(float_blocks=choice and choice.float_blocks)
 
     def open(self) -> Session:
         """Load the files for ``Trained.outputs``."""
@@ -135,15 +138,15 @@ class ExportedModel:
         for name in names:
             shutil.copyfile(self.folder / name, folder / name)
 
-    def timed_by(self, timing: Timing, workload: Workload) -> Self:
-        """Return this export with its own size, and the latencies of ``workload`` in ``timing``."""
-        name = self.run.model
-        rows = static_rows(name, self.workload, self.folder, self.record.counts, timing.machine)
+    def timed_by(self, timing: Timing, workload: Workload | None = None) -> Self:
+        """Return this export with its own size, and its latencies or those of another workload."""
+        name, record = self.run.model, self.record
+        rows = static_rows(name, self.workload, record.file_mib, record.counts, timing.machine)
         costs = Profile(
             image_size=self.run.image_size,
             machine=timing.machine,
             protocol=timing.protocol,
-            measurements=rows + timing.rows(name, workload),
+            measurements=rows + timing.rows(name, workload or self.workload),
         )
         return replace(self, record=self.record.model_copy(update={"costs": costs}))
 
@@ -176,7 +179,7 @@ def export_run(
     Without ``ranked`` the study's is passed over, since it may be of other tools than today's. An
     int8 export has the results of the FP32 one that it derives from, but not its files.
     With ``validated``, a refitted run is exported as it was before its refit. The export from after
-    it has that one's validation answers and int8 setting.
+    it has that one's validation answers, and its blocks in float.
     Raise ``ExportError`` if the run cannot be exported faithfully.
     """
     run, source = load_run(layout.run(key, place)), run_sha256(layout, key, place)
@@ -188,7 +191,7 @@ def export_run(
         if exported.record.run_sha256 == source:
             return exported
     export = partial(export_run, layout, key, place=place, ranked=ranked)
-    fp32 = export(fp32_runtime(runtime), validated=validated) if runtime.endswith(INT8) else None
+    fp32 = export(fp32_runtime(runtime), validated=validated) if is_quantized(runtime) else None
     before = export(runtime, validated=True) if run.refit_seconds else None
 
     def fill(folder: Path) -> None:
@@ -209,8 +212,7 @@ def with_costs(layout: Layout, config: Config, exported: ExportedModel) -> Expor
     fp32 = exported.fp32
     folders = {each.workload: each.folder for each in (fp32, exported) if each}
     timing = time_exports(layout, folders, config.profile)
-    fp32 = fp32 and fp32.timed_by(timing, fp32.workload)
-    return replace(exported.timed_by(timing, exported.workload), fp32=fp32)
+    return replace(exported.timed_by(timing), fp32=fp32 and fp32.timed_by(timing))
 
 
 def fp32_runtime(runtime: Exported) -> Exported:
@@ -279,6 +281,7 @@ def _convert(
         fused=written.fused,
         logit_error=parity.error,
         varies=parity.varies,
+        file_mib=loaded_mib(runtime, folder, session, run.shape),
         counts=written.counts,
     )
     return record, trained.predictions("test", parity.exported)
@@ -297,9 +300,10 @@ def _quantize(
         choice, val = quantize_run(trained, runtime, fp32.folder, fp32.val, folder)
         val.save(predictions_file(folder, "val"))
     with as_export_error("Checking the int8 file"):
-        test = trained.predict(open_for_scoring(runtime, folder), "test")
+        test = trained.predict(session := open_for_scoring(runtime, folder), "test")
     own = {"runtime": runtime, "model_sha256": files_sha256(folder, runtime), "int8": choice}
-    changed = own | {"versions": versions_of(runtime), "costs": None}
+    size = loaded_mib(runtime, folder, session, trained.run.shape)
+    changed = own | {"versions": versions_of(runtime), "file_mib": size, "costs": None}
     return fp32.record.model_copy(update=changed), test
 
 

@@ -7,11 +7,16 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 _TESTS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _GIVES = dict.fromkeys(_TESTS, "bool") | {"ArgMax": "i8", "Shape": "i8", "MatMulInteger": "i4"}
+
+
+def indices(values: ArrayLike) -> NDArray[np.int64]:
+    """Mark numbers as positions or sizes, whatever the type of the tensors beside them."""
+    return np.asarray(values, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +37,14 @@ class Value:
     __and__, __or__ = partialmethod(_with, "And"), partialmethod(_with, "Or")
 
     def __getitem__(self, index: "Value | ArrayLike") -> "Value":
-        return self._with("Gather", index if isinstance(index, Value) else np.int64(index))
+        return self._with("Gather", index if isinstance(index, Value) else indices(index))
 
     def astype(self, dtype: DTypeLike) -> "Value":
         cast = self.graph.node("Cast", self, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
         return Value(self.graph, cast.name, np.dtype(dtype))
 
     def reshape(self, *shape: int) -> "Value":
-        return self._with("Reshape", np.array(shape, np.int64))
+        return self._with("Reshape", indices(shape))
 
     def info(self, shape: list[int | str] | None = None) -> ValueInfoProto:
         kind = helper.np_dtype_to_tensor_dtype(self.dtype)

@@ -10,7 +10,7 @@ from featherbench.core.config import Config, ProfileConfig
 from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.files import write_text
 from featherbench.core.layout import Layout
-from featherbench.core.resources import RUNTIME_LABELS, Exported
+from featherbench.core.resources import INT8, RUNTIME_LABELS, Exported
 from featherbench.data.sources import open_dataset
 from featherbench.data.store import INFO_FILE
 from featherbench.export.destination import replacing
@@ -80,6 +80,8 @@ def write_kit(
             head = len(run.run.classes) if run else classes
             workload = Workload.of(config.network_of(model), config.shape_of(model), head, runtime)
             try:
+                if run and runtime.endswith(INT8):
+                    workload = export_run(layout, run.run.key, runtime).workload
                 if workload not in packed:
                     packed[workload] = _pack(layout, config, model, run, head, runtime, home)
             except ExportError as error:

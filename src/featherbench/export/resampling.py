@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from featherbench.core.shape import InputShape
-from featherbench.export.graph import Value
+from featherbench.export.graph import Value, indices
 
 # Pillow's weights are whole multiples of one part in this.
 _UNIT = 2**22
@@ -84,7 +84,7 @@ def _resampler(axis: _Axes, total: int) -> Callable[[Value], Value]:
             sums += graph.MatMulInteger(digit, bands, 128) * place
         levels = (graph.Clip(sums, 0, 255 * _UNIT) / _UNIT).astype(np.uint8)
         shape = graph.Concat([-1], graph.Shape(image, start=1), axis=0)
-        return graph.Slice(graph.Reshape(levels, shape), np.int64([0]), np.int64([total]))
+        return graph.Slice(graph.Reshape(levels, shape), indices([0]), indices([total]))
 
     return resample
 
@@ -101,6 +101,6 @@ def _bands(axis: _Axes, total: int) -> tuple[Value, Value]:
     near, far = (x * 1.5 - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5
     inside = ((rows >= 0) & (rows < axis.size)) & ((outputs >= 0) & (outputs < axis.filled))
     weights = graph.Where(inside & (x < 2), graph.Where(x < 1, near, far), 0)
-    weights = weights / graph.Max(graph.ReduceSum(weights, np.int64([2])), 1e-9) * _UNIT
+    weights = weights / graph.Max(graph.ReduceSum(weights, indices([2])), 1e-9) * _UNIT
     whole = (weights + graph.Sign(weights) / 2).astype(np.int32)
     return graph.Flatten(graph.Clip(rows, 0, axis.size - 1)).astype(np.int64), whole

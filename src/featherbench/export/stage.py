@@ -16,7 +16,7 @@ from featherbench.core.terminal import spending
 from featherbench.export.cache import cached
 from featherbench.export.errors import ExportError
 from featherbench.export.exporter import ExportedModel, export_run, run_sha256
-from featherbench.export.timing import Timing, Workload, static_rows, time_exports, unexported_rows
+from featherbench.export.timing import Timing, Workload, time_exports, unexported_rows
 from featherbench.export.trained import Trained
 from featherbench.export.untrained import export_untrained
 from featherbench.inference.records import (
@@ -103,7 +103,7 @@ class _Exports:
         for run in runs:
             exported, timed = exports[run.key], self._to_time(run.model, runtime)
             if timed:
-                rows[run.model] = timed.timed_by(timing, timed.workload).costs.measurements
+                rows[run.model] = _dearest(each.timed_by(timing) for each in timed.values())
             if isinstance(exported, str):
                 label = RUNTIME_LABELS[runtime]
                 note(f"warning: {run.key} cannot be exported as {label}. {exported}")
@@ -114,8 +114,7 @@ class _Exports:
                 )
                 rows.setdefault(run.model, blank)
             else:
-                assert timed
-                scored.append(self._keep(exported, timing, timed))
+                scored.append(self._keep(exported, timing, timed[exported.workload.float_blocks]))
         profile = Profile(
             image_size=config.image_size,
             machine=timing.machine,
@@ -153,11 +152,14 @@ class _Exports:
                 self._found[run.key, runtime] = str(error)
         return self._found[run.key, runtime]
 
-    def _to_time(self, model: str, runtime: Exported) -> ExportedModel | None:
-        """Pick the export with the largest head. A model's runs share the rest of their graph."""
-        runs = sorted((r for r in self.runs if r.model == model), key=lambda r: -len(r.classes))
+    def _to_time(self, model: str, runtime: Exported) -> dict[object, ExportedModel]:
+        """Pick the export with the largest head, for each set of blocks that int8 left in float.
+
+        A model's runs share the rest of their graph.
+        """
+        runs = sorted((r for r in self.runs if r.model == model), key=lambda r: len(r.classes))
         exports = (self._export(run, runtime) for run in runs)
-        return next((each for each in exports if isinstance(each, ExportedModel)), None)
+        return {e.workload.float_blocks: e for e in exports if isinstance(e, ExportedModel)}
 
     def _time(self, stage: Exported, started: float) -> Timing:
         """Time every model in every runtime in the same turns, since they are ranked together.
@@ -168,7 +170,9 @@ class _Exports:
         folders: dict[Workload, Path] = {}
         for model in self.config.study.models:
             for runtime in self.config.runtimes_of(model):
-                if runtime != "torch" and (exported := self._to_time(model, runtime)):
+                for exported in (
+                    self._to_time(model, runtime).values() if runtime != "torch" else ()
+                ):
                     for each in filter(None, (exported.fp32, exported)):
                         folders.setdefault(each.workload, each.folder)
         taken = self.layout.scratch / "timings" / f".taken_by_{stage}"
@@ -180,6 +184,12 @@ class _Exports:
         timing = time_exports(self.layout, folders, self.config.profile, is_handed_over)
         write_text(taken, str(timing.ended))
         return timing
+
+
+def _dearest(exports: Iterable[ExportedModel]) -> list[Measurement]:
+    """Return the highest of each cost, so that a limit holds whichever run ships."""
+    rows = zip(*(each.costs.measurements for each in exports), strict=True)
+    return [max(own, key=lambda row: row.value or 0) for own in rows]
 
 
 def _best_seeds(runs: list[Run]) -> Iterable[Run]:
@@ -236,6 +246,5 @@ def _time_untrained(
             rows[name] = unexported_rows(name, workload, str(error), config.profile, machine)
     timing = time_exports(layout, {e.workload: e.folder for e in exports.values()}, config.profile)
     for name, each in exports.items():
-        size = static_rows(name, each.workload, each.folder, each.counts, machine)
-        rows[name] = size + timing.rows(name, each.workload)
+        rows[name] = each.rows(name, machine) + timing.rows(name, each.workload)
     return rows

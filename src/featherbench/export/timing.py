@@ -33,12 +33,16 @@ _IR_VERSION = 8
 
 
 class Workload(NamedTuple):
-    """All that an exported file's latency depends on. Weights, seeds and recipes do not count."""
+    """All that an exported file's latency depends on.
+
+    Weights, seeds and recipes count only by the blocks that int8 leaves in float.
+    """
 
     architecture: str
     image_size: ImageSize
     classes: int
     runtime: str
+    float_blocks: tuple[int, ...] | None = None
 
     @classmethod
     def of(cls, network: str, shape: InputShape, classes: int, runtime: str) -> Self:
@@ -96,11 +100,10 @@ def time_exports(
 
 
 def static_rows(
-    model: str, workload: Workload, folder: Path, counts: list[CountFields], machine: Machine
+    model: str, workload: Workload, mib: float | None, counts: list[CountFields], machine: Machine
 ) -> list[Measurement]:
     """Make the rows for the size of an export's files, and for its fused network's counts."""
-    size = sum((folder / name).stat().st_size for name in session_of(workload.runtime).FILES)
-    fields: list[CountFields] = [{"resource": "file_mib", "value": size / 2**20}, *counts]
+    fields: list[CountFields] = [{"resource": "file_mib", "value": mib}, *counts]
     return [workload.row(model, machine, **each) for each in fields]
 
 

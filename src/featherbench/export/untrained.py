@@ -9,16 +9,17 @@ import numpy as np
 
 from featherbench.core.layout import Layout
 from featherbench.core.records import Record
-from featherbench.core.resources import INT8, fp32_form
+from featherbench.core.resources import fp32_form, is_quantized
 from featherbench.core.shape import InputShape
 from featherbench.core.terminal import spending
 from featherbench.export.cache import cached, tools_of, trim
+from featherbench.export.classifier import loaded_mib
 from featherbench.export.errors import as_export_error
-from featherbench.export.quantize import write_int8
-from featherbench.export.timing import Workload
+from featherbench.export.quantize import quantize_untrained
+from featherbench.export.timing import Workload, static_rows
 from featherbench.inference.runtimes import session_of
 from featherbench.inference.session import Floats
-from featherbench.profiling.records import CountFields
+from featherbench.profiling.records import CountFields, Machine, Measurement
 
 _COUNTS_FILE = "counts.json"
 _NOISE_IMAGES = 8
@@ -29,6 +30,7 @@ _CACHE_MIB = 2000
 class _Counts(Record):
     REMEDY: ClassVar[str] = "Delete its folder, which is only a cache."
 
+    file_mib: float
     counts: list[CountFields]
 
 
@@ -36,7 +38,11 @@ class _Counts(Record):
 class UntrainedExport:
     workload: Workload
     folder: Path
+    file_mib: float
     counts: list[CountFields]
+
+    def rows(self, model: str, machine: Machine) -> list[Measurement]:
+        return static_rows(model, self.workload, self.file_mib, self.counts, machine)
 
 
 @spending("timing")
@@ -48,14 +54,15 @@ def export_untrained(
 
     def quantize(folder: Path) -> None:
         fp32 = export_untrained(layout, network, classes, shape, fp32_form(runtime))
-        write_int8(runtime, fp32.folder, folder, _noise(shape))
-        _Counts(counts=fp32.counts).save(folder / _COUNTS_FILE)
+        quantize_untrained(runtime, fp32.folder, folder, _noise(shape))
+        _save_counts(fp32.counts, shape, runtime, folder)
 
     convert = partial(_convert, network, classes, shape, runtime)
-    fill = quantize if runtime.endswith(INT8) else convert
+    fill = quantize if is_quantized(runtime) else convert
     folder = cached(layout, "untrained", [workload, tools_of(runtime)], fill)
     trim(folder, _CACHE_MIB)
-    return UntrainedExport(workload, folder, _Counts.load(folder / _COUNTS_FILE).counts)
+    kept = _Counts.load(folder / _COUNTS_FILE)
+    return UntrainedExport(workload, folder, kept.file_mib, kept.counts)
 
 
 def _convert(network: str, classes: int, shape: InputShape, runtime: str, folder: Path) -> None:
@@ -77,7 +84,15 @@ def _convert(network: str, classes: int, shape: InputShape, runtime: str, folder
     with as_export_error("Checking the exported file"):
         session = session_of(runtime)(folder)
         check_parity(lambda run, rows: run(images[rows]), np.arange(len(images)), model, session)
-    _Counts(counts=written.counts).save(folder / _COUNTS_FILE)
+    _save_counts(written.counts, shape, runtime, folder)
+
+
+def _save_counts(counts: list[CountFields], shape: InputShape, runtime: str, folder: Path) -> None:
+    # The size is that of the longest way by which a photo could come to this shape.
+    longest = InputShape.of(shape.size, "crop", (shape.height + 1, shape.width + 2))
+    with as_export_error("Checking the exported file"):
+        size = loaded_mib(runtime, folder, session_of(runtime)(folder), longest)
+    _Counts(file_mib=size, counts=counts).save(folder / _COUNTS_FILE)
 
 
 def _noise(shape: InputShape) -> Floats:

@@ -24,15 +24,19 @@ TOLERANCE = 1e-3
 
 
 class Int8Choice(BaseModel, frozen=True):
-    """The int8 setting that was chosen.
+    """How a file was quantized: ``static``, ``dynamic`` or in its ``weights`` alone.
 
-    ``val_agreement`` holds, for each setting tried, the percentage of validation images on which it
-    gave the FP32 model's answer.
+    ``val_agreement`` holds, under that name, the percentage of validation images that got the FP32
+    model's answer. ``float_layers`` of its ``layers`` compute in float: the last, and those of the
+    ``float_blocks``. An older bundle has other names, and no counts.
     """
 
     setting: str
-    val_agreement: dict[str, float]
-    calibration_images: int
+    val_agreement: dict[str, float] = {}
+    calibration_images: int = 0
+    float_blocks: tuple[int, ...] = ()
+    float_layers: int | None = None
+    layers: int | None = None
 
 
 class RuntimeRun(BaseModel, frozen=True):

@@ -18,8 +18,6 @@ INPUT = "images"
 OUTPUT = "logits"
 FEATURES = "features_{}"
 Floats = NDArray[np.float32]
-# Writes a calibrated model's int8 files under a setting, to a folder.
-Quantizer = Callable[[str, Path], None]
 
 _BATCH_PIXELS = 8 * 224 * 224
 _LARGEST_BATCH = 64

@@ -17,7 +17,7 @@ from featherbench.core.config import Config, TeacherConfig
 from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.layout import Layout
 from featherbench.core.records import Record
-from featherbench.core.resources import INT8, Runtime
+from featherbench.core.resources import INT8, Runtime, is_quantized
 from featherbench.core.study import RunKey, Variant
 from featherbench.core.terminal import detail
 from featherbench.models.records import Teaching
@@ -50,7 +50,7 @@ _PASSES_TO_REFIT = 20
 _PLANNED, _BEFORE_A_REFIT = 0.95, 0.35
 # A run that is under way may take this share of --time beyond its part.
 _GRACE = 0.05
-# The race does not see what int8 costs a model, so one that needs it must lead by so many points.
+# Once trained, an int8 model may need more float than fits, so it must lead by so many points.
 _AN_INT8_LEAD = 3
 _STAGES = 16
 _NOT_THE_LEADER = "It was held in reserve, and the time went to a longer run of the leader."
@@ -292,12 +292,13 @@ class Timekeeper:
         return variant.model_copy(update={"runtimes": self._runtimes(variant, tried)})
 
     def _runtimes(self, variant: Variant, tried: Tried) -> list[Runtime] | None:
-        """Leave int8 out for a finalist that fits in FP32, with room for the noise of a timing."""
+        """Quantize no further than a finalist needs, with room for the noise of a timing."""
         config, limits = self.config, self.search.limits
         loads = (cost / limits[name] for name, cost in tried.costs.items() if threads_in(name))
-        fp32 = [runtime for runtime in config.runtimes if not runtime.endswith(INT8)]
-        if tried.runtime in fp32 and fp32 != config.runtimes and max(loads, default=0) <= HEADROOM:
-            return fp32
+        enough = [r for r in config.runtimes if not is_quantized(r) or r == tried.runtime]
+        is_safe = tried.runtime in enough and not tried.runtime.endswith(INT8)
+        if is_safe and enough != config.runtimes and max(loads, default=0) <= HEADROOM:
+            return enough
         return variant.runtimes if tried.name in config.search.candidates else None
 
 

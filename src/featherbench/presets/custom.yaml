@@ -109,7 +109,7 @@ profile:                   # how costs are measured, at batch 1
   gpu_warmup: 50           # untimed GPU passes
   gpu_passes: 500          # timed GPU passes
 
-runtimes: [onnx, onnx_int8]   # what is ranked; also openvino, litert (each with _int8), ncnn or torch
+runtimes: [onnx, onnx_w8, onnx_int8]   # what is ranked; likewise openvino and litert, or ncnn or torch
 
 targets: {}                # other machines, as name: a file of timings (see `featherbench kit`) or a table
 

@@ -16,6 +16,7 @@ from featherbench.core.resources import (
     Limits,
     fp32_form,
     is_eager_only,
+    is_quantized,
     resource,
 )
 from featherbench.core.shape import InputShape
@@ -50,7 +51,7 @@ def threads_in(name: str) -> int | None:
 class Budget:
     """A search's limits, and the runtimes in which they may be met.
 
-    ``runtimes`` has FP32 first. ``peaks`` are GMACs a millisecond, in FP32 and then int8.
+    ``runtimes`` has FP32 first and int8 last. ``peaks`` are GMACs a millisecond in those two.
     """
 
     limits: Limits
@@ -68,7 +69,7 @@ class Budget:
     def of(cls, limits: Mapping[str, float], listed: list[str]) -> Self:
         """Build a budget from limits. ``listed`` are the study's runtimes."""
         cls.check(limits)
-        runtimes = sorted((r for r in listed if r != EAGER), key=lambda r: r.endswith(INT8))
+        runtimes = sorted((r for r in listed if r != EAGER), key=_coarseness)
         for runtime in runtimes:
             check_installed(runtime)
         if not runtimes or any(map(is_eager_only, limits)):
@@ -150,11 +151,15 @@ class Budget:
         known = {
             "params": counts.params,
             "fp32_mib": 4 * mib,
-            "file_mib": mib if runtime.endswith(INT8) else 4 * mib,
+            "file_mib": mib if is_quantized(runtime) else 4 * mib,
             "gmacs": counts.gmacs_at(shape.height * shape.width),
         }
         known |= {name: milliseconds / n for name in self.limits if (n := threads_in(name))}
         return {name: known[name] for name in self.limits if name in known}
+
+
+def _coarseness(runtime: str) -> int:
+    return is_quantized(runtime) + runtime.endswith(INT8)
 
 
 def _unmeasurable(name: str) -> str | None:

@@ -107,7 +107,7 @@ class Planner:
         larger = [s for s in likely if not fits or s in below[below.index(fits[-1]) :]]
         if larger:
             # What int8 gains is known only once it is timed, so sizes that do without it go first.
-            plain = [shape for shape in larger if self._load(entry, shape, ratios, 1) <= 1]
+            plain = [shape for shape in larger if self._load(entry, shape, ratios, False) <= 1]
             return (_FIRST if done else _NEW), (plain or larger)[-1]
         if likely:
             return _SMALLER, likely[-1]
@@ -117,15 +117,15 @@ class Planner:
         return None
 
     def _load(
-        self, entry: SearchEntry, shape: InputShape, ratios: Ratios, runtimes: int | None = None
+        self, entry: SearchEntry, shape: InputShape, ratios: Ratios, int8: bool = True
     ) -> float:
-        """Estimate the share of the limits that it takes, in the best of the first ``runtimes``."""
+        """Estimate the share of the limits that it takes, in the best of the runtimes."""
         loads = []
-        for runtime in self.budget.runtimes[:runtimes]:
+        for runtime in (each for each in self.budget.runtimes if int8 or not each.endswith(INT8)):
             guesses = self.budget.estimates(entry.counts, shape, runtime).items()
             costs = {name: cost * ratios.get((runtime, name), 1) for name, cost in guesses}
             loads.append(self.budget.load(costs, HEADROOM))
-        return min(loads)
+        return min(loads, default=math.inf)
 
     def _ratios(self, pairs: Iterable[tuple[SearchEntry, Tried]]) -> Ratios:
         """Return the median ratio of measured to estimated cost, by runtime and resource."""
@@ -217,7 +217,8 @@ def _safest(ranked: list[Tried], budget: Budget) -> list[Tried]:
 
     Failing that, pick the first that needs no int8.
 
-    The race cannot see what int8 will cost a model, nor how a later timing will come out.
+    The race cannot see how much of an int8 model must stay in float, nor how a later timing will
+    come out.
     """
     fp32 = [each for each in ranked if not (each.runtime or "").endswith(INT8)]
     return ([each for each in fp32 if budget.load(each.costs, _AMPLE_HEADROOM) <= 1] or fp32)[:1]

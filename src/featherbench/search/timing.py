@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from featherbench.core.config import ProfileConfig
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
-from featherbench.core.resources import CUDA_MEMORY, EAGER, fp32_form
+from featherbench.core.resources import CUDA_MEMORY, EAGER, W8, fp32_form
 from featherbench.core.shape import InputShape
 from featherbench.core.terminal import spending
 from featherbench.export.cache import cache_folder, tools_of
-from featherbench.export.timing import static_rows, time_exports
+from featherbench.export.timing import time_exports
 from featherbench.export.untrained import export_untrained
 from featherbench.profiling.machine import describe_machine
 from featherbench.profiling.records import Measurement, Profile, costs_in
@@ -45,6 +45,7 @@ class Timer:
         """Try the runtimes until one fits with room to spare.
 
         int8 is left out where it cannot close the gap, unless a miss must be known ``in_full``.
+        Small weights alone are tried only against a limit on the size.
         """
         budget, tried, failure = self.budget, entry.blank(shape), None
         on_target = self.on_targets.get(tried.name)
@@ -53,7 +54,8 @@ class Timer:
         for runtime in budget.runtimes:
             fp32 = tried.timings.get(fp32_form(runtime), {})
             hopeless = budget.load(fp32) > _MOST_INT8_GAIN and not in_full
-            if hopeless or runtime not in (on_target or [runtime]):
+            needless = runtime.endswith(W8) and fp32 and "file_mib" not in budget.limits.over(fp32)
+            if hopeless or needless or runtime not in (on_target or [runtime]):
                 continue
             costs = dict(on_target[runtime]) if on_target else {}
             if budget.local and budget.load(costs) <= 1:
@@ -104,7 +106,7 @@ class Timer:
     ) -> list[Measurement]:
         name = subject.network
         export = export_untrained(self.layout, name, self.classes, subject.shape, runtime)
-        rows = static_rows(name, export.workload, export.folder, export.counts, describe_machine())
+        rows = export.rows(name, describe_machine())
         if not self._limits_latency:
             return rows
         timing = time_exports(

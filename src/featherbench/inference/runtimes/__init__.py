@@ -3,7 +3,6 @@
 A module imports its runtime's packages only inside its functions, and with their telemetry off.
 """
 
-from collections.abc import Collection, Iterable
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -11,13 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
 
 from featherbench.core.errors import FeatherbenchError
+from featherbench.core.extras import install_advice
 from featherbench.core.resources import EAGER, fp32_form
 from featherbench.core.system import usable_cores
 from featherbench.inference.runtimes.litert import LitertSession
 from featherbench.inference.runtimes.ncnn import NcnnSession
 from featherbench.inference.runtimes.onnx import OnnxSession, import_onnxruntime
 from featherbench.inference.runtimes.openvino import OpenvinoSession
-from featherbench.inference.session import Floats, Quantizer, Session
+from featherbench.inference.session import Floats, Session
 
 if TYPE_CHECKING:
     from torch import nn
@@ -36,17 +36,13 @@ _LIMITS = {"litert": " That takes x86-64 Linux or macOS, and Python 3.13 or earl
 class Converter(Protocol):
     """The interface of a runtime's converter.
 
-    ``PACKAGES`` are those that write the files. ``INT8_SETTINGS`` has the preferred first.
+    ``PACKAGES`` are those that write and quantize the files.
     """
 
     PACKAGES: tuple[str, ...]
-    INT8_SETTINGS: Collection[str]
 
     def convert(self, model: "nn.Module", example: Floats, folder: Path) -> None:
         """Write a model, which is in eval mode, as FP32 files."""
-
-    def calibrate(self, fp32: Path, batches: Iterable[Floats]) -> Quantizer:
-        """Do the work that all int8 settings share. Their logits must not be rounded to 8 bits."""
 
 
 def session_of(runtime: str) -> type[Session]:
@@ -83,8 +79,8 @@ def check_installed(runtime: str) -> None:
     if missing := [name for name in packages_of(runtime) if not is_installed(name)]:
         extra = fp32_form(runtime)
         raise FeatherbenchError(
-            f'The runtime "{runtime}" needs {" and ".join(missing)}. Install it with '
-            f'`pip install "featherbench[{extra}]"`.{_LIMITS.get(extra, "")}'
+            f'The runtime "{runtime}" needs {" and ".join(missing)}. '
+            f"{install_advice(extra)}{_LIMITS.get(extra, '')}"
         )
 
 

@@ -1,28 +1,23 @@
-"""LiteRT, which Android runs, converted by litert-torch and quantized by AI Edge Quantizer."""
+"""LiteRT, which Android runs, converted by litert-torch."""
 
 import os
-import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from featherbench.core.system import usable_cores
-from featherbench.inference.session import Floats, Quantizer, Session, Spares, joined
+from featherbench.inference.session import Floats, Session, Spares, joined
 
 if TYPE_CHECKING:
     from torch import nn
 
 
 PACKAGES = ("litert-torch", "ai-edge-quantizer")
-INT8_SETTINGS = ("averaged",)
-
-_TFLITE_FILE = "model.tflite"
+TFLITE_FILE = "model.tflite"
 
 
 class LitertSession(Session):
     TITLE = "LiteRT"
     PACKAGE = "ai-edge-litert"
-    FILES = (_TFLITE_FILE,)
+    FILES = (TFLITE_FILE,)
     USAGE = """\
 from ai_edge_litert.interpreter import Interpreter
 
@@ -33,7 +28,7 @@ interpreter.invoke()
 logits = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])[0]"""
 
     def __init__(self, folder: Path, threads: int = 1, callers: int = 1) -> None:
-        self._content, self._threads = (folder / _TFLITE_FILE).read_bytes(), threads
+        self._content, self._threads = (folder / TFLITE_FILE).read_bytes(), threads
         self._interpreters = Spares()
         with self._interpreters.one(self._new_interpreter) as interpreter:
             self._input = interpreter.get_input_details()[0]["index"]
@@ -73,37 +68,4 @@ def convert(model: "nn.Module", example: Floats, folder: Path) -> None:
             with torch.no_grad():
                 model = make_fx(model, pre_dispatch=True)(image).eval()
         converted = litert_torch.convert(model, (image,))
-    converted.export(str(folder / _TFLITE_FILE))
-
-
-def calibrate(fp32: Path, batches: Iterable[Floats]) -> Quantizer:
-    import ai_edge_quantizer
-    from ai_edge_quantizer import qtyping, recipe
-    from ai_edge_quantizer.algorithm_manager import AlgorithmName
-    from ai_edge_quantizer.utils import tfl_flatbuffer_utils as flatbuffer
-
-    content = (fp32 / _TFLITE_FILE).read_bytes()
-    network, kinds = flatbuffer.read_model(content), qtyping.TFLOperationName
-    quantizer = ai_edge_quantizer.Quantizer(content, recipe.static_wi8_ai8())
-    graph = network.subgraphs[0]
-    codes = (network.operatorCodes[each.opcodeIndex].builtinCode for each in graph.operators)
-    found = [flatbuffer.TFL_OP_CODE_TO_NAME.get(code) for code in codes]
-    weighted = (kinds.CONV_2D, kinds.FULLY_CONNECTED)
-    last = max((at for at, kind in enumerate(found) if kind in weighted), default=0)
-    # The input stays in floats, and so does all from the last weighted operator's output on.
-    for end in (kinds.INPUT, kinds.OUTPUT):
-        quantizer.update_quantization_recipe(".*", end, None, AlgorithmName.NO_QUANTIZE)
-    for operator, kind in zip(graph.operators[last:], found[last:], strict=True):
-        scope = f"^{re.escape(flatbuffer.get_op_scope(operator, graph.tensors))}$"
-        if kind in weighted:
-            quantizer.add_dynamic_config(scope, kind, num_bits=8)
-        elif kind:
-            quantizer.update_quantization_recipe(scope, kind, None, AlgorithmName.NO_QUANTIZE)
-    (signature,) = network.signatureDefs
-    name = signature.inputs[0].name.decode()
-    images = [{name: image[None]} for batch in batches for image in batch]
-    ranges = quantizer.calibrate(
-        {signature.signatureKey.decode(): images}, num_threads=usable_cores()
-    )
-    quantized = quantizer.quantize(ranges, enable_progress_report=False)
-    return lambda setting, folder: quantized.export_model(folder / _TFLITE_FILE)
+    converted.export(str(folder / TFLITE_FILE))

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 
 PACKAGES = ("pnnx",)
-INT8_SETTINGS = ()
 
 
 class NcnnSession(Session):

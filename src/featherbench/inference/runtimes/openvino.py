@@ -1,9 +1,8 @@
-"""OpenVINO, from the ONNX file, with NNCF for int8."""
+"""OpenVINO, converted from the ONNX file."""
 
 import ctypes
 import os
 import sys
-from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,17 +11,14 @@ from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakSet
 
 from featherbench.inference.runtimes import onnx
-from featherbench.inference.session import Floats, Quantizer, Session, Spares, joined
+from featherbench.inference.session import Floats, Session, Spares, joined
 
 if TYPE_CHECKING:
     from torch import nn
 
 
 PACKAGES = ("onnx", "nncf")
-# 7-bit weights keep sums from saturating on an x86 CPU without VNNI.
-INT8_SETTINGS = ("7bit", "8bit")
-
-_IR_FILE = "model.xml"
+IR_FILE = "model.xml"
 
 
 def import_openvino() -> ModuleType:
@@ -40,7 +36,7 @@ def import_openvino() -> ModuleType:
 class OpenvinoSession(Session):
     TITLE = "OpenVINO"
     PACKAGE = "openvino"
-    FILES = (_IR_FILE, "model.bin")
+    FILES = (IR_FILE, "model.bin")
     USAGE = """\
 import sys
 
@@ -60,7 +56,7 @@ logits = openvino.Core().compile_model(folder / "model.xml", "CPU", exact)(batch
         }
         core = import_openvino().Core()
         self._compile = partial(
-            core.compile_model, core.read_model(folder / _IR_FILE), "CPU", settings
+            core.compile_model, core.read_model(folder / IR_FILE), "CPU", settings
         )
         self._model, self._requests = self._compile(), Spares()
         _OPEN_IN_OPENVINO.add(self)
@@ -103,41 +99,8 @@ def convert(model: "nn.Module", example: Floats, folder: Path) -> None:
         onnx.convert(model, example, Path(scratch))
         network = import_openvino().Core().read_model(Path(scratch, onnx.ONNX_FILE))
         network.reshape([1, *example.shape[1:]])
-        _save(network, folder)
+        save_ir(network, folder)
 
 
-def calibrate(fp32: Path, batches: Iterable[Floats]) -> Quantizer:
-    """Load the images. NNCF has no way to share a calibration between settings."""
-    core = import_openvino().Core()
-    import nncf
-
-    images = [image[None] for batch in batches for image in batch]
-
-    def quantize(setting: str, folder: Path) -> None:
-        network = core.read_model(fp32 / _IR_FILE)
-        narrow = nncf.OverflowFix.ENABLE if setting == "7bit" else nncf.OverflowFix.DISABLE
-        quantized = nncf.quantize(
-            network,
-            nncf.Dataset(images),
-            preset=nncf.QuantizationPreset.MIXED,
-            subset_size=len(images),
-            ignored_scope=nncf.IgnoredScope(names=_tail(network), validate=False),
-            advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=narrow),
-        )
-        _save(quantized, folder)
-
-    return quantize
-
-
-def _tail(network: Any) -> list[str]:
-    """Return the operators after the last weighted one."""
-    operators = network.get_ordered_ops()
-    kinds = [operator.get_type_name() for operator in operators]
-    last = max(
-        (at for at, kind in enumerate(kinds) if kind in ("Convolution", "MatMul")), default=0
-    )
-    return [operator.get_friendly_name() for operator in operators[last + 1 :]]
-
-
-def _save(network: Any, folder: Path) -> None:
-    import_openvino().save_model(network, folder / _IR_FILE, compress_to_fp16=False)
+def save_ir(network: Any, folder: Path) -> None:
+    import_openvino().save_model(network, folder / IR_FILE, compress_to_fp16=False)

@@ -27,6 +27,7 @@ FLAGS = {
     "--int8 --json",
     "predict": "--csv --json",
     "evaluate": "--against --recall --precision --labels --column --csv --json",
+    "demo": "--out --port --no-browser",
     "profile": "--image-size --num-classes --threads --static --out --json",
     "compare": "--json",
     "pareto": "--score --cost --json",

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from featherbench import __version__
-from featherbench.cli import predict, profile, search, ship, study, tables
+from featherbench.cli import demo, predict, profile, search, ship, study, tables
 from featherbench.core.errors import exit_on_closed_pipe, exit_on_error
 from featherbench.core.system import CALM_THREADS
 
@@ -28,6 +28,7 @@ COMMANDS: dict[str, dict[str, Any]] = {
         "export": ship.export_command,
         "predict": predict.predict_command,
         "evaluate": predict.evaluate_command,
+        "demo": demo.demo_command,
     },
     "Without a study": {
         "profile": profile.profile_command,

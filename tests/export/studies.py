@@ -135,5 +135,5 @@ def _train(layout, key, place, store, rows, inputs):
 
 def in_runtimes(*names):
     """The quick tests cover ONNX and OpenVINO, and the slow ones the others."""
-    quick = ("onnx", "onnx_int8", "openvino", "openvino_int8")
+    quick = ("onnx", "onnx_int8", "openvino")
     return [pytest.param(name, marks=[] if name in quick else pytest.mark.slow) for name in names]

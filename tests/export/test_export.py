@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ from PIL import Image
 from featherbench.core.shape import InputShape
 from featherbench.core.study import RunKey
 from featherbench.data.store import IMAGES_FILE, load_split, open_store, save_split
+from featherbench.export import quantize
 from featherbench.inference.runtimes.onnx import OnnxSession
 from featherbench.models.build import load_trained
 from featherbench.runs.records import RUN_FILE, load_run
@@ -33,7 +35,8 @@ def study_of(tmp_path, monkeypatch):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
 def edit_run(layout, key, split, top1):
@@ -45,12 +48,15 @@ def edit_run(layout, key, split, top1):
 def test_an_export_reports_the_studys_accuracy_and_its_real_costs(cli, study):
     done = cli("export", SMALL, "--out", "my bundle", "--json")
     result, out = json.loads(done.stdout), study.root / "my bundle"
-    assert set(contents(out)) == {"model.onnx", "bundle.json", "README.md", "run.py"}
+    files = {"model.onnx", "classifier.onnx", "labels.txt", "bundle.json", "README.md", "run.py"}
+    assert {name for name in contents(out) if not name.startswith("checks/")} == files
     assert result["top1"] == result["top1_torch"] == load_run(study.run(KEY)).test.top1 > 90
     assert (result["agreement"], result["n"], result["runtime"]) == (100, 30, "onnx")
     assert [text.split(" to ")[0] for text in result["warnings"]] == ["There is no dvc.lock"]
     assert (result["verdict"], result["findings"], result["selection"]) == ("fit", [], None)
-    assert result["file_mib"] == (out / "model.onnx").stat().st_size / 2**20
+    assert 0 <= result["file_mib"] * 2**20 - (out / "classifier.onnx").stat().st_size < 4096
+    assert result["classifier"]["agreement"] == 100
+    assert result["classifier"]["frame_ms"] > result["cpu_1t_ms"]
     assert result["cpu_1t_ms"] > 0
     assert result["cpu_4096t_ms"] is None
     card = (out / "README.md").read_text(encoding="utf-8")
@@ -197,24 +203,24 @@ def test_a_folder_with_a_users_files_is_never_replaced(cli, study, names):
     assert contents(out) == dict.fromkeys(names, b"{}")
 
 
-@pytest.mark.parametrize(
-    "lost", [["model.onnx"], ["model.onnx", "README.md", "bundle.json", "run.py"]]
-)
+@pytest.mark.parametrize("lost", ["model.onnx", "*.*"])
 def test_a_damaged_bundle_or_an_empty_folder_is_replaced(cli, study, small_bundle, lost):
     out = shutil.copytree(small_bundle, study.root / "b")
-    for name in lost:
-        (out / name).unlink()
+    for file in out.rglob(lost):
+        file.unlink()
+    if lost == "*.*":
+        (out / "checks").rmdir()
     done = cli("export", SMALL, "--out", out)
     assert contents(out)["model.onnx"] == contents(small_bundle)["model.onnx"]
     told = f"Replaced the bundle of {SMALL} in ONNX FP32 (dataset hues, schedule scratch, seed 0"
-    assert (told in done.stderr) == (len(lost) == 1)
+    assert (told in done.stderr) == (lost == "model.onnx")
 
 
 @pytest.mark.parametrize("name", ["notes/today.txt", "run.py"])
 def test_a_users_file_in_a_real_bundle_keeps_it_from_being_replaced(cli, study, small_bundle, name):
     out = shutil.copytree(small_bundle, study.root / "b")
     record = json.loads((out / "bundle.json").read_bytes())
-    del record["protocol"]  # As in a bundle that came with no script.
+    del record["protocol"], record["files"]["run.py"]  # As in a bundle that came with no script.
     (out / "bundle.json").write_text(json.dumps(record))
     (out / "run.py").unlink()
     (out / name).parent.mkdir(exist_ok=True)
@@ -226,10 +232,12 @@ def test_a_users_file_in_a_real_bundle_keeps_it_from_being_replaced(cli, study, 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--runtime", "openvino"], 'pip install "featherbench[openvino]"'),
+        (["--runtime", "openvino"], "-m pip install 'nncf"),
         (["--runtime", "openvno"], 'Did you mean "openvino"?'),
         (["--runtime", "torch"], 'cannot be in "torch"'),
         (["--runtime", "NCNN", "--int8"], "no int8 form"),
+        (["--runtime", "openvino_w8"], "no form with small weights alone"),
+        (["--runtime", "onnx_w8", "--int8"], "computes in float"),
     ],
 )
 def test_a_runtime_that_cannot_be_had_is_refused(cli, study, monkeypatch, flags, message):
@@ -253,7 +261,7 @@ def test_int8_is_static_per_channel_and_reports_what_it_cost(cli, study):
     assert "DynamicQuantizeLinear" not in {node.op_type for node in graph.node}
     effect = result["int8"]
     assert effect["ci_low"] <= effect["diff"] <= effect["ci_high"]
-    assert result["file_mib"] < effect["fp32_costs"]["file_mib"] / 2
+    assert result["file_mib"] < 0.6 * effect["fp32_costs"]["file_mib"]
     assert result["agreement"] > 90
 
 
@@ -271,7 +279,16 @@ def test_int8_weights_owe_nothing_to_the_test_images_but_depend_on_training_ones
     assert files[0] == files[1] != files[2]
 
 
-def test_int8_that_ruins_a_model_says_so_with_the_files_own_accuracy(cli, study_of):
+def test_a_block_that_int8_would_ruin_stays_in_float(cli, study_of):
+    study_of(network("Fragile"))
+    done = cli("export", network("Fragile"), "--out", "b", "--int8", "--json")
+    result = json.loads(done.stdout)
+    assert (result["agreement"], result["int8"]["float_layers"]) == (100, 3)
+    assert "static, with 3 of 3 layers in float" in Path("b/README.md").read_text("utf-8")
+
+
+def test_int8_that_ruins_a_model_says_so_with_the_files_own_accuracy(cli, study_of, monkeypatch):
+    monkeypatch.setattr(quantize, "_MOST_DRIFT", 1)
     root = study_of(network("Fragile")).root
     done = cli("export", network("Fragile"), "--out", "b", "--int8", "--json")
     result = json.loads(done.stdout)
@@ -291,7 +308,7 @@ def test_the_int8_interval_claims_nothing_from_a_single_test_group(cli, study_of
     assert (effect["ci_low"], effect["ci_high"]) == (-100, 100)
 
 
-@pytest.mark.parametrize("edited", ["README.md", "run.py", None])
+@pytest.mark.parametrize("edited", ["README.md", "run.py", "labels.txt", None])
 def test_edits_to_a_card_or_script_outlive_the_next_export(cli, study, small_bundle, edited):
     out = shutil.copytree(small_bundle, study.root / "b")
     if edited:

@@ -1,11 +1,13 @@
 """A bundle's run.py, in an environment that holds only NumPy, Pillow and the runtime."""
 
 import ast
+import base64
 import json
 import re
 import shutil
 import subprocess
 import sys
+import zlib
 
 import pytest
 
@@ -14,7 +16,7 @@ from featherbench.export.standalone import script_text
 from featherbench.inference.runtimes import session_of
 from featherbench.profiling.records import Profile
 from tests.export.bare import bare_python
-from tests.export.studies import SMALL, in_runtimes
+from tests.export.studies import NORMALIZATION, SMALL, in_runtimes
 
 
 def test_the_script_defines_every_name_that_it_runs():
@@ -39,10 +41,13 @@ def test_the_script_and_the_cards_lines_give_predicts_answers(
         cli("export", SMALL, "--out", bundle, "--runtime", runtime, "--json").stdout
     )
     assert written["runtime"] == runtime
-    assert written["agreement"] >= (90 if "int8" in runtime else 100)
+    assert written["agreement"] >= (90 if "8" in runtime else 100)
     assert written["fp32_logit_error"] < 1e-3
-    files = [bundle / name for name in session_of(runtime).FILES]
-    assert written["file_mib"] == sum(file.stat().st_size for file in files) / 2**20
+    names = ["classifier.onnx"] if "onnx" in runtime else session_of(runtime).FILES
+    beyond = written["file_mib"] * 2**20 - sum((bundle / name).stat().st_size for name in names)
+    usual = json.loads((bundle / "bundle.json").read_bytes())["unfamiliar"]["usual"]
+    arrays = sum(len(zlib.decompress(base64.b64decode(each["rows"]))) for each in usual)
+    assert 0 <= beyond - (0 if "onnx" in runtime else arrays) < 4096
 
     python, expected = (
         bare_python(tmp_path / "env", runtime),
@@ -56,14 +61,25 @@ def test_the_script_and_the_cards_lines_give_predicts_answers(
     assert python(bundle / "run.py", images, "--json").stdout == expected
     assert len({row["prediction"] for row in json.loads(expected)}) == 6
 
-    (lines,) = re.findall(
-        r"```python\n(.*?)```", (bundle / "README.md").read_text("utf-8"), re.DOTALL
-    )
-    row = json.loads(expected)[40]
-    name, confidence = python("-c", lines, bundle, row["path"]).stdout.split()
-    assert (name, float(confidence)) == (
-        row["prediction"],
-        pytest.approx(row["confidence"], abs=0.02 if "int8" in runtime else 1e-5),
+    loading, running = re.findall(r"(?s)```python\n(.*?)```", (bundle / "README.md").read_text())
+    wide = json.loads((bundle / "checks/expected.json").read_bytes())[0]
+    frame = "numpy.asarray(PIL.Image.open('checks/wide.png'))"
+    program = [
+        f"import os, sys; os.chdir({str(bundle)!r}); sys.path.insert(0, '.')",
+        "import numpy, pathlib, pickle, PIL.Image",
+        loading,
+        f"assert pickle.loads(pickle.dumps(model)).predict({frame}) == [answer | dict(path=None)]",
+        "folder = pathlib.Path()",
+        f"pixels = numpy.asarray(PIL.Image.open('checks/{wide['resized']}'))",
+        f"batch = (pixels / 255 - {NORMALIZATION.mean}) / {NORMALIZATION.std}",
+        "batch = numpy.ascontiguousarray(batch.transpose(2, 0, 1)[None], 'f4')",
+        running,
+        "print(logits.tolist())",
+    ]
+    answer, logits = python("-c", "\n".join(program)).stdout.splitlines()
+    assert answer == "{prediction} {confidence} {unsure} {unfamiliar}".format(**wide)
+    assert json.loads(logits) == pytest.approx(
+        wide["logits"], abs=0.3 if "int8" in runtime else 0.01
     )
 
     assert python(bundle / "run.py", "--time", "--out", tmp_path / "pi.json").returncode == 0
@@ -102,10 +118,10 @@ def test_the_scripts_errors_are_clear(small_bundle, tmp_path, arguments, lost, m
     bundle = shutil.copytree(small_bundle, tmp_path / "bundle")
     if lost:
         (bundle / lost).unlink()
-    before = {path: path.read_bytes() for path in bundle.iterdir()}
+    before = {path: path.read_bytes() for path in bundle.rglob("*.*")}
     done = subprocess.run(
         [sys.executable, "run.py", *arguments], cwd=bundle, capture_output=True, text=True
     )
     assert (done.returncode, "Traceback" in done.stderr) == (2, False)
     assert message in done.stderr
-    assert {path: path.read_bytes() for path in bundle.iterdir()} == before
+    assert {path: path.read_bytes() for path in bundle.rglob("*.*")} == before

@@ -172,7 +172,7 @@ def _flaw(candidate: Candidate, fitting: list[Candidate], criteria: Criteria) ->
 
 
 def _is_damaged(int8: Candidate, fp32: Candidate, criteria: Criteria) -> bool:
-    """Say whether it could come first by luck, though it scores lower or often answers otherwise."""
+    """Say whether it could win by luck, though it scores lower or often answers otherwise."""
     own, its = (each.raw_val or getattr(each, criteria.chosen_on) for each in (int8, fp32))
     if own.scores.of(criteria.score).mean < its.scores.of(criteria.score).mean:
         return int8.raw_val is not None  # With no thresholds, it simply loses.

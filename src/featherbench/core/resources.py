@@ -18,8 +18,9 @@ Exported = Literal[
 Runtime = Literal["torch", Exported]
 
 EAGER = "torch"
-# The endings of a form that computes in 8 bits, and of one that only stores its weights so.
-INT8, W8 = "_int8", "_w8"
+INT8 = "_int8"
+# A form that stores its weights in 8 bits, and computes in float.
+W8 = "_w8"
 RUNTIME_LABELS: dict[str, str] = {
     EAGER: "eager PyTorch",
     "onnx": "ONNX FP32",

@@ -118,7 +118,7 @@ class ExportedModel:
     def workload(self) -> Workload:
         run, choice = self.run, self.record.int8
         own = Workload.of(run.network, run.shape, len(run.classes), self.record.runtime)
-        return own._replace(float_blocks=choice and choice.float_blocks)
+        return own._replace(float_blocks=choice.float_blocks if choice else None)
 
     def open(self) -> Session:
         """Load the files for ``Trained.outputs``."""

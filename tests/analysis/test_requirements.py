@@ -135,16 +135,28 @@ def quantized(tmp_path):
 @pytest.mark.parametrize(
     ("wrong", "flaw"), [(slice(55), None), (slice(100, 150), "damaged")], ids=["alike", "other"]
 )
-def test_an_int8_file_that_answers_otherwise_does_not_win_by_luck(quantized, wrong, flaw):
+@pytest.mark.parametrize("recall", [{}, {GLASS: 50}])
+def test_an_int8_file_that_answers_otherwise_does_not_win_by_luck(quantized, wrong, flaw, recall):
     layout, answer = quantized
     answer("onnx", slice(60))
     answer("onnx_int8", wrong)
-    asked = RequireConfig(recall={GLASS: 50})
+    asked = RequireConfig(recall=recall)
     found = select(layout, {}, asked=asked)
     rows = {row.runtime: row for row in found.candidates}
     assert rows["onnx_int8"].val.mean > rows["onnx"].val.mean
     assert (rows["onnx_int8"].flaw, found.choice.runtime) == (flaw, "onnx" if flaw else "onnx_int8")
     assert select(layout, {}, among=["onnx_int8"], asked=asked).choice.flaw is None
+
+
+def test_under_a_requirement_int8_must_score_as_well_without_thresholds(quantized):
+    layout, answer = quantized
+    answer("onnx", slice(60))
+    answer("onnx_int8", slice(61))
+    found = select(layout, {}, asked=RequireConfig(recall={GLASS: 50}))
+    assert {row.runtime: row.flaw for row in found.candidates} == {
+        "onnx": None,
+        "onnx_int8": "damaged",
+    }
 
 
 def test_with_no_runtimes_listed_a_latency_limit_judges_the_exported_file(tmp_path):

@@ -143,6 +143,7 @@ def test_only_an_int8_choice_is_exported_with_int8(deployed):
         return export_command(choice.model_copy(update={"runtime": runtime}), "photos")
 
     assert [command(runtime).endswith(" --int8") for runtime in RUNTIMES] == [False, False, True]
+    assert command("onnx_w8").endswith(" --runtime onnx_w8")
     assert command("litert_int8").endswith(" --runtime litert --int8")
 
 
@@ -303,6 +304,25 @@ def test_twice_the_speed_outweighs_a_file_that_is_hardly_larger(deployed, mib, r
     budget, costs = {"file_mib": 12, "cpu_1t_ms": 3}, with_costs(Costs([]), values)
     found = choose(replace(leaderboard, candidates=equals), costs, budget, CRITERIA)
     assert found.choice.runtime == found.cheapest.runtime == runtime
+
+
+@pytest.mark.parametrize(
+    ("budget", "ranked"),
+    [
+        ({"file_mib": 9}, [("onnx_int8", None), ("onnx", None)]),
+        ({"file_mib": 2}, [("onnx_w8", None), ("onnx_int8", "needless")]),
+        ({"file_mib": 2, "cpu_1t_ms": 0.5}, [("onnx_int8", None)]),
+    ],
+)
+def test_small_weights_ship_where_only_the_size_binds(deployed, budget, ranked):
+    leaderboard, _ = deployed
+    first = leaderboard.in_runtimes(["onnx"])[0]
+    model, forms = first.point.model, {"onnx": (6, 1), "onnx_w8": (1.8, 1), "onnx_int8": (1.6, 0.4)}
+    equals = [replace(first, point=Point(model=model, runtime=each)) for each in forms]
+    values = {(model, r): {"file_mib": mib, "cpu_1t_ms": ms} for r, (mib, ms) in forms.items()}
+    criteria, costs = replace(CRITERIA, runtimes=list(forms)), with_costs(Costs([]), values)
+    found = choose(replace(leaderboard, candidates=equals), costs, budget, criteria)
+    assert [(row.runtime, row.flaw) for row in found.candidates] == ranked
 
 
 def test_a_model_is_ranked_only_in_its_own_runtimes_without_a_word(tmp_path):

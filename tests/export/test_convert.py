@@ -7,7 +7,7 @@ from torch import nn
 from featherbench.core.shape import InputShape
 from featherbench.export.convert import write_fp32
 from featherbench.export.errors import ExportError
-from featherbench.export.quantize import write_int8
+from featherbench.export.quantize import quantize_untrained
 from featherbench.inference.runtimes import SESSIONS, session_of
 from featherbench.models.build import build_model
 from featherbench.models.catalogue import CATALOGUE
@@ -93,7 +93,8 @@ def test_int8_logits_are_not_rounded_to_8_bits(runtime, head, tmp_path):
     model = nn.Sequential(*body, *(usual if head == "linear" else squeezenets))
     images, expected = with_images(model, 8)
     write_fp32(runtime, model, images[:2], tmp_path / "fp32")
-    write_int8(runtime, tmp_path / "fp32", tmp_path / "int8", images)
+    (tmp_path / "int8").mkdir()
+    quantize_untrained(f"{runtime}_int8", tmp_path / "fp32", tmp_path / "int8", images)
     logits = session_of(runtime)(tmp_path / "int8")(images)
     assert len(np.unique(logits)) > 256
     assert 1e-5 < np.abs(logits[:7] - expected).mean() < 0.02

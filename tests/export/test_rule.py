@@ -1,21 +1,22 @@
 """Bundles that answer by thresholds, and say when they are unsure."""
 
 import json
-import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn.metrics import accuracy_score, f1_score, recall_score
 
 from featherbench.core.requirements import RequireConfig
 from featherbench.export.stage import study_runtime
 from featherbench.inference.bundle import load_bundle
 from featherbench.inference.records import runtime_run_folder
+from featherbench.inference.runtimes.onnx import open_graph
 from featherbench.runs.records import load_predictions
 from featherbench.runs.thresholds import Sampling
-from tests.export.studies import network, run_without, write_study
+from tests.export.studies import network, write_study
 
 BIASED = network("Biased")
 
@@ -53,9 +54,9 @@ def test_a_bundles_scores_are_those_of_what_it_then_predicts(cli, study_of):
     assert subprocess.run(script, capture_output=True, text=True).stdout == printed
     card = (layout.root / "b/README.md").read_text(encoding="utf-8")
     assert 'Recall of "class_0" of 60% or more is shown' in card
-    (lines,) = re.findall(r"```python\n(.*?)```", card, re.DOTALL)
-    said = run_without(["featherbench"], lines, "b", files[0]).stdout
-    assert said.split()[0] == found[0] == "class_0"
+    graph = open_graph(layout.root / "b/classifier.onnx")
+    said = [graph.run(["class"], {"image": np.asarray(Image.open(file))})[0] for file in files]
+    assert [f"class_{index}" for index in said] == list(found)
 
 
 def test_the_share_declined_is_that_of_predicts_unsure_rows(cli, study_of):

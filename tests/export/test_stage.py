@@ -16,7 +16,7 @@ from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
 from featherbench.core.study import RunKey
-from featherbench.export import trained
+from featherbench.export import quantize, trained
 from featherbench.export.exporter import export_run, with_costs
 from featherbench.export.kit import write_kit
 from featherbench.export.stage import profile_focus, study_runtime
@@ -37,8 +37,10 @@ def study(tmp_path_factory):
     """Three models, ranked in two runtimes. Do not write to it."""
     root = tmp_path_factory.mktemp("study")
     layout = write_study(root, (BROKEN, SMALL, FRAGILE), runtimes=RUNTIMES)
-    for runtime in RUNTIMES:
-        study_runtime(layout, runtime)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(quantize, "_MOST_DRIFT", 1)  # So that int8 ruins the fragile one.
+        for runtime in RUNTIMES:
+            study_runtime(layout, runtime)
     return layout
 
 
@@ -84,7 +86,7 @@ def test_each_runtime_has_its_own_accuracy_and_file(study):
     assert (fp32.runs[2].val, fp32.runs[2].test) == (run.val, run.test)
     assert int8.runs[2].test.top1 < run.test.top1 - 20
     assert int8.runs[2].int8.calibration_images == 30
-    assert wide(int8.profile)[SMALL]["file_mib"] < wide(fp32.profile)[SMALL]["file_mib"] / 2
+    assert wide(int8.profile)[SMALL]["file_mib"] < 0.6 * wide(fp32.profile)[SMALL]["file_mib"]
     for split in ("val", "test"):
         found = load_predictions(
             runtime_run_folder(study, "onnx_int8", run.key), split, run.classes
@@ -92,6 +94,18 @@ def test_each_runtime_has_its_own_accuracy_and_file(study):
         assert found.ids == load_predictions(study.run(run.key), split, run.classes).ids
         expected = 100 * accuracy_score(found.labels, found.predicted)
         assert getattr(int8.runs[2], split).top1 == pytest.approx(expected)
+
+
+def test_seeds_with_other_blocks_in_float_have_their_own_costs(tmp_path, monkeypatch, work):
+    layout, blocks = write_study(tmp_path, seeds=(0, 1, 2), runtimes=RUNTIMES), [(), (0,), ()]
+    monkeypatch.setattr(quantize, "blocks_that_matter", lambda *_: blocks.pop())
+    study_runtime(layout, "onnx_int8")
+    exports = [export_run(layout, KEY._replace(seed=seed), "onnx_int8") for seed in range(3)]
+    own = [wide(each.costs)[SMALL] for each in exports]
+    assert work["timed"] == [3]
+    assert own[0]["cpu_1t_ms"] == own[2]["cpu_1t_ms"] != own[1]["cpu_1t_ms"]
+    ranked = wide(load_runtime(layout, "onnx_int8").profile)[SMALL]
+    assert all(ranked[n] == max(each[n] for each in own) for n in ("cpu_1t_ms", "file_mib"))
 
 
 def test_scoring_on_several_cores_keeps_the_order_with_one_thread_in_each_pass(study, monkeypatch):
@@ -121,7 +135,7 @@ def test_a_stage_with_nothing_to_convert_needs_no_torch(copy):
 
 def test_a_stage_without_its_extra_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pnnx", None)
-    with pytest.raises(FeatherbenchError, match=r"needs pnnx.*featherbench\[ncnn\]"):
+    with pytest.raises(FeatherbenchError, match=r"needs pnnx.*pip install 'ncnn"):
         study_runtime(Layout(tmp_path), "ncnn")
 
 

@@ -19,6 +19,25 @@ from featherbench.runs.records import load_predictions, load_run
 from tests.data.spaces import PROPHOTO, encoded, rgb_profile
 from tests.export.studies import SMALL, run_without
 
+FROM_AN_EARLIER_CARD = """
+import json, os, pathlib
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import numpy as np, onnxruntime
+from PIL import Image
+
+sys.path.insert(0, str(folder := pathlib.Path(sys.argv[1])))
+from run import InputShape, decide, decode
+
+bundle = json.loads((folder / "bundle.json").read_bytes())
+steps = bundle["preprocessing"]
+image = decode(pathlib.Path(sys.argv[2]), InputShape.of(24, levels=steps["levels"])).image
+pixels = np.asarray(image.resize((24, 24), Image.Resampling.BICUBIC)) / 255
+batch = ((pixels - steps["mean"]) / steps["std"]).transpose(2, 0, 1)[None].astype("f4")
+logits = onnxruntime.InferenceSession(folder / "model.onnx").run(None, {"images": batch})[0]
+(best,), (confidence,), _ = decide(logits, bundle["rule"])
+print(bundle["classes"][best], confidence)
+"""
+
 
 @pytest.fixture
 def images(small_study):
@@ -178,7 +197,7 @@ main()
 
 
 @pytest.mark.parametrize("kind", ["turned.jpg", "alpha.png", "deep.png"])
-def test_the_cards_lines_give_predicts_answer_without_our_code(cli, bundle, tmp_path, kind):
+def test_a_program_from_an_earlier_card_gives_predicts_answer(cli, bundle, tmp_path, kind):
     rng, file = np.random.default_rng(0), tmp_path / kind
     if kind == "deep.png":
         Image.fromarray(rng.integers(2**16, size=(9, 7), dtype=np.uint16)).save(file)
@@ -189,9 +208,7 @@ def test_the_cards_lines_give_predicts_answer_without_our_code(cli, bundle, tmp_
         exif[ExifTags.Base.Orientation] = 6
         image = Image.fromarray(rng.integers(256, size=(9, 7, 3), dtype=np.uint8))
         image.resize((900, 700)).save(file, exif=exif)
-    card = (bundle / "README.md").read_text(encoding="utf-8")
-    (lines,) = re.findall(r"```python\n(.*?)```", card, re.DOTALL)
-    done = run_without(["featherbench", "torch", "onnx"], lines, bundle, file)
+    done = run_without(["featherbench", "torch", "onnx"], FROM_AN_EARLIER_CARD, bundle, file)
     name, confidence = done.stdout.split()
     (expected,) = json.loads(cli("predict", bundle, file, "--json").stdout)
     assert name == expected["prediction"]

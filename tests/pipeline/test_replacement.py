@@ -33,7 +33,7 @@ def layout(tmp_path_factory):
 
 
 def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
+    return {file.name: file.read_bytes() for file in folder.rglob("*.*")}
 
 
 def meet(layout, folder, earlier, new, edit=None):

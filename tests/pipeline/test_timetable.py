@@ -31,7 +31,7 @@ STUDY = {
     "model": "first",
     "reference": "first",
     "image_size": 16,
-    "runtimes": ["onnx", "onnx_int8"],
+    "runtimes": ["onnx", "onnx_w8", "onnx_int8"],
     "schedules.scratch.epochs": 1,
     "recipe.batch_size": 42,  # All the training images, so a step is a pass.
 }
@@ -107,6 +107,11 @@ def test_a_leader_that_needs_int8_must_lead_clearly_and_has_a_safe_one_beside_it
     _, config, _ = decide(10, scores=(100, 100 - lead), runtimes=("onnx_int8", "onnx"))
     timed = [name for name in config.study.scratch if config.recipe_of(name).steps]
     assert sorted(name.removesuffix("_taught") for name in timed) == listed
+
+
+def test_a_leader_that_is_only_too_large_gets_small_weights_and_no_int8(decide):
+    config = decide(10, runtimes=("onnx_w8", "onnx"))[1]
+    assert list(map(config.runtimes_of, config.study.scratch)) == [["onnx", "onnx_w8"]]
 
 
 def test_one_finalist_is_trained_however_short_the_time(decide, capsys):

@@ -2,8 +2,7 @@
 
 import json
 import re
-import subprocess
-import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ import torch
 from PIL import Image, ImageOps
 from scipy.special import expit, logit
 
-from featherbench import Study
+from featherbench import Study, read_image
 from featherbench.analysis.stage import analyze
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.shape import InputShape
@@ -19,6 +18,7 @@ from featherbench.core.study import RunKey
 from featherbench.data.prepare import prepare
 from featherbench.data.split import split
 from featherbench.data.store import open_store
+from featherbench.inference.runtimes.onnx import open_graph
 from featherbench.pipeline.resolve import resolve
 from featherbench.profiling.records import Profile
 from featherbench.profiling.stage import profile
@@ -65,7 +65,7 @@ def _in_study(tmp_path, monkeypatch):
         variant(image_size=[16, 40]) | {"image_size": 64, "image_fit": "crop"},
     ],
 )
-def test_predict_and_the_cards_script_repeat_the_study_on_the_original_files(
+def test_predict_and_the_classifier_graph_repeat_the_study_on_the_original_files(
     tmp_path, cli, changes
 ):
     layout = study_of_photos(tmp_path, changes)
@@ -83,9 +83,11 @@ def test_predict_and_the_cards_script_repeat_the_study_on_the_original_files(
     rows = json.loads(cli("predict", "bundle", *files, "--json").stdout)
     assert [row["prediction"] for row in rows] == [run.classes[i] for i in recorded.predicted]
     assert [row["confidence"] for row in rows] == pytest.approx(confidence, abs=1e-5)
-    script = re.search(r"```python(.*?)```", (tmp_path / "bundle/README.md").read_text(), re.S)[1]
-    said = subprocess.check_output([sys.executable, "-c", script, "bundle", files[0]], text=True)
-    assert float(said.split()[1]) == pytest.approx(confidence[0], abs=1e-5)
+    graph = open_graph(tmp_path / "bundle/classifier.onnx")
+    said = [graph.run(["confidence"], {"image": np.asarray(read_image(f))})[0] for f in files]
+    assert np.array(said) == pytest.approx(confidence, abs=1e-5)
+    spare_bytes = exported["file_mib"] * 2**20 - Path("bundle/classifier.onnx").stat().st_size
+    assert 0 <= spare_bytes < 4096
 
 
 def test_a_padded_student_of_other_proportions_trains_on_photos_that_are_padded_once(tmp_path):

@@ -19,6 +19,7 @@ from featherbench.data.store import load_split, open_store
 from featherbench.pipeline.editing import editing_params
 from featherbench.pipeline.resolve import resolve, shared_inputs
 from featherbench.runs.records import load_run
+from featherbench.runs.search import Search
 from featherbench.search.state import Clock, OutOfTime
 from featherbench.search.trials import Trial
 from featherbench.training.loop import thinned
@@ -94,6 +95,17 @@ def test_the_nearest_miss_counts_int8_however_far_off_the_limit_is(tmp_path, sea
     # SqueezeNet 1.1 has 0.72 million parameters here: 0.69 MiB at a byte each, and 2.8 in FP32.
     miss = re.search(r"file_mib is (\S+) in ONNX int8", search("--max", "file_mib=0.01").stderr)
     assert 0.69 < float(miss[1]) < 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("mib", "tried"), [(9, ["onnx"]), (2, ["onnx", "onnx_w8"])])
+def test_a_file_that_is_too_large_gets_small_weights_before_int8(tmp_path, search, mib, tried):
+    config = OWN | {"candidates": ["squeezenet"], "sizes": [32]}
+    changes = {"runtimes": ["onnx_int8", "onnx_w8", "onnx"], "image_size": 32}
+    layout = searchable(tmp_path / "study", config, changes)
+    found_by(search("--max", f"file_mib={mib}"))
+    (only,) = Search.load(layout.search).finalists
+    assert (list(only.timings), only.runtime) == (tried, tried[-1])
 
 
 def test_a_stopped_search_goes_on_and_trains_no_epoch_twice(tmp_path, search, monkeypatch):

@@ -25,7 +25,7 @@ from featherbench.models.catalogue import CATALOGUE
 DPI = 144
 LABEL_PT = 8.0
 INK, FAINT = "#222222", "#888888"
-MARKERS = dict(zip(RUNTIME_LABELS, "os^Dv>p<", strict=True))
+MARKERS = dict(zip(RUNTIME_LABELS, "osP^Dv>ph<", strict=True))
 
 RC: dict[Any, Any] = {
     "font.size": 9,

@@ -74,6 +74,13 @@ def test_a_worse_bundle_is_kept_beside_the_new_one_and_over_no_other(layout, tmp
     assert (contents(tmp_path / "bundle"), contents(tmp_path / "bundle.2")) == (new, earlier)
 
 
+def test_the_same_model_replaces_a_bundle_that_has_lost_a_file(layout, tmp_path):
+    place, fresh = (shutil.copytree(layout.root / "good", tmp_path / name) for name in "ab")
+    (place / "classifier.onnx").unlink()
+    assert not install(layout, ROOMY, fresh, place).stays
+    assert contents(place) == contents(layout.root / "good")
+
+
 def test_the_same_model_leaves_the_bundle_untouched(layout, tmp_path):
     contest, earlier, _ = meet(layout, tmp_path, "good", "good")
     assert (contest.stays, contest.better) == (True, "neither")

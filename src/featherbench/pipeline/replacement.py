@@ -88,7 +88,8 @@ def _compare(layout: Layout, limits: Limits, fresh: Path, place: Path) -> Contes
     misfit = next(_misfits(earlier, new, costs, limits), None)
     try:
         open_bundle(place).open(1)
-        if not misfit and earlier.model_dump(include=_ANSWERS) == new.model_dump(include=_ANSWERS):
+        is_same = earlier.model_dump(include=_ANSWERS) == new.model_dump(include=_ANSWERS)
+        if is_same and not misfit and all((place / name).is_file() for name in new.files):
             text = "The bundle that was there holds this very model, and stays as it is."
             return Contest(earlier, costs, earlier.findings, True, text, "neither")
         with _test_photos(layout, config, new.provenance.dataset) as listing:

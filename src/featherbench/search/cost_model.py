@@ -17,10 +17,10 @@ _TORCH_PASS, _GPU_CORES = 3.3, 60
 # A student's step against its twin's, which has no features to match.
 _DISTILLATION = 1.3
 # What does not grow with the images, in imports of torch. That follows the machine's speed.
-_A_STAGE, _A_RUN, _A_FILE, _AN_INT8_FILE = 0.05, 0.3, 0.4, 0.6
+_A_STAGE, _A_RUN, _A_FILE, _AN_INT8_FILE = 0.05, 0.3, 0.4, 1.0
 _ANALYSIS_AND_REPORT, _A_LEADERBOARD, _A_BUNDLE, _A_TEACHER = 2.5, 0.5, 2.0, 2.0
-# Scoring an image in a file and in PyTorch, and calibrating, as shares of training on it.
-_SCORING, _CALIBRATING, _CALIBRATION_IMAGES = 0.8, 1.5, 256
+# Scoring an image in a file and in PyTorch, and making an int8 file, in images that are trained on.
+_SCORING, _QUANTIZING = 0.8, 600
 
 
 @dataclass
@@ -58,7 +58,7 @@ class CostModel:
         files = [runtime for runtime in runtimes if runtime != EAGER]
         int8 = sum(runtime.endswith(INT8) for runtime in files)
         fixed = _A_RUN + _A_FILE * len(files) + _AN_INT8_FILE * int8
-        images = _SCORING * held_out * len(files) + _CALIBRATING * _CALIBRATION_IMAGES * int8
+        images = _SCORING * held_out * len(files) + _QUANTIZING * int8
         return fixed * self.import_seconds + images * image_seconds
 
     def report_seconds(self, leaderboards: int, stages: int) -> float:

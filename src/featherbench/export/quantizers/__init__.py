@@ -64,7 +64,7 @@ class Network(NamedTuple):
 
     @property
     def is_transformer(self) -> bool:
-        """Whether most weights before the head are in matrix products, as in ConvNeXt too."""
+        """Whether most weights before the head are in matrix products."""
         operators = [each for block in self.blocks for each in block]
         return sum(each.weights if each.is_dense else -each.weights for each in operators) > 0
 

@@ -9,7 +9,6 @@ from functools import cache
 
 import numpy as np
 import onnx
-import PIL
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -34,9 +33,6 @@ SHAPES = [
     for size, stored in ((24, None), ((19, 44), None), (16, 28))
 ]
 OUTPUTS = ["class", "confidence", "probabilities", "unsure", "unfamiliar"]
-needs_pillow_13 = pytest.mark.skipif(
-    int(PIL.__version__.split(".")[0]) < 13, reason="an older Pillow always does the width first"
-)
 
 
 def session_for(graph, given, outputs):
@@ -57,7 +53,6 @@ def noise(height, width):
     return np.random.default_rng(height).integers(256, size=(height, width, 3), dtype=np.uint8)
 
 
-@needs_pillow_13
 @given(st.sampled_from(SHAPES), st.integers(12, 190), st.integers(12, 190))
 @example(SHAPES[0], 1, 1)
 @example(SHAPES[0], 24, 24)
@@ -179,7 +174,7 @@ def port_of(bundle):
 
     def answer(pixels):
         lost = np.subtract(pixels.shape[:2], sides[::-1])
-        for axis in (0, 1) if lost[0] > max(0, 2 * lost[1]) else (1, 0):
+        for axis in (0, 1) if "first, unless" in card and lost[0] > max(0, 2 * lost[1]) else (1, 0):
             pixels = along(pixels, axis, sides[1 - axis])
         batch = ((pixels / 255 - mean) / std).transpose(2, 0, 1)[None].astype("f4")
         (logits,), *features = session.run(None, {"images": batch})
@@ -202,7 +197,6 @@ def port_of(bundle):
     return answer
 
 
-@needs_pillow_13
 def test_a_port_from_the_card_passes_the_checks_and_gives_predicts_answers(strict_bundle, photos):
     port, checks = port_of(strict_bundle), strict_bundle / "checks"
     expected = json.loads((checks / "expected.json").read_bytes())

@@ -8,6 +8,7 @@ from scipy.stats import binomtest
 
 from featherbench import FeatherbenchError, Study
 from featherbench.analysis.stage import analyze
+from featherbench.core.config import Config
 from featherbench.core.study import RunKey
 from featherbench.export import exporter
 from featherbench.export.stage import study_runtime
@@ -90,3 +91,17 @@ def test_over_a_limit_nothing_is_written(layout, tmp_path):
     with pytest.raises(FeatherbenchError, match=r"file_mib is .*over the limit of 1e-06"):
         Study(layout.root).export(out=tmp_path / "bundle", max={"file_mib": 1e-6})
     assert not list(tmp_path.iterdir())
+
+
+def test_int8_can_be_asked_of_a_study_that_a_search_left_in_fp32(tmp_path):
+    layout, runtimes = write_study(tmp_path / "study", runtimes=["onnx"]), ["onnx", "onnx_int8"]
+    profile(layout)
+    study_runtime(layout, "onnx")
+    with editing_params(layout.root) as params:
+        params.update(runtimes=runtimes, budgets={"search": {"file_mib": 0.001}})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Config, "runtimes_of", lambda *_: ["onnx"])
+        study_runtime(layout, "onnx_int8")
+        written = Study(layout.root).export(out=tmp_path / "bundle", int8=True)
+    assert written["runtime"] == "onnx_int8"
+    assert any("export with --max file_mib=0.001" in text for text in written["warnings"])

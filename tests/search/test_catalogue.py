@@ -156,9 +156,9 @@ def test_a_file_size_rules_out_by_the_smallest_file_among_the_runtimes(field):
     assert (len(fp32.pairs), len(both.ruled_out)) == (0, 0)
 
 
-def picks(entries, slower, most):
+def picks(entries, slower, most, runtimes=("onnx",)):
     """What the planner tries on a machine whose timings are so many times its estimates."""
-    budget, tried = Budget({"cpu_1t_ms": 3}, ["onnx"], (0.05, 0.1)), []
+    budget, tried = Budget({"cpu_1t_ms": 3}, list(runtimes), (0.05, 0.1)), []
     planner = Planner(budget, rule_out(entries, budget).entries, lambda *_: True)
     while len(tried) < most and (pick := planner.next(tried, bool)):
         entry, shape = pick
@@ -176,6 +176,11 @@ def test_the_planner_learns_the_machine_and_spreads_over_families_and_sizes(fiel
     assert sum(each.costs["cpu_1t_ms"] > 1.5 for each in tried) >= 10
     assert len({LISTED[each.model].family for each in tried}) >= 6
     assert len({each.image_size for each in tried}) >= 3
+
+
+def test_small_weights_promise_the_planner_no_speed(field):
+    entries, _ = field({"models": ["mobilenet*"]})
+    assert picks(entries, 3, 6, ["onnx", "onnx_w8"]) == picks(entries, 3, 6)
 
 
 def test_checkpoints_on_disk_are_tried_first_however_poor_or_alike(field):

@@ -54,7 +54,7 @@ class Costs:
                     kind=about.kind,
                     target=about.target,
                     main=name.rpartition(".")[2] not in LESSER,
-                    reason=None if measured else rows[0].reason or "not measured",
+                    reason=None if measured else rows[-1].reason or "not measured",
                 )
             )
         return columns

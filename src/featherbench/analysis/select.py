@@ -45,7 +45,7 @@ def select(
 ) -> Selection:
     """Choose on validation data, whatever ``analysis.choose_on`` says, and assess the choice.
 
-    ``model`` narrows the choice, and so do those of the runtimes in ``among`` that the study lists.
+    ``model`` narrows the choice, and so do those of the runtimes in ``among`` that the study ranks.
     ``asked`` adds to the requirements in ``params.yaml``.
     """
     limits = Limits.of(limits)
@@ -53,7 +53,8 @@ def select(
         raise FeatherbenchError(f"--margin is {margin!r}. Give a number of points from 0 to 100.")
     config = config or Config.load(layout.root)
     listed: list[str] = list(config.runtimes if model is None else config.runtimes_of(model))
-    runtimes = [runtime for runtime in listed if runtime in among] or listed
+    in_use = {runtime for each in config.study.models for runtime in config.runtimes_of(each)}
+    runtimes = [runtime for runtime in listed if runtime in among and runtime in in_use] or listed
     ranked = config if model is None else _narrowed(config, model)
     dataset = one_dataset(config.study, dataset)
     trained = [each for each in SCHEDULES if ranked.study.models_of(each)]

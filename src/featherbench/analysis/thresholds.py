@@ -44,8 +44,7 @@ def with_thresholds(
 def _ruled(
     candidate: Candidate, require: RequireConfig, sampling: Sampling, score: Score
 ) -> Candidate:
-    if not require.allows_refit:
-        candidate = replace(candidate, folders=list(map(validated_in, candidate.folders)))
+    candidate = replace(candidate, folders=list(map(validated_in, candidate.folders)))
     val, test = (
         [read_run(folder, split, run) for run, folder in enumerate(candidate.folders)]
         for split in (candidate.val.split, candidate.test.split)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import PIL
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
@@ -76,6 +77,7 @@ _STRIPS = (273, 279)  # The tags of their offsets and sizes.
 _TILES = (324, 325)
 
 MAX_PIXELS = 250_000_000
+PILLOW = tuple(map(int, PIL.__version__.split(".")[:2]))
 
 # What Windows, macOS, Linux, NAS boxes and photo programs leave. "Trash" may well be a class.
 _SYSTEM_NAME = re.compile(

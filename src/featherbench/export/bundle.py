@@ -259,13 +259,14 @@ def _flag_warnings(flag: Unfamiliar, test_images: int) -> Iterator[str]:
 
 
 def int8_warnings(effect: Int8Effect, check: Check, costs: list[Measurement]) -> Iterator[str]:
+    form = "The file with 8-bit weights" if effect.setting == "weights" else "int8"
     if effect.diff <= -_MUCH_WORSE_POINTS:
         yield (
-            f"int8 is much worse than FP32: top-1 changes by {change_text(effect)}. "
-            "Unless that loss is acceptable, export without --int8, under limits that FP32 fits."
+            f"{form} is much worse than FP32: top-1 changes by {change_text(effect)}. "
+            "Unless that loss is acceptable, export in FP32, under limits that it fits."
         )
     elif check.agreement < _LOW_AGREEMENT:
-        yield f"int8 changes the answer for {100 - check.agreement:.1f}% of the test images."
+        yield f"{form} changes the answer for {100 - check.agreement:.1f}% of the test images."
     for after, before in zip(costs, effect.fp32_costs, strict=True):
         if not (after.threads and after.value and before.value) or effect.setting == "weights":
             continue

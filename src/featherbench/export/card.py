@@ -101,13 +101,13 @@ def figure_rows(bundle: Bundle) -> list[tuple[str, str]]:
         rows.insert(2, ("Black and white levels", f"{levels[0]:g} and {levels[1]:g}"))
     rows += _rule_rows(bundle)
     if effect:
-        rows += [("Top-1, int8 minus FP32", change_text(effect)), ("int8", _setting(effect))]
+        rows += [("Top-1, less FP32's", change_text(effect)), ("Quantization", _setting(effect))]
     before = {row.resource: row for row in effect.fp32_costs} if effect else {}
     rows += [(resource(r.resource).heading, _cost(r, before.get(r.resource))) for r in bundle.costs]
     if whole := bundle.classifier:
         rows += [
             ("classifier.onnx on a {} x {} frame (ms)".format(*FRAME), f"{whole.frame_ms:.3g}"),
-            ("Its answers that are predict's (%)", f"{whole.agreement:.1f} of {whole.images}"),
+            ("classifier.onnx agrees with predict (%)", f"{whole.agreement:.1f}"),
         ]
     return [*rows, ("Measured on", bundle.machine.name)]
 
@@ -259,7 +259,7 @@ def _setting(effect: Int8Effect) -> str:
     name = effect.setting
     how = f"{name}, with {effect.float_layers} of {effect.layers} layers in float"
     return (
-        f"{how if effect.layers else 'weights only'}; FP32's answer on "
+        f"{how if effect.layers else '8-bit weights alone'}; FP32's answer on "
         f"{effect.val_agreement[name]:.1f}% of validation"
     )
 

@@ -10,7 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from featherbench.core.shape import InputShape
+from featherbench.data.images import PILLOW
 from featherbench.export.graph import Value, indices
+
+# Pillow rounds and clips between its two passes, so their order matters. It once was fixed.
+HEIGHT_MAY_GO_FIRST = PILLOW >= (13, 0)
 
 # Pillow's weights are whole multiples of one part in this.
 _UNIT = 2**22
@@ -45,10 +49,12 @@ def resized(image: Value, shape: InputShape) -> Value:
     def across(pixels: Value) -> Value:
         return graph.Transpose(along(graph.Transpose(pixels, perm=[1, 2, 0])), perm=[2, 0, 1])
 
-    # Pillow rounds between its two passes, so their order matters.
-    shrinks = axes.size - axes.filled
-    down_first = shrinks[0] > graph.Max(shrinks[1] * 2, 0)
-    pixels = graph.either(down_first, lambda: across(down(photo)), lambda: down(across(photo)))
+    if HEIGHT_MAY_GO_FIRST:
+        shrinks = axes.size - axes.filled
+        down_first = shrinks[0] > graph.Max(shrinks[1] * 2, 0)
+        pixels = graph.either(down_first, lambda: across(down(photo)), lambda: down(across(photo)))
+    else:
+        pixels = down(across(photo))
     return pixels.reshape(shape.height, shape.width, 3)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from featherbench.core.resources import fp32_form
 from featherbench.core.shape import InputShape
+from featherbench.export.resampling import HEIGHT_MAY_GO_FIRST
 from featherbench.inference.bundle import Bundle
 from featherbench.inference.ood import NEAREST
 from featherbench.runs.rule import LOWEST_LOGIT, DecisionRule
@@ -20,8 +21,8 @@ With `step = length / count`, new pixel `i` is the weighted mean of the photo's 
    ```
 
    Divide the weights by their sum over the pixels that exist, and round them to multiples of \
-2^-22. After each axis, round half up and clip to 0 to 255. Do the width first, unless the height \
-loses pixels, and over twice as many as the width does."""
+2^-22. After each axis, round half up and clip to 0 to 255. Do the width first"""
+_UNLESS = ", unless `height - its count > max(0, 2 * (width - its count))`"
 
 _FITS = {
     "stretch": "stretch the whole photo to {width} wide and {height} high",
@@ -46,7 +47,7 @@ def _steps(bundle: Bundle) -> Iterator[str]:
         + (f" Scale values so that {levels[0]:g} is 0 and {levels[1]:g} is 255." if levels else "")
     )
     fits = ", and then ".join(_fit(each) for each in (shape.stored, shape) if each)
-    yield f"**Resize**: {fits}. {_FILTER}"
+    yield f"**Resize**: {fits}. {_FILTER}{_UNLESS if HEIGHT_MAY_GO_FIRST else ''}."
     yield (
         f"**Normalize** each channel as `(value / 255 - mean) / std`, with the means "
         f"`{list(given.mean)}` and the deviations `{list(given.std)}`."

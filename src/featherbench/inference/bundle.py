@@ -219,6 +219,8 @@ def load_bundle(folder: Path) -> Bundle:
             "and then the images."
         )
     if not (folder / BUNDLE_FILE).exists():
+        if (folder / "bundle" / BUNDLE_FILE).exists():
+            raise FeatherbenchError(f"{folder} is not a bundle. Give {folder / 'bundle'}.")
         raise FeatherbenchError(
             f"{folder} has no {BUNDLE_FILE}, so it is damaged or not a bundle. {Bundle.REMEDY}"
         )

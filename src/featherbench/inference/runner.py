@@ -23,7 +23,7 @@ from featherbench.core.files import json_text, write_json
 from featherbench.core.resources import cpu_latency
 from featherbench.core.shape import InputShape
 from featherbench.core.system import usable_cores
-from featherbench.data.images import decode, load_pixels
+from featherbench.data.images import PILLOW, decode, load_pixels
 from featherbench.inference.classifier import Classifier
 from featherbench.inference.predict import Shipped, list_images, print_labels, read_folder
 from featherbench.inference.session import one_pass
@@ -216,7 +216,7 @@ def main() -> None:
 
 
 def _run(given: argparse.Namespace, script: Path) -> None:
-    if tuple(map(int, PIL.__version__.split(".")[:2])) < _OLDEST_PILLOW:
+    if PILLOW < _OLDEST_PILLOW:
         raise FeatherbenchError(
             f"Pillow {PIL.__version__} is too old. Run `pip install -U pillow`."
         )

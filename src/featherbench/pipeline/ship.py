@@ -1,5 +1,6 @@
 """``featherbench export``: decide which run ships in which runtime, and write its bundle."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from featherbench.analysis.findings import Assessor
 from featherbench.analysis.output import as_json as selection_json
 from featherbench.analysis.results import Selection
 from featherbench.analysis.select import select
+from featherbench.analysis.stage import SEARCH_BUDGET
 from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.layout import Layout
@@ -74,10 +76,12 @@ def ship(layout: Layout, request: ExportRequest, out: Path) -> dict[str, Any]:
         key, place = trained.run.key, trained.place
         exported = export_run(layout, key, runtime, place, validated=is_before_refit)
         exported = with_costs(layout, config, exported)
-        unchecked = list(_check_limits(exported, selection)) if selection else []
+        warnings = list(_check_limits(exported, selection)) if selection else []
+        if not request.limits:
+            warnings += _over_the_search(exported, config)
         assessment = _assessment(layout, config, assessor, exported, selection)
         bundle = write_bundle(
-            out, trained, exported, assessment, assessor.sampling, outdated, unchecked
+            out, trained, exported, assessment, assessor.sampling, outdated, warnings
         )
     except ExportError as error:
         raise FeatherbenchError(
@@ -139,6 +143,16 @@ def _check_limits(exported: ExportedModel, selection: Selection) -> Iterator[str
                 f"The limit on {name} was judged in {RUNTIME_LABELS[judged_in]}, and is not "
                 f"measured in {label}."
             )
+
+
+def _over_the_search(exported: ExportedModel, config: Config) -> Iterator[str]:
+    """Warn of a file that breaks the limits which ``auto`` or ``search`` was given."""
+    limits = config.budgets.get(SEARCH_BUDGET, Limits())
+    if excess := limits.excess(costs_in(exported.costs.measurements)):
+        yield (
+            f"This export had no limits, and breaks those of the study's search: {excess}. To keep "
+            f"to them, export with {shlex.join(limits.flags)}."
+        )
 
 
 def _assessment(

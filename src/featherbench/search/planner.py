@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from statistics import median
 
-from featherbench.core.resources import INT8
+from featherbench.core.resources import INT8, fp32_form
 from featherbench.core.shape import InputShape
 from featherbench.runs.search import Tried
 from featherbench.search.budget import HEADROOM, Budget, threads_in
@@ -123,7 +123,7 @@ class Planner:
         loads = []
         for runtime in (each for each in self.budget.runtimes if int8 or not each.endswith(INT8)):
             guesses = self.budget.estimates(entry.counts, shape, runtime).items()
-            costs = {name: cost * ratios.get((runtime, name), 1) for name, cost in guesses}
+            costs = {name: cost * _ratio(ratios, runtime, name) for name, cost in guesses}
             loads.append(self.budget.load(costs, HEADROOM))
         return min(loads, default=math.inf)
 
@@ -137,6 +137,13 @@ class Planner:
                     if guess and name in costs:
                         found[runtime, name].append(costs[name] / guess)
         return {key: median(ratios) for key, ratios in found.items()}
+
+
+def _ratio(ratios: Ratios, runtime: str, name: str) -> float:
+    """Correct a form that was not measured as FP32 is corrected, except in int8's own speed."""
+    follows_fp32 = not (runtime.endswith(INT8) and threads_in(name))
+    usual = ratios.get((fp32_form(runtime), name), 1) if follows_fp32 else 1
+    return ratios.get((runtime, name), usual)
 
 
 def merit(prior: float, shape: InputShape) -> float:

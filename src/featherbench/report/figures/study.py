@@ -66,7 +66,8 @@ def _frontier_chart(
         for f in study.frontiers(group, across_runtimes=across)
         if len(f.resources) == 1 and (f.unmeasured or not f.points)
     ]
-    caption = f"Left out as not measured: {'; '.join(absent)}." if absent else ""
+    where = "" if across else " in eager PyTorch"
+    caption = f"Left out as not measured{where}: {'; '.join(absent)}." if absent else ""
     caption += " FP32 storage has the same frontier as parameters." if repeats else ""
     name = f"frontiers{'_runtimes' if across else ''}-{group.dataset}-{group.schedule}"
     return Chart(name, title, caption.strip(), figure)

@@ -1,6 +1,7 @@
 """Quantization for LiteRT, by AI Edge Quantizer. XNNPACK's sums have room for 8-bit weights."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from copy import deepcopy
 from math import prod
@@ -53,12 +54,16 @@ def _quantizer(content: bytes, recipe: Any, network: Network, in_float: Collecti
     for name in _ALWAYS_FLOAT:
         quantizer.update_quantization_recipe(".*", TFLOperationName[name], None, spare)
     shrinkable = {each.node for each in network.shrinkable}
+    # One pattern for each kind, since a recipe of hundreds takes a minute to match.
+    scopes = defaultdict(list)
     for operator in network.in_float(in_float):
         scope, kind = operator.node
-        if operator.node in shrinkable:
-            quantizer.add_weight_only_config(scope, kind, num_bits=8)
+        scopes[kind, operator.node in shrinkable].append(scope)
+    for (kind, shrinks), own in scopes.items():
+        if shrinks:
+            quantizer.add_weight_only_config("|".join(own), kind, num_bits=8)
         elif kind:
-            quantizer.update_quantization_recipe(scope, kind, None, spare)
+            quantizer.update_quantization_recipe("|".join(own), kind, None, spare)
     return quantizer
 
 

@@ -104,7 +104,8 @@ def test_a_fresh_install_runs_a_study_and_ships_its_model(installed, tmp_path):
     }
     # An old typer beside a new click lets a required argument go missing.
     assert "Missing argument" in installed(root, "featherbench", "predict", check=False).stdout
-    installed(root, "featherbench", "export", "mobilenetv4", "--out", "bundle", "--int8")
+    written = answer("export", "mobilenetv4", "--out", "bundle", "--int8")
+    assert written["classifier"]["agreement"] == 100
     labels = answer("predict", "bundle", images)
     assert len(labels) == 60
     assert {label["prediction"] for label in labels} <= {"class_0", "class_1", "class_2"}

@@ -85,11 +85,13 @@ class Graph:
             else self.constant(each, getattr(each, "dtype", dtype)).name
             for each in inputs
         ]
-        self.nodes.append(helper.make_node(operator, names, [next(self._names)], **attributes))
-        return self.value(self.nodes[-1].output[0], _GIVES.get(operator, dtype))
+        # ONNX Runtime 1.20 cannot load a graph in which it fuses nodes that have no names.
+        name = next(self._names)
+        self.nodes.append(helper.make_node(operator, names, [name], name, **attributes))
+        return self.value(name, _GIVES.get(operator, dtype))
 
     def named(self, name: str, value: Value) -> Value:
-        self.nodes.append(helper.make_node("Identity", [value.name], [name]))
+        self.nodes.append(helper.make_node("Identity", [value.name], [name], name))
         return self.value(name, value.dtype)
 
     def either(self, test: Value, then: Callable[[], Value], other: Callable[[], Value]) -> Value:

@@ -13,6 +13,9 @@ from types import SimpleNamespace
 
 from featherbench.core.errors import FeatherbenchError
 
+# What a file manager leaves in a folder, which is nothing of the user's.
+FOLDER_METADATA = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
+
 
 def _hidden_beside(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)

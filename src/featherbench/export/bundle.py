@@ -119,7 +119,7 @@ def _with_files(bundle: Bundle, trained: Trained, folder: Path) -> Bundle:
     if fp32_form(bundle.runtime) == "onnx":
         graph = classifier_of(predictor.shipped)
         (folder / CLASSIFIER_FILE).write_bytes(graph.SerializeToString())
-        rows = np.random.default_rng(0).permutation(trained.rows["test"])[:_CLASSIFIER_IMAGES]
+        rows = trained.sample("test", _CLASSIFIER_IMAGES)
         with as_export_error(f"Checking {CLASSIFIER_FILE}"):
             check = check_classifier(predictor, list(trained.store.images[rows]))
         warnings = [*bundle.warnings, *_classifier_warnings(check)]

@@ -6,14 +6,14 @@ from statistics import fmean, median
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from featherbench.core.files import write_json
 from featherbench.data.images import resize
 from featherbench.export.classifier import IMAGE
 from featherbench.inference.bundle import CLASSIFIER_FILE, ClassifierCheck
-from featherbench.inference.predict import Predictor, Shipped
+from featherbench.inference.classifier import Pixels
+from featherbench.inference.predict import Predictor
 from featherbench.inference.runtimes.onnx import open_graph
 from featherbench.profiling.timing import time_passes
 from featherbench.runs.rule import decide, probabilities_of
@@ -21,8 +21,6 @@ from featherbench.runs.rule import decide, probabilities_of
 CHECKS_FOLDER = "checks"
 EXPECTED_FILE = "expected.json"
 FRAME = (1920, 1080)
-
-Pixels = NDArray[np.uint8]
 
 # Each takes another way through resizing.
 _SIZES = {"wide": (640, 360), "tall": (203, 451), "small": (29, 22)}
@@ -53,17 +51,15 @@ def write_checks(predictor: Predictor) -> None:
 
 
 def _expected(predictor: Predictor, folder: Path) -> Iterator[dict[str, Any]]:
-    shipped: Shipped = predictor.shipped
+    shipped = predictor.shipped
     for name, size in _SIZES.items():
         files = {"image": f"{name}.png", "resized": f"{name}_resized.png"}
         pixels = resize(image := _drawn(size), shipped.shape)
         image.save(folder / files["image"])
         Image.fromarray(pixels).save(folder / files["resized"])
         logits, *features = predictor.session.outputs(shipped.batch([pixels]))
-        (answer,), (chosen, confidence, _) = (
-            predictor.answers([pixels]),
-            decide(logits, shipped.rule),
-        )
+        (answer,) = predictor.answers([pixels])
+        chosen, confidence, _ = decide(logits, shipped.rule)
         yield files | {
             "logits": logits[0].tolist(),
             "distance": shipped.detector and shipped.detector.distances(features)[0],

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from featherbench.core.errors import FeatherbenchError, note, some
-from featherbench.core.files import atomic_folder, file_sha256
+from featherbench.core.files import FOLDER_METADATA, atomic_folder, file_sha256
 from featherbench.core.resources import RUNTIME_LABELS
 from featherbench.export.standalone import SCRIPT_FILE
 from featherbench.inference.bundle import CARD_FILE, Bundle
@@ -18,7 +18,7 @@ from featherbench.inference.runtimes import session_of
 
 Kind = Literal["bundle", "kit"]
 
-_LEFT_BY_TOOLS = {".DS_Store", "Thumbs.db", "desktop.ini", "__pycache__"}
+_LEFT_BY_TOOLS = FOLDER_METADATA | {"__pycache__"}
 
 
 @contextmanager

@@ -26,7 +26,7 @@ def fit_unfamiliar(
     """Fit the detector on training and validation images. Test images only check the result."""
     if len(session.outputs(next(trained.batches(trained.rows["train"][:1])))) == 1:
         return Unfamiliar(reason="no feature map could be exported from inside its network")
-    rows = {name: _sample(each) for name, each in trained.rows.items()}
+    rows = {name: np.sort(trained.sample(name, _MOST_IMAGES)) for name in trained.rows}
     train, test = (trained.outputs(session, rows[s])[1:] for s in ("train", "test"))
     val = trained.outputs(before_refit or session, rows["val"])[1:]
     earlier = trained.outputs(before_refit, rows["train"])[1:] if before_refit else None
@@ -83,10 +83,6 @@ def fit_features(
             for rows, weight in zip(gaussians, weights, strict=True)
         ],
     )
-
-
-def _sample(rows: Indices) -> Indices:
-    return np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_IMAGES])
 
 
 def _left_out(train: list[Floats], own: NDArray[np.bool_]) -> NDArray[np.float64]:

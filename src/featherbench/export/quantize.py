@@ -41,7 +41,7 @@ def quantize_run(
         _shrink(runtime, fp32, folder)
         return _described(trained, runtime, folder, fp32_val, Int8Choice(setting="weights"))
     network, write = _calibrate_on_training(trained, runtime, fp32)
-    rows = np.random.default_rng(0).permutation(trained.rows["val"])[:_JUDGING_IMAGES]
+    rows = trained.sample("val", _JUDGING_IMAGES)
     with TemporaryDirectory() as scratch, as_export_error("Checking the int8 file"):
         wanted = trained.logits(open_for_scoring(runtime, fp32), rows)
 
@@ -135,7 +135,7 @@ def _shrink(runtime: str, fp32: Path, folder: Path) -> None:
 
 
 def _calibrate_on_training(trained: Trained, runtime: str, fp32: Path) -> Quantizer:
-    rows = np.random.default_rng(0).permutation(trained.rows["train"])[:_CALIBRATION_IMAGES]
+    rows = trained.sample("train", _CALIBRATION_IMAGES)
     return _calibrate(runtime, fp32, trained.batches(rows, _CALIBRATION_BATCH))
 
 

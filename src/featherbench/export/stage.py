@@ -170,9 +170,9 @@ class _Exports:
         folders: dict[Workload, Path] = {}
         for model in self.config.study.models:
             for runtime in self.config.runtimes_of(model):
-                for exported in (
-                    self._to_time(model, runtime).values() if runtime != "torch" else ()
-                ):
+                if runtime == "torch":
+                    continue
+                for exported in self._to_time(model, runtime).values():
                     for each in filter(None, (exported.fp32, exported)):
                         folders.setdefault(each.workload, each.folder)
         taken = self.layout.scratch / "timings" / f".taken_by_{stage}"

@@ -86,6 +86,10 @@ class Trained:
     def preprocessing(self) -> Preprocessing:
         return Preprocessing(**self.run.shape.fields, **self.run.normalization.model_dump())
 
+    def sample(self, split: str, most: int) -> Indices:
+        """Draw rows of a split at random, and the same ones each time."""
+        return np.random.default_rng(0).permutation(self.rows[split])[:most]
+
     def pixels(self, rows: Indices) -> Iterator[NDArray[np.uint8]]:
         """Yield stored images, resized as `predict` resizes the files that they came from."""
         shape = self.run.shape

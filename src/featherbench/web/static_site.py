@@ -6,11 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from featherbench.core.errors import FeatherbenchError, some
-from featherbench.core.files import atomic_folder, file_sha256, write_json
+from featherbench.core.files import FOLDER_METADATA, atomic_folder, file_sha256, write_json
 
 RECORD_FILE = "featherbench-demo.json"
-
-_LEFT_BY_TOOLS = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 def write_site(files: Mapping[str, bytes], out: Path) -> None:
@@ -29,7 +27,7 @@ def check_replaceable(out: Path) -> None:
     if not out.is_dir():
         raise FeatherbenchError(f"{out} is a file, and a demo is a folder. Give another --out.")
     written = _written(out)
-    ours = _LEFT_BY_TOOLS | ({RECORD_FILE} if written else set())
+    ours = FOLDER_METADATA | ({RECORD_FILE} if written else set())
     theirs = [
         path.name
         for path in sorted(out.iterdir())

@@ -41,6 +41,7 @@ def calibrate(fp32: Path, batches: Iterable[Floats]) -> Quantizer:
             overflow_fix=nncf.OverflowFix.ENABLE
         ),
     )
+    varying = {INPUT, *(each.node for each in _operators(model))}
 
     def static(in_float: Collection[int], folder: Path) -> None:
         """Undo the blocks in a copy, since NNCF would calibrate again to leave them out."""
@@ -49,7 +50,6 @@ def calibrate(fp32: Path, batches: Iterable[Floats]) -> Quantizer:
             {node.get_friendly_name(): node for node in each.get_ops()}
             for each in (own, model.clone())
         )
-        varying = {INPUT, *(each.node for each in _operators(model))}
         for name in (each.node for each in network.in_float(in_float)):
             pairs = zip(nodes[name].inputs(), originals[name].input_values(), strict=True)
             for given, was in pairs:

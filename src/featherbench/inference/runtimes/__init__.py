@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
 
 from featherbench.core.errors import FeatherbenchError
-from featherbench.core.extras import install_advice
 from featherbench.core.resources import EAGER, fp32_form
 from featherbench.core.system import usable_cores
 from featherbench.inference.runtimes.litert import LitertSession
@@ -77,6 +76,8 @@ def check_installed(runtime: str) -> None:
     if runtime == EAGER:
         return
     if missing := [name for name in packages_of(runtime) if not is_installed(name)]:
+        from featherbench.core.extras import install_advice
+
         extra = fp32_form(runtime)
         raise FeatherbenchError(
             f'The runtime "{runtime}" needs {" and ".join(missing)}. '

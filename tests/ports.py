@@ -14,8 +14,8 @@ from unittest import mock
 from filelock import FileLock
 from playwright.sync_api import sync_playwright
 
-from featherbench.web.demo import demo_app, demo_files
-from featherbench.web.server import running
+from featherbench.web.demo import demo_files
+from featherbench.web.server import page_app, running
 from tests.report.test_browser import CHROMIUM, FLAGS
 from tests.test_ranges import CHECKOUT, cache_folder
 from tests.tiny import run
@@ -107,7 +107,7 @@ def pick(page, files):
 
 def in_chromium(bundle, files):
     with own_cache():
-        app = demo_app(demo_files(bundle, to_share=False))
+        app = page_app(demo_files(bundle, to_share=False))
     with running(app) as url, chromium() as browser:
         page = browser.new_page()
         page.goto(url)

@@ -12,8 +12,8 @@ import pytest
 from playwright.sync_api import expect
 
 import featherbench
-from featherbench.web.demo import demo_app, demo_files
-from featherbench.web.server import running
+from featherbench.web.demo import demo_files
+from featherbench.web.server import page_app, running
 from featherbench.web.static_site import write_site
 from tests.ports import CHROMIUM, READ_CARDS, chromium, own_cache, pick
 from tests.report.studies import MARKUP
@@ -52,7 +52,7 @@ def files_of(bundle, to_share=False):
 
 @pytest.fixture(scope="module")
 def url(ruled_bundle):
-    with running(demo_app(files_of(ruled_bundle))) as address:
+    with running(page_app(files_of(ruled_bundle))) as address:
         yield address
 
 
@@ -143,7 +143,7 @@ def test_names_stay_text_and_fit_a_phone(ruled_bundle, tmp_path):
     (bundle / "bundle.json").write_text(json.dumps(record))
     (photo,) = saved(tmp_path, [picture(1 / 3)])
     with (
-        running(demo_app(files_of(bundle))) as url,
+        running(page_app(files_of(bundle))) as url,
         visiting(url, viewport={"width": 340, "height": 700}) as page,
     ):
         expect(page.locator("#choose")).to_be_enabled(timeout=60_000)

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 import typer
 
 from featherbench import __version__
-from featherbench.cli import demo, predict, profile, search, ship, study, tables
+from featherbench.cli import demo, label, predict, profile, search, ship, study, tables
 from featherbench.core.errors import exit_on_closed_pipe, exit_on_error
 from featherbench.core.system import CALM_THREADS
 
 COMMANDS: dict[str, dict[str, Any]] = {
-    "From photos to a bundle": {"auto": search.auto_command},
+    "From photos to a bundle": {"label": label.label_command, "auto": search.auto_command},
     "Set up and run a study": {
         "init": study.init_command,
         "preset": study.preset_command,

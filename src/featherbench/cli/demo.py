@@ -29,12 +29,12 @@ def demo_command(
     no_browser: NoBrowser = False,
 ) -> None:
     """Try a bundle in your browser, on photos or the webcam. No photo leaves the machine."""
-    from featherbench.web.demo import demo_app, demo_files
-    from featherbench.web.server import LOOPBACK, serve
+    from featherbench.web.demo import demo_files
+    from featherbench.web.server import LOOPBACK, page_app, serve
     from featherbench.web.static_site import check_replaceable, write_site
 
     if out is None:
-        serve(demo_app(demo_files(bundle, to_share=False)), port, not no_browser)
+        serve(page_app(demo_files(bundle, to_share=False)), port, not no_browser)
         return
     if port:
         raise FeatherbenchError("--out serves nothing, so it takes no --port. Give one of them.")

@@ -34,6 +34,7 @@ from featherbench.data.listing import (
 )
 from featherbench.data.store import Example
 from featherbench.tables.read import Table, column_key, is_missing
+from featherbench.tables.write import undefused
 
 _ONE_LABEL = (
     "featherbench trains classifiers that give an image one label, and not multi-label ones. "
@@ -139,12 +140,13 @@ def labelled_rows(
 ) -> list[tuple[Path, Example, str]]:
     """Return each labelled row's image and example, and where it stands."""
     table, blank, rows = sheet.table, [""] * len(sheet.table), []
-    cells, labels = table.column(columns.path), labels_of(table, columns)
+    cells = list(map(undefused, table.column(columns.path)))
+    labels = labels_of(table, columns)
     given = splits_of(table, columns.split) if columns.split else blank
     groups = table.column(columns.group) if columns.group else blank
     splits, own = splits_among(set(given)), split_in(table.path.stem)[0]
     images = finder.find(table.path.parent, cells, [splits.get(each, own) for each in given])
-    # An export lists images that nobody has labelled yet. In our own form, that is a slip.
+    # An export, or `label --next`, lists images that wait for a label. With no split, it is a slip.
     plain_table = [column_key(n) for n in (columns.path, *columns.labels)] == ["path", "label"]
     plain_table &= table.path.suffix.lower() not in JSON_SUFFIXES
     unlabelled, name = [], example_id(table.path, finder.root)
@@ -152,7 +154,7 @@ def labelled_rows(
         table.lines, cells, labels, given, groups, images, strict=True
     ):
         where = f"{name}, line {line}"
-        if not cell or (not label and plain_table and splits.get(split, "train") == "train"):
+        if not cell or (not label and plain_table and split not in splits):
             raise FeatherbenchError(
                 f"{where}: the {'label' if cell else 'path'} is empty. "
                 "Fill it in, or delete the row."
@@ -176,12 +178,21 @@ def labelled_rows(
             unlabelled.append(cell)
             continue
         group = "" if is_missing(group) else portable(group)
+        name_of_class = portable(undefused(label[0]))
         example = Example(
-            example_id(image, finder.root), portable(label[0]), splits.get(split, ""), group
+            example_id(image, finder.root), name_of_class, splits.get(split, ""), group
         )
         rows.append((image, example, where))
     if not finder.searched:
         sheet.notes.extend(unlabelled_note(unlabelled))
+    if plain_table and (
+        waiting := {"val", "test"} & {*splits.values()} - {e.split for _, e, _ in rows}
+    ):
+        sheet.notes.append(
+            f"{name}: no {' or '.join(sorted(waiting))} row has a label, so such photos are drawn "
+            "from the training rows. If `featherbench label` chose those, they are harder than "
+            "usual and the scores will be too low: label the waiting rows first."
+        )
     classes = {e.label for _, e, _ in rows}
     if joined := joined_labels(classes, columns.labels[0]):
         finding = f"{table.path.name} seems to give an image several labels: {some(joined, 3)}."

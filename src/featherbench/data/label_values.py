@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,6 +48,14 @@ def settle_labels(examples: Examples, reading: Reading) -> list[str]:
         }
         raise FeatherbenchError(f"{' '.join(doubts[:5])} Choose one:{reading.choices(meanings)}")
     return notes + _respell(examples, "label", sets)
+
+
+def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
+    """Map each label that is surely a respelling to the one that ``settle_labels`` would keep."""
+    sets = spellings(labels, letters_differ=True)
+    return {
+        n: each[0] for each in sets if _are_slips(each) and not _are_genotypes(each) for n in each
+    }
 
 
 def _placeholders(examples: Examples) -> Iterator[tuple[list[Path], str, bool]]:

@@ -15,7 +15,7 @@ from featherbench.data.clutter import (
     no_classes,
     unread_notes,
 )
-from featherbench.data.columns import choose_columns
+from featherbench.data.columns import NoLabelsError, choose_columns
 from featherbench.data.detection import ADVICE, Boxes, find_boxes
 from featherbench.data.folders import (
     ClassParent,
@@ -328,7 +328,7 @@ def _no_labels(source: _Source, cause: str, meanings: dict[str, str]) -> Feather
     lines += masks.notes + unread_notes(source.top)
     if meanings:
         advice = f"Say where the labels are:{reading.choices(meanings)}\nOr else: {advice}"
-    return FeatherbenchError("\n".join([*lines, f'"{source.top.name}" {cause}. {advice}']))
+    return NoLabelsError("\n".join([*lines, f'"{source.top.name}" {cause}. {advice}']))
 
 
 def _classes(listing: Listing) -> list[str]:

@@ -208,11 +208,12 @@ def draw_splits(
     config: SplitConfig,
     ledger: Ledger | None = None,
     disputed: Sequence[list[str]] = (),
+    every_class: bool = True,
 ) -> list[str]:
     """Return each example's split. Those that the source or the ledger has placed never move.
 
     But a unit that the ledger has on two sides goes to training, and one that the source has on
-    two is ``UNUSED`` on all but the last.
+    two is ``UNUSED`` on all but the last. Without ``every_class``, a small class may only train.
     """
     ledger = ledger or Ledger()
     of_group = {e.group: e.split for e in examples if e.group and e.split}
@@ -239,7 +240,8 @@ def draw_splits(
             for row in units[index].rows:
                 splits[row] = split
         units = [unit for index, unit in enumerate(units) if index not in taken]
-    _require_every_class(examples, splits, ["train", *missing], settled)
+    if every_class:
+        _require_every_class(examples, splits, ["train", *missing], settled)
     return splits
 
 

@@ -96,13 +96,15 @@ class LinearProbe:
         return features @ self.weight.T + self.bias
 
 
-def probe_sample(labels: Indices, seed: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+def probe_sample(
+    labels: Indices, seed: int, size: int = _PROBED_IMAGES
+) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
     """Draw positions from the classes in turn, and say how many examples each stands for."""
     order = np.random.default_rng(seed).permutation(len(labels))
     counts, turn = np.bincount(labels), np.empty(len(labels), int)
     for label, count in enumerate(counts):
         turn[labels[order] == label] = np.arange(count)
-    size = max(_PROBED_IMAGES, _PROBED_OF_A_CLASS * len(counts))
+    size = max(size, _PROBED_OF_A_CLASS * len(counts))
     drawn = np.sort(order[np.argsort(turn, kind="stable")[:size]])
     own = labels[drawn]
     return drawn, (counts[own] / np.bincount(own)[own]).astype(np.float32)

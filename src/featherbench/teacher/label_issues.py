@@ -43,18 +43,20 @@ def find_label_issues(examples: Sequence[Example], features: Floats) -> list[Lab
     ]
 
 
-def label_issues_in(path: Path, reading: Reading = AS_FOUND) -> list[LabelIssue]:
-    """Find label issues among any dataset's readable images.
-
-    Inside a study, its teacher and its cache are used.
-    """
+def features_here() -> FeatureCache:
+    """Return the teacher and the cache of the study that we are in, or else the default ones."""
     try:
         layout = Layout.find()
     except FeatherbenchError:
         layout, params = outside_studies(), None
     else:
         params = Config.load(layout.root)
-    features = FeatureCache(describe_teacher(params, layout), layout)
+    return FeatureCache(describe_teacher(params, layout), layout)
+
+
+def label_issues_in(path: Path, reading: Reading = AS_FOUND) -> list[LabelIssue]:
+    """Find label issues among any dataset's readable images."""
+    features = features_here()
     with open_source(path, reading=reading) as listing, TemporaryDirectory() as folder:
         examples = {example.id: example for example, _ in listing.items}
         photos = [(example.id, content) for example, content in listing.items]

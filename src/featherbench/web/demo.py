@@ -1,12 +1,8 @@
-"""The files of a page that runs a bundle in the browser, and an app that serves them."""
+"""The files of a page that runs a bundle in the browser."""
 
 import hashlib
-from collections.abc import Mapping
-from importlib import resources
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
-
-from flask import Flask, Response, abort
 
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.files import json_text
@@ -14,16 +10,8 @@ from featherbench.core.resources import RUNTIME_LABELS, fp32_form
 from featherbench.inference.bundle import CLASSIFIER_FILE, Bundle, load_bundle
 from featherbench.runs.verdict import HEADINGS, Verdict, deciding
 from featherbench.web.ort_web import library_files
+from featherbench.web.server import page_files
 
-# Not the system's own table, which on Windows may call a script plain text.
-_TYPES = {
-    ".html": "text/html",
-    ".css": "text/css",
-    ".js": "text/javascript",
-    ".json": "application/json",
-    ".wasm": "application/wasm",
-    ".onnx": "application/octet-stream",
-}
 _MEANINGS: dict[Verdict, str] = {
     "fit": "Its tests found no reason to hold it back.",
     "unproven": "Its tests do not yet show that it is good enough.",
@@ -34,26 +22,12 @@ _MEANINGS: dict[Verdict, str] = {
 def demo_files(folder: Path, *, to_share: bool) -> dict[str, bytes]:
     """Return the page's files by name. A finding tells of the photos, so none is shared."""
     bundle = load_bundle(folder)
-    page = resources.files("featherbench.web") / "demo_page"
     return {
         CLASSIFIER_FILE: _classifier(folder, bundle),
         "model.json": json_text(_description(bundle, to_share)).encode(),
-        **{f.name: f.read_bytes() for f in page.iterdir() if PurePath(f.name).suffix in _TYPES},
+        **page_files("demo_page"),
         **library_files(),
     }
-
-
-def demo_app(files: Mapping[str, bytes]) -> Flask:
-    app = Flask(__name__, static_folder=None)
-
-    @app.get("/")
-    @app.get("/<name>")
-    def file(name: str = "index.html") -> Response:
-        if name not in files:
-            abort(404)
-        return Response(files[name], mimetype=_TYPES[PurePath(name).suffix])
-
-    return app
 
 
 def _classifier(folder: Path, bundle: Bundle) -> bytes:

@@ -11,11 +11,14 @@ import socket
 import threading
 import time
 import webbrowser
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from importlib import resources
+from pathlib import PurePath
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
+from flask import Flask, abort
 from werkzeug.serving import WSGIRequestHandler, make_server
 from werkzeug.utils import redirect
 from werkzeug.wrappers import Response
@@ -34,6 +37,33 @@ _HEADERS = [
     ("X-Frame-Options", "DENY"),
 ]
 _POLL_SECONDS = 0.02
+# Not the system's own table, which on Windows may call a script plain text.
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".json": "application/json",
+    ".wasm": "application/wasm",
+    ".onnx": "application/octet-stream",
+}
+
+
+def page_files(page: str) -> dict[str, bytes]:
+    folder = resources.files("featherbench.web") / page
+    return {f.name: f.read_bytes() for f in folder.iterdir() if PurePath(f.name).suffix in _TYPES}
+
+
+def page_app(files: Mapping[str, bytes]) -> Flask:
+    app = Flask(__name__, static_folder=None)
+
+    @app.get("/")
+    @app.get("/<name>")
+    def file(name: str = "index.html") -> Response:
+        if name not in files:
+            abort(404)
+        return Response(files[name], mimetype=_TYPES[PurePath(name).suffix])
+
+    return app
 
 
 def serve(app: WSGIApplication, port: int | None, open_browser: bool) -> None:

@@ -1,0 +1,148 @@
+"""What the page shows: sheets of photos to label, and of labels to check."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from featherbench.data.store import Example
+from featherbench.labelling.pool import Pool
+from featherbench.labelling.sides import held_out_due
+from featherbench.labelling.table import HELD_OUT, SKIPPED, Rows
+from featherbench.runs.records import LabelIssue
+from featherbench.teacher.label_issues import find_label_issues
+
+SIZE = 40
+# Random photos are asked for once this many are due.
+_LEAST_RANDOM = 15
+_MOST_JUDGED = 5000
+
+
+@dataclass(frozen=True)
+class Tile:
+    path: str
+    label: str = ""
+    skipped: bool = False
+    hint: str = ""
+    alternatives: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Section:
+    label: str | None
+    photos: list[Tile]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """``total`` counts the photos of all pages, where a view has several."""
+
+    kind: Literal["groups", "suggested", "blind", "labelled", "wait", "done"]
+    text: str
+    sections: list[Section] = field(default_factory=list)
+    total: int = 0
+
+
+WAIT = Sheet("wait", "The teacher is reading the photos.")
+
+
+def next_sheet(pool: Pool) -> Sheet:
+    """Give the rows that wait, or else random photos when they are due, or else chosen ones."""
+    if waiting := pool.waiting("train", "")[:SIZE]:
+        return _chosen(pool, waiting)
+    if photos := _due(pool):
+        return _blind(pool, photos)
+    if photos := pool.chosen(SIZE):
+        return _chosen(pool, photos)
+    if not pool.album.is_whole:
+        return WAIT
+    if photos := pool.random(SIZE):
+        return _blind(pool, photos)
+    return Sheet("done", "No photo is left to label.")
+
+
+def bundle_sheet(pool: Pool, is_answered: bool) -> Sheet:
+    if photos := _due(pool):
+        return _blind(pool, photos)
+    if photos := pool.troubling(SIZE):
+        text = (
+            f"The model is unsure of {len(pool.troubles):,} photos, finds them unfamiliar, or "
+            "disagrees with the teacher. Fix those under the wrong class, and accept the rest."
+        )
+        return Sheet("suggested", text, _suggested(pool, photos, pool.troubles), len(photos))
+    if not (is_answered and pool.album.is_whole):
+        return WAIT
+    return Sheet("done", "The model has no trouble with any photo that is left to choose.")
+
+
+def _due(pool: Pool) -> list[int]:
+    if waiting := pool.waiting(*HELD_OUT):
+        return waiting[:SIZE]
+    has_splits = any(row.split not in ("", SKIPPED) for row in pool.rows.values())
+    due = held_out_due(pool.rows) if has_splits else 0
+    return pool.random(min(due, SIZE)) if due >= _LEAST_RANDOM else []
+
+
+def _blind(pool: Pool, photos: list[int]) -> Sheet:
+    text = "These are drawn at random to score the model, so nothing is suggested. Label each one."
+    tiles = [Tile(pool.album.paths[at]) for at in photos]
+    return Sheet("blind", text, [Section(None, tiles)], len(tiles))
+
+
+def _chosen(pool: Pool, photos: list[int]) -> Sheet:
+    if not all(map(pool.suggestions, photos)):
+        groups = ([Tile(pool.album.paths[at]) for at in own] for own in pool.sampler.groups(photos))
+        text = "Name each group by its class. Give a photo that does not belong a class of its own."
+        return Sheet("groups", text, [Section(None, tiles) for tiles in groups], len(photos))
+    strange = pool.sampler.strange(photos, pool.positions(pool.training))
+    hints = {at: "may be a new class" for at, flag in zip(photos, strange, strict=True) if flag}
+    text = "Fix the photos that are under the wrong class, and accept the rest."
+    return Sheet("suggested", text, _suggested(pool, photos, hints), len(photos))
+
+
+def _suggested(pool: Pool, photos: list[int], hints: dict[int, str]) -> list[Section]:
+    sections = defaultdict(list)
+    for at in photos:
+        first, *others = pool.suggestions(at)
+        tile = Tile(pool.album.paths[at], hint=hints.get(at, ""), alternatives=others)
+        sections[first].append(tile)
+    return [Section(label, tiles) for label, tiles in sorted(sections.items())]
+
+
+def label_issues(pool: Pool) -> list[LabelIssue]:
+    """Judge the training labels. Mending only where it disagrees would flatter a test score."""
+    at = pool.positions(pool.training)
+    at = np.sort(at[np.argsort(pool.album.order[at], kind="stable")[:_MOST_JUDGED]])
+    paths, units = [pool.album.paths[n] for n in at], pool.album.units[at]
+    examples = [Example(p, pool.training[p], "", str(u)) for p, u in zip(paths, units, strict=True)]
+    return find_label_issues(examples, pool.album.features[at])
+
+
+def doubted_sheet(pool: Pool, issues: list[LabelIssue], offset: int) -> Sheet:
+    """List those of ``issues`` whose label has not been changed since."""
+    left = [e for e in issues if e.id in pool.offered and pool.training.get(e.id) == e.label]
+    sections = defaultdict(list)
+    for issue in left[offset : offset + SIZE]:
+        sections[issue.label].append(Tile(issue.id, issue.label, alternatives=[issue.suggested]))
+    text = (
+        "The teacher doubts these training labels, and is often wrong itself. Change only those "
+        "that are wrong."
+        if left
+        else "The teacher doubts none of the training labels."
+    )
+    if len(pool.training) > _MOST_JUDGED:
+        text += f" It judged {_MOST_JUDGED:,} of them; `featherbench inspect --teacher` judges all."
+    return Sheet("labelled", text, [Section(*each) for each in sorted(sections.items())], len(left))
+
+
+def class_sheet(rows: Rows, label: str | None, offset: int) -> Sheet:
+    """List the photos of a class, or with no ``label`` those that were skipped."""
+    tiles = [
+        Tile(path, row.label, label is None, row.split if row.split in HELD_OUT else "")
+        for path, row in sorted(rows.items())
+        if (row.split == SKIPPED if label is None else row.is_labelled and row.label == label)
+    ]
+    text = "Change any label that is wrong." if label else "Give a skipped photo a class to use it."
+    sections = [Section(label, tiles[offset : offset + SIZE])] if tiles else []
+    return Sheet("labelled", text if tiles else "There are no such photos.", sections, len(tiles))

@@ -1,0 +1,158 @@
+"""Opening a folder for labelling, with whatever labels it has already."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from featherbench.core.errors import FeatherbenchError, note, some
+from featherbench.data.columns import NoLabelsError
+from featherbench.data.images import find_images
+from featherbench.data.listing import (
+    AS_FOUND,
+    NO_COLUMN,
+    TIDY,
+    Listing,
+    Reading,
+    as_typed,
+    example_id,
+    most,
+    sample,
+)
+from featherbench.data.sources import list_source
+from featherbench.inference.bundle import open_bundle
+from featherbench.inference.predict import Predictor
+from featherbench.labelling.album import PhotoReader, lottery
+from featherbench.labelling.labeller import Labeller
+from featherbench.labelling.table import COLUMNS, LabelTable, Row, Rows
+from featherbench.tables.read import find_header, read_lines
+from featherbench.teacher.embeddings import FeatureCache
+from featherbench.teacher.label_issues import features_here
+
+MOST_PHOTOS = 50_000
+
+# How cameras and people name folders of photos that they have not sorted.
+_OCCASION = re.compile(
+    r"(?:.*\D)?(?:19|20)\d\d(?:(?:[\W_]?\d\d){1,2}.*|\D.*|)|\d\d[\W_]\d\d[\W_]\d\d|\d{3}[a-z_]{5}"
+    r"|(?:day|week|cam|camera|session|trip|visit|site|run|shoot|card|upload|video|clip)[\W_]*\d+",
+    re.IGNORECASE,
+)
+
+
+def open_labeller(
+    photos: Path,
+    out: Path,
+    *,
+    reading: Reading = AS_FOUND,
+    bundle: Path | None = None,
+    to_show: bool = False,
+    seed: int = 0,
+    features: FeatureCache | None = None,
+) -> Labeller:
+    """Check the arguments, and make the table if there is none. No photo is read yet.
+
+    Photos that are ``to_show`` must lie in the folder, and not only have a link there.
+    """
+    if not photos.is_dir() or not (found := find_images(photos)):
+        cause = "holds no images" if photos.is_dir() else "is not a folder"
+        raise FeatherbenchError(
+            f"{photos} {cause if photos.exists() else 'does not exist'}. Give a folder of photos."
+        )
+    table = LabelTable(out)
+    predictor = Predictor(open_bundle(bundle)) if bundle else None
+    features = features or features_here()
+    start = _seen_from(table.folder, photos)
+    rows = _starting_rows(table, photos, start, reading)
+
+    offered, left_out, real = {}, {}, photos.resolve()
+    for file in found:
+        path = example_id(start / file.relative_to(photos), table.folder)
+        if to_show and not file.resolve().is_relative_to(real):
+            left_out[path] = "it is a link to a file outside the folder, which the page never shows"
+        elif not _reads_back(path, file, table.folder):
+            left_out[path] = "a table cannot hold its name; rename it"
+        else:
+            offered[path] = file
+    if not offered:
+        raise FeatherbenchError(f"No photo can be labelled: {some(left_out.values(), 1)}.")
+    if len(unlisted := offered.keys() - rows.keys()) > MOST_PHOTOS:
+        note(f"Of {len(unlisted):,} photos with no label, a random {MOST_PHOTOS:,} are used.")
+        for path in sorted(unlisted, key=lambda p: lottery(seed, "order", p))[MOST_PHOTOS:]:
+            del offered[path]
+    # Labelled photos from an earlier folder still teach.
+    elsewhere = {p: as_typed(table.folder, p) for p, row in rows.items() if row.is_labelled}
+    reader = PhotoReader(elsewhere | offered, set(elsewhere), features, seed)
+    reader.unreadable |= left_out
+    return Labeller(table, reader, offered, predictor)
+
+
+def _seen_from(folder: Path, photos: Path) -> Path:
+    """Return the photos' folder as the table names it: as typed, unless a link gets in the way."""
+    typed = folder / os.path.relpath(photos, folder)
+    if typed.resolve() == photos.resolve():
+        return typed
+    return folder / os.path.relpath(photos.resolve(), folder.resolve())
+
+
+def _reads_back(path: str, file: Path, folder: Path) -> bool:
+    if path.isascii() and path.isprintable() and path == path.strip() and "\\" not in path:
+        return True
+    typed = as_typed(folder, path.strip())
+    return not re.search(r"[\r\n\ufffd]", path) and typed.resolve() == file.resolve()
+
+
+def _starting_rows(table: LabelTable, photos: Path, start: Path, reading: Reading) -> Rows:
+    """Read the table. One in another form is rewritten, and a new one starts from the folder."""
+    if table.file.is_file() and table.file.read_bytes().strip():
+        if not _is_ours(table):
+            listing = list_source(table.file, reading)
+            table.start_from(_rows_from(listing, table, photos, start))
+        return table.read()
+    listing = _labels_in(photos, reading)
+    with table.editing() as rows:
+        rows |= _rows_from(listing, table, photos, start)
+    if rows:
+        classes = sorted({row.label for row in rows.values()})
+        table.tell(
+            f"{len(rows):,} labels are taken from {listing.how}: {some(classes)}. If those are no "
+            f"classes, delete {table.file.name} and start again with `--labels {NO_COLUMN}`."
+        )
+    return table.read()
+
+
+def _is_ours(table: LabelTable) -> bool:
+    """Say whether the table has our columns, and paths that start from its folder."""
+    if find_header(read_lines(table.file), COLUMNS[:2])[0] < 2:
+        return False
+    paths = sample(list(LabelTable(table.file).read()), 50)
+    return not paths or any(as_typed(table.folder, p).is_file() for p in paths)
+
+
+def _labels_in(photos: Path, reading: Reading) -> Listing:
+    if reading.labels != NO_COLUMN:
+        # A folder that is in doubt as a class, such as "unsorted", holds photos to label.
+        tidy = reading if reading.labels else replace(reading, labels=TIDY)
+        with suppress(NoLabelsError):
+            listing = list_source(photos, tidy)
+            classes = sorted({example.label for example, _ in listing.items})
+            by_folder = listing.kind == "class folders" and not reading.labels
+            if by_folder and classes[1:] and most(map(bool, map(_OCCASION.fullmatch, classes))):
+                note(
+                    f"The folders {some(classes, 3)} are not named like classes, so they give no "
+                    "labels. If they are classes, start a new table with `--labels folders`."
+                )
+            elif classes[1:] or not by_folder:
+                return listing
+    return Listing("no labels", [])
+
+
+def _rows_from(listing: Listing, table: LabelTable, photos: Path, start: Path) -> Rows:
+    real, rows = photos.resolve(), {}
+    has_groups = listing.kind == "table" and any(example.group for example, _ in listing.items)
+    for example, file in listing.items:
+        if isinstance(file, Path):
+            place = start / file.relative_to(real) if file.is_relative_to(real) else file
+            others = {"group": example.group} if has_groups else {}
+            rows[example_id(place, table.folder)] = Row(example.label, example.split, others)
+    return rows

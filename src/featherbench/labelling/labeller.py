@@ -201,7 +201,7 @@ class Labeller:
         return sheets.doubted_sheet(pool, self._issues[1], offset)
 
     def curve(self) -> Curve:
-        return learning_curve(self.pool()) if self._sampler else Curve("")
+        return learning_curve(self.pool(), self.table.arrivals()) if self._sampler else Curve("")
 
     def add_waiting(self, count: int) -> Rows:
         """Add rows with no label for the next photos to label, and return them."""

@@ -90,7 +90,7 @@ class Pool:
         second, first = np.partition(self.learner.chances, -2, axis=1)[:, -2:].T
         return self.sampler.choose(count, free, taken, 1 - (first - second), self._rare())
 
-    def _rare(self) -> Indices:
+    def _rare(self) -> list[int]:
         """Return an example of each rare class, the rarest first.
 
         A held-out photo stands in only for a class that could not be trained at all.
@@ -100,7 +100,7 @@ class Pool:
         for labels in (self.labels_in("val"), self.training):
             examples |= {label: path for path, label in labels.items()}
         rare = sorted((counts[name], name) for name in examples if counts[name] < _RARE)
-        return self.positions([examples[name] for _, name in rare])
+        return [self.album.position[examples[name]] for _, name in rare]
 
     def suggestions(self, at: int) -> list[str]:
         """Return a photo's likeliest classes, of which there are none at the very start."""

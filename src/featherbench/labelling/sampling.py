@@ -1,6 +1,6 @@
 """Active learning: which photos are worth labelling, by the teacher's features."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -22,7 +22,7 @@ from featherbench.models.linear_probe import (
 # Tuning the probe for each sheet would take seconds, and chooses no better.
 _C, _MOST_FITTED = 30, 1500
 _DIMENSIONS, _FOR_DIRECTIONS = 64, 1000
-_WIDTH = 1.0
+_EXPLORED = 0.1
 _MOST_CANDIDATES, _DOUBTFUL = 1500, 3
 _GROUP_SIZE = 3
 
@@ -81,28 +81,30 @@ class Sampler:
         free: Indices,
         taken: Indices,
         doubt: Floats | None = None,
-        rare: Indices | None = None,
+        rare: Sequence[int] = (),
     ) -> list[int]:
         """Choose among ``free`` the photos that best stand for those unlike any ``taken``.
 
-        Each counts by its ``doubt``. ``rare`` holds examples of classes that need more.
+        With ``doubt``, most come from the doubtful ones. ``rare`` has examples of classes to seek.
         """
         free = free[np.argsort(self.album.order[free], kind="stable")]
-        chosen: list[int] = []
-        for example in () if rare is None else rare[: count // 4]:
-            nearness = self.points[free] @ self.points[example]
-            nearness[np.isin(self.album.units[free], self.album.units[[example, *chosen]])] = -2
-            if nearness.max(initial=-2) > -2:
-                chosen.append(int(free[nearness.argmax()]))
-        free = free[~np.isin(free, chosen)]
-        while len(chosen) < count and len(free):
-            wanted = min(count - len(chosen), _MOST_CANDIDATES // _DOUBTFUL)
-            weights = np.ones(len(free)) if doubt is None else doubt[free]
-            most = _MOST_CANDIDATES if doubt is None else _DOUBTFUL * wanted
-            best = np.argsort(-weights, kind="stable")[:most]
-            known = np.array([*taken, *chosen], np.intp)
-            chosen += self._covering(wanted, free[best], weights[best], known)
-            free = free[~np.isin(free, chosen)]
+        units, chosen = self.album.units, list[int]()
+        for example in rare[: (count + 3) // 4]:
+            if len(others := free[~np.isin(units[free], units[[example, *chosen]])]):
+                chosen.append(int(others[(self.points[others] @ self.points[example]).argmax()]))
+        # A probe may be quite sure of photos that fit no class, so some are chosen without it.
+        typical = count if doubt is None else len(chosen) + int(_EXPLORED * count)
+        while len(chosen) < count and len(free := free[~np.isin(free, chosen)]):
+            if doubt is None or len(chosen) < typical:
+                wanted, among = typical - len(chosen), free[:_MOST_CANDIDATES]
+                weights = np.ones(len(among))
+            else:
+                wanted = count - len(chosen)
+                most = min(max(_DOUBTFUL * wanted, len(free) // 10), _MOST_CANDIDATES)
+                among = free[np.argsort(-doubt[free], kind="stable")[:most]]
+                weights = doubt[among]
+            wanted = min(wanted, _MOST_CANDIDATES // _DOUBTFUL)
+            chosen += self._covering(wanted, among, weights, np.array([*taken, *chosen], np.intp))
         return chosen
 
     def _covering(self, count: int, among: Indices, weights: Floats, known: Indices) -> list[int]:
@@ -118,7 +120,7 @@ class Sampler:
         return [int(among[at]) for at in chosen]
 
     def _kernel(self, ours: Indices, theirs: Indices) -> Floats:
-        kernel = np.exp((self.points[ours] @ self.points[theirs].T - 1) * (2 / _WIDTH))
+        kernel = np.exp(2 * (self.points[ours] @ self.points[theirs].T - 1))
         kernel[self.album.units[ours, None] == self.album.units[theirs]] = 1
         return np.asarray(kernel)
 

@@ -7,7 +7,7 @@ row holds only if that row is still as its maker saw it.
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -15,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from featherbench.core.errors import FeatherbenchError, note, some, suggest
-from featherbench.core.files import atomic_file, json_sha256
+from featherbench.core.files import atomic_file, json_sha256, read_or_empty
 from featherbench.data.columns import group_column
 from featherbench.data.label_files import check_length
 from featherbench.data.label_values import usual_spellings
@@ -73,8 +73,9 @@ class LabelTable:
         self.file, self.folder = file, file.absolute().parent
         self.groups: list[list[str]] = []
         self.notes: list[str] = []
+        self._log = outside_studies().scratch / "label" / json_sha256(str(file.resolve()))[:16]
         self._rows: Rows = {}
-        self._content: bytes | None = b""
+        self._content: bytes = b""
         self._is_plain = True
 
     def read(self) -> Rows:
@@ -96,13 +97,20 @@ class LabelTable:
     @contextmanager
     def editing(self) -> Iterator[Rows]:
         """Yield the rows to change. They are on disk when the block has ended."""
-        lock = outside_studies().scratch / "label" / json_sha256(str(self.file.resolve()))[:16]
-        lock.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(lock):
+        self._log.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._log.with_suffix(".lock")):
             rows = dict(before := self.read())
             yield rows
             if rows != before or not self._content:
                 self._write(rows)
+            if added := rows.keys() - before.keys():
+                with suppress(OSError), self._log.open("a", encoding="utf-8") as log:
+                    log.write("\n".join(added) + "\n\n")
+
+    def arrivals(self) -> dict[str, int]:
+        """Number the steps in which rows came, as far as this machine's cache knows them."""
+        steps = enumerate(read_or_empty(self._log).split("\n\n"), 1)
+        return {path: number for number, paths in steps for path in paths.split("\n")}
 
     def start_from(self, rows: Rows) -> None:
         """Take rows that were read in another way from the file, and keep it as it was too."""

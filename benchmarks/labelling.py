@@ -27,7 +27,8 @@ import numpy as np
 from scoreboard import datasets
 
 import featherbench
-from featherbench.labelling.labeller import Change, Labeller
+from featherbench.labelling.edits import Change
+from featherbench.labelling.labeller import Labeller
 from featherbench.labelling.start import open_labeller
 from featherbench.labelling.table import LabelTable, Row
 from featherbench.models.linear_probe import Examples, LinearProbe, tuned_c
@@ -54,7 +55,7 @@ def unsorted(data: Path, folder: Path) -> dict[str, str]:
 def started(folder: Path, name: str, seed: int) -> Labeller:
     (folder / name).unlink(missing_ok=True)
     labeller = open_labeller(folder / "photos", folder / name, seed=seed)
-    labeller.read_all()
+    labeller.intake.read_all()
     return labeller
 
 

@@ -12,6 +12,7 @@ from featherbench.core.config import Config
 from featherbench.pipeline.project import preset_text
 
 FLAGS = {
+    "label": "--out --next --bundle --predictions --labels --column --port --no-browser",
     "auto": "--out --max --time --unlabelled --labels --column --recall --precision --json",
     "search": "--max --time --dataset --why --json",
     "init": "--data --preset --unlabelled --labels --column",

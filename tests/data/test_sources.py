@@ -215,7 +215,7 @@ def test_a_missing_file_in_a_table_is_named(run_stages, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        ("a.jpg,,train", "line 2: the label is empty"),
+        ("a.jpg,,", "line 2: the label is empty"),
         ("a.jpg,x,tset", 'line 2: no split "tset". Did you mean "test"'),
         ("a.jpg,x,\n./a.jpg,y,", "line 3: .* is already on line 2"),
         ("a.jpg,x,\nb.jpg,x,\nc.jpg,x,", "limit of 2 rows"),

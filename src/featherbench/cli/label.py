@@ -9,10 +9,12 @@ import typer
 
 from featherbench.cli.demo import NoBrowser, Port
 from featherbench.cli.study import Columns, Labels
-from featherbench.core.errors import FeatherbenchError, note, printable, some
+from featherbench.core.errors import FeatherbenchError, note, printable
 
 if TYPE_CHECKING:
     from featherbench.labelling.labeller import Labeller
+
+_MOST_NAMED = 10
 
 
 def label_command(
@@ -60,7 +62,7 @@ def label_command(
         with labeller.reading():
             serve(label_app(labeller, photos), port, not no_browser)
     else:
-        labeller.read_all()
+        labeller.intake.read_all()
         if rows:
             _add_rows(labeller, rows)
         if predictions:
@@ -87,10 +89,10 @@ def _add_rows(labeller: "Labeller", count: int) -> None:
 
 def _sum_up(labeller: "Labeller", photos: Path, out: Path) -> None:
     state = labeller.state()
-    for each in state["unreadable"][:10]:
+    for each in state["unreadable"][:_MOST_NAMED]:
         note(f'Skipped "{each["path"]}": {each["reason"]}.')
-    if more := state["unreadable"][10:]:
-        note(f"{state['unreadable_count'] - 10:,} more, such as {some([more[0]['path']])}, too.")
+    if state["unreadable_count"] > _MOST_NAMED:
+        note(f"Skipped {state['unreadable_count'] - _MOST_NAMED:,} more, which the page lists.")
     counts = state["counts"]
     note(
         f"{out} has {counts['train']:,} training, {counts['val']:,} validation and "

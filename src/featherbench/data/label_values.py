@@ -58,19 +58,24 @@ def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
     }
 
 
+def missing_labels(labels: set[str]) -> dict[str, bool]:
+    """Return the labels that are usual ways to write that there is none, and if each surely is."""
+    # "none" is a usual class of defects, "Na" is sodium, and "-" goes with "+".
+    classes = {"Na", *["-"] * ("+" in labels)}
+    among_codes = all(re.fullmatch("[A-Z]{2}", label) for label in labels)
+    found = (n for n in sorted(labels - classes) if is_missing(n) and n.casefold() != "none")
+    return dict.fromkeys(found, not among_codes)
+
+
 def _placeholders(examples: Examples) -> Iterator[tuple[list[Path], str, bool]]:
     """Yield the images of each label that may stand for none, why, and whether that is sure.
 
     Each kind is sought among the examples that are left by then.
     """
     labels = {example.label for example in examples.values()}
-    for label in sorted(labels):
-        # "none" is a usual class of defects, "Na" is sodium, and "-" goes with "+".
-        is_class = label.casefold() == "none" or label == "Na" or (label == "-" and "+" in labels)
-        if is_missing(label) and not is_class and len(labels) > 2:
-            among_codes = label == "NA" and all(re.fullmatch("[A-Z]{2}", each) for each in labels)
-            images = [image for image, e in examples.items() if e.label == label]
-            yield images, f'"{label}" is taken to mean no label', not among_codes
+    for label, sure in missing_labels(labels).items() if len(labels) > 2 else ():
+        images = [image for image, e in examples.items() if e.label == label]
+        yield images, f'"{label}" is taken to mean no label', sure
 
     test = [image for image, e in examples.items() if e.split == "test"]
     tested = {plain(examples[image].label) for image in test}

@@ -85,7 +85,7 @@ class PhotoReader:
         order = sorted(files, key=lambda path: (lottery(seed, "order", path), path))
         turns = zip_longest(*([p for p in order if (p in labelled) == kind] for kind in (0, 1)))
         self.files = {path: files[path] for pair in turns for path in pair if path}
-        self.cache, self.seed, self.done = cache, seed, 0
+        self.labelled, self.cache, self.seed, self.done = labelled, cache, seed, 0
         self.unreadable: dict[str, str] = {}
 
     @cached_property

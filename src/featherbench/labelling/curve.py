@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from featherbench.labelling.pool import Pool
 from featherbench.labelling.sampling import Learner
+from featherbench.labelling.table import HELD_OUT, SKIPPED
 from featherbench.stats.bounds import interval, worth
 
 _LEAST_VAL, _LEAST_LABELS = 5, 20
@@ -57,6 +56,12 @@ def learning_curve(pool: Pool, arrivals: Mapping[str, int]) -> Curve:
         f"With {last.labels:,} training labels, the teacher gets {last.score:.0f}% of {len(at):,} "
         f"validation photos right (95% interval {last.low:.0f} to {last.high:.0f})."
     )
+    position = pool.album.position
+    skipped = [
+        position[p] for p, row in pool.rows.items() if row.split == SKIPPED and p in position
+    ]
+    if drawn := sum(pool.sides[at] in HELD_OUT for at in skipped):
+        text += f" It leaves out photos like the {drawn:,} random ones that you skipped."
     if stopped := _has_settled(pool, shuffled):
         text += (
             " More labels from this folder have stopped helping it: half as many give nearly the "
@@ -73,7 +78,7 @@ def _fitted(pool: Pool, paths: list[str]) -> Learner | None:
 
 def _has_settled(pool: Pool, shuffled: list[str]) -> bool:
     """Judge by the photos with no label, since a few dozen scored ones cannot show a point."""
-    left = np.flatnonzero(pool.free & (pool.sides == "train"))
+    left = pool.choosable
     counts = Counter(pool.training.values())
     fewest = min(counts[row.label] for row in pool.rows.values() if row.is_labelled)
     if not pool.album.is_whole or min(len(left), len(shuffled)) < _TO_JUDGE or fewest < _OF_EACH:

@@ -1,35 +1,49 @@
 """The photos and their labels at one moment, and what should be labelled next."""
 
 from collections import Counter
-from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from collections.abc import Iterable, Set
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from featherbench.inference.predict import Label
+from featherbench.inference.predict import Label, Shipped
 from featherbench.labelling.album import Album
 from featherbench.labelling.sampling import Learner, Sampler
 from featherbench.labelling.sides import draw_held_out, sides_of
-from featherbench.labelling.table import Rows
+from featherbench.labelling.table import HELD_OUT, Rows
 from featherbench.models.linear_probe import Indices
 
 # A class with fewer training photos than this is sought out.
 _RARE = 3
-# With fewer labels than this for each of a bundle's classes, the bundle knows better.
+# Labels for each class.
 _TO_TEACH = 3
 # For a bundle that has no threshold of its own.
 _UNSURE_BELOW = 0.6
 
 
-@dataclass(frozen=True)
-class Shipped:
-    """A bundle's classes, and its answers so far on the photos with no label."""
+@dataclass
+class BundleAnswers:
+    """A bundle's classes, and its answers so far on the photos that had no label."""
 
     classes: list[str]
     has_threshold: bool
-    answers: dict[str, Label]
+    answers: dict[str, Label] = field(default_factory=dict)
+    is_whole: bool = False
+
+    @classmethod
+    def of(cls, model: Shipped) -> Self:
+        return cls(model.classes, (model.rule or {}).get("sure_from") is not None)
+
+    def is_outgrown(self, labels: int) -> bool:
+        """Say whether so many training labels make the teacher the better one to suggest."""
+        return labels >= _TO_TEACH * len(self.classes)
+
+    def doubts(self, answer: Label) -> list[str]:
+        unsure = answer.unsure if self.has_threshold else answer.confidence < _UNSURE_BELOW
+        return ["unfamiliar"] * answer.unfamiliar + ["unsure"] * unsure
 
 
 @dataclass(frozen=True)
@@ -40,7 +54,7 @@ class Pool:
     sampler: Sampler
     rows: Rows
     offered: Set[str]
-    shipped: Shipped | None
+    bundle: BundleAnswers | None
 
     @cached_property
     def sides(self) -> NDArray[np.str_]:
@@ -49,6 +63,10 @@ class Pool:
     @cached_property
     def free(self) -> NDArray[np.bool_]:
         return np.array([p in self.offered and p not in self.rows for p in self.album.paths], bool)
+
+    @cached_property
+    def choosable(self) -> Indices:
+        return np.flatnonzero(self.free & (self.sides == "train"))
 
     @cached_property
     def training(self) -> dict[str, str]:
@@ -61,13 +79,13 @@ class Pool:
             if row.label and row.split in splits and path in self.album.position
         }
 
-    def positions(self, paths: Mapping[str, object] | list[str]) -> Indices:
+    def positions(self, paths: Iterable[str]) -> Indices:
         return np.array([self.album.position[path] for path in paths], np.intp)
 
     @cached_property
     def learner(self) -> Learner | None:
         """The probe on the training labels, unless a bundle knows the classes better."""
-        if self.shipped and len(self.training) < _TO_TEACH * len(self.shipped.classes):
+        if self.bundle and not self.bundle.is_outgrown(len(self.training)):
             return None
         return Learner.fit(self.album, self.training)
 
@@ -80,10 +98,10 @@ class Pool:
     def random(self, count: int) -> list[int]:
         return draw_held_out(self.album, self.sides, self.free, self.rows, count)
 
-    def chosen(self, count: int, among: Indices | None = None) -> list[int]:
+    def chosen(self, count: int, among: list[int] | None = None) -> list[int]:
         """Choose photos to train on: typical ones at first, and then doubtful and varied ones."""
-        free = np.flatnonzero(self.free & (self.sides == "train")) if among is None else among
-        listed = [p for p, row in self.rows.items() if row.split not in ("val", "test")]
+        free = self.choosable if among is None else np.array(among, np.intp)
+        listed = [p for p, row in self.rows.items() if row.split not in HELD_OUT]
         taken = self.positions([path for path in listed if path in self.album.position])
         if not self.learner:
             return self.sampler.choose(count, free, taken)
@@ -106,27 +124,20 @@ class Pool:
         """Return a photo's likeliest classes, of which there are none at the very start."""
         if self.learner:
             return [self.learner.classes[n] for n in np.argsort(-self.learner.chances[at])[:3]]
-        answer = self.shipped and self.shipped.answers.get(self.album.paths[at])
+        answer = self.bundle and self.bundle.answers.get(self.album.paths[at])
         return [answer.prediction] if answer else []
 
-    @cached_property
     def troubles(self) -> dict[int, str]:
         """Say what is wrong with the bundle's answer, for each photo that may be chosen."""
         found: dict[int, str] = {}
-        if not (shipped := self.shipped):
+        if not (bundle := self.bundle):
             return found
-        known = set(self.learner.classes if self.learner else ())
-        for at in np.flatnonzero(self.free & (self.sides == "train")).tolist():
-            if not (answer := shipped.answers.get(self.album.paths[at])):
-                continue
-            said = answer.prediction
-            doubts = answer.unsure if shipped.has_threshold else answer.confidence < _UNSURE_BELOW
-            reasons = ["unfamiliar"] * answer.unfamiliar + ["unsure"] * doubts
-            if self.learner and said in known and said != self.learner.answers[at]:
-                reasons.append(f"model says {said}")
-            if reasons:
-                found[at] = ", ".join(reasons)
+        for at in self.choosable.tolist():
+            if answer := bundle.answers.get(self.album.paths[at]):
+                reasons, said, teacher = bundle.doubts(answer), answer.prediction, self.learner
+                # A class that has been renamed or merged since is no disagreement.
+                if teacher and said in teacher.classes and said != teacher.answers[at]:
+                    reasons.append(f"model says {said}")
+                if reasons:
+                    found[at] = ", ".join(reasons)
         return found
-
-    def troubling(self, count: int) -> list[int]:
-        return self.chosen(count, np.array(list(self.troubles), np.intp))

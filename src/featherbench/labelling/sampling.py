@@ -97,7 +97,7 @@ class Sampler:
         while len(chosen) < count and len(free := free[~np.isin(free, chosen)]):
             if doubt is None or len(chosen) < typical:
                 wanted, among = typical - len(chosen), free[:_MOST_CANDIDATES]
-                weights = np.ones(len(among))
+                weights: Floats = np.ones(len(among))
             else:
                 wanted = count - len(chosen)
                 most = min(max(_DOUBTFUL * wanted, len(free) // 10), _MOST_CANDIDATES)

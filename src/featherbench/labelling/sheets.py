@@ -62,16 +62,17 @@ def next_sheet(pool: Pool) -> Sheet:
     return Sheet("done", "No photo is left to label.")
 
 
-def bundle_sheet(pool: Pool, is_answered: bool) -> Sheet:
+def bundle_sheet(pool: Pool) -> Sheet:
     if photos := _due(pool):
         return _blind(pool, photos)
-    if photos := pool.troubling(SIZE):
+    troubles = pool.troubles()
+    if photos := pool.chosen(SIZE, list(troubles)):
         text = (
-            f"The model is unsure of {len(pool.troubles):,} photos, finds them unfamiliar, or "
+            f"The model is unsure of {len(troubles):,} photos, finds them unfamiliar, or "
             "disagrees with the teacher. Fix those under the wrong class, and accept the rest."
         )
-        return Sheet("suggested", text, _suggested(pool, photos, pool.troubles), len(photos))
-    if not (is_answered and pool.album.is_whole):
+        return Sheet("suggested", text, _suggested(pool, photos, troubles), len(photos))
+    if pool.bundle and not (pool.bundle.is_whole and pool.album.is_whole):
         return WAIT
     return Sheet("done", "The model has no trouble with any photo that is left to choose.")
 

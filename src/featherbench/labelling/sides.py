@@ -42,7 +42,7 @@ def sides_of(album: Album, rows: Rows) -> NDArray[np.str_]:
         sides[unit] = "" if len(splits) > 1 else splits.pop()
     for split in HELD_OUT if album.is_whole else ():  # The lottery can miss with a few clips.
         spare = [u for u in units[np.argsort(tickets)] if sides[u] == "train" and u not in placed]
-        if split not in sides and spare[1:]:
+        if split not in sides and spare and (sides == "train").sum() > 1:
             sides[spare[0]] = split
     return sides[album.units]
 

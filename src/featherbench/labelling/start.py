@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,13 +16,13 @@ from featherbench.data.listing import (
     Reading,
     as_typed,
     example_id,
-    most,
     sample,
 )
 from featherbench.data.sources import list_source
 from featherbench.inference.bundle import open_bundle
 from featherbench.inference.predict import Predictor
 from featherbench.labelling.album import PhotoReader, lottery
+from featherbench.labelling.intake import Intake
 from featherbench.labelling.labeller import Labeller
 from featherbench.labelling.table import COLUMNS, LabelTable, Row, Rows
 from featherbench.tables.read import find_header, read_lines
@@ -33,11 +32,13 @@ from featherbench.teacher.label_issues import features_here
 MOST_PHOTOS = 50_000
 
 # How cameras and people name folders of photos that they have not sorted.
-_OCCASION = re.compile(
+_UNSORTED = re.compile(
     r"(?:.*\D)?(?:19|20)\d\d(?:(?:[\W_]?\d\d){1,2}.*|\D.*|)|\d\d[\W_]\d\d[\W_]\d\d|\d{3}[a-z_]{5}"
-    r"|(?:day|week|cam|camera|session|trip|visit|site|run|shoot|card|upload|video|clip)[\W_]*\d+",
+    r"|(?:day|week|cam|camera|session|trip|visit|site|run|shoot|card|upload|video|clip)[\W_]*\d+"
+    r"|(?:new|inbox|incoming|todo|more)(?:[\W_]?(?:photos|images|folder))?",
     re.IGNORECASE,
 )
+_NOT_NEW = re.compile(r"old|used|worn|damaged", re.IGNORECASE)
 
 
 def open_labeller(
@@ -84,7 +85,7 @@ def open_labeller(
     elsewhere = {p: as_typed(table.folder, p) for p, row in rows.items() if row.is_labelled}
     reader = PhotoReader(elsewhere | offered, set(elsewhere), features, seed)
     reader.unreadable |= left_out
-    return Labeller(table, reader, offered, predictor)
+    return Labeller(table, Intake(reader, predictor), offered)
 
 
 def _seen_from(folder: Path, photos: Path) -> Path:
@@ -130,21 +131,27 @@ def _is_ours(table: LabelTable) -> bool:
 
 
 def _labels_in(photos: Path, reading: Reading) -> Listing:
-    if reading.labels != NO_COLUMN:
+    nothing = Listing("no labels", [])
+    if reading.labels == NO_COLUMN:
+        return nothing
+    try:
         # A folder that is in doubt as a class, such as "unsorted", holds photos to label.
-        tidy = reading if reading.labels else replace(reading, labels=TIDY)
-        with suppress(NoLabelsError):
-            listing = list_source(photos, tidy)
-            classes = sorted({example.label for example, _ in listing.items})
-            by_folder = listing.kind == "class folders" and not reading.labels
-            if by_folder and classes[1:] and most(map(bool, map(_OCCASION.fullmatch, classes))):
-                note(
-                    f"The folders {some(classes, 3)} are not named like classes, so they give no "
-                    "labels. If they are classes, start a new table with `--labels folders`."
-                )
-            elif classes[1:] or not by_folder:
-                return listing
-    return Listing("no labels", [])
+        listing = list_source(photos, replace(reading, labels=reading.labels or TIDY))
+    except NoLabelsError:
+        return nothing
+    if listing.kind != "class folders" or reading.labels:
+        return listing
+    classes = {example.label for example, _ in listing.items}
+    unsorted = set(filter(_UNSORTED.fullmatch, classes))
+    if any(map(_NOT_NEW.fullmatch, classes)):
+        unsorted = {name for name in unsorted if name.lower() != "new"}
+    if unsorted and len(classes) > 1:
+        note(
+            f"Folders that are not named like classes give no labels: {some(sorted(unsorted), 3)}. "
+            "If they are classes, start a new table with `--labels folders`."
+        )
+    items = [item for item in listing.items if item[0].label not in unsorted]
+    return replace(listing, items=items) if len(classes - unsorted) > 1 else nothing
 
 
 def _rows_from(listing: Listing, table: LabelTable, photos: Path, start: Path) -> Rows:

@@ -8,7 +8,7 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from featherbench.core.errors import FeatherbenchError, note, some, suggest
 from featherbench.core.files import atomic_file, json_sha256, read_or_empty
 from featherbench.data.columns import group_column
 from featherbench.data.label_files import check_length
-from featherbench.data.label_values import usual_spellings
+from featherbench.data.label_values import missing_labels, usual_spellings
 from featherbench.data.listing import (
     AS_FOUND,
     UNLABELLED,
@@ -158,6 +158,11 @@ class LabelTable:
             where, known = f"{self.file.name}, line {line}", rows.get(path, row)
             if not path:
                 raise FeatherbenchError(f"{where}: the path is empty. Fill it in, or delete it.")
+            if path.startswith("<<<<<<<"):
+                raise FeatherbenchError(
+                    f"{where}: this is a merge conflict. Delete git's marks, and keep the rows of "
+                    "both sides."
+                )
             if row.label and known.label and (row.label, row.split) != (known.label, known.split):
                 raise FeatherbenchError(
                     f'{where}: "{path}" is in an earlier row too, with another label or split. '
@@ -187,6 +192,7 @@ def _rows_of(table: Table) -> Iterator[Row]:
     given = table.column("split") if table.has("split") else [""] * len(table)
     labels = [portable(undefused(cell)) for cell in table.column("label")]
     splits, usual = splits_among(set(given)), usual_spellings(labels)
+    missing = missing_labels(set(labels) - {""}) if len(set(labels) - {""}) > 2 else {}
     others = [(at, t) for at, t in enumerate(table.header) if column_key(t) not in COLUMNS]
     for _, title in others:
         table.position(title)  # Refuses a name that two columns share.
@@ -197,8 +203,7 @@ def _rows_of(table: Table) -> Iterator[Row]:
                 f"train, val or test, or {SKIPPED} to set a photo aside."
             )
         own = {title: undefused(cells[at]) for at, title in others}
-        yield Row(usual.get(label, label), splits.get(split, ""), own)
-
-
-def relabelled(rows: Rows, old: str, new: str) -> Rows:
-    return {path: replace(row, label=new) for path, row in rows.items() if row.label == old}
+        if missing.get(label):
+            yield Row("", SKIPPED, own)
+        else:
+            yield Row(usual.get(label, label), splits.get(split, ""), own)

@@ -11,7 +11,8 @@ from pydantic import BaseModel, ValidationError
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.shape import InputShape
 from featherbench.data.images import UnreadableImageError, decode
-from featherbench.labelling.labeller import Change, Json, Labeller
+from featherbench.labelling.edits import Change
+from featherbench.labelling.labeller import Json, Labeller
 from featherbench.web.server import page_app, page_files
 
 _SIDES = {"small": 256, "large": 1600}
@@ -59,7 +60,7 @@ def label_app(labeller: Labeller, photos: Path) -> Flask:
     @app.get("/sheet")
     def sheet() -> Json:
         view, offset = request.args.get("view", "next"), request.args.get("offset", 0, int)
-        return asdict(labeller.sheet(view, request.args.get("label"), max(0, offset)))
+        return asdict(labeller.sheet(view, request.args.get("label", ""), max(0, offset)))
 
     @app.post("/labels")
     def labels() -> Json:
@@ -81,7 +82,7 @@ def label_app(labeller: Labeller, photos: Path) -> Flask:
         if not (file and side and file.resolve().is_relative_to(folder)):
             abort(404)
         try:
-            image = decode(file, InputShape.of(side, levels=labeller.reader.levels)).image
+            image = decode(file, InputShape.of(side, levels=labeller.intake.reader.levels)).image
         except UnreadableImageError:
             abort(404)
         image.thumbnail((side, side), Image.Resampling.BICUBIC)

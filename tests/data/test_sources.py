@@ -215,7 +215,7 @@ def test_a_missing_file_in_a_table_is_named(run_stages, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        ("a.jpg,,train", "line 2: the label is empty"),
+        ("a.jpg,,\nb.jpg,x,", "line 2: the label is empty"),
         ("a.jpg,x,tset", 'line 2: no split "tset". Did you mean "test"'),
         ("a.jpg,x,\n./a.jpg,y,", "line 3: .* is already on line 2"),
         ("a.jpg,x,\nb.jpg,x,\nc.jpg,x,", "limit of 2 rows"),
@@ -229,5 +229,5 @@ def test_a_bad_row_is_named(tmp_path, monkeypatch, rows, cause):
 
 def test_a_group_across_given_splits_is_a_problem(tmp_path):
     text = "path,label,split,group\na.jpg,x,Train,ann\nb.jpg,y,train,bo\nc.jpg,x,TEST,ann\n"
-    (problem,) = find_problems(listed(write_table(tmp_path, text))[0])
+    (problem,) = find_problems(listed(write_table(tmp_path, text))[0], "")
     assert 'puts "ann" in several' in problem

@@ -124,6 +124,8 @@ def inspect_command(
 
 
 def _print(found: "Inspection") -> None:
+    if len(found.classes) == 1:  # These photos have no labels yet, so that comes first.
+        print(printable(found.problems[0]), end="\n\n")
     print(f"{found.images:,} images in {len(found.classes):,} classes ({found.kind})")
     print(printable(found.reading), end="\n\n")
     print_table(

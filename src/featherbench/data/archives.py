@@ -68,6 +68,11 @@ def unpacked(path: Path, scratch: Path | None = None) -> Path:
     return _UNPACKED[key]
 
 
+def is_unpacked(path: Path) -> bool:
+    """Say whether a path lies in a folder from ``unpacked``, and so will not last."""
+    return any(path.resolve().is_relative_to(folder.resolve()) for folder in _UNPACKED.values())
+
+
 def is_archive(path: Path) -> bool:
     if not path.is_file() or path.suffix.lower() in (".xlsx", ".ods"):  # These are zips too.
         return False

@@ -29,28 +29,34 @@ def differing(examples: Iterable[Example], sets: list[list[str]], key: str) -> l
     return [ids for ids in sets if len({value[name] for name in ids} - {""}) > 1]
 
 
-def find_problems(examples: Sequence[Example]) -> list[str]:
-    """Say what would stop a study on these examples."""
-    classes = list(class_counts(examples))
-    if not classes:
+def single_class(examples: Iterable[Example], to_label: str) -> list[str]:
+    """Word the problem, if all are of one class, as one folder of unlabelled photos is."""
+    if len(classes := class_counts(examples)) != 1:
+        return []
+    return [
+        f"There is a single class, {some(classes)}, and a classifier needs two. To label the "
+        f"photos, run {to_label}. Or give the folder that holds a folder for each class, or a "
+        "table with two labels or more."
+    ]
+
+
+def find_problems(examples: Sequence[Example], to_label: str) -> list[str]:
+    """Say what would stop a study on these examples. ``to_label`` is their listing's."""
+    if not examples:
         return ["No image could be read."]
-    problems = []
-    if len(classes) == 1:
-        problems.append(
-            f"There is a single class, {some(classes)}, and a classifier needs two. Give the "
-            "folder that holds a folder for each class, or a table with two labels or more."
-        )
+    problems = single_class(examples, to_label)
     trained = {example.label for example in examples if example.split in ("", "train")}
     if not trained:
-        return [*problems, "There are no training images. Add a split named train."]
+        advice = f"Label some with {to_label}, or add a split named train."
+        return [*problems, f"There are no training images. {advice}"]
     held_in = defaultdict(set)
     for example in examples:
         if example.label not in trained:
             held_in[example.label].add(example.split)
     problems += [
         f'The class "{label}" is found only in the {" and ".join(sorted(splits))} set, so no model '
-        f"could learn it.{suggest(label, sorted(trained))} Add training images, "
-        "remove it, or have new splits drawn with `--column split=none`."
+        f"could learn it.{suggest(label, sorted(trained))} Label training images of it "
+        f"with {to_label}, remove it, or have new splits drawn with `--column split=none`."
         for label, splits in held_in.items()
     ]
     given = {(example.group, example.split) for example in examples}

@@ -13,12 +13,14 @@ from featherbench.data.listing import (
     Listing,
     example_id,
     is_structural,
+    most,
     portable,
     spellings,
     split_in,
     splits_among,
     unlabelled_note,
 )
+from featherbench.data.names import stem_of
 from featherbench.data.store import Example
 from featherbench.data.tree import Tree
 
@@ -27,6 +29,12 @@ _BEFORE_THE_LAST_NUMBER = re.compile(r"(\D*[^\W\d_][\W_]*\d+)[\W_]+\d+\)?")
 _TEACHABLE_MACHINE = re.compile(r"(.+)-!-\d+")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _NO_CLASS = re.compile(r"unknown|all|dsc[fn]?|pxl|frame|screenshot|scan|id", re.IGNORECASE)
+# A hash or a random id: a long first word, in which a letter follows a digit.
+_RANDOM = re.compile(r"(?=[^\W_]{8})[^\W_]*\d[^\W\d_]")
+_DEVICE = re.compile(
+    r"[\W_]*(?:(?:mv|c|fb_)?img(?:_e)?|vid|dji|gopr|dsc|pict|screen shot|signal|whatsapp image)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -186,6 +194,17 @@ def by_names(root: Tree, splits: dict[str, str]) -> Listing:
         labelled = {image: (label, "") for image, (label, _) in labelled.items()}
     how = f'images in "{root.name}" with labels in their file names'
     return _listing("file names", how, root, labelled, [], [])
+
+
+def names_are_classes(listing: Listing) -> bool:
+    """Say whether ``by_names`` found classes, and not scraps of hashes or what cameras write."""
+    examples = [example for example, _ in listing.items]
+    classes = {example.label for example in examples}
+    return (
+        len(examples) >= 2 * len(classes)
+        and not most(bool(_RANDOM.match(stem_of(example.id))) for example in examples)
+        and sum(not _DEVICE.fullmatch(name) for name in classes) > 1
+    )
 
 
 def _listing(

@@ -57,7 +57,7 @@ def inspect_source(path: Path, reading: Reading = AS_FOUND) -> Inspection:
     examples, duplicates = scan.examples, scan.duplicates
     near, cut = scan.related(listing.copies)
     in_near = {name for ids in near for name in ids}
-    problems = find_problems(examples)
+    problems = find_problems(examples, listing.to_label)
     try:
         disputed = differing(examples, duplicates, "label")
         copies = duplicates + near

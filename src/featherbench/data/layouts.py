@@ -1,5 +1,6 @@
 """Telling where a source keeps its labels. Where two readings are sensible, the user chooses."""
 
+import os
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from featherbench.data.folders import (
     by_split_and_class,
     class_parents,
     has_marked_names,
+    names_are_classes,
     shared_subfolders,
     split_dataset_in,
     split_folders,
@@ -40,6 +42,7 @@ from featherbench.data.listing import (
     Reading,
     example_id,
     is_structural,
+    label_command,
     plain,
     split_in,
     splits_among,
@@ -79,6 +82,9 @@ def list_lone_table(path: Path, reading: Reading) -> Listing:
 
     finder = Finder(start, images)
     sheets = [read_sheet(path, finder, reading, given=True)]
+    table, to_label = sheets[0].table, _label_command(sheets[0], start)
+    if "label" not in reading.columns and table.has("label") and not any(table.column("label")):
+        raise FeatherbenchError(f"{path.name} has no label yet. Label photos with {to_label}.")
     if not reading.where and (held_out := _held_out_tables(sheets[0], finder, reading)):
         sheets += held_out
         notes.append(
@@ -86,7 +92,17 @@ def list_lone_table(path: Path, reading: Reading) -> Listing:
             f"read {path.name} alone, use {reading.option('labels', path.name)}."
         )
     listing = list_tables(sheets, finder, reading)
-    return replace(listing, notes=[*listing.notes, *notes])
+    return replace(listing, notes=[*listing.notes, *notes], to_label=to_label)
+
+
+def _label_command(sheet: Sheet, start: Path) -> str:
+    """Return the command that adds to a table, from the folder that holds the photos it lists."""
+    table, folder = sheet.table.path, start
+    above = {cell.rpartition("/")[0] for cell in sheet.table.column(sheet.path)}
+    with suppress(ValueError, OSError):  # Cells may be anything, such as paths on two drives.
+        common = Path(os.path.commonpath([(table.parent / name).resolve() for name in above]))
+        folder = common if common.is_dir() else start
+    return label_command(folder, table) if table.suffix == ".csv" else label_command(folder)
 
 
 def _held_out_tables(given: Sheet, finder: Finder, reading: Reading) -> list[Sheet]:
@@ -175,7 +191,8 @@ def list_folder(folder: Path, reading: Reading) -> Listing:
     if not listing.items:
         raise FeatherbenchError(
             f'No image in "{top.name}" has a label when it is read as {listing.how}. '
-            "`featherbench inspect` on it, with no flag, says how else it can be read."
+            "`featherbench inspect` on it, with no flag, says how else it can be read. To label "
+            f"photos, run {label_command(folder)}."
         )
     return replace(listing, notes=[*notes, *listing.notes, *split_file_above(folder)])
 
@@ -321,14 +338,22 @@ def _no_labels(source: _Source, cause: str, meanings: dict[str, str]) -> Feather
         "Put each class in a folder of its own, such as photos/cat and photos/dog, or add a table "
         "with the columns path and label."
     )
-    if source.boxes or masks.seen:
+    is_annotated = source.boxes or masks.seen
+    if is_annotated:
         found = source.boxes or "each image has a mask, and not one class"
         lines, advice = [], ADVICE
         cause = f"is a detection or segmentation set: {found}"
     lines += masks.notes + unread_notes(source.top)
     if meanings:
         advice = f"Say where the labels are:{reading.choices(meanings)}\nOr else: {advice}"
-    return FeatherbenchError("\n".join([*lines, f'"{source.top.name}" {cause}. {advice}']))
+    finding = f'"{source.top.name}" {cause}.'
+    if is_annotated or not source.root.images or meanings.keys() - {"names"}:
+        return FeatherbenchError("\n".join([*lines, f"{finding} {advice}"]))
+    pointer = f"{finding} To label them, run {label_command(source.top.path)}."
+    other = "Or else:" if not meanings else "If they have labels:"
+    # A table that could not be read may well hold their labels.
+    said = [*lines, pointer] if unread else [pointer, *lines]
+    return FeatherbenchError("\n".join([*said, f"{other} {advice}"]))
 
 
 def _classes(listing: Listing) -> list[str]:
@@ -355,7 +380,7 @@ def _other_ways(source: _Source) -> dict[str, str]:
         )
         if len(counts) < 2 or len(trained) < len(counts) or no_class:
             continue
-        if (way == "names" and counts.total() < 2 * len(counts)) or (
+        if (way == "names" and not names_are_classes(listing)) or (
             way == "pooled" and "subfolders" in meanings
         ):
             continue

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from featherbench.core.config import DatasetConfig, Role
 from featherbench.core.errors import FeatherbenchError, some
+from featherbench.data.archives import is_unpacked
 from featherbench.data.store import Example
 
 UNLABELLED = "unlabelled"
@@ -139,7 +140,7 @@ class Listing:
     """Each example with its file or pixels. ``classes`` adds those named without any image.
 
     ``how`` says in a line how the source was read. ``copies`` holds the sets of ids whose names
-    show one original.
+    show one original. ``to_label`` is the command that labels further photos of the source.
     """
 
     kind: str
@@ -149,6 +150,7 @@ class Listing:
     derived_from_imagenet: bool = False
     how: str = ""
     copies: Sequence[list[str]] = ()
+    to_label: str = "`featherbench label`"
 
     @property
     def summary(self) -> str:
@@ -217,6 +219,13 @@ class Reading:
 
 
 AS_FOUND = Reading()
+
+
+def label_command(folder: Path, table: Path = Path("labels.csv")) -> str:
+    """Return the command that labels a folder's photos, for use in a message."""
+    if is_unpacked(folder):
+        return "`featherbench label PHOTOS --out labels.csv` on the unpacked archive"
+    return f"`{shlex.join(['featherbench', 'label', str(folder.resolve()), '--out', str(table)])}`"
 
 
 def unlabelled_note(ids: Sequence[str]) -> list[str]:

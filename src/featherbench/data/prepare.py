@@ -113,7 +113,7 @@ def build_store(
                 f"be read:{lines}\nRepair or remove them, or set "
                 f"datasets.{source.name}.skip_unreadable to true in params.yaml to leave them out."
             )
-        if problems := find_problems(scan.examples):
+        if problems := find_problems(scan.examples, listing.to_label):
             raise FeatherbenchError(f"{source.name}: " + "\n".join(problems))
         named = [*listing.classes, *(example.label for example, _ in listing.items)]
         near, cut = scan.related(listing.copies)

@@ -9,7 +9,7 @@ from pathlib import Path
 from featherbench.core.config import Config
 from featherbench.core.errors import FeatherbenchError
 from featherbench.core.layout import Layout
-from featherbench.data.archives import unpacked
+from featherbench.data.archives import is_archive, unpacked
 from featherbench.data.builtin import (
     DOWNLOADS,
     download,
@@ -22,7 +22,7 @@ from featherbench.data.builtin import (
 from featherbench.data.images import find_images, is_image, visible_children
 from featherbench.data.label_files import check_length
 from featherbench.data.layouts import list_folder, list_lone_table
-from featherbench.data.listing import AS_FOUND, Listing, Reading, example_id
+from featherbench.data.listing import AS_FOUND, Listing, Reading, example_id, label_command
 from featherbench.data.names import edits
 
 
@@ -56,6 +56,26 @@ def open_unlabelled(path: Path, scratch: Path | None = None) -> Iterator[list[tu
     yield [(example_id(file, folder), file) for file in files]
 
 
+def labelled_in_unlabelled(layout: Layout, name: str) -> tuple[set[str], list[Path]]:
+    """Return the ids of a dataset's own files in its unlabelled folder, and the other files there.
+
+    Both are empty where the folder cannot hold any.
+    """
+    dataset = Config.load(layout.root).dataset(name)
+    if not (dataset.path and dataset.unlabelled):
+        return set(), []
+    source, folder = (layout.user_path(p).resolve() for p in (dataset.path, dataset.unlabelled))
+    is_table = source.is_file() and not is_archive(source)
+    overlaps = source.is_relative_to(folder) or folder.is_relative_to(source)
+    if not (folder.is_dir() and layout.has_source(dataset.path) and (is_table or overlaps)):
+        return set(), []
+    with open_dataset(layout, name, dataset.path) as listing:
+        own = {file.resolve() for _, file in listing.items if isinstance(file, Path)}
+    files = {file: file.resolve() in own for file in find_images(folder)}
+    labelled = {example_id(file, folder) for file, is_own in files.items() if is_own}
+    return labelled, [file for file, is_own in files.items() if not is_own]
+
+
 def list_source(path: Path, reading: Reading = AS_FOUND) -> Listing:
     """List a folder or a table."""
     if path.is_dir():
@@ -64,9 +84,8 @@ def list_source(path: Path, reading: Reading = AS_FOUND) -> Listing:
             return list_cifar(root, cifar)
         if is_tiny_imagenet(root):
             return list_tiny_imagenet(root)
-        return _with_originals(
-            list_folder(path.resolve(), reading), parts=reading.labels == "subfolders"
-        )
+        listing = replace(list_folder(path.resolve(), reading), to_label=label_command(path))
+        return _with_originals(listing, parts=reading.labels == "subfolders")
     if not path.is_file() or is_image(path) or path.suffix.lower() in (".rar", ".7z"):
         cause = "is not a dataset that can be read" if path.exists() else "does not exist"
         raise FeatherbenchError(

@@ -21,6 +21,7 @@ from featherbench.core.layout import LOCAL_PATHS, Layout
 from featherbench.core.study import SCHEDULES
 from featherbench.core.versions import PACKAGE
 from featherbench.data.archives import is_archive
+from featherbench.data.checks import single_class
 from featherbench.data.listing import AS_FOUND, Listing, Reading
 from featherbench.data.sources import open_source, open_unlabelled
 from featherbench.data.suited import Suited, suited_settings
@@ -114,6 +115,8 @@ def create_study(
     photos = []
     if data:
         with open_source(data, reading=reading) as listing:
+            for problem in single_class((e for e, _ in listing.items), listing.to_label):
+                raise FeatherbenchError(problem)
             suited = suited_settings(listing) if preset == "custom" else []
             note("\n".join([listing.summary, *listing.notes, *(each.text for each in suited)]))
             photos = [] if data.is_dir() else _photos_within(root.resolve(), listing)

@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -32,7 +33,7 @@ from featherbench.data.images import UnreadableImageError, load_pixels, resize, 
 from featherbench.data.listing import Content
 from featherbench.data.related import capture_time
 from featherbench.data.scan import levels_of
-from featherbench.data.sources import open_dataset, open_unlabelled
+from featherbench.data.sources import labelled_in_unlabelled, open_dataset, open_unlabelled
 from featherbench.data.store import Store
 from featherbench.models.records import Teacher, Teaching
 
@@ -178,6 +179,12 @@ class EmbeddingCache:
                     )
         return Embeddings(folder, **dict(_Index.load(folder / _INDEX)))
 
+    def drop_others(self) -> None:
+        """Delete the pixels of other sets of unlabelled photos. Their embeddings stay."""
+        for album in [index.parent for index in self.folder.parent.glob(f"*/{_INDEX}")]:
+            if album != self.folder and (album / "pixels").stat().st_size:
+                shutil.rmtree(album)
+
     @spending("teacher")
     def estimate(self) -> tuple[int, float]:
         """Return the number of photos, and the seconds that ``open`` would take, from a few."""
@@ -218,23 +225,31 @@ def unlabelled_cache(
 ) -> EmbeddingCache | None:
     """Return the embedding cache of a dataset's unlabelled photos.
 
-    They are also kept at the size of its store.
+    They are also kept at the size of its store. The dataset's own files are not among them, so
+    there may be none.
     """
     layout, info = features.layout, store.info
     if info.name not in teaching.unlabelled:
         return None
     shape = InputShape(info.height, info.width, info.source.image_fit)
+    levels = levels_of(info.source)
+    labelled, others = labelled_in_unlabelled(layout, info.name)
+    if labelled and not any(_is_readable(file, replace(shape, levels=levels)) for file in others):
+        return None
 
     @contextmanager
     def photos() -> Iterator[Photos]:
         path = Config.load(layout.root).dataset(info.name).unlabelled
         _require(layout, path, f"datasets.{info.name}.unlabelled")
         with open_unlabelled(layout.user_path(path or ""), layout.scratch) as files:
-            drawn = np.random.default_rng(0).permutation(len(files))[: teaching.most_unlabelled]
-            yield [files[at] for at in np.sort(drawn)]
+            # With one order for the whole folder, further labels change little of what is drawn.
+            order = np.random.default_rng(0).permutation(len(files))
+            drawn = [at for at in order if files[at][0] not in labelled]
+            yield [files[at] for at in sorted(drawn[: teaching.most_unlabelled])]
 
     key = [teaching.unlabelled[info.name], teaching.most_unlabelled, shape.fields]
-    return EmbeddingCache(features, key, photos, levels_of(info.source), shape)
+    key += [json_sha256(sorted(labelled))] if labelled else []
+    return EmbeddingCache(features, key, photos, levels, shape)
 
 
 def embed(
@@ -282,6 +297,13 @@ def _pixels_of(content: Content, shape: InputShape) -> NDArray[np.uint8]:
     if isinstance(content, Path):
         return load_pixels(content, shape)
     return resize(upright_rgb(Image.fromarray(content), shape.levels), shape)
+
+
+def _is_readable(file: Path, shape: InputShape) -> bool:
+    with suppress(UnreadableImageError):
+        load_pixels(file, shape)
+        return True
+    return False
 
 
 def _require(layout: Layout, path: str | None, key: str) -> None:

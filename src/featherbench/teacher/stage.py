@@ -1,5 +1,6 @@
 """The teacher at work on a dataset: its probe, its soft targets, and the ``teacher`` stage."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -106,10 +107,16 @@ class ProbedTeacher:
         if not (photos := self.unlabelled):
             return []
         store, count = self.store, self.store.info.count
+        signatures = np.concatenate([self.labelled.signatures, photos.signatures])
+        # Under a fixed camera, likeness proves nothing, and so would not show even an exact copy.
+        identical = defaultdict(list)
+        for row, signature in enumerate(signatures):
+            identical[signature.tobytes()].append(row)
         sets = find_related(
             [*store.examples, *(Example(name, "") for name in photos.ids)],
-            np.concatenate([self.labelled.signatures, photos.signatures]),
+            signatures,
             [*map(store.info.times.get, store.ids), *photos.times],
+            identical.values(),
         ).sets
         return sorted(
             row - count for rows in sets if rows[0] < count for row in rows if row >= count
@@ -158,7 +165,7 @@ class ProbedTeacher:
     def soft_targets(self, seed: int, with_val: bool = False) -> Path:
         """Return the file that this seed's students, or their refits, learn from."""
         photos, rows = self.unlabelled, self._training_rows(seed, with_val)
-        file = self._place(rows, "soft_targets", f"-{photos.folder.name if photos else ''}.npy")
+        file = self._place(rows, "targets", f"-{photos.folder.name if photos else ''}.npy")
         if not file.exists():
             probe, training = self.probe(seed, with_val), self._examples(rows)
             more = photos.features if photos else training.features[:0]

@@ -2,16 +2,20 @@
 
 import json
 import shutil
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import featherbench
 from featherbench.core.resources import Limits
 from featherbench.data.store import read_examples
 from featherbench.export.stage import study_runtime
+from featherbench.inference.bundle import Fingerprints
 from featherbench.pipeline.editing import editing_params
 from featherbench.pipeline.replacement import install
 from featherbench.profiling.stage import profile
+from featherbench.stats.paired import compare
 from tests.export.studies import network, write_study
 
 GOOD, WEAK = network("Small"), network("Biased")
@@ -49,8 +53,9 @@ def meet(layout, folder, earlier, new, edit=None):
     return install(layout, ROOMY, fresh, place), *before
 
 
-def top1(layout, bundle):
+def top1(layout, bundle, without=None):
     tested = [each for each in read_examples(layout.split("hues")) if each.split == "test"]
+    tested = [each for each in tested if each.label != without]
     rows = featherbench.load(layout.root / bundle).predict(
         [layout.root / "images" / each.id for each in tested]
     )
@@ -109,3 +114,40 @@ def test_a_better_bundle_that_no_longer_fits_is_set_aside(layout, tmp_path, new,
 def test_a_bundle_without_a_verdict_stays_as_unproven(layout, tmp_path):
     contest, *_ = meet(layout, tmp_path, "good", "weak", lambda record: record.pop("verdict"))
     assert (contest.stays, [each.severity for each in contest.findings]) == (True, ["unproven"])
+
+
+def edited_marks(record):
+    """Give one training photo another label."""
+    known, trained = Fingerprints(**record["fingerprints"]).unpacked()
+    known.marks[0, 3] += 1
+    in_val = np.arange(len(known.codes)) >= trained
+    record["fingerprints"] = Fingerprints.of(known, in_val).model_dump()
+
+
+@pytest.mark.parametrize(
+    ("edit", "high", "stays"), [(None, 1, True), (edited_marks, 1, False), (edited_marks, -1, True)]
+)
+def test_after_other_labels_only_a_plain_lead_keeps_the_earlier_bundle(
+    layout, tmp_path, monkeypatch, edit, high, stays
+):
+    monkeypatch.setattr("featherbench.pipeline.replacement.verdict_of", lambda _: "fit")
+    monkeypatch.setattr(
+        "featherbench.inference.evaluate.compare",
+        lambda *pair, **keys: replace(compare(*pair, **keys), ci_high=high),
+    )
+    contest, *_ = meet(layout, tmp_path, "good", "weak", edit)
+    assert (contest.better, contest.stays) == ("earlier", stays)
+
+
+def test_bundles_with_other_classes_meet_on_those_that_they_share(layout, tmp_path):
+    def renamed(record):
+        record["classes"][0] = "old name"
+
+    contest, _, new = meet(layout, tmp_path, "good", "weak", renamed)
+    assert contest.text.startswith(
+        'The new model has gained "class_0", and no longer has "old name". On 25 test photos of '
+        "the shared classes"
+    )
+    scores = (top1(layout, name, without="class_0") for name in ("good", "weak"))
+    assert (contest.earlier_score, contest.score) == pytest.approx(tuple(scores))
+    assert contents(tmp_path / "bundle") == new

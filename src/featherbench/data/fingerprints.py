@@ -24,6 +24,7 @@ Hashes = NDArray[np.uint64]
 BYTES = 16  # Of a picture's code.
 # A mark is the hash of a photo's exact pixels, group, burst, original's name and place in a series.
 MARKS = 5
+_NAME = 3
 
 # A copy differs in few bits: the more alike the known photos are, the fewer.
 _LEAST_BITS, _MOST_BITS = 2, 10
@@ -71,6 +72,11 @@ class Known:
             for at in claimants if len(set(units[list(claimants)])) < _CROWD else ():
                 found[at] = match
         return found
+
+    @property
+    def labels(self) -> set[int]:
+        """A mark for each labelled photo, of its label and name. It is the same at any size."""
+        return set(self.marks[:, _NAME].tolist()) - {0}
 
     @cached_property
     def _words(self) -> Hashes:

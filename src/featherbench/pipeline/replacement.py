@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from featherbench.core.config import Config
-from featherbench.core.errors import FeatherbenchError
+from featherbench.core.errors import FeatherbenchError, some
 from featherbench.core.layout import Layout
 from featherbench.core.requirements import RequireConfig
 from featherbench.core.resources import Limits, resource
@@ -86,6 +86,7 @@ def _compare(layout: Layout, limits: Limits, fresh: Path, place: Path) -> Contes
     config, earlier, new = Config.load(layout.root), load_bundle(place), load_bundle(fresh)
     costs = _costs(layout, config, limits, earlier, new)
     misfit = next(_misfits(earlier, new, costs, limits), None)
+    changed = _changed_classes(earlier, new)
     try:
         open_bundle(place).open(1)
         is_same = earlier.model_dump(include=_ANSWERS) == new.model_dump(include=_ANSWERS)
@@ -93,39 +94,65 @@ def _compare(layout: Layout, limits: Limits, fresh: Path, place: Path) -> Contes
             text = "The bundle that was there holds this very model, and stays as it is."
             return Contest(earlier, costs, earlier.findings, True, text, "neither")
         with _test_photos(layout, config, new.provenance.dataset) as listing:
-            results = evaluate_listing(fresh, listing, against=place)
+            shared = [item for item in listing.items if item[0].label in earlier.classes]
+            if not shared:
+                raise FeatherbenchError(f"{changed}No test photo is of a class that both have.")
+            results = evaluate_listing(fresh, replace(listing, items=shared), against=place)
     except FeatherbenchError as error:
         text = f"The earlier bundle cannot be compared with the new model. {error}"
         return Contest(earlier, costs, earlier.findings, False, text)
 
     if not (results.evaluation and results.against):
-        text = "The earlier bundle has seen every test photo, so the two cannot be compared."
+        text = (
+            f"{changed}The earlier bundle has seen every test photo of its classes, with a label "
+            "or without, so the two cannot be compared."
+        )
         return Contest(earlier, costs, earlier.findings, False, text)
     findings = earlier.findings if earlier.verdict else [_unjudged(new, results.against.comparison)]
     ours = _standing(results.evaluation, new.findings, _required(new), config)
     theirs = _standing(results.against.evaluation, findings, _required(new), config)
     gap, n = results.against.comparison, results.evaluation.accuracy.n
+    of_both = " of the shared classes" if changed else ""
     text = (
-        f"On {n:,} test photos that neither saw, the new model has {SCORES[config.score]} "
-        f"{ours.score:.1f} and the earlier one {theirs.score:.1f} (top-1 differs by "
-        f"{gap.diff:+.1f}, 95% interval {gap.ci_low:+.1f} to {gap.ci_high:+.1f}). "
+        f"{changed}On {n:,} test photos{of_both} that neither saw, the new model has "
+        f"{SCORES[config.score]} {ours.score:.1f} and the earlier one {theirs.score:.1f} (top-1 "
+        f"differs by {gap.diff:+.1f}, 95% interval {gap.ci_low:+.1f} to {gap.ci_high:+.1f}). "
     )
+    if seen := len(shared) - n - len(results.repeats) - len(results.unreadable):
+        text += f"That leaves out {seen:,} that one of them saw, with a label or without. "
     better: Better = "neither" if ours == theirs else "earlier" if theirs > ours else "new"
     if better == "neither":
         text += "Neither is better."
     else:
         reason = max(ours, theirs).reason(min(ours, theirs))
-        if not reason and gap.ci_low <= 0 <= gap.ci_high:
+        if could_be_chance := not reason and gap.ci_low <= 0 <= gap.ci_high:
             reason = " on these photos, by a margin that could be chance"
         text += f"The {better} one is better{reason}."
-    if better == "earlier" and misfit:
-        text += f" But it no longer fits: {misfit}."
-    if stays := better == "earlier" and not misfit:
+    stays = better == "earlier"
+    if stays and misfit:
+        text, stays = f"{text} But it no longer fits: {misfit}.", False
+    elif stays and could_be_chance and _have_other_labels(earlier, new):
+        text, stays = f"{text} The new one has the present labels, so it takes its place.", False
+    elif stays:
         text += (
             " It stays, and the lines above describe it. The report is of the new model, which "
             "`featherbench export` can write."
         )
     return Contest(earlier, costs, findings, stays, text, better, n, ours.score, theirs.score)
+
+
+def _changed_classes(earlier: Bundle, new: Bundle) -> str:
+    """Return a sentence on the classes that only one of them has, if there are any."""
+    then, now = set(earlier.classes), set(new.classes)
+    changes = {"has gained": now - then, "no longer has": then - now}
+    said = [f"{verb} {some(sorted(names), 3)}" for verb, names in changes.items() if names]
+    return f"The new model {', and '.join(said)}. " if said else ""
+
+
+def _have_other_labels(earlier: Bundle, new: Bundle) -> bool:
+    """Say whether they are known to have learned from other photos, or with other labels."""
+    then, now = (b.fingerprints and b.fingerprints.unpacked()[0].labels for b in (earlier, new))
+    return bool(then and now and then != now)
 
 
 @dataclass(frozen=True, order=True)

@@ -61,6 +61,11 @@ def time_bar(label: str, started: float, seconds: float) -> Iterator[None]:
             del _timed[task]
 
 
+def is_timed() -> bool:
+    """Say whether this is a step of longer work, under a ``time_bar``."""
+    return bool(_timed)
+
+
 def detail(line: str) -> None:
     """Log a line on standard error, unless a terminal shows a ``time_bar``."""
     if not (_timed and sys.stderr.isatty()):

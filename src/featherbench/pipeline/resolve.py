@@ -20,7 +20,7 @@ from featherbench.core.records import Record
 from featherbench.core.requirements import RequireConfig
 from featherbench.core.shape import ImageSize
 from featherbench.core.study import Schedule
-from featherbench.core.terminal import detail
+from featherbench.core.terminal import detail, is_timed
 from featherbench.core.versions import behaviour_versions, source_marks
 from featherbench.data.inputs import (
     Locations,
@@ -246,7 +246,12 @@ def _note_idle_keys(config: Config) -> None:
     unlabelled = any(config.dataset(name).unlabelled for name in study.datasets)
     if unlabelled and not any(config.recipe_of(name).distil for name in study.models):
         detail("warning: no model has `distil: true`, so the unlabelled photos are not used.")
-    if folds and (covered := len({seed % folds for seed in study.seeds})) < folds:
+    # `auto` sets the seeds itself, and its selection says which folds they cover.
+    if (
+        folds
+        and not is_timed()
+        and (covered := len({seed % folds for seed in study.seeds})) < folds
+    ):
         detail(
             f"warning: study.seeds validate on {covered} of the {folds} folds. To rank models on "
             f"every image, list {folds} seeds in a row."

@@ -261,7 +261,8 @@ def _steps(selection: Selection) -> Iterator[Step]:
     if not selection.command or selection.verdict == "unfit":
         return
     check = "featherbench evaluate bundle NEW_PHOTOS"
-    start = "Or export it as it is" if remedy else "In the study's folder, export it"
-    yield Step(f"{start}, and check it on new labelled photos:", f"{selection.command}\n{check}")
+    start = "Or ship it as it is. Export it" if remedy else "Export it in the study's folder"
+    why = f"{start}, unless auto has done so, and check it on new labelled photos:"
+    yield Step(why, f"{selection.command}\n{check}")
     if selection.offered[1:] and selection.recommended_command:
         yield Step("For the cheaper one:", selection.recommended_command)

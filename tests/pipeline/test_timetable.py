@@ -21,7 +21,7 @@ from featherbench.teacher.encoder import Encoder
 from featherbench.training.loop import Training
 from featherbench.training.stage import train_run
 from tests.teacher.studies import TAUGHT, furnished
-from tests.tiny import epochs_in, prepared_study
+from tests.tiny import epochs_in, prepared_study, set_params
 
 NAMES = ("first", "second")
 VARIANT = Variant(model="tiny_nets:small", image_size=16)
@@ -49,7 +49,7 @@ def decide(tmp_path, monkeypatch):
     monkeypatch.setattr(timetable, "CostModel", lambda _: Costs(0))
     monkeypatch.setattr(Trial, "step_seconds", lambda _: STEP)
 
-    def decided(steps, changes=None, scores=(100, 90), runtimes=("onnx", "onnx")):
+    def decided(steps, changes=None, scores=(100, 90), runtimes=("onnx", "onnx"), earlier=None):
         layout = prepared_study(furnished(tmp_path), TAUGHT | STUDY | (changes or {}))
         facts = {"image_size": 16, "licence": None, "imagenet_top1": None, "gmacs": 1}
         search = Search(
@@ -62,6 +62,7 @@ def decide(tmp_path, monkeypatch):
                 for n, r, s in zip(NAMES, runtimes, scores, strict=True)
             ],
             others=[],
+            earlier_images=earlier,
         )
         result = SearchResult({}, {}, search, dict.fromkeys(NAMES, VARIANT))
         given = (layout, result, find_teacher(layout), time.monotonic(), steps * STEP)
@@ -164,3 +165,14 @@ def test_a_users_own_distil_stands_and_its_run_is_the_studys(decide, capsys):
     assert "as params.yaml says" in said
     train_run(layout, RunKey("first", "toy", "scratch", 42))
     assert epochs_in(capsys.readouterr().out) == []
+
+
+def test_the_teacher_is_not_held_against_the_score_of_a_reused_search(decide):
+    layout, config, text = decide(5, {"recipe.lr": 1e-9}, earlier=50)
+    # The leader had 100 then, as the teacher has now. It learns nothing at this rate.
+    assert config.study.scratch[0] == "first_taught"
+    set_params(layout.root, {"variants.first": VARIANT.model_dump(exclude_defaults=True)})
+    set_params(layout.root, {"study.scratch": ["first", "first_taught"]})
+    resolve(layout)
+    train_run(layout, key := RunKey("first", "toy", "scratch", 42))
+    assert f"against {load_run(layout.run(key)).val.top1:.1f})" in text

@@ -27,6 +27,7 @@ from featherbench.inference.bundle import load_bundle
 from featherbench.pipeline.editing import editing_params, one_line, section_of
 from featherbench.pipeline.project import create_study, share_paths, unlabelled_path
 from featherbench.pipeline.replacement import has_bundle, install
+from featherbench.pipeline.repointing import dataset_listed_by, point_at_table
 from featherbench.pipeline.repository import commit_study, record_photos
 from featherbench.pipeline.search import (
     find_finalists,
@@ -120,6 +121,7 @@ def _search_and_train(
         longest_run_seconds=_LONGEST_TRIAL_SHARE * seconds,
         last_deadline=request.started + seconds,
         trial_steps=TRIAL_STEPS,
+        reuses=True,
     )
     result = find_finalists(layout, asked, lambda: prepare_with_folds(layout, dataset))
     if not result.search:
@@ -128,6 +130,7 @@ def _search_and_train(
     table, found = decided.timetable, search_json(result, decided.listed)
     found = {key: found[key] for key in ("kit", "schedule", "finalists", "unavailable")}
     in_reserve = replace(result, variants=table.reserves | table.variants)
+    found["earlier_images"] = result.search.earlier_images
     return found | {"teaching": table.lesson.text}, in_reserve
 
 
@@ -228,19 +231,30 @@ def _open_study(request: AutoRequest) -> tuple[Layout, str]:
         raise FeatherbenchError(f"{photos} does not exist. Give a folder, archive or table.")
     if request.unlabelled:
         unlabelled_path(out, photos, request.unlabelled)
-    name, reading = "", request.reading
-    if not is_new:
-        name, config = _dataset_of(photos, layout, out), Config.load(layout.root)
-        reading = Reading.of(name, config.dataset(name).model_copy(update=reading.keys))
+    name, reading, is_other_source = None, request.reading, False
+    if not is_new and (name := _dataset_at(photos, layout)):
+        dataset = Config.load(layout.root).dataset(name)
+        reading = Reading.of(name, dataset.model_copy(update=reading.keys))
+    elif not is_new:
+        name, is_other_source = dataset_listed_by(photos, reading, layout), True
+        if not name:
+            raise FeatherbenchError(
+                f"{out} is a study of other images than {photos}. Give another --out, or, if the "
+                "images have moved, correct their path under datasets in its params.yaml, or in "
+                f"{LOCAL_PATHS}."
+            )
     if photos.exists() and (flags.listed or not is_new):
         with open_source(photos, reading=reading) as listing:
             flags = flags.checked(sorted({example.label for example, _ in listing.items}))
             if not is_new:
                 note(listing.summary)
+            if name and is_other_source:
+                point_at_table(layout, name, photos, listing)
     if is_new:
         create_study(out, "custom", photos, reading=reading)
         note(f"Made a study in {out}.")
-        name = _dataset_of(photos, layout, out)
+        name = _dataset_at(photos, layout)
+    assert name
     with editing_params(layout.root) as params:
         if is_new:
             params["image_size"] = SIDES[-1]
@@ -257,16 +271,13 @@ def _open_study(request: AutoRequest) -> tuple[Layout, str]:
     return layout, name
 
 
-def _dataset_of(photos: Path, layout: Layout, out: Path) -> str:
+def _dataset_at(photos: Path, layout: Layout) -> str | None:
     config = Config.load(layout.root)
     for name in config.study.datasets:
         path = config.dataset(name).path
         if path and layout.user_path(path).resolve() == photos.resolve():
             return name
-    raise FeatherbenchError(
-        f"{out} is a study of other images than {photos}. Give another --out, or, if the images "
-        f"have moved, correct their path under datasets in its params.yaml, or in {LOCAL_PATHS}."
-    )
+    return None
 
 
 def _summary(found: Json, config: Config) -> list[str]:

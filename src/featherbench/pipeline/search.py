@@ -89,7 +89,7 @@ def record_search(layout: Layout, result: SearchResult, is_trained: bool = False
         return search_json(result, None)
     wanted = Config.load(layout.root).search
     dropped = write_finalists(layout, search, result.variants, result.targets, is_trained)
-    for step in search.steps:
+    for step in () if search.earlier_images else search.steps:
         detail(step.text)
     if missing := result.unavailable:
         note(f"{len(missing):,} checkpoint(s) could not be had: {some(missing, 3)}.")

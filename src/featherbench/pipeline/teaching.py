@@ -1,6 +1,7 @@
 """Whether ``auto`` uses a teacher, and on how many unlabelled photos."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from pydantic import BaseModel
@@ -48,26 +49,33 @@ def find_teacher(layout: Layout) -> Teaching | str:
 
 @spending("teacher")
 def plan_lesson(
-    layout: Layout, config: Config, search: Search, leader: Tried, offered: Teaching, seconds: float
+    layout: Layout,
+    config: Config,
+    search: Search,
+    leader: Tried,
+    offered: Teaching,
+    seconds: float,
+    score_leader: Callable[[Clock], float],
 ) -> Lesson:
     """Have the teacher read the photos, if it is better than the leader and ``seconds`` allow."""
     model, started = offered.teacher.model, time.monotonic()
     if config.recipe_of(leader.name).distil:
         teacher = ProbedTeacher(layout, search.dataset, offered, config.compute.device)
         text = f"The teacher {model} teaches {leader.name}, as params.yaml says."
-        return Lesson(text=text, teaching=offered, unlabelled=len(teacher.kept))
+        return Lesson(text=text, teaching=offered, unlabelled=_read(teacher, config))
 
     lesson = Lesson(text="Nothing is taught: the time does not allow it. A longer --time would.")
     if seconds < _LEAST_SECONDS:
         return lesson
     # An estimate can be short by half, and the time is kept all the same.
-    check = Clock(started + 1.5 * _MOST_FOR_PHOTOS * seconds).check
+    clock = Clock(started + 1.5 * _MOST_FOR_PHOTOS * seconds)
+    check = clock.check
     teacher = ProbedTeacher(layout, search.dataset, offered, config.compute.device, check)
     with suppress(OutOfTime):
         if teacher.labelled_cache.estimate()[1] > _MOST_FOR_LABELLED * seconds:
             return lesson
         own = getattr(teacher.predictions(config.study.seeds[0], "val").scores, search.score)
-        best = max(leader.scores, default=leader.probe or 0)
+        best = score_leader(clock)
         versus = f"{own:.1f} on validation images, against {best:.1f}"
         lesson.keys["model"] = config.teacher.model or model
         if own <= best:
@@ -79,10 +87,16 @@ def plan_lesson(
         if count and needed > max(allowed, 0):
             most = lesson.keys["most_unlabelled"] = max(1, int(count * allowed / needed))
             offered = offered.model_copy(update={"most_unlabelled": most})
-        used = len(
-            ProbedTeacher(layout, search.dataset, offered, teacher.features.device, check).kept
-        )
+        teacher = ProbedTeacher(layout, search.dataset, offered, config.compute.device, check)
+        used = _read(teacher, config)
         reads = f", and reads {used:,} of {count:,} unlabelled photos" if used else ""
         text = f"The teacher {model} ({versus}) teaches {leader.name}{reads}."
         return Lesson(text=text, teaching=offered, unlabelled=used, keys=lesson.keys)
     return lesson
+
+
+def _read(teacher: ProbedTeacher, config: Config) -> int:
+    """Count the unlabelled photos that a student gets. Each round of labels stores them anew."""
+    if teacher.unlabelled_cache and len(config.study.datasets) == 1:
+        teacher.unlabelled_cache.drop_others()
+    return len(teacher.kept)

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pydantic import BaseModel
 
@@ -154,8 +155,9 @@ class Timekeeper:
                 text="Nothing is taught, since you took a taught model out of the study."
             )
         else:
+            score = partial(self._score, chosen[0], config)
             lesson = plan_lesson(
-                self.layout, config, self.search, chosen[0], offered, self._spare()
+                self.layout, config, self.search, chosen[0], offered, self._spare(), score
             )
         variants = {}
         for each in chosen:
@@ -204,6 +206,16 @@ class Timekeeper:
                     trial.refit(clock, detail)
                 table = refitted
         return table
+
+    def _score(self, finalist: Tried, config: Config, clock: Clock) -> float:
+        """Return its score on the present validation images. A reused search has none."""
+        if not self.search.earlier_images:
+            return max(finalist.scores, default=finalist.probe or 0)
+        key = RunKey(finalist.name, self.data.name, self.search.schedule, config.study.seeds[0])
+        trial = Trial(self.layout, config, key, self.data.most_images)
+        while not trial.curve().is_finished:
+            trial.train_epoch(clock, detail)
+        return max(trial.curve().scores)
 
     def _with_lengths(self, table: Timetable) -> Timetable:
         table = table.model_copy(update={"seeds": self._seeds(table)})

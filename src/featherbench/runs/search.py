@@ -63,7 +63,8 @@ class Search(Record):
     """The record of a search. ``axis`` is the cost that the report draws.
 
     ``ruled_out`` and ``untried`` count the candidates that were never built, by that cost as it was
-    estimated, to two digits.
+    estimated, to two digits. ``earlier_images`` is set if the search was made before the dataset
+    changed, when it had so many images. All its scores are of those.
     """
 
     REMEDY: ClassVar[str] = "Run `featherbench search` again, or delete the file."
@@ -81,6 +82,14 @@ class Search(Record):
     axis: str
     ruled_out: dict[float, int]
     untried: dict[float, int]
+    earlier_images: int | None = None
+
+    @property
+    def caveats(self) -> list[str]:
+        """What must be said beside its scores."""
+        if not (count := self.earlier_images):
+            return []
+        return [f"The search's scores are of the dataset as it was, with {count:,} images."]
 
 
 class SearchInput(Record):

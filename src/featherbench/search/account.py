@@ -40,7 +40,9 @@ def fate_of(pattern: str, layout: Layout) -> dict[str, list[str]]:
         if matches(pattern, each.listed_as) or matches(pattern, each.name):
             pixels = InputShape.of(each.image_size).pixels
             outcome = each.out or f"It is a finalist, as {each.name}."
-            found.setdefault(each.listed_as, []).append(f"{pixels} px: {outcome}")
+            caveats = search.caveats if each.out and (each.scores or each.probe) else []
+            line = " ".join([f"{pixels} px: {outcome}", *caveats])
+            found.setdefault(each.listed_as, []).append(line)
     for name, reason in unbuilt.items():
         if matches(pattern, name):
             found.setdefault(name, [reason])

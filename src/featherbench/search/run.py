@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from featherbench.core.config import Config
-from featherbench.core.errors import FeatherbenchError
+from featherbench.core.errors import FeatherbenchError, note
 from featherbench.core.layout import Layout
 from featherbench.core.resources import Limits
 from featherbench.core.shape import InputShape
@@ -22,8 +22,16 @@ from featherbench.search.budget import Budget
 from featherbench.search.cost_model import CostModel
 from featherbench.search.downloads import Downloads
 from featherbench.search.planner import finalists_of
+from featherbench.search.reuse import LastSearch
 from featherbench.search.space import SearchEntry, read_space
-from featherbench.search.state import Clock, SearchData, SearchState, open_state
+from featherbench.search.state import (
+    Clock,
+    SearchData,
+    SearchState,
+    open_state,
+    place_of,
+    settings_of,
+)
 from featherbench.search.targets import (
     read_targets,
     target_files,
@@ -57,6 +65,7 @@ class SearchRequest:
     on past its ``seconds``, up to that, until it has one candidate that fits. The user has
     deleted the variants in ``taken_out`` from the study, so none of them is a finalist again.
     With ``trial_steps``, pretrained candidates race for so many steps, and not for a whole run.
+    With ``reuses``, the last search stands if the data has changed only a little since.
     """
 
     dataset: str
@@ -67,6 +76,7 @@ class SearchRequest:
     last_deadline: float | None = None
     taken_out: frozenset[str] = frozenset()
     trial_steps: int | None = None
+    reuses: bool = False
 
 
 @dataclass(frozen=True)
@@ -122,15 +132,26 @@ def run_search(
     prepare()
     data = SearchData.open(layout, config, request.dataset)
     _check_sizes(entries, config, data, layout)
-    task = [dict(request.limits), data.sha256, on_targets]
-    state, file = open_state(layout, config, listed, task)
+    settings, limits = settings_of(layout, config, listed), dict(request.limits)
+    file = place_of(layout, "states", [*settings, [limits, data.sha256, on_targets]])
+    last = LastSearch(place_of(layout, "last", [*settings, limits, data.name, on_targets]), data)
+    state = open_state(file, listed)
+    timer = Timer(layout, budget, len(data.info.classes), on_targets)
+    if request.reuses and not (state.tried or state.result):
+        last.carry_over(state, request.seconds, obtainable, timer)
+        state.save(file)
     downloads.used_mib = state.downloaded_mib
     entries = _without(request.taken_out, entries, state)
     if state.result and state.finished_for >= request.seconds:
-        clock.say("This search has finished already. A longer --time takes it further.")
+        if count := state.result.earlier_images:
+            note(
+                f"The last search, on {count:,} photos, is reused, so the time goes to training. "
+                "To search afresh, give a longer --time, or delete .featherbench/search."
+            )
+        else:
+            clock.say("This search has finished already. A longer --time takes it further.")
     else:
         clock = Clock(min(clock.deadline, time.monotonic() + request.seconds - state.seconds))
-        timer = Timer(layout, budget, len(data.info.classes), on_targets)
         # The peak rate is measured anew each time, and may now rule out one that was timed.
         begun = {each.listed_as for each in state.tried} - {entry.name for entry in entries}
         entries = entries + [entry for entry in listed if entry.name in begun]
@@ -139,6 +160,8 @@ def run_search(
         )
         state.result, state.finished_for = _conclude(scheduler, request, shortlist), request.seconds
         scheduler.save()
+    if not state.result.earlier_images:
+        last.record(state)
 
     untried = dict.fromkeys((entry.name for entry in shortlist.entries), _NOT_REACHED)
     unbuilt = Unbuilt(reasons=untried | unavailable() | shortlist.reasons | left_out)

@@ -18,7 +18,7 @@ from featherbench.core.layout import Layout
 from featherbench.core.records import Record
 from featherbench.core.terminal import detail
 from featherbench.core.versions import library_versions
-from featherbench.data.store import DatasetInfo, load_split, open_store
+from featherbench.data.store import DatasetInfo, load_split, open_store, read_hashes
 from featherbench.models.sources import is_offline
 from featherbench.models.user import module_sha256
 from featherbench.profiling.machine import describe_machine
@@ -81,7 +81,8 @@ def remembered(
 class SearchData:
     """The dataset that is searched on. Trials see at most ``most_images``, if it is larger.
 
-    ``val_worth`` is the number of validation images that the score in effect rests on.
+    ``val_worth`` is the number of validation images that the score in effect rests on. ``tested``
+    holds the hashes of the test images, and ``seen`` of the others.
     """
 
     info: DatasetInfo
@@ -91,6 +92,8 @@ class SearchData:
     most_images: int | None
     sha256: str
     val_worth: float
+    seen: frozenset[str]
+    tested: frozenset[str]
 
     @classmethod
     def open(cls, layout: Layout, config: Config, name: str) -> Self:
@@ -100,7 +103,10 @@ class SearchData:
         sampled = most if train > most else None
         counts = Counter(store.labels[split["val"]].tolist()).values()
         worth = val if config.score == "top1" else len(counts) * harmonic_mean(counts)
-        return cls(store.info, train, val, test, sampled, data_sha256(layout, name), worth)
+        hashes, sha256 = read_hashes(layout.dataset(name)), data_sha256(layout, name)
+        tested = frozenset(hashes[row] for row in split["test"])
+        seen = frozenset(hashes) - tested
+        return cls(store.info, train, val, test, sampled, sha256, worth, seen, tested)
 
     @property
     def name(self) -> str:
@@ -136,14 +142,15 @@ class SearchState(Record):
         return [each for each in self.tried if not each.out]
 
 
-def open_state(
-    layout: Layout, config: Config, entries: list[SearchEntry], task: object
-) -> tuple[SearchState, Path]:
-    """Load a search's state. Other settings, or another ``task``, make another search."""
+def settings_of(layout: Layout, config: Config, entries: list[SearchEntry]) -> list[object]:
+    """Return what decides a search besides its limits and its data."""
     own = [_identity(entry, layout) for entry in entries if entry.name in config.search.candidates]
     context = [config.study.seeds[0], describe_machine().text, library_versions(), is_offline()]
-    settings = config.model_dump(mode="json", include=_KEYS)
-    file = place_of(layout, "states", [settings, own, context, task])
+    return [config.model_dump(mode="json", include=_KEYS), own, context]
+
+
+def open_state(file: Path, entries: list[SearchEntry]) -> SearchState:
+    """Load a search's state, less what no longer holds."""
     state = remembered(SearchState, file, SearchState)
     on_disk = {entry.name for entry in entries if entry.on_disk}
     usable = {entry.name for entry in entries if entry.on_disk or entry.source is None}
@@ -151,7 +158,7 @@ def open_state(
     # A checkpoint that has come or gone since then starts the time again.
     if kept != state.tried or not on_disk <= state.on_disk:
         state = SearchState(tried=kept, on_disk=on_disk)
-    return state, file
+    return state
 
 
 def _identity(entry: SearchEntry, layout: Layout) -> object:

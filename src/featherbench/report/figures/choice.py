@@ -209,7 +209,7 @@ def search_chart(search: Search) -> Chart:
         f"{len(dots)} were scored, on training and validation images alone. The lower panel has "
         "all of them by cost, which is an estimate for those that were never built."
     )
-    return Chart("search", title, caption, figure)
+    return Chart("search", title, " ".join([caption, *search.caveats]), figure)
 
 
 def _draw_strip(axes: Axes, rows: list[tuple[str, dict[float, int], str]], heading: str) -> None:

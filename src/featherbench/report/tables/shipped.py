@@ -154,5 +154,5 @@ def search_table(search: Search) -> ReportTable:
         }
         for each in search.finalists + search.others
     ]
-    caption = " ".join(each.text for each in search.steps)
+    caption = " ".join([*(each.text for each in search.steps), *search.caveats])
     return ReportTable("search", "Candidates of the search", caption, rows)

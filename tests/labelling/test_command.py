@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from PIL import Image
+from ruamel.yaml import YAML
 
 import featherbench
 from featherbench.core.config import SplitConfig
@@ -14,6 +15,7 @@ from featherbench.data.sources import list_source
 from featherbench.data.split import draw_splits
 from featherbench.labelling import album
 from featherbench.labelling.edits import Change
+from featherbench.pipeline.project import preset_text
 from tests.data.scenes import clip, scenes
 from tests.labelling.folders import fill_in, label_sheets, opened, paths_of, rows_of, write_photos
 from tests.web.shipped import picture
@@ -101,8 +103,14 @@ def test_class_folders_are_a_start_and_get_their_splits_once_photos_are_chosen(
     assert len(rows) == 150
     label("--next", 10)
     counts = Counter((row["label"], row["split"]) for row in rows_of(table).values())
-    assert [counts["red", split] for split in ("train", "val", "test")] == [35, 6, 9]
-    assert counts["", "train"] == 7
+    assert [counts["red", split] for split in ("train", "val", "test")] == [34, 6, 10]
+    assert counts["", "train"] >= 7
+    # A study that was made from the folders keeps its test set.
+    examples = [example for example, _ in list_source(tmp_path / "photos").items]
+    study = YAML().load(preset_text("custom"))["split"]
+    drawn = zip(examples, draw_splits(examples, [], SplitConfig(**study)), strict=True)
+    sides = {path: row["split"] for path, row in rows_of(table).items() if row["label"]}
+    assert sides == {f"photos/{example.id}": split for example, split in drawn}
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,10 @@ class Assessor:
 
     def _more_validation(self, seeds: Sequence[int]) -> str:
         if not (folds := self.sampling.folds):
-            return "Add photos, or validate on more of them with split.folds: 5 and five seeds."
+            return (
+                "Add photos, or validate on more of them with split.folds: 5 and five seeds, "
+                "unless `featherbench label` chose them."
+            )
         if len({seed % folds for seed in seeds}) < folds:
             return f"Add photos, or validate on all {folds} folds with more study.seeds."
         return "Add photos, or change what is under require in params.yaml."

@@ -60,7 +60,7 @@ _LEAST_SETTINGS = 10
 
 
 class NoLabelsError(FeatherbenchError):
-    """An error for a table with no column that could be its labels."""
+    """An error for photos with no labels, or a table with no column that could hold them."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Telling from pixels which photos are copies: resized, recompressed, brightened or turned."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -90,6 +91,14 @@ def find_copies(signatures: NDArray[np.uint8], classes: Rows) -> Copies:
         believed |= (_APART * gaps < room[pairs].min(axis=1)) & ((_APART - 1) * gaps < least)
         believed |= least > 2 * near  # Hardly any has one.
     return Copies(np.concatenate([pairs[believed], apart]), np.where(fixed, scenes, -1))
+
+
+def identical(signatures: NDArray[np.uint8]) -> list[list[int]]:
+    """Gather the rows of each signature. Under a fixed camera, ``find_copies`` may miss those."""
+    rows = defaultdict(list)
+    for row, own in enumerate(signatures):
+        rows[own.tobytes()].append(row)
+    return list(rows.values())
 
 
 def links_of(sets: Iterable[Sequence[int]]) -> Rows:

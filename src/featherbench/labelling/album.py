@@ -17,7 +17,7 @@ from featherbench.core import versions
 from featherbench.core.errors import refusing
 from featherbench.core.files import json_sha256
 from featherbench.core.shape import InputShape, Levels
-from featherbench.data.duplicates import SIDE, Rows, components, links_of, signature
+from featherbench.data.duplicates import SIDE, Rows, components, identical, links_of, signature
 from featherbench.data.images import UnreadableImageError, decode, load_pixels
 from featherbench.data.levels import find_levels
 from featherbench.data.related import capture_time, find_related
@@ -186,9 +186,6 @@ def _units(paths: list[str], signatures: NDArray[np.uint8], times: list[int | No
     """Number the sets of related photos. No label is used, so that labelling moves none."""
     if len(paths) < 2:
         return np.arange(len(paths))
-    same: dict[bytes, list[int]] = {}
-    for at, own in enumerate(signatures):
-        same.setdefault(own.tobytes(), []).append(at)
     examples = [Example(path, "") for path in paths]
-    sets = find_related(examples, signatures, times, same.values()).sets
+    sets = find_related(examples, signatures, times, identical(signatures)).sets
     return components(len(paths), links_of(sets))

@@ -4,13 +4,15 @@ Choosing takes the hard photos, so a later draw from the rest would be too easy.
 keeps a share back from the start. It is the same on every run, and needs no record.
 """
 
-from collections import Counter
+import posixpath
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from featherbench.core.config import SplitConfig
+from featherbench.data.checks import grouped
 from featherbench.data.split import draw_splits
 from featherbench.data.store import Example
 from featherbench.labelling.album import Album
@@ -21,6 +23,7 @@ _KEPT_BACK = {"val": 0.10, "test": 0.15}
 _DRAWN = {"val": 0.12, "test": 0.18}
 # Past this many training labels the scores are sure enough, and fewer are drawn.
 _PLENTY, _SHARE_AFTER = 700, 1 / 4
+_AS_A_STUDY = SplitConfig(val_fraction=0.15)
 
 
 def sides_of(album: Album, rows: Rows) -> NDArray[np.str_]:
@@ -90,10 +93,15 @@ def first_splits(album: Album, rows: Rows) -> Rows:
     """
     if any(row.split not in ("", SKIPPED) for row in rows.values()):
         return {}
-    units = {path: str(album.units[at]) for path, at in album.position.items()}
-    examples = [Example(p, r.label, "", units.get(p, "")) for p, r in rows.items() if r.trains]
-    val_fraction = _DRAWN["val"] / (1 - _DRAWN["test"])
-    config = SplitConfig(test_fraction=_DRAWN["test"], val_fraction=val_fraction)
-    splits = draw_splits(examples, [], config, every_class=False)
-    drawn = {example.id: split for example, split in zip(examples, splits, strict=True)}
-    return {p: replace(r, split=drawn.get(p, "train")) for p, r in rows.items() if r.trains}
+    known = {path: row for path, row in rows.items() if row.trains}
+    units = defaultdict(list)
+    for path in known.keys() & album.position.keys():
+        units[album.units[album.position[path]]].append(path)
+    # A study of class folders names photos from there. The same names draw the same test photos.
+    top = posixpath.commonpath(list(known) or [""]) + "/"
+    is_filed = all(path.startswith(f"{top}{row.label}/") for path, row in known.items())
+    names = {path: path.removeprefix(top) if is_filed else path for path in known}
+    copies = [[names[path] for path in paths] for paths in units.values() if paths[1:]]
+    examples = grouped([Example(names[path], row.label) for path, row in known.items()], copies)
+    splits = draw_splits(examples, copies, _AS_A_STUDY, every_class=False)
+    return {p: replace(r, split=split) for (p, r), split in zip(known.items(), splits, strict=True)}

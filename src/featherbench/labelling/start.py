@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from featherbench.core.errors import FeatherbenchError, note, some
+from featherbench.core.errors import FeatherbenchError, note, refusing, some
 from featherbench.data.columns import NoLabelsError
 from featherbench.data.images import find_images
 from featherbench.data.listing import (
@@ -90,7 +90,8 @@ def open_labeller(
 
 def _seen_from(folder: Path, photos: Path) -> Path:
     """Return the photos' folder as the table names it: as typed, unless a link gets in the way."""
-    typed = folder / os.path.relpath(photos, folder)
+    with refusing("no path leads from the table to the photos", "Put it on the same drive."):
+        typed = folder / os.path.relpath(photos, folder)
     if typed.resolve() == photos.resolve():
         return typed
     return folder / os.path.relpath(photos.resolve(), folder.resolve())

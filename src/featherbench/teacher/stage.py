@@ -14,6 +14,7 @@ from featherbench.core.errors import note, some
 from featherbench.core.files import atomic_file, json_sha256
 from featherbench.core.layout import Layout
 from featherbench.core.terminal import detail, spending
+from featherbench.data.duplicates import identical
 from featherbench.data.related import find_related
 from featherbench.data.store import Example, load_split, open_store
 from featherbench.models.linear_probe import Examples, Floats, Indices, LinearProbe, tuned_c
@@ -106,10 +107,12 @@ class ProbedTeacher:
         if not (photos := self.unlabelled):
             return []
         store, count = self.store, self.store.info.count
+        signatures = np.concatenate([self.labelled.signatures, photos.signatures])
         sets = find_related(
             [*store.examples, *(Example(name, "") for name in photos.ids)],
-            np.concatenate([self.labelled.signatures, photos.signatures]),
+            signatures,
             [*map(store.info.times.get, store.ids), *photos.times],
+            identical(signatures),
         ).sets
         return sorted(
             row - count for rows in sets if rows[0] < count for row in rows if row >= count
@@ -158,7 +161,7 @@ class ProbedTeacher:
     def soft_targets(self, seed: int, with_val: bool = False) -> Path:
         """Return the file that this seed's students, or their refits, learn from."""
         photos, rows = self.unlabelled, self._training_rows(seed, with_val)
-        file = self._place(rows, "soft_targets", f"-{photos.folder.name if photos else ''}.npy")
+        file = self._place(rows, "targets", f"-{photos.folder.name if photos else ''}.npy")
         if not file.exists():
             probe, training = self.probe(seed, with_val), self._examples(rows)
             more = photos.features if photos else training.features[:0]

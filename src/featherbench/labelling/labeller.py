@@ -174,7 +174,8 @@ class Labeller:
             with self.table.editing() as rows:
                 step = renaming(rows, old, new)
                 rows |= {path: after for path, (_, after) in step.items()}
-            return {"step": self._number(step)}
+            name = next((after.label for _, after in step.values()), old)
+            return {"step": self._number(step), "name": name}
 
     def undo(self, number: int) -> Json:
         if not 0 < number <= len(self._steps):

@@ -28,8 +28,10 @@ export function setDrafts(given) {
   update();
 }
 
+/** A renamed class keeps its key. */
 export function passKey(from, to) {
   if (keyOf(from)) remembered.set(to, keyOf(from));
+  saved.delete(from);
 }
 
 function update() {

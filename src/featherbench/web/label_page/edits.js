@@ -1,9 +1,10 @@
 // Changes to the table, and undoing them. Nothing shows as changed until the server has saved it.
-import {Refused, get, post} from "./api.js";
-import {passKey, savedNames, setSaved, withKey} from "./classes.js";
+import {Refused, post} from "./api.js";
+import {passKey, savedNames, withKey} from "./classes.js";
 import {current, nextOpen, select, zoom, zoomed} from "./cursor.js";
 import {counted, find, quoted} from "./dom.js";
 import {dismiss, dismissIfRead, say, warn} from "./messages.js";
+import {markKnown} from "./queue.js";
 import {
   acceptable, classOf, elementOf, isGroup, isOpen, paint, photos, scrollToUnseen, sectionOf,
   sectionsInOrder, setName, sheet,
@@ -95,12 +96,9 @@ export async function accept() {
 
 export async function rename(old, wanted) {
   const before = savedNames();
-  const {step} = await post("rename", {old, new: wanted});
+  const {step, name} = await post("rename", {old, new: wanted});
   if (step === null) return;
-  // The server may have tidied the name.
-  const {classes} = await get("state");
-  const fresh = classes.find(({name}) => !before.includes(name))?.name;
-  const name = before.includes(wanted) ? wanted : (fresh ?? wanted);
+  const merged = before.includes(name);
   const reverts = [];
   const swap = (holder, field) => {
     if (holder[field] !== old) return;
@@ -108,6 +106,7 @@ export async function rename(old, wanted) {
     reverts.push(() => (holder[field] = old));
   };
   swap(sheet.place, "label");
+  if (!merged) passKey(old, name);
   for (const section of sheet.sections) {
     swap(section, "label");
     if (section.name && classOf(section) === old) {
@@ -120,9 +119,7 @@ export async function rename(old, wanted) {
     for (const at of photo.alternatives.keys()) swap(photo.alternatives, at);
   }
   remember(step, () => reverts.forEach(revert => revert()));
-  if (!before.includes(name)) passKey(old, name);
-  setSaved(classes);
-  say(before.includes(name) ? `Merged ${quoted(old)} into ${quoted(name)}.` : `Renamed ${quoted(old)} to ${quoted(name)}.`);
+  say(`${merged ? "Merged" : "Renamed"} ${quoted(old)} ${merged ? "into" : "to"} ${quoted(name)}.`);
   if (sheet.place.label === name) return load({view: "labelled", label: name});
   select(current, {scroll: false});
   await refresh();
@@ -145,6 +142,7 @@ export async function undo() {
   }
   forget();
   dismiss();
+  markKnown();
   // The sheet is drawn before `show` waits, so the next lines act on it.
   const shown = last.sheet === sheet ? refresh() : show(last.sheet, last.item);
   last.revert();

@@ -19,7 +19,7 @@ function ask(isNew) {
 }
 
 const COMMANDS = {
-  accept: () => enqueueOnSheet(accept),
+  accept: () => enqueueOnSheet(accept, {needsPictures: true}),
   skip: () => enqueueOnSheet(() => give("")),
   undo: () => enqueue(undo),
   zoom: () => enqueue(() => zoom(!zoomed)),

@@ -6,7 +6,10 @@ import {say, warn} from "./messages.js";
 
 let last = Promise.resolve();
 let pending = 0;
-let scene = 0;
+// Tasks for a sheet are numbered. Those up to these two came before it was drawn, or was loaded.
+let issued = 0;
+let drawnAt = 0;
+let loadedAt = 0;
 
 export function enqueue(task) {
   pending += 1;
@@ -18,14 +21,15 @@ export function enqueue(task) {
 }
 
 /** Enqueue a task that is meant for the photos now on screen, and for no others. */
-export function enqueueOnSheet(task) {
-  const meant = scene;
-  enqueue(() => (meant === scene ? task() : tooEarly()));
+export function enqueueOnSheet(task, {needsPictures = false} = {}) {
+  const number = ++issued;
+  enqueue(() => (number > drawnAt && (number > loadedAt || !needsPictures) ? task() : tooEarly()));
 }
 
-export function changeScene() {
-  scene += 1;
-}
+export const markDrawn = () => (drawnAt = issued);
+export const markLoaded = () => (loadedAt = issued);
+/** The user knows the photo that an undo returns to, so the keys that follow one hold. */
+export const markKnown = () => (drawnAt = 0);
 
 function tooEarly() {
   if (find("#problem").hidden && find("#stopped").hidden) {
@@ -35,7 +39,7 @@ function tooEarly() {
 
 function fail(error) {
   // The keys that wait were typed in the belief that this one would work.
-  changeScene();
+  drawnAt = issued;
   say("");
   if (!(error instanceof Stopped)) warn(error.message);
 }

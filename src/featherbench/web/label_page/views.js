@@ -4,7 +4,7 @@ import {savedNames, setSaved, sizeOf} from "./classes.js";
 import {current, first, isTyping, select, zoom, zoomed} from "./cursor.js";
 import {find, findAll, make} from "./dom.js";
 import {refreshCurve, showState} from "./progress.js";
-import {changeScene, enqueue} from "./queue.js";
+import {enqueue, markDrawn, markLoaded} from "./queue.js";
 import {draw, elementOf, fit, isGroup, loaded, noteSeen, paint, photos, sheet} from "./sheet.js";
 
 const POLL_MS = 1000;
@@ -40,6 +40,7 @@ export async function load(place) {
   }
   if (next.kind === "wait" && sheet.kind === "wait" && place === sheet.place) return refresh();
   for (const photo of next.sections.flatMap(section => section.photos)) photo.listedAs = photo.label;
+  markDrawn();
   await show({...next, place});
 }
 
@@ -51,7 +52,7 @@ export async function show(next, item) {
   fit();
   select(item ?? first());
   if (!item && isGroup(current) && !isTyping()) find("input", elementOf(current)).focus();
-  await Promise.all([refresh(), loaded()]).finally(changeScene);
+  await Promise.all([refresh(), loaded()]).finally(markLoaded);
   noteSeen();
   if (sheet.kind !== "wait") refreshCurve();
 }

@@ -1,7 +1,7 @@
 """The labelling page, driven in Chromium: the keys that it takes, and its speed on many photos.
 
-    python -m benchmarks.label_page keys DATASET     # one of the scoreboard's, unzipped
-    python -m benchmarks.label_page speed PHOTOS     # any folder, with nothing cached
+    python benchmarks/label_page.py keys DATASET     # one of the scoreboard's, unzipped
+    python benchmarks/label_page.py speed PHOTOS     # any folder, with nothing cached
 
 For `keys`, the true labels stand in for a user who points at a wrong photo and presses its class's
 key, until there are 280 chosen and 120 random labels. For `speed`, the user accepts a sheet every
@@ -25,19 +25,18 @@ from statistics import median
 
 import psutil
 from huggingface_hub.constants import HF_HOME
+from labelling import unsorted
 from playwright.sync_api import Locator, Page
-
-sys.path.append(str(Path(__file__).parent))
-
-from benchmarks.labelling import unsorted
-from tests.ports import chromium
 
 LABELS, PAUSE_SECONDS, AFTERWARDS = 400, 20, 3
 
 
 @contextmanager
-def labelling(photos: Path, table: Path, **environment: str) -> Iterator[tuple[Page, int]]:
+def opened(photos: Path, table: Path, **environment: str) -> Iterator[tuple[Page, int]]:
     """Start the command, and yield its page at the first sheet, with the process's id."""
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    from tests.ports import chromium
+
     command = [sys.executable, "-m", "featherbench", "label", photos, "--out", table]
     command += ["--labels", "none", "--no-browser"]
     server = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | environment)
@@ -115,7 +114,7 @@ class User:
 
 def count_keys(data: Path, work: Path) -> dict[str, object]:
     truth, table, rows = unsorted(data, work), work / "labels.csv", []
-    with labelling(work / "photos", table) as (page, _):
+    with opened(work / "photos", table) as (page, _):
         user = User(page, truth)
         while len(rows) < LABELS:
             user.label_sheet()
@@ -144,7 +143,7 @@ def next_sheet(page: Page) -> float:
 def time_sheets(photos: Path, work: Path) -> dict[str, object]:
     started, waits, left, peak = time.perf_counter(), [], AFTERWARDS, 0
     caches = {"XDG_CACHE_HOME": str(work / "cache"), "HF_HOME": HF_HOME}
-    with labelling(photos, work / "labels.csv", **caches) as (page, pid):
+    with opened(photos, work / "labels.csv", **caches) as (page, pid):
         found = {"first_sheet_s": time.perf_counter() - started}
         while left:
             for _ in range(10 * PAUSE_SECONDS):
@@ -156,7 +155,7 @@ def time_sheets(photos: Path, work: Path) -> dict[str, object]:
                 left -= 1
             waits.append(next_sheet(page))
     started = time.perf_counter()
-    with labelling(photos, work / "labels.csv", **caches):
+    with opened(photos, work / "labels.csv", **caches):
         found["restart_s"] = time.perf_counter() - started
     found |= {"next_sheet_s": {"median": median(waits), "most": max(waits), "n": len(waits)}}
     return found | {"peak_mib": peak / 2**20, "counts": state["counts"]}

@@ -79,6 +79,7 @@ def test_neither_the_draw_nor_the_choice_depends_on_the_test_labels():
     other = replace(pool, rows=spoilt)
     assert other.rows != pool.rows
     assert (other.chosen(40), other.random(20)) == (pool.chosen(40), pool.random(20))
+    assert next_sheet(other) == next_sheet(pool)
     assert learning_curve(other, {}) == learning_curve(pool, {})
 
 

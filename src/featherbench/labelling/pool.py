@@ -120,12 +120,19 @@ class Pool:
         rare = sorted((counts[name], name) for name in examples if counts[name] < _RARE)
         return [self.album.position[examples[name]] for _, name in rare]
 
-    def suggestions(self, at: int) -> list[str]:
-        """Return a photo's likeliest classes, of which there are none at the very start."""
-        if self.learner:
-            return [self.learner.classes[n] for n in np.argsort(-self.learner.chances[at])[:3]]
-        answer = self.bundle and self.bundle.answers.get(self.album.paths[at])
-        return [answer.prediction] if answer else []
+    def suggestions(self, photos: list[int]) -> list[list[str]]:
+        """Return each photo's likeliest classes, of which there are none at the very start.
+
+        The validation labels help here, since the user has the last word. They choose no photo.
+        """
+        if self.learner and (
+            adviser := Learner.fit(self.album, self.labels_in("train", "", "val"))
+        ):
+            chances = self.sampler.with_neighbours(photos, adviser)
+            return [[adviser.classes[n] for n in np.argsort(-own)[:3]] for own in chances]
+        answers = self.bundle.answers if self.bundle else {}
+        said = (answers.get(self.album.paths[at]) for at in photos)
+        return [[answer.prediction] if answer else [] for answer in said]
 
     def troubles(self) -> dict[int, str]:
         """Say what is wrong with the bundle's answer, for each photo that may be chosen."""

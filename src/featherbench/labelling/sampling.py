@@ -25,15 +25,17 @@ _DIMENSIONS, _FOR_DIRECTIONS = 64, 1000
 _EXPLORED = 0.1
 _MOST_CANDIDATES, _DOUBTFUL = 1500, 3
 _GROUP_SIZE = 3
+_NEIGHBOURS, _NEIGHBOURS_SAY = 10, 0.4
 
 
 @dataclass(frozen=True)
 class Learner:
-    """The teacher's probe on an album's photos, at the positions ``known``."""
+    """The teacher's probe on an album's photos, fitted to ``labels`` at the positions ``known``."""
 
     album: Album
     classes: list[str]
     known: Indices
+    labels: Indices
     probe: LinearProbe
 
     @classmethod
@@ -50,7 +52,11 @@ class Learner:
         features = album.features[known[drawn]]
         examples = Examples.of(features, numbers[drawn], len(classes), weights=weights)
         return cls(
-            album, classes, known, LinearProbe.fit(examples, tuned_c(examples) if tuned else _C)
+            album,
+            classes,
+            known,
+            numbers,
+            LinearProbe.fit(examples, tuned_c(examples) if tuned else _C),
         )
 
     @cached_property
@@ -123,6 +129,17 @@ class Sampler:
         kernel = np.exp(2 * (self.points[ours] @ self.points[theirs].T - 1))
         kernel[self.album.units[ours, None] == self.album.units[theirs]] = 1
         return np.asarray(kernel)
+
+    def with_neighbours(self, photos: list[int], learner: Learner) -> Floats:
+        """Blend each photo's chances with those of the nearest others, labelled or not."""
+        chances = learner.chances.copy()
+        chances[learner.known] = np.eye(len(learner.classes))[learner.labels]
+        nearness = self.points[photos] @ self.points.T
+        nearness[np.arange(len(photos)), photos] = -np.inf
+        nearest = np.argsort(-nearness, axis=1)[:, :_NEIGHBOURS]
+        weights = softmax(_NEIGHBOURS * np.take_along_axis(nearness, nearest, 1), axis=1)
+        theirs = np.einsum("pn,pnc->pc", weights, chances[nearest])
+        return np.asarray(chances[photos] + _NEIGHBOURS_SAY * theirs)
 
     def groups(self, photos: list[int]) -> list[list[int]]:
         """Gather like photos, with the largest group first."""

@@ -92,7 +92,7 @@ def _blind(pool: Pool, photos: list[int]) -> Sheet:
 
 
 def _chosen(pool: Pool, photos: list[int]) -> Sheet:
-    if not all(map(pool.suggestions, photos)):
+    if not (pool.learner or all(pool.suggestions(photos))):
         groups = ([Tile(pool.album.paths[at]) for at in own] for own in pool.sampler.groups(photos))
         text = "Name each group by its class. Give a photo that does not belong a class of its own."
         return Sheet("groups", text, [Section(None, tiles) for tiles in groups], len(photos))
@@ -104,8 +104,7 @@ def _chosen(pool: Pool, photos: list[int]) -> Sheet:
 
 def _suggested(pool: Pool, photos: list[int], hints: dict[int, str]) -> list[Section]:
     sections = defaultdict(list)
-    for at in photos:
-        first, *others = pool.suggestions(at)
+    for at, (first, *others) in zip(photos, pool.suggestions(photos), strict=True):
         tile = Tile(pool.album.paths[at], hint=hints.get(at, ""), alternatives=others)
         sections[first].append(tile)
     return [Section(label, tiles) for label, tiles in sorted(sections.items())]

@@ -131,7 +131,7 @@ class User:
 def visit(browser, folder):
     """Open tabs. The test fails if one throws, breaks its policy, or asks for anything else."""
     problems = []
-    context = browser.new_context(viewport={"width": 1366, "height": 768})
+    context = browser.new_context(viewport={"width": 1366, "height": 768}, has_touch=True)
 
     def open_tab(url):
         page = context.new_page()
@@ -148,8 +148,8 @@ def visit(browser, folder):
 
 
 @contextmanager
-def serving(folder):
-    labeller = open_labeller(folder.photos, folder.table, to_show=True)
+def serving(folder, bundle=None):
+    labeller = open_labeller(folder.photos, folder.table, bundle=bundle, to_show=True)
     labeller.read_all()
     with running(label_app(labeller, folder.photos)) as url:
         yield url
@@ -208,6 +208,17 @@ def test_groups_are_saved_only_when_named_and_accepted(user):
     user.press("Control+z")
     assert user.saved() == {first[0]: "shoe"}
     assert [label for label, _ in user.sections()[:3]] == ["Shirt", "shoe", ""]
+
+
+def test_the_key_of_a_group_stays_when_it_is_accepted(user):
+    user.page.keyboard.type("shoes\nhat\n")
+    user.press("Escape")
+    assert user.keys() == {"shoes": "s", "hat": "h"}
+    user.page.locator(".section input").nth(2).press_sequentially("sandals")
+    keys = user.keys()
+    user.press("Escape", "Enter")
+    assert set(user.saved().values()) == keys.keys()
+    assert user.keys() == keys
 
 
 def test_a_fix_is_saved_at_once_and_a_suggestion_only_when_accepted(user):
@@ -363,6 +374,29 @@ def test_labels_and_skipped_photos_can_be_browsed_and_corrected(user):
     assert user.paths() == [skipped]
     user.press("r")
     assert user.saved()[skipped] == "red"
+
+
+def test_a_tablet_needs_no_keys(user):
+    user.reach("suggested").page.set_viewport_size({"width": 820, "height": 1180})
+    before, paths = user.saved(), user.paths()
+    user.tile(paths[5]).locator(".photo").tap()
+    user.page.locator("[data-class=red]").tap()
+    user.wait()
+    assert user.saved() == before | {paths[5]: "red"}
+    user.page.locator("#accept").tap()
+    user.wait()
+    assert user.saved().keys() == before.keys() | paths
+
+
+def test_a_bundle_adds_the_view_of_its_troubles(small_bundle, folder, visit):
+    with serving(folder, small_bundle) as url:
+        user = visit(url)
+        user.click(user.button("Model"))
+        assert user.kind() == "suggested"
+        assert user.page.locator(".hint").count() == len(user.paths())
+        suggested = {path: label for label, own in user.sections() for path in own}
+        user.press("Enter")
+        assert user.saved() == suggested
 
 
 def test_a_second_tab_does_not_overwrite_the_first(user, visit):

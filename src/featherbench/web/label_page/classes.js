@@ -14,11 +14,17 @@ export const savedNames = () => [...saved.keys()];
 export const names = () => [...new Set([...saved.keys(), ...drafts])];
 export const keyOf = name => keys.get(name) ?? "";
 export const withKey = key => names().find(name => keys.get(name) === key);
-export const sizeOf = name => (saved.has(name) ? saved.get(name).train + saved.get(name).held_out : 0);
+export const sizeOf = name => (saved.get(name)?.train ?? 0) + (saved.get(name)?.held_out ?? 0);
 export const tidy = text => text.normalize("NFC").trim().replace(/\s+/g, " ");
 
 export function setSaved(classes) {
   saved = new Map(classes.map(each => [each.name, each]));
+  update();
+}
+
+/** Classes that were just saved, so that they hold their keys until the state tells of them. */
+export function addSaved(given) {
+  for (const name of given) if (name && !saved.has(name)) saved.set(name, {train: 0, held_out: 0});
   update();
 }
 

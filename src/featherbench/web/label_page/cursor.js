@@ -85,7 +85,8 @@ function showLarge() {
   state.textContent = current.skipped ? "Skipped" : current.label || open;
   state.className = current.label ? "saved" : "";
   // A file's name may give its class away.
-  path.textContent = sheet.kind === "blind" ? `${photos().indexOf(current) + 1} of ${photos().length}` : current.path;
+  const position = `${photos().indexOf(current) + 1} of ${photos().length}`;
+  path.textContent = sheet.kind === "blind" ? position : current.path;
 }
 
 function makePicture({path}) {

@@ -47,7 +47,9 @@ export function askRename(likely, use) {
     const [old, wanted] = [list.value, tidy(box.value)];
     if (wanted === old) return;
     const others = savedNames().filter(name => name !== old);
-    const alike = name => name.toLowerCase() === wanted.toLowerCase();
+    // The server takes another spelling of a class for that class.
+    const bare = name => name.toLowerCase().replace(/[\s_.-]/g, "");
+    const alike = name => bare(name) === bare(wanted);
     const target = others.includes(wanted) ? wanted : others.find(alike);
     if (target === undefined) return use(old, wanted);
     const [from, to] = findAll("#merge bdi");

@@ -1,6 +1,6 @@
 // Changes to the table, and undoing them. Nothing shows as changed until the server has saved it.
 import {Refused, post} from "./api.js";
-import {passKey, savedNames, withKey} from "./classes.js";
+import {addSaved, passKey, savedNames, withKey} from "./classes.js";
 import {current, nextOpen, select, zoom, zoomed} from "./cursor.js";
 import {counted, find, quoted} from "./dom.js";
 import {dismiss, dismissIfRead, say, warn} from "./messages.js";
@@ -32,12 +32,18 @@ async function save(pairs) {
   for (const [photo, label] of made) {
     Object.assign(photo, {label: stored.get(photo.path) ?? label, skipped: !label});
   }
-  const what = made.length === 1 && made[0][0].label ? quoted(made[0][0].label) : counted(made.length, "photo");
-  say(made.length ? `${made[0][1] ? "Saved" : "Skipped"} ${what}.` : "");
+  addSaved(stored.values());
+  say(summaryOf(made.map(([photo]) => photo)));
   dismissIfRead();
   showConflicts(conflicts);
   paint();
   return !conflicts.length;
+}
+
+function summaryOf(changed) {
+  if (!changed.length) return "";
+  if (changed[0].skipped) return `Skipped ${counted(changed.length, "photo")}.`;
+  return `Saved ${changed.length > 1 ? counted(changed.length, "photo") : quoted(changed[0].label)}.`;
 }
 
 function showConflicts(conflicts) {

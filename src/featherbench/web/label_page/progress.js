@@ -18,7 +18,7 @@ export function showState({table, counts, reading, notes, unreadable, unreadable
     ...(counts.waiting ? [`${number(counts.waiting)} waiting`] : []),
     ...(counts.skipped ? [`${number(counts.skipped)} skipped`] : []),
   ];
-  setText(find("#counts"), parts.join(" · "));
+  setText(find("#counts"), parts.map(part => part.replaceAll(" ", "\u00a0")).join(" · "));
 
   find("#reading").hidden = !reading;
   setText(find("#reading span"), `Read ${number(counts.read)} of ${counted(counts.photos, "photo")}`);

@@ -60,7 +60,7 @@ function makeSection(section, index) {
       autocapitalize: "off",
       spellcheck: false,
     });
-    element.append(make("div", {className: "group-name"}, make("kbd"), box));
+    element.append(make("div", {className: "group-name"}, box, make("kbd")));
   } else if (section.label) {
     element.append(make("h2", {}, make("kbd"), make("bdi")));
   }
@@ -73,12 +73,12 @@ function makeTile(photo) {
   const image = make("img", {src: photoUrl(photo.path, "small"), alt: photo.path, draggable: false});
   const button = make("button", {className: "photo", tabIndex: -1}, image);
   const tile = make("div", {className: "tile"}, button);
-  button.append(make("bdi", {className: "badge"}));
   if (sheet.kind !== "blind") {
     if (photo.hint) button.append(make("span", {className: "hint"}, photo.hint));
     const choices = photo.alternatives.map(() => make("button", {tabIndex: -1, dir: "auto"}));
     tile.append(make("div", {className: "alternatives"}, ...choices));
   }
+  button.append(make("bdi", {className: "badge"}));
   tile.dataset.path = photo.path;
   elements.set(photo, tile);
   return tile;
@@ -108,7 +108,7 @@ function paintTile(photo, heading) {
   const badge = photo.skipped ? "Skipped" : plain ? "" : photo.label;
   tile.dataset.label = photo.label;
   tile.classList.toggle("skipped", photo.skipped);
-  tile.classList.toggle("moved", sheet.kind !== "blind" && !plain && !isOpen(photo) && photo.label !== heading);
+  tile.classList.toggle("moved", sheet.kind !== "blind" && ![heading, ""].includes(photo.label));
   setText(find(".badge", tile), badge);
   findAll(".alternatives button", tile).forEach((button, at) => {
     const name = photo.alternatives[at];
@@ -141,6 +141,7 @@ function pack(columns) {
     const count = Math.max(section.photos.length, sheet.kind === "groups" ? 2 : 1);
     const rows = Math.ceil(count / columns);
     const across = sheet.sections.length === 1 ? columns : Math.ceil(count / rows);
+    elementOf(section).classList.toggle("narrow", across === 1);
     elementOf(section).style.setProperty("--across", across);
     elementOf(section).style.setProperty("--rows", rows);
   }

@@ -150,7 +150,7 @@ def visit(browser, folder):
 @contextmanager
 def serving(folder, bundle=None):
     labeller = open_labeller(folder.photos, folder.table, bundle=bundle, to_show=True)
-    labeller.read_all()
+    labeller.intake.read_all()
     with running(label_app(labeller, folder.photos)) as url:
         yield url
 

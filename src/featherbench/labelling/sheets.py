@@ -94,11 +94,11 @@ def _blind(pool: Pool, photos: list[int]) -> Sheet:
 def _chosen(pool: Pool, photos: list[int]) -> Sheet:
     if not (pool.learner or all(pool.suggestions(photos))):
         groups = ([Tile(pool.album.paths[at]) for at in own] for own in pool.sampler.groups(photos))
-        text = "Name each group by its class. Give a photo that does not belong a class of its own."
+        text = "Name each group by its class. Then fix any photo that does not belong."
         return Sheet("groups", text, [Section(None, tiles) for tiles in groups], len(photos))
     strange = pool.sampler.strange(photos, pool.positions(pool.training))
     hints = {at: "may be a new class" for at, flag in zip(photos, strange, strict=True) if flag}
-    text = "Fix the photos that are under the wrong class, and accept the rest."
+    text = "Fix the photos under the wrong heading, and accept the rest. Buttons give other classes."
     return Sheet("suggested", text, _suggested(pool, photos, hints), len(photos))
 
 

@@ -111,6 +111,9 @@ def test_class_folders_are_a_start_and_get_their_splits_once_photos_are_chosen(
     drawn = zip(examples, draw_splits(examples, [], SplitConfig(**study)), strict=True)
     sides = {path: row["split"] for path, row in rows_of(table).items() if row["label"]}
     assert sides == {f"photos/{example.id}": split for example, split in drawn}
+    (later,) = write_photos(tmp_path / "photos" / "red", 1, seed=1)
+    opened(tmp_path)
+    assert list(rows_of(table)[f"photos/red/{later}"].values())[1:] == ["red", "train"]
 
 
 @pytest.mark.parametrize(

@@ -391,7 +391,6 @@ def test_a_tablet_needs_no_keys(user):
 def test_a_bundle_adds_the_view_of_its_troubles(small_bundle, folder, visit):
     with serving(folder, small_bundle) as url:
         user = visit(url)
-        user.click(user.button("Model"))
         assert user.kind() == "suggested"
         assert user.page.locator(".hint").count() == len(user.paths())
         suggested = {path: label for label, own in user.sections() for path in own}

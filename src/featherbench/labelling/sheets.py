@@ -9,7 +9,7 @@ import numpy as np
 from featherbench.data.store import Example
 from featherbench.labelling.pool import Pool
 from featherbench.labelling.sides import held_out_due
-from featherbench.labelling.table import HELD_OUT, SKIPPED, Rows
+from featherbench.labelling.table import HELD_OUT, SKIPPED, Rows, has_splits
 from featherbench.runs.records import LabelIssue
 from featherbench.teacher.label_issues import find_label_issues
 
@@ -80,8 +80,7 @@ def bundle_sheet(pool: Pool) -> Sheet:
 def _due(pool: Pool) -> list[int]:
     if waiting := pool.waiting(*HELD_OUT):
         return waiting[:SIZE]
-    has_splits = any(row.split not in ("", SKIPPED) for row in pool.rows.values())
-    due = held_out_due(pool.rows) if has_splits else 0
+    due = held_out_due(pool.rows) if has_splits(pool.rows) else 0
     return pool.random(min(due, SIZE)) if due >= _LEAST_RANDOM else []
 
 
@@ -98,7 +97,7 @@ def _chosen(pool: Pool, photos: list[int]) -> Sheet:
         return Sheet("groups", text, [Section(None, tiles) for tiles in groups], len(photos))
     strange = pool.sampler.strange(photos, pool.positions(pool.training))
     hints = {at: "may be a new class" for at, flag in zip(photos, strange, strict=True) if flag}
-    text = "Fix the photos under the wrong heading, and accept the rest. Buttons give other classes."
+    text = "Fix the photos that are under the wrong class, and accept the rest."
     return Sheet("suggested", text, _suggested(pool, photos, hints), len(photos))
 
 

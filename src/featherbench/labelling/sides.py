@@ -16,7 +16,7 @@ from featherbench.data.checks import grouped
 from featherbench.data.split import draw_splits
 from featherbench.data.store import Example
 from featherbench.labelling.album import Album
-from featherbench.labelling.table import HELD_OUT, SKIPPED, Rows
+from featherbench.labelling.table import HELD_OUT, SKIPPED, Rows, has_splits
 
 # The shares of all photos that are kept back, and of all labels that are drawn from those.
 _KEPT_BACK = {"val": 0.10, "test": 0.15}
@@ -43,9 +43,10 @@ def sides_of(album: Album, rows: Rows) -> NDArray[np.str_]:
             placed.setdefault(album.units[album.position[path]], set()).add(row.split or "train")
     for unit, splits in placed.items():
         sides[unit] = "" if len(splits) > 1 else splits.pop()
-    for split in HELD_OUT if album.is_whole else ():  # The lottery can miss with a few clips.
+    # With a few clips, the lottery can leave a side with none.
+    for split in [each for each in HELD_OUT if album.is_whole and each not in sides]:
         spare = [u for u in units[np.argsort(tickets)] if sides[u] == "train" and u not in placed]
-        if split not in sides and spare and (sides == "train").sum() > 1:
+        if spare and (sides == "train").sum() > 1:
             sides[spare[0]] = split
     return sides[album.units]
 
@@ -91,7 +92,7 @@ def first_splits(album: Album, rows: Rows) -> Rows:
 
     Until then they are left alone, so that a study can draw its own and use folds.
     """
-    if any(row.split not in ("", SKIPPED) for row in rows.values()):
+    if has_splits(rows):
         return {}
     known = {path: row for path, row in rows.items() if row.trains}
     units = defaultdict(list)

@@ -2,8 +2,11 @@
 
 import os
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from posixpath import basename, dirname
 
 from featherbench.core.errors import FeatherbenchError, note, refusing, some
 from featherbench.data.columns import NoLabelsError
@@ -16,6 +19,7 @@ from featherbench.data.listing import (
     Reading,
     as_typed,
     example_id,
+    most,
     sample,
 )
 from featherbench.data.sources import list_source
@@ -24,7 +28,7 @@ from featherbench.inference.predict import Predictor
 from featherbench.labelling.album import PhotoReader, lottery
 from featherbench.labelling.intake import Intake
 from featherbench.labelling.labeller import Labeller
-from featherbench.labelling.table import COLUMNS, LabelTable, Row, Rows
+from featherbench.labelling.table import COLUMNS, LabelTable, Row, Rows, has_splits
 from featherbench.tables.read import find_header, read_lines
 from featherbench.teacher.embeddings import FeatureCache
 from featherbench.teacher.label_issues import features_here
@@ -77,6 +81,10 @@ def open_labeller(
             offered[path] = file
     if not offered:
         raise FeatherbenchError(f"No photo can be labelled: {some(left_out.values(), 1)}.")
+    if reading.labels != NO_COLUMN and _newly_filed(rows, offered):
+        with table.editing() as rows:
+            rows |= (filed := _newly_filed(rows, offered))
+        table.tell(f"{len(filed):,} new photos in the class folders have those folders' labels.")
     if len(unlisted := offered.keys() - rows.keys()) > MOST_PHOTOS:
         note(f"Of {len(unlisted):,} photos with no label, a random {MOST_PHOTOS:,} are used.")
         for path in sorted(unlisted, key=lambda p: lottery(seed, "order", p))[MOST_PHOTOS:]:
@@ -86,6 +94,20 @@ def open_labeller(
     reader = PhotoReader(elsewhere | offered, set(elsewhere), features, seed)
     reader.unreadable |= left_out
     return Labeller(table, Intake(reader, predictor), offered)
+
+
+def _newly_filed(rows: Rows, paths: Iterable[str]) -> Rows:
+    """Label new photos in folders whose rows bear their names out. They may be picked, so train."""
+    agree = defaultdict(list)
+    for path, row in rows.items():
+        if row.label:
+            agree[dirname(path)].append(row.label == basename(dirname(path)))
+    homes = {folder for folder, findings in agree.items() if most(findings)}
+    if len(homes) < 2:
+        return {}
+    split = "train" if has_splits(rows) else ""
+    new = (path for path in paths if path not in rows and dirname(path) in homes)
+    return {path: Row(basename(dirname(path)), split) for path in new}
 
 
 def _seen_from(folder: Path, photos: Path) -> Path:

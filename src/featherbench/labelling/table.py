@@ -61,6 +61,10 @@ class Row:
 Rows = dict[str, Row]
 
 
+def has_splits(rows: Rows) -> bool:
+    return any(row.split in SPLITS for row in rows.values())
+
+
 class LabelTable:
     """A CSV of ``path,label,split``, whose paths start from its folder.
 

@@ -149,5 +149,5 @@ addEventListener("focus", () => enqueue(refresh));
 
 enqueue(async () => {
   await refresh();
-  await openView("next");
+  await openView(find("[data-view=bundle]").hidden ? "next" : "bundle");
 });

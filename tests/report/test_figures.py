@@ -65,6 +65,22 @@ def test_no_text_collides_in_any_figure(shape, tmp_path, monkeypatch):
             assert set(colours(study)) <= {text.split()[0] for text, _ in texts}
 
 
+def test_a_searchs_models_have_short_names_that_still_differ(tmp_path, monkeypatch):
+    expected = {
+        "mobilenetv3_large_100_ra_in1k_224px": "mobilenetv3_large_100 224px",
+        "mobilenetv4_conv_small_e2400_r224_in1k_cut_by_1_96x128px_taught": (
+            "mobilenetv4_conv_small cut 1 96x128px taught"
+        ),
+        "tv_resnet18_IMAGENET1K_V1_96px": "resnet18 96px",
+    }
+    whole = ["resnet50_a1_in1k_96px", "resnet50_a2_in1k_96px", "my_net_v2_96px"]
+    _, study = analysed(tmp_path, models=[*expected, *whole])
+    (chart,) = frontier_charts(study, colours(study), across_runtimes=False)
+    texts = {text.partition(" [")[0] for text, _ in drawn_texts(chart.figure, monkeypatch)}
+    assert texts >= {*expected.values(), *whole}
+    assert not texts & expected.keys()
+
+
 def test_filled_points_are_those_that_nothing_dominates(nine):
     (chart,) = frontier_charts(nine, colours(nine), across_runtimes=False)
     rows = nine.ranked[Group("fashion_sample", "scratch")]

@@ -15,7 +15,7 @@ from featherbench.core.resources import EAGER, resource
 from featherbench.core.study import RunKey
 from featherbench.report.dvc_plots import inert
 from featherbench.report.figures.scatter import Floats
-from featherbench.report.results import Group, StudyResults, point_label
+from featherbench.report.results import Group, StudyResults
 from featherbench.runs.predictions import confusion
 from featherbench.runs.records import load_predictions, load_run
 
@@ -105,7 +105,7 @@ def _frontiers(study: StudyResults, colours: dict[str, str]) -> Iterator[Datum]:
                 "panel": f"{group}{across}|{cost.label}",
                 "order": order,
                 "model": point.label,
-                "label": point_label(point),
+                "label": study.point_label(point),
                 "colour": colours[point.model],
                 "cost": point.costs[0],
                 **_band(point.score.mean, point.score.sd or 0),

@@ -21,6 +21,7 @@ from featherbench.core.resources import EAGER, resource
 from featherbench.core.shape import InputShape
 from featherbench.core.study import SCHEDULES, Schedule
 from featherbench.models.catalogue import CATALOGUE
+from featherbench.report.names import short_names
 from featherbench.report.wording import SCORES, listing, share
 
 OLDER_MOBILENET, NEWER_MOBILENET = "mobilenetv3_small", "mobilenetv4"
@@ -39,6 +40,18 @@ class Group(NamedTuple):
 @dataclass(frozen=True)
 class StudyResults:
     results: Results
+
+    @cached_property
+    def short(self) -> dict[str, str]:
+        """Each model's name in a figure."""
+        return short_names(row.model for row in self.results.models)
+
+    def short_label(self, point: Point) -> str:
+        return self.short[point.model] + point.label.removeprefix(point.model)
+
+    def point_label(self, point: FrontierPoint) -> str:
+        """Name a point, with the share of resamples that put it on its frontier."""
+        return self.short_label(point) + (f" [{share(point.support)}]" if point.support else "")
 
     @property
     def score_name(self) -> str:
@@ -163,11 +176,6 @@ def _reversed(row: PairRow) -> PairRow:
 def frontier_name(frontier: Frontier) -> str:
     labels = [resource(name).label for name in frontier.resources]
     return labels[0] if len(labels) == 1 else "Joint: " + " + ".join(labels)
-
-
-def point_label(point: FrontierPoint) -> str:
-    """Name a point, with the share of resamples that put it on its frontier."""
-    return f"{point.label} [{share(point.support)}]" if point.support else point.label
 
 
 def members(frontier: Frontier) -> list[str]:

@@ -18,6 +18,7 @@ from featherbench.report.figures.style import (
     percent_ticks,
     wrapped,
 )
+from featherbench.report.names import short_names
 from featherbench.report.plot_data import Curve
 from featherbench.report.results import StudyResults
 from featherbench.report.wording import SCORES, amount, counted, quantity
@@ -65,7 +66,7 @@ def _against(
     def label(row: CandidateRow, filled: bool) -> str:
         if not (filled or is_pick(row) or len(points) <= _MOST_LABELS):
             return ""
-        name = row.label if len(runtimes) > 1 else row.model
+        name = study.short_label(row) if len(runtimes) > 1 else study.short[row.model]
         return name + (f", {row.schedule}" if len(schedules) > 1 else "")
 
     def marker(row: CandidateRow) -> str:
@@ -117,11 +118,14 @@ def learning_charts(
     rivals = sorted(rivals, key=lambda curve: -curve.mean.score.max())[:_MOST_RIVALS]
     kept = "Dashed: the epoch that was kept."
 
+    def named(model: str) -> str:
+        return wrapped(study.short[model], _CURVE_PT[0])
+
     by_score, (upper,) = panels(1, _CURVE_PT, "Score by epoch", kept)
     own = [getattr(epoch.val, score) for epoch in run.history]
-    upper.plot(epochs, own, "o-", color=colour, lw=2.4, ms=4, zorder=3, label=_short(run.model))
+    upper.plot(epochs, own, "o-", color=colour, lw=2.4, ms=4, zorder=3, label=named(run.model))
     for curve in rivals:
-        mean, name = curve.mean, _short(curve.model)
+        mean, name = curve.mean, named(curve.model)
         upper.plot(mean.epoch, mean.score, ".-", color=colours[curve.model], lw=1, ms=3, label=name)
     upper.set(ylabel=f"Validation {study.score_name} (%)", yticks=percent_ticks(*upper.get_ylim()))
 
@@ -158,10 +162,6 @@ def learning_charts(
     ]
 
 
-def _short(name: str) -> str:
-    return wrapped(name, _CURVE_PT[0])
-
-
 _FINALIST, _RACED, _PROBED, _OUT, _UNTRIED = "#117733", "#332288", "#CC6677", "#882255", "#b5b5b5"
 _MOST_SEARCH_LABELS, _BINS = 10, 70
 _STRIP_HEIGHT, _STRIP_TOP = 0.42, -0.16
@@ -174,12 +174,13 @@ def search_chart(search: Search) -> Chart:
         return each.costs.get(search.axis) if search.limits else each.gmacs
 
     dots, unscored = [], []
+    short = short_names(each.name for each in search.finalists + search.others)
     for at, each in enumerate(search.finalists + search.others):
         x, score = cost(each), max(each.scores, default=each.probe)
         if x and score is not None:
             colour = _FINALIST if not each.out else _RACED if each.scores else _PROBED
             epochs = f" ({len(each.scores)}/{search.epochs})" if each.scores else ""
-            label = each.name + epochs if at < _MOST_SEARCH_LABELS else ""
+            label = short[each.name] + epochs if at < _MOST_SEARCH_LABELS else ""
             summary = Summary(mean=score, sd=None, by_seed=[score])
             dots.append(Dot(label, x, summary, colour, bool(each.scores), "o" if each.out else "D"))
         elif x:

@@ -28,7 +28,6 @@ from featherbench.report.results import (
     Group,
     StudyResults,
     members,
-    point_label,
 )
 from featherbench.report.wording import amount, capital, interval, listing, rho
 
@@ -57,7 +56,7 @@ def _frontier_chart(
     by_name = {frontier.resources[0]: members(frontier) for frontier in frontiers}
     repeats = "params" in by_name and by_name.get("fp32_mib") == by_name["params"]
     shown = [f for f in frontiers if not (repeats and f.resources == ["fp32_mib"])]
-    content = [_frontier_panel(frontier, colours) for frontier in shown]
+    content = [_frontier_panel(study, frontier, colours) for frontier in shown]
     figure, _ = draw_panels(content, title, key, f"Test {study.score_name} (%)")
     absent = [
         f"{resource(f.resources[0]).label} ({listing(p.label for p in f.unmeasured)})"
@@ -73,10 +72,10 @@ def _frontier_chart(
     return Chart(name, title, caption.strip(), figure)
 
 
-def _frontier_panel(frontier: Frontier, colours: dict[str, str]) -> Panel:
+def _frontier_panel(study: StudyResults, frontier: Frontier, colours: dict[str, str]) -> Panel:
     dots = [
         Dot(
-            point_label(point),
+            study.point_label(point),
             point.costs[0],
             point.score,
             colours[point.model],
@@ -128,14 +127,17 @@ def pairs_chart(study: StudyResults) -> Chart:
     pairs = sorted(study.results.pairs, key=lambda row: not row.listed)
     if not pairs:
         return Chart(name, title, "analysis.pairs names no two models of this study")
-    entries = [(Group(row.dataset, row.schedule), f"{row.a} − {row.b}", row) for row in pairs]
+    entries = [
+        (Group(row.dataset, row.schedule), f"{study.short[row.a]} − {study.short[row.b]}", row)
+        for row in pairs
+    ]
     return _forest_chart(study, entries, name, title)
 
 
 def runtimes_chart(study: StudyResults) -> Chart:
     name, title = "runtime_changes", "What each runtime does to the score"
     entries = [
-        (Group(row.dataset, row.schedule), f"{row.model}: {row.runtime} − torch", row)
+        (Group(row.dataset, row.schedule), f"{study.short[row.model]}: {row.runtime} − torch", row)
         for row in study.results.runtime_changes
     ]
     if not entries:
@@ -146,7 +148,11 @@ def runtimes_chart(study: StudyResults) -> Chart:
 def teaching_chart(study: StudyResults) -> Chart:
     name, title = "teaching_gains", "What teaching gave each model"
     entries = [
-        (Group(row.dataset, row.schedule), f"{row.taught} − {row.untaught}", row)
+        (
+            Group(row.dataset, row.schedule),
+            f"{study.short[row.taught]} − {study.short[row.untaught]}",
+            row,
+        )
         for row in study.results.teaching_gains
     ]
     if not entries:
@@ -206,14 +212,14 @@ def rank_charts(study: StudyResults, colours: dict[str, str]) -> list[Chart]:
             pages.append([])
         pages[-1] += places
     charts = [
-        _rank_chart(f"{_NAME}-{at}" if at > 1 else _NAME, places, colours, len(pages) == 1)
+        _rank_chart(study, f"{_NAME}-{at}" if at > 1 else _NAME, places, colours, len(pages) == 1)
         for at, places in enumerate(pages, 1)
     ]
     return charts or [Chart(_NAME, _TITLE, "no latency was timed")]
 
 
 def _rank_chart(
-    name: str, places: list[LatencyRanks], colours: dict[str, str], alone: bool
+    study: StudyResults, name: str, places: list[LatencyRanks], colours: dict[str, str], alone: bool
 ) -> Chart:
     models = list(dict.fromkeys(model for place in places for model in place.ranks))
     size = (_COLUMN_PT * max(len(places), 2), _RANK_ROW_PT * (len(models) + 0.4))
@@ -228,7 +234,7 @@ def _rank_chart(
                 box = {"boxstyle": "round,pad=0.25", "fc": "white", "ec": colours[model], "lw": 1.3}
                 text = amount(place.latency_ms[model])
                 ax.text(x, y, text, size=LABEL_PT, ha="center", va="center", bbox=box)
-    _name_lines(ax, rows, models, colours)
+    _name_lines(ax, rows, {model: study.short[model] for model in models}, colours)
     ax.set_xticks(range(len(places)), [_heading(place) for place in places])
     ax.set_yticks(range(1, len(models) + 1))
     ax.set(xlim=(-0.5, len(places) - 0.5), ylim=(len(models) + 0.7, 0.3), ylabel="Rank")
@@ -247,7 +253,7 @@ def _rows(ranks: dict[str, float], last: int) -> dict[str, float]:
 
 
 def _name_lines(
-    ax: Axes, rows: list[dict[str, float]], models: list[str], colours: dict[str, str]
+    ax: Axes, rows: list[dict[str, float]], models: dict[str, str], colours: dict[str, str]
 ) -> None:
     # Names follow the last environment, and those that it lacks come below.
     ends = {m: max((x, row[m]) for x, row in enumerate(rows) if m in row) for m in models}
@@ -256,7 +262,9 @@ def _name_lines(
         x, end = ends[model]
         measured = x == len(rows) - 1
         ax.plot([x, edge], [end, y], color=colours[model] if measured else FAINT, lw=0.7, ls=":")
-        ax.text(edge, y, f" {model}" + (" (not measured)" if not measured else ""), va="center")
+        ax.text(
+            edge, y, f" {models[model]}" + (" (not measured)" if not measured else ""), va="center"
+        )
 
 
 def _caption(places: list[LatencyRanks], models: list[str], alone: bool) -> str:
@@ -283,7 +291,7 @@ def schedule_charts(
         own = [curve for curve in curves if curve.model == model]
         # No name holds a plus, and Windows allows no colon.
         name = f"schedules-{model.replace(':', '+')}"
-        yield _curve_chart(study, own, colours, name, f"Schedules compared: {model}")
+        yield _curve_chart(study, own, colours, name, f"Schedules compared: {study.short[model]}")
 
 
 def mobilenet_chart(study: StudyResults, curves: list[Curve], colours: dict[str, str]) -> Chart:

@@ -122,6 +122,7 @@ def test_class_folders_are_a_start_and_get_their_splits_once_photos_are_chosen(
         (["2024-05-01", "2024-05-02 beach", "2025"], [], 0),
         (["100APPLE", "101APPLE", "102_PANA"], [], 0),
         (["day 1", "day 2", "day 3"], ["--labels", "folders"], 30),
+        (["Golf 2012", "Polo 2012", "import 2025-01-03"], [], 20),
         (["ann", "bo", "cy"], ["--labels", "none"], 0),
         (["cat", "dog", "unlabelled"], [], 20),
         (["cat", "dog", "unsorted"], [], 20),
@@ -208,6 +209,7 @@ def test_a_bundles_troubles_come_first(label, tmp_path, ruled_bundle):
         ("broken --out a.csv --next 1", "No photo can be read"),
         ("broken --out a.xlsx", "is to be a CSV"),
         ("broken --out notes.csv --next 1", "notes.csv"),
+        ("broken --out moved.csv --next 1", 'not there, such as "../old/a.jpg"'),
         ("broken --out a.csv --bundle empty", "bundle"),
     ],
 )
@@ -216,6 +218,7 @@ def test_bad_arguments_get_a_message(cli, tmp_path, arguments, cause):
         (tmp_path / name).mkdir()
     (tmp_path / "broken" / "a.jpg").write_text("no")
     (tmp_path / "notes.csv").write_text("day,cost\n1,2\n")
+    (tmp_path / "moved.csv").write_text("path,label,split\n../old/a.jpg,cat,train\n")
     done = cli("label", *(w if w[0] in "-1" else tmp_path / w for w in arguments.split()))
     assert done.returncode == 2
     assert cause in done.stderr

@@ -115,6 +115,16 @@ def test_a_spreadsheets_edits_are_kept_and_so_are_the_labels_that_it_drops(tmp_p
     assert "labels.csv.1.bak" in labeller.state()["notes"][0]
 
 
+def test_labels_are_kept_when_a_spreadsheet_saves_their_rows_as_waiting(tmp_path, table, truth):
+    (labeller := opened(tmp_path)).add_waiting(10)
+    in_the_spreadsheet = table.read_bytes()
+    label_sheets(labeller, truth, 1)
+    whole = table.read_bytes()
+    table.write_bytes(in_the_spreadsheet)
+    assert "no longer has 7 of its labels" in labeller.state()["notes"][0]
+    assert (tmp_path / "labels.csv.1.bak").read_bytes() == whole
+
+
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [

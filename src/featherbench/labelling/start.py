@@ -30,14 +30,13 @@ from featherbench.labelling.intake import Intake
 from featherbench.labelling.labeller import Labeller
 from featherbench.labelling.table import COLUMNS, LabelTable, Row, Rows, has_splits
 from featherbench.tables.read import find_header, read_lines
-from featherbench.teacher.embeddings import FeatureCache
 from featherbench.teacher.label_issues import features_here
 
 MOST_PHOTOS = 50_000
 
 # How cameras and people name folders of photos that they have not sorted.
 _UNSORTED = re.compile(
-    r"(?:.*\D)?(?:19|20)\d\d(?:(?:[\W_]?\d\d){1,2}.*|\D.*|)|\d\d[\W_]\d\d[\W_]\d\d|\d{3}[a-z_]{5}"
+    r"(?:19|20)\d\d(?:(?:[\W_]?\d\d){1,2}(?:\D.*)?|\D.*|)|.*\d\d(?:[-_.]\d\d){2}.*|\d{3}[a-z_]{5}"
     r"|(?:day|week|cam|camera|session|trip|visit|site|run|shoot|card|upload|video|clip)[\W_]*\d+"
     r"|(?:new|inbox|incoming|todo|more)(?:[\W_]?(?:photos|images|folder))?",
     re.IGNORECASE,
@@ -53,7 +52,6 @@ def open_labeller(
     bundle: Path | None = None,
     to_show: bool = False,
     seed: int = 0,
-    features: FeatureCache | None = None,
 ) -> Labeller:
     """Check the arguments, and make the table if there is none. No photo is read yet.
 
@@ -66,7 +64,7 @@ def open_labeller(
         )
     table = LabelTable(out)
     predictor = Predictor(open_bundle(bundle)) if bundle else None
-    features = features or features_here()
+    features = features_here()
     start = _seen_from(table.folder, photos)
     rows = _starting_rows(table, photos, start, reading)
 
@@ -129,7 +127,7 @@ def _reads_back(path: str, file: Path, folder: Path) -> bool:
 def _starting_rows(table: LabelTable, photos: Path, start: Path, reading: Reading) -> Rows:
     """Read the table. One in another form is rewritten, and a new one starts from the folder."""
     if table.file.is_file() and table.file.read_bytes().strip():
-        if not _is_ours(table):
+        if not _is_ours(table, photos):
             listing = list_source(table.file, reading)
             table.start_from(_rows_from(listing, table, photos, start))
         return table.read()
@@ -145,12 +143,20 @@ def _starting_rows(table: LabelTable, photos: Path, start: Path, reading: Readin
     return table.read()
 
 
-def _is_ours(table: LabelTable) -> bool:
+def _is_ours(table: LabelTable, photos: Path) -> bool:
     """Say whether the table has our columns, and paths that start from its folder."""
     if find_header(read_lines(table.file), COLUMNS[:2])[0] < 2:
         return False
     paths = sample(list(LabelTable(table.file).read()), 50)
-    return not paths or any(as_typed(table.folder, p).is_file() for p in paths)
+    if not paths or any(as_typed(table.folder, path).is_file() for path in paths):
+        return True
+    # Looking further afield could give these labels to another camera's IMG_0001.
+    if not any(as_typed(photos, path).is_file() for path in paths):
+        raise FeatherbenchError(
+            f'The photos that {table.file} lists are not there, such as "{paths[0]}". Its paths '
+            "start from its own folder. Move it or them back, or give another --out."
+        )
+    return False
 
 
 def _labels_in(photos: Path, reading: Reading) -> Listing:

@@ -87,7 +87,10 @@ class LabelTable:
         content = self.file.read_bytes() if self.file.exists() else b""
         if content != self._content:
             rows = self._parse(content)
-            lost = [path for path, row in self._rows.items() if row.label and path not in rows]
+            gone = Row()
+            lost = [
+                p for p, row in self._rows.items() if row.label and rows.get(p, gone).is_waiting
+            ]
             if lost and self._content:
                 # A spreadsheet that was open all along saves the table as it was back then.
                 self.tell(
@@ -131,7 +134,7 @@ class LabelTable:
         try:
             if self._content and not self._is_plain:
                 kept = self._back_up(self._content)
-                self.tell(f"{self.file.name} is now a plain table. It was as {kept.name} is.")
+                self.tell(f"{self.file.name} is now a plain table. The earlier one is {kept.name}.")
             with atomic_file(real) as partial, partial.open("wb") as opened:
                 opened.write(content)
                 opened.flush()

@@ -112,8 +112,12 @@ def test_class_folders_are_a_start_and_get_their_splits_once_photos_are_chosen(
     sides = {path: row["split"] for path, row in rows_of(table).items() if row["label"]}
     assert sides == {f"photos/{example.id}": split for example, split in drawn}
     (later,) = write_photos(tmp_path / "photos" / "red", 1, seed=1)
+    moved = next(path for path, split in sides.items() if split == "test" and "/red/" in path)
+    shutil.move(tmp_path / moved, tmp_path / "photos" / "blue")
     opened(tmp_path)
-    assert list(rows_of(table)[f"photos/red/{later}"].values())[1:] == ["red", "train"]
+    found = {path: (row["label"], row["split"]) for path, row in rows_of(table).items()}
+    assert found[f"photos/red/{later}"] == ("red", "train")
+    assert (found.get(moved), found[moved.replace("red/", "blue/")]) == (None, ("blue", "test"))
 
 
 @pytest.mark.parametrize(
@@ -194,11 +198,17 @@ def test_a_bundles_troubles_come_first(label, tmp_path, ruled_bundle):
         for tile in section.photos:
             row = said[tile.path]
             assert section.label == row["prediction"]
-            assert tile.hint.split(", ") == [key for key in ("unfamiliar", "unsure") if row[key]]
+            assert tile.hint == ("unfamiliar" if row["unfamiliar"] else "unsure")
     label("--next", 10, "--bundle", ruled_bundle)
     chosen = {p for p, row in rows_of(tmp_path / "labels.csv").items() if row["split"] == "train"}
     assert len(chosen) == 7
     assert chosen <= flagged
+    label("--next", 30)
+    fill_in(tmp_path / "labels.csv", {path: row["prediction"] for path, row in said.items()})
+    (tmp_path / min(chosen)).unlink()
+    advice = label("--next", 1, "--bundle", ruled_bundle).stderr
+    assert advice.endswith(f"--out {ruled_bundle.parent}\n")
+    assert "1 of the labelled photos cannot be read" in advice
 
 
 @pytest.mark.parametrize(

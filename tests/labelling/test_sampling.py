@@ -93,12 +93,12 @@ def test_related_photos_share_a_side_and_each_side_has_some(clips):
         assert {split for _, split in sides} == {"train", "val", "test"}
 
 
-def test_a_new_kind_of_photo_is_in_the_next_sheet_and_is_pointed_out():
+def test_a_new_kind_of_photo_is_in_the_next_sheet_and_stands_apart():
     pool, truth = blobs([300, 300, 300, 12], 0.1)
     before = labelled(replace(pool, offered=set(pool.album.paths[:900])), truth, 4)
     sheet = next_sheet(replace(before, offered=pool.offered))
-    hinted = [truth[int(t.path)] for section in sheet.sections for t in section.photos if t.hint]
-    assert hinted.count(3) >= 2
+    assert sheet.sections[0].label is None
+    assert [truth[int(tile.path)] for tile in sheet.sections[0].photos].count(3) >= 2
 
 
 def test_a_class_that_was_only_drawn_for_the_test_is_sought_for_training():

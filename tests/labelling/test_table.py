@@ -28,7 +28,7 @@ def test_only_what_is_accepted_is_written_and_a_study_reads_just_that(tmp_path, 
     groups, blind, suggested = label_sheets(labeller, truth, 3)
     unaccepted = labeller.sheet("next")
     assert [s.kind for s in (groups, blind, suggested)] == ["groups", "blind", "suggested"]
-    assert all(s.label == truth[t.path] for s in suggested.sections for t in s.photos)
+    assert all(s.label in (truth[t.path], None) for s in suggested.sections for t in s.photos)
     assert not any(s.label or t.hint or t.alternatives for s in blind.sections for t in s.photos)
 
     rows, chosen = rows_of(table), paths_of(groups) + paths_of(suggested)

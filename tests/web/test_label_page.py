@@ -398,6 +398,36 @@ def test_a_bundle_adds_the_view_of_its_troubles(small_bundle, folder, visit):
         assert user.saved() == suggested
 
 
+def test_a_class_has_the_same_key_after_a_restart(folder, visit):
+    with serving(folder) as url:
+        user = visit(url).reach("blind")
+        # By the alphabet, this would take the r of red.
+        with user.page.expect_response(
+            lambda answer: (
+                "rain" in (answer.request.post_data or "") and answer.url.endswith("keys")
+            )
+        ):
+            user.type("+", "rain")
+        keys = user.keys()
+    assert keys["red"] == "r"
+    with serving(folder) as url:
+        assert visit(url).keys() == keys
+
+
+def test_photos_of_a_new_kind_stand_apart_and_are_not_accepted(folder, visit):
+    with serving(folder) as url:
+        visit(url).reach("suggested")
+    new = write_photos(folder.photos, 12, {"white": (250, 250, 250)}, seed=1)
+    with serving(folder) as url:
+        user = visit(url)
+        label, apart = user.sections()[0]
+        expect(user.page.locator(".section").first).to_contain_text("New class?")
+        user.press("Enter")
+    assert not label
+    assert {f"photos/{name}" for name in new} & set(apart)
+    assert not user.saved().keys() & apart
+
+
 def test_a_second_tab_does_not_overwrite_the_first(user, visit):
     second = visit(user.reach("suggested").page.url)
     path = user.current()

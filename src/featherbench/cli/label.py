@@ -14,7 +14,7 @@ from featherbench.core.errors import FeatherbenchError, note, printable
 if TYPE_CHECKING:
     from featherbench.labelling.labeller import Labeller
 
-_MOST_NAMED = 10
+_MOST_NAMED, _FEWEST_TO_TRAIN = 10, 20
 
 
 def label_command(
@@ -70,7 +70,7 @@ def label_command(
             print(printable(f"Wrote the teacher's answers on {count:,} photos to {predictions}."))
         if (curve := labeller.curve()).points:
             print(printable(curve.text))
-    _sum_up(labeller, photos, out)
+    _sum_up(labeller, photos, out, bundle)
 
 
 def _add_rows(labeller: "Labeller", count: int) -> None:
@@ -87,18 +87,25 @@ def _add_rows(labeller: "Labeller", count: int) -> None:
     )
 
 
-def _sum_up(labeller: "Labeller", photos: Path, out: Path) -> None:
+def _sum_up(labeller: "Labeller", photos: Path, out: Path, bundle: Path | None) -> None:
+    from featherbench.report.wording import listing
+
     state = labeller.state()
     for each in state["unreadable"][:_MOST_NAMED]:
         note(f'Skipped "{each["path"]}": {each["reason"]}.')
     if state["unreadable_count"] > _MOST_NAMED:
         note(f"Skipped {state['unreadable_count'] - _MOST_NAMED:,} more, which the page lists.")
-    counts = state["counts"]
+    for text in (text for text in state["notes"] if text not in labeller.table.notes):
+        note(text)
+    counts, classes = state["counts"], state["classes"]
     note(
         f"{out} has {counts['train']:,} training, {counts['val']:,} validation and "
-        f"{counts['test']:,} test labels of {len(state['classes']):,} classes, and "
-        f"{counts['waiting']:,} rows that wait for one."
+        f"{counts['test']:,} test labels, and {counts['waiting']:,} rows that wait for one."
     )
-    if counts["train"]:
-        command = ["featherbench", "auto", str(out), "--unlabelled", str(photos), "--out", "study"]
-        note(f"To train or update a model: {shlex.join(command)}")
+    if classes:
+        sizes = (f"{each['name']} ({each['train'] + each['held_out']:,})" for each in classes)
+        note(f"Classes: {listing(sizes, 50)}.")
+    if classes[1:] and counts["train"] >= _FEWEST_TO_TRAIN:
+        study = bundle.parent if bundle and (bundle.parent / "params.yaml").exists() else "study"
+        command = ["featherbench", "auto", out, "--unlabelled", photos, "--out", study]
+        note(f"To train or update a model: {shlex.join(map(str, command))}")

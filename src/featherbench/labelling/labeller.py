@@ -74,6 +74,11 @@ class Labeller:
         unreadable, notes = dict(intake.reader.unreadable), [*self.table.notes, intake.failure]
         if untrained := sorted(held_out.keys() - train.keys()):
             notes.append(f"No training photo is of {some(untrained)} yet, and a model needs one.")
+        if broken := sorted(path for path in unreadable if rows.get(path, Row()).is_labelled):
+            notes.append(
+                f"{len(broken):,} of the labelled photos cannot be read, such as "
+                f"{some(broken[:1])}. A study would stop there: mend them, or delete their rows."
+            )
         return {
             "table": self.table.file.name,
             "classes": [

@@ -21,7 +21,7 @@ _RARE = 3
 # Labels for each class.
 _TO_TEACH = 3
 # For a bundle that has no threshold of its own.
-_UNSURE_BELOW = 0.6
+_WEAK_BELOW = 0.6
 
 
 @dataclass
@@ -41,9 +41,11 @@ class BundleAnswers:
         """Say whether so many training labels make the teacher the better one to suggest."""
         return labels >= _TO_TEACH * len(self.classes)
 
-    def doubts(self, answer: Label) -> list[str]:
-        unsure = answer.unsure if self.has_threshold else answer.confidence < _UNSURE_BELOW
-        return ["unfamiliar"] * answer.unfamiliar + ["unsure"] * unsure
+    def doubt(self, answer: Label) -> str:
+        if answer.unfamiliar or answer.unsure:
+            return "unfamiliar" if answer.unfamiliar else "unsure"
+        is_weak = not self.has_threshold and answer.confidence < _WEAK_BELOW
+        return f"{answer.confidence:.0%} sure" if is_weak else ""
 
 
 @dataclass(frozen=True)
@@ -141,10 +143,9 @@ class Pool:
             return found
         for at in self.choosable.tolist():
             if answer := bundle.answers.get(self.album.paths[at]):
-                reasons, said, teacher = bundle.doubts(answer), answer.prediction, self.learner
+                said, teacher = answer.prediction, self.learner
                 # A class that has been renamed or merged since is no disagreement.
-                if teacher and said in teacher.classes and said != teacher.answers[at]:
-                    reasons.append(f"model says {said}")
-                if reasons:
-                    found[at] = ", ".join(reasons)
+                differs = teacher and said in teacher.classes and said != teacher.answers[at]
+                if reason := bundle.doubt(answer) or ("disputed" if differs else ""):
+                    found[at] = reason
         return found

@@ -68,8 +68,8 @@ def bundle_sheet(pool: Pool) -> Sheet:
     troubles = pool.troubles()
     if photos := pool.chosen(SIZE, list(troubles)):
         text = (
-            f"The model is unsure of {len(troubles):,} photos, finds them unfamiliar, or "
-            "disagrees with the teacher. Fix those under the wrong class, and accept the rest."
+            f"The model has trouble with {len(troubles):,} photos. Fix those that are under the "
+            "wrong class, and accept the rest."
         )
         return Sheet("suggested", text, _suggested(pool, photos, troubles), len(photos))
     if pool.bundle and not (pool.bundle.is_whole and pool.album.is_whole):
@@ -95,18 +95,22 @@ def _chosen(pool: Pool, photos: list[int]) -> Sheet:
         groups = ([Tile(pool.album.paths[at]) for at in own] for own in pool.sampler.groups(photos))
         text = "Name each group by its class. Then fix any photo that does not belong."
         return Sheet("groups", text, [Section(None, tiles) for tiles in groups], len(photos))
-    strange = pool.sampler.strange(photos, pool.positions(pool.training))
-    hints = {at: "may be a new class" for at, flag in zip(photos, strange, strict=True) if flag}
     text = "Fix the photos that are under the wrong class, and accept the rest."
-    return Sheet("suggested", text, _suggested(pool, photos, hints), len(photos))
+    return Sheet("suggested", text, _suggested(pool, photos, {}), len(photos))
 
 
 def _suggested(pool: Pool, photos: list[int], hints: dict[int, str]) -> list[Section]:
-    sections = defaultdict(list)
-    for at, (first, *others) in zip(photos, pool.suggestions(photos), strict=True):
-        tile = Tile(pool.album.paths[at], hint=hints.get(at, ""), alternatives=others)
-        sections[first].append(tile)
-    return [Section(label, tiles) for label, tiles in sorted(sections.items())]
+    """Sort photos by their likeliest class. Those unlike any with a label go under none."""
+    sections, apart = defaultdict(list), []
+    strange = pool.sampler.strange(photos, pool.positions(pool.training if pool.learner else ()))
+    for at, likely, is_strange in zip(photos, pool.suggestions(photos), strange, strict=True):
+        path, hint = pool.album.paths[at], hints.get(at, "")
+        if is_strange:
+            apart.append(Tile(path, hint=hint, alternatives=likely[:2]))
+        else:
+            sections[likely[0]].append(Tile(path, hint=hint, alternatives=likely[1:]))
+    named = [Section(label, tiles) for label, tiles in sorted(sections.items())]
+    return [Section(None, apart), *named] if apart else named
 
 
 def label_issues(pool: Pool) -> list[LabelIssue]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -79,10 +79,11 @@ def open_labeller(
             offered[path] = file
     if not offered:
         raise FeatherbenchError(f"No photo can be labelled: {some(left_out.values(), 1)}.")
-    if reading.labels != NO_COLUMN and _newly_filed(rows, offered):
+    if reading.labels != NO_COLUMN:
         with table.editing() as rows:
-            rows |= (filed := _newly_filed(rows, offered))
-        table.tell(f"{len(filed):,} new photos in the class folders have those folders' labels.")
+            filed = _take_in_filed(rows, offered, table.folder)
+        if filed:
+            table.tell(f"Photos that are new to a class folder now have its label: {filed:,}.")
     if len(unlisted := offered.keys() - rows.keys()) > MOST_PHOTOS:
         note(f"Of {len(unlisted):,} photos with no label, a random {MOST_PHOTOS:,} are used.")
         for path in sorted(unlisted, key=lambda p: lottery(seed, "order", p))[MOST_PHOTOS:]:
@@ -94,18 +95,26 @@ def open_labeller(
     return Labeller(table, Intake(reader, predictor), offered)
 
 
-def _newly_filed(rows: Rows, paths: Iterable[str]) -> Rows:
-    """Label new photos in folders whose rows bear their names out. They may be picked, so train."""
+def _take_in_filed(rows: Rows, paths: Iterable[str], folder: Path) -> int:
+    """Label the new photos in folders whose rows bear their names out, and count them.
+
+    They may have been picked, so they train. One that was moved from another keeps its split.
+    """
     agree = defaultdict(list)
     for path, row in rows.items():
         if row.label:
             agree[dirname(path)].append(row.label == basename(dirname(path)))
     homes = {folder for folder, findings in agree.items() if most(findings)}
-    if len(homes) < 2:
-        return {}
-    split = "train" if has_splits(rows) else ""
-    new = (path for path in paths if path not in rows and dirname(path) in homes)
-    return {path: Row(basename(dirname(path)), split) for path in new}
+    new = [p for p in paths if p not in rows and dirname(p) in homes] if len(homes) > 1 else []
+    names, gone = Counter(map(basename, new)), defaultdict(list)
+    for path in rows:
+        if names[basename(path)] == 1 and not as_typed(folder, path).exists():
+            gone[basename(path)].append(path)
+    fresh = Row(split="train" if has_splits(rows) else "")
+    for path in new:
+        row = rows.pop(earlier[0]) if len(earlier := gone[basename(path)]) == 1 else fresh
+        rows[path] = replace(row, label=basename(dirname(path)))
+    return len(new)
 
 
 def _seen_from(folder: Path, photos: Path) -> Path:

@@ -119,6 +119,11 @@ class LabelTable:
         steps = enumerate(read_or_empty(self._log).split("\n\n"), 1)
         return {path: number for number, paths in steps for path in paths.split("\n")}
 
+    @property
+    def keys_file(self) -> Path:
+        """Where the page's key for each class is cached, so that habits hold after a restart."""
+        return self._log.with_suffix(".keys.json")
+
     def start_from(self, rows: Rows) -> None:
         """Take rows that were read in another way from the file, and keep it as it was too."""
         self._content, self._is_plain = self.file.read_bytes(), False
@@ -134,7 +139,7 @@ class LabelTable:
         try:
             if self._content and not self._is_plain:
                 kept = self._back_up(self._content)
-                self.tell(f"{self.file.name} is now a plain table. The earlier one is {kept.name}.")
+                self.tell(f"{self.file.name} is rewritten. {kept.name} has it whole, as it was.")
             with atomic_file(real) as partial, partial.open("wb") as opened:
                 opened.write(content)
                 opened.flush()

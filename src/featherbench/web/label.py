@@ -1,6 +1,7 @@
 """The labelling page: its files, its photos, and the calls that it makes."""
 
 import io
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from PIL import Image
 from pydantic import BaseModel, ValidationError
 
 from featherbench.core.errors import FeatherbenchError
+from featherbench.core.files import read_or_empty, write_text
 from featherbench.core.shape import InputShape
 from featherbench.data.images import UnreadableImageError, decode
 from featherbench.labelling.edits import Change
@@ -27,6 +29,10 @@ class _Changes(BaseModel):
 class _Rename(BaseModel):
     old: str
     new: str
+
+
+class _Keys(BaseModel):
+    keys: list[tuple[str, str]]
 
 
 class _Undo(BaseModel):
@@ -73,6 +79,15 @@ def label_app(labeller: Labeller, photos: Path) -> Flask:
     @app.post("/undo")
     def undo() -> Json:
         return labeller.undo(_Undo.model_validate(request.json).step)
+
+    @app.route("/keys", methods=["GET", "POST"])
+    def keys() -> Json:
+        file = labeller.table.keys_file
+        if request.method == "POST":
+            write_text(file, _Keys.model_validate(request.json).model_dump_json())
+        with suppress(ValidationError):
+            return _Keys.model_validate_json(read_or_empty(file)).model_dump()
+        return {"keys": []}
 
     @app.get("/photo")
     def photo() -> Response:

@@ -1,4 +1,5 @@
 // The classes, their keys, and their list. Maps hold them, since a class may be named __proto__.
+import {get, post} from "./api.js";
 import {find, make} from "./dom.js";
 
 const KEYS = [..."abcdefghijklmnopqrstuvwxyz1234567890"];
@@ -9,6 +10,7 @@ let keys = new Map();
 // A class that goes and comes back, as by undo, gets the key that it had.
 const remembered = new Map();
 const rows = new Map();
+let sent = "[]";
 
 export const savedNames = () => [...saved.keys()];
 export const names = () => [...new Set([...saved.keys(), ...drafts])];
@@ -17,9 +19,21 @@ export const withKey = key => names().find(name => keys.get(name) === key);
 export const sizeOf = name => (saved.get(name)?.train ?? 0) + (saved.get(name)?.held_out ?? 0);
 export const tidy = text => text.normalize("NFC").trim().replace(/\s+/g, " ");
 
+/** Take the keys that the classes had when the page was last open. */
+export async function recallKeys() {
+  const {keys: known} = await get("keys");
+  for (const [name, key] of known) remembered.set(name, key);
+  sent = JSON.stringify(known);
+}
+
 export function setSaved(classes) {
   saved = new Map(classes.map(each => [each.name, each]));
   update();
+  const own = savedNames().filter(keyOf).map(name => [name, keyOf(name)]);
+  if (JSON.stringify(own) === sent) return;
+  sent = JSON.stringify(own);
+  // Keys are a convenience, and no label depends on their being kept.
+  post("keys", {keys: own}).catch(() => {});
 }
 
 /** Classes that were just saved, so that they hold their keys until the state tells of them. */

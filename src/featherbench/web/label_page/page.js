@@ -1,5 +1,5 @@
 // From keys, clicks and the pointer to what they do.
-import {complete, savedNames} from "./classes.js";
+import {complete, recallKeys, savedNames} from "./classes.js";
 import {current, moveAlong, moveVertically, point, select, togglePin, zoom, zoomed} from "./cursor.js";
 import {askClass, askRename} from "./dialogs.js";
 import {find} from "./dom.js";
@@ -148,6 +148,7 @@ addEventListener("resize", fit);
 addEventListener("focus", () => enqueue(refresh));
 
 enqueue(async () => {
+  await recallKeys();
   await refresh();
   await openView(find("[data-view=bundle]").hidden ? "next" : "bundle");
 });

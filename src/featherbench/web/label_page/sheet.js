@@ -63,6 +63,9 @@ function makeSection(section, index) {
     element.append(make("div", {className: "group-name"}, box, make("kbd")));
   } else if (section.label) {
     element.append(make("h2", {}, make("kbd"), make("bdi")));
+  } else if (sheet.kind === "suggested") {
+    const title = "These are unlike any photo with a label. Accepting leaves them out, so label each.";
+    element.append(make("h2", {title}, make("span", {}, "New class?")));
   }
   element.append(make("div", {className: "tiles"}, ...section.photos.map(makeTile)));
   elements.set(section, element);

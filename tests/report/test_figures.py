@@ -73,8 +73,13 @@ def test_a_searchs_models_have_short_names_that_still_differ(tmp_path, monkeypat
         ),
         "tv_resnet18_IMAGENET1K_V1_96px": "resnet18 96px",
     }
-    whole = ["resnet50_a1_in1k_96px", "resnet50_a2_in1k_96px", "my_net_v2_96px"]
+    whole = ["resnet50_a1_in1k_96px", "resnet50_a2_in1k_96px", "resnet50_slow_96px"]
     _, study = analysed(tmp_path, models=[*expected, *whole])
+    rows = [
+        row.model_copy(update={"architecture": expected.get(row.model, "resnet50").split()[0]})
+        for row in study.results.models
+    ]
+    study = StudyResults(study.results.model_copy(update={"models": rows}))
     (chart,) = frontier_charts(study, colours(study), across_runtimes=False)
     texts = {text.partition(" [")[0] for text, _ in drawn_texts(chart.figure, monkeypatch)}
     assert texts >= {*expected.values(), *whole}

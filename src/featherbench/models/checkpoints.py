@@ -72,11 +72,6 @@ class Checkpoint:
 COLUMNS = [field.name for field in (*fields(Checkpoint)[:-1], *fields(Counts))]
 
 
-def as_word(name: str) -> str:
-    """Spell a network's name as it stands in the name of a search's variant."""
-    return re.sub(r"\W", "_", name.removeprefix("timm/").replace("torchvision/", "tv_"))
-
-
 @cache
 def published() -> list[Checkpoint]:
     """Read the list of published checkpoints."""

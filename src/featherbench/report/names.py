@@ -2,30 +2,22 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Mapping
 
-from featherbench.models.checkpoints import as_word, published
-
-_SEARCHED = re.compile(r"(.+?)(?:_cut_by_(\d+))?_(\d+(?:x\d+)?px)(_taught)?")
+_AFTER_ARCHITECTURE = r"_\w*(?:in\d+k|IMAGENET)\w*?(?:_cut_by_(\d+))?_(\d+(?:x\d+)?px)(_taught)?"
 
 
-def short_names(models: Iterable[str]) -> dict[str, str]:
-    """Leave out each checkpoint's tag, unless two of these models differ only in that."""
-    short = {model: _short(model) for model in models}
+def short_names(architectures: Mapping[str, str]) -> dict[str, str]:
+    """Leave out each model's ImageNet tag, unless two of these models differ only in that."""
+    short = {model: _short(model, architecture) for model, architecture in architectures.items()}
     uses = Counter(short.values())
     return {model: name if uses[name] == 1 else model for model, name in short.items()}
 
 
-def _short(model: str) -> str:
-    found = _SEARCHED.fullmatch(model)
-    if not found or found[1] not in _architectures():
+def _short(model: str, architecture: str) -> str:
+    if not (
+        found := re.fullmatch(f"(?:tv_)?{re.escape(architecture)}{_AFTER_ARCHITECTURE}", model)
+    ):
         return model
-    checkpoint, cut, size, taught = found.groups()
-    parts = _architectures()[checkpoint], cut and f"cut {cut}", size, taught and "taught"
-    return " ".join(filter(None, parts))
-
-
-@cache
-def _architectures() -> dict[str, str]:
-    return {as_word(each.model): each.architecture.partition("/")[2] for each in published()}
+    cut, size, taught = found.groups()
+    return " ".join(filter(None, (architecture, cut and f"cut {cut}", size, taught and "taught")))

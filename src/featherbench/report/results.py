@@ -44,7 +44,7 @@ class StudyResults:
     @cached_property
     def short(self) -> dict[str, str]:
         """Each model's name in a figure."""
-        return short_names(row.model for row in self.results.models)
+        return short_names({row.model: row.architecture for row in self.results.models})
 
     def short_label(self, point: Point) -> str:
         return self.short[point.model] + point.label.removeprefix(point.model)

@@ -15,7 +15,6 @@ from featherbench.models.catalogue import CATALOGUE
 from featherbench.models.checkpoints import (
     Checkpoint,
     Counts,
-    as_word,
     binds_derived_models,
     licence_of,
     published,
@@ -69,7 +68,8 @@ class SearchEntry:
         return architecture_in(self.name)
 
     def name_at(self, shape: InputShape) -> str:
-        return self.name if self.own_name else f"{as_word(self.name)}_{shape.pixels}px"
+        plain = self.name.removeprefix("timm/").replace("torchvision/", "tv_")
+        return self.name if self.own_name else re.sub(r"\W", "_", f"{plain}_{shape.pixels}px")
 
     def variant_at(self, shape: InputShape) -> Variant:
         return self.variant.model_copy(update={"image_size": shape.size})

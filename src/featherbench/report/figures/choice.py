@@ -174,8 +174,9 @@ def search_chart(search: Search) -> Chart:
         return each.costs.get(search.axis) if search.limits else each.gmacs
 
     dots, unscored = [], []
-    short = short_names(each.name for each in search.finalists + search.others)
-    for at, each in enumerate(search.finalists + search.others):
+    tried = search.finalists + search.others
+    short = short_names({e.name: e.model.rpartition("/")[2].partition(".")[0] for e in tried})
+    for at, each in enumerate(tried):
         x, score = cost(each), max(each.scores, default=each.probe)
         if x and score is not None:
             colour = _FINALIST if not each.out else _RACED if each.scores else _PROBED

@@ -77,7 +77,7 @@ class Pool:
     def labels_in(self, *splits: str) -> dict[str, str]:
         return {
             path: row.label
-            for path, row in self.rows.items()
+            for path, row in sorted(self.rows.items())
             if row.label and row.split in splits and path in self.album.position
         }
 

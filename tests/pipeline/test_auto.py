@@ -105,9 +105,10 @@ def test_dvc_makes_the_same_model_from_the_study_that_auto_left(tmp_path, offlin
 
 @pytest.mark.slow
 def test_an_unfit_model_exits_with_1_and_too_little_time_still_ships_one(tmp_path, offline):
-    photos = write_class_folders(tmp_path / "photos", classes=1, per_class=90, size=48)
+    photos = write_class_folders(tmp_path / "photos", classes=1, per_class=270, size=48)
     (photos / "other").mkdir()
-    for file in sorted(photos.glob("class_0/*"))[:10]:
+    # Enough to judge any model by, since the clock decides how long this one trains.
+    for file in sorted(photos.glob("class_0/*"))[:30]:
         file.rename(photos / "other" / file.name)
     run(tmp_path, "featherbench", "init", "out", "--data", "photos")
     # Left unbalanced, it learns to give the common answer.

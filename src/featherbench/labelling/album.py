@@ -11,7 +11,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from featherbench.core import versions
 from featherbench.core.errors import refusing
@@ -57,6 +57,11 @@ class Album:
     def position(self) -> dict[str, int]:
         return {path: at for at, path in enumerate(self.paths)}
 
+    def shuffled(self, at: ArrayLike | None = None) -> Rows:
+        """Put these positions, or else all, in the order of the lottery."""
+        own = np.arange(len(self.paths)) if at is None else np.asarray(at, np.intp)
+        return own[np.argsort(self.order[own], kind="stable")]
+
     def joined(self, groups: Sequence[Sequence[str]]) -> "Album":
         """Return it with the paths of each group in one unit."""
         if not groups:
@@ -97,9 +102,7 @@ class PhotoReader:
                 spans.append(decode(file, InputShape.of(SIDE, levels=(0, 1))).span)
         return find_levels([span for span in spans if span]) if all(spans) else None
 
-    def albums(
-        self, between: Callable[[int], None] = lambda count: None, early: bool = True
-    ) -> Iterator[Album]:
+    def albums(self, between: Callable[[int], None], early: bool = True) -> Iterator[Album]:
         """Yield ever larger albums, or unless ``early`` only the whole one.
 
         ``between`` is called with the size of each batch that is done.

@@ -39,7 +39,7 @@ def learning_curve(pool: Pool, arrivals: Mapping[str, int]) -> Curve:
     val, training = pool.labels_in("val"), pool.training
     if len(val) < _LEAST_VAL or len(training) < _LEAST_LABELS or not pool.learner:
         return Curve("The teacher's score appears once more random photos have labels.")
-    shuffled = sorted(training, key=lambda path: pool.album.order[pool.album.position[path]])
+    shuffled = [pool.album.paths[n] for n in pool.album.shuffled(pool.positions(training))]
     paths = sorted(shuffled, key=lambda path: arrivals.get(path, 0))
     at, points = pool.positions(val), []
     share = worth(pool.album.units[at])

@@ -134,7 +134,8 @@ class Labeller:
         with self._lock, self.table.editing() as rows:
             pool = self._with_splits(rows)
             wanted = count - len(pool.random(held_out_due(rows, count)))
-            chosen = pool.chosen(wanted, list(pool.troubles()))
+            troubles = list(pool.troubles())
+            chosen = pool.chosen(wanted, troubles) if troubles else []
             added = {pool.album.paths[at]: Row(split="train") for at in chosen}
             pool = replace(pool, rows=rows | added)
             chosen += pool.chosen(wanted - len(chosen))

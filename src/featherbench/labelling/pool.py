@@ -13,7 +13,7 @@ from featherbench.inference.predict import Label, Shipped
 from featherbench.labelling.album import Album
 from featherbench.labelling.sampling import Learner, Sampler
 from featherbench.labelling.sides import draw_held_out, sides_of
-from featherbench.labelling.table import HELD_OUT, Rows
+from featherbench.labelling.table import HELD_OUT, Row, Rows
 from featherbench.models.linear_probe import Indices
 
 # A class with fewer training photos than this is sought out.
@@ -74,12 +74,14 @@ class Pool:
     def training(self) -> dict[str, str]:
         return self.labels_in("train", "")
 
+    @cached_property
+    def _labelled(self) -> list[tuple[str, Row]]:
+        """Sorted, so that no pick depends on the order in which rows came."""
+        position = self.album.position
+        return sorted((p, row) for p, row in self.rows.items() if row.label and p in position)
+
     def labels_in(self, *splits: str) -> dict[str, str]:
-        return {
-            path: row.label
-            for path, row in sorted(self.rows.items())
-            if row.label and row.split in splits and path in self.album.position
-        }
+        return {path: row.label for path, row in self._labelled if row.split in splits}
 
     def positions(self, paths: Iterable[str]) -> Indices:
         return np.array([self.album.position[path] for path in paths], np.intp)
@@ -95,7 +97,7 @@ class Pool:
         rows, position = self.rows, self.album.position
         paths = (p for p in self.offered & rows.keys() if p in position)
         found = [position[p] for p in paths if rows[p].is_waiting and rows[p].split in splits]
-        return sorted(found, key=self.album.order.__getitem__)
+        return list(self.album.shuffled(found).tolist())
 
     def random(self, count: int) -> list[int]:
         return draw_held_out(self.album, self.sides, self.free, self.rows, count)

@@ -74,7 +74,7 @@ class Sampler:
 
     def __init__(self, album: Album) -> None:
         self.album = album
-        sample = album.features[np.argsort(album.order, kind="stable")[:_FOR_DIRECTIONS]]
+        sample = album.features[album.shuffled()[:_FOR_DIRECTIONS]]
         centre = sample.mean(0)
         away = sample - centre
         directions = np.linalg.eigh(away.T @ away)[1][:, -_DIMENSIONS:]
@@ -93,7 +93,7 @@ class Sampler:
 
         With ``doubt``, most come from the doubtful ones. ``rare`` has examples of classes to seek.
         """
-        free = free[np.argsort(self.album.order[free], kind="stable")]
+        free = self.album.shuffled(free)
         units, chosen = self.album.units, list[int]()
         for example in rare[: (count + 3) // 4]:
             if len(others := free[~np.isin(units[free], units[[example, *chosen]])]):

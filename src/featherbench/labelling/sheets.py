@@ -115,8 +115,7 @@ def _suggested(pool: Pool, photos: list[int], hints: dict[int, str]) -> list[Sec
 
 def label_issues(pool: Pool) -> list[LabelIssue]:
     """Judge the training labels. Mending only where it disagrees would flatter a test score."""
-    at = pool.positions(pool.training)
-    at = np.sort(at[np.argsort(pool.album.order[at], kind="stable")[:_MOST_JUDGED]])
+    at = np.sort(pool.album.shuffled(pool.positions(pool.training))[:_MOST_JUDGED])
     paths, units = [pool.album.paths[n] for n in at], pool.album.units[at]
     examples = [Example(p, pool.training[p], "", str(u)) for p, u in zip(paths, units, strict=True)]
     return find_label_issues(examples, pool.album.features[at])

@@ -31,7 +31,7 @@ def sides_of(album: Album, rows: Rows) -> NDArray[np.str_]:
 
     It is "" where those rows are on two sides.
     """
-    by_order = np.argsort(album.order, kind="stable")
+    by_order = album.shuffled()
     units, firsts = np.unique(album.units[by_order], return_index=True)
     tickets = album.tickets[by_order[firsts]]
     drawn = np.searchsorted(np.cumsum(list(_KEPT_BACK.values())), tickets)
@@ -77,14 +77,16 @@ def draw_held_out(
     album: Album, sides: NDArray[np.str_], free: NDArray[np.bool_], rows: Rows, count: int
 ) -> list[int]:
     """Take the next ``free`` photos of those kept back, each for the split that is more behind."""
-    counts, order = _counts(rows), np.argsort(album.order, kind="stable")
-    queues = {s: order[(free & (sides == s))[order]][:count].tolist() for s in HELD_OUT}
+    counts = _counts(rows)
+    queues = {
+        s: album.shuffled(np.flatnonzero(free & (sides == s)))[:count].tolist() for s in HELD_OUT
+    }
     drawn: list[int] = []
     while len(drawn) < count and (left := [split for split in HELD_OUT if queues[split]]):
         split = min(left, key=lambda split: (counts[split] + 0.5) / _DRAWN[split])
         counts[split] += 1
         drawn.append(queues[split].pop(0))
-    return sorted(drawn, key=album.order.__getitem__)
+    return list(album.shuffled(drawn).tolist())
 
 
 def first_splits(album: Album, rows: Rows) -> Rows:

@@ -151,6 +151,16 @@ def test_a_table_in_another_form_is_a_start_and_is_kept(label, tmp_path, truth, 
     assert (tmp_path / "labels.csv.1.bak").read_text() == text
 
 
+@pytest.mark.parametrize("table", ["labels.csv", "photos/meta.csv"])
+def test_the_groups_of_a_table_that_is_taken_in_stay_on_one_side(label, tmp_path, truth, table):
+    rows = [f"{path[7:]},{name},p{at // 6}\n" for at, (path, name) in enumerate(truth.items())]
+    (tmp_path / table).write_text("filename,species,patient\n" + "".join(rows[:120]))
+    assert label("--next", 5).returncode == 0
+    known = [row for row in rows_of(tmp_path / "labels.csv").values() if row["label"]]
+    assert {row["split"] for row in known} == {"train", "val", "test"}
+    assert len({(row["group"], row["split"]) for row in known}) == 20
+
+
 def test_labels_of_an_earlier_folder_teach_a_new_one(cli, tmp_path, truth):
     label_sheets(opened(tmp_path), truth, 2)
     new = write_photos(tmp_path / "week2", 30, seed=1)

@@ -28,7 +28,7 @@ from featherbench.inference.predict import Predictor
 from featherbench.labelling.album import PhotoReader, lottery
 from featherbench.labelling.intake import Intake
 from featherbench.labelling.labeller import Labeller
-from featherbench.labelling.table import COLUMNS, LabelTable, Row, Rows, has_splits
+from featherbench.labelling.table import COLUMNS, GROUP, LabelTable, Row, Rows, has_splits
 from featherbench.tables.read import find_header, read_lines
 from featherbench.teacher.label_issues import features_here
 
@@ -198,6 +198,6 @@ def _rows_from(listing: Listing, table: LabelTable, photos: Path, start: Path) -
     for example, file in listing.items:
         if isinstance(file, Path):
             place = start / file.relative_to(real) if file.is_relative_to(real) else file
-            others = {"group": example.group} if has_groups else {}
+            others = {GROUP: example.group} if has_groups else {}
             rows[example_id(place, table.folder)] = Row(example.label, example.split, others)
     return rows

@@ -33,6 +33,7 @@ from featherbench.tables.write import csv_text, undefused
 from featherbench.teacher.embeddings import outside_studies
 
 COLUMNS = ("path", "label", "split")
+GROUP = "group"
 HELD_OUT = ("val", "test")
 SKIPPED = UNLABELLED
 
@@ -66,21 +67,26 @@ def has_splits(rows: Rows) -> bool:
 
 
 class LabelTable:
-    """A CSV of ``path,label,split``, whose paths start from its folder.
-
-    ``groups`` holds the sets of paths that a column such as ``group`` ties together.
-    """
+    """A CSV of ``path,label,split``, whose paths start from its folder."""
 
     def __init__(self, file: Path) -> None:
         if file.suffix.lower() != ".csv" or file.is_dir():
             raise FeatherbenchError(f"--out: {file} is to be a CSV file, such as labels.csv.")
         self.file, self.folder = file, file.absolute().parent
-        self.groups: list[list[str]] = []
+        self._grouped_by = GROUP
         self.notes: list[str] = []
         self._log = outside_studies().scratch / "label" / json_sha256(str(file.resolve()))[:16]
         self._rows: Rows = {}
         self._content: bytes = b""
         self._is_plain = True
+
+    @property
+    def groups(self) -> list[list[str]]:
+        """The sets of paths that a column such as ``group`` ties together."""
+        sets: dict[str, list[str]] = {}
+        for path, row in self._rows.items():
+            sets.setdefault(row.others.get(self._grouped_by, ""), []).append(path)
+        return [each for group, each in sets.items() if not is_missing(group)]
 
     def read(self) -> Rows:
         """Return the rows that the file has now. Do not change them."""
@@ -154,7 +160,7 @@ class LabelTable:
         self._rows, self._content, self._is_plain = rows, content, True
 
     def _parse(self, content: bytes) -> Rows:
-        self._is_plain, self.groups = True, []
+        self._is_plain = True
         if content.strip() in (b"", ",".join(COLUMNS).encode()):
             return {}
         check_length(self.file)
@@ -182,11 +188,7 @@ class LabelTable:
                 )
             rows[path] = known if known.label else row
         own = [table.header[table.position(name)] for name in COLUMNS if table.has(name)]
-        if title := group_column(table, own, table.column("label"), AS_FOUND):
-            sets: dict[str, list[str]] = {}
-            for path, group in zip(paths, table.column(title), strict=True):
-                sets.setdefault(group, []).append(path)
-            self.groups = [each for group, each in sets.items() if not is_missing(group)]
+        self._grouped_by = group_column(table, own, table.column("label"), AS_FOUND) or GROUP
         return rows
 
     def _back_up(self, content: bytes) -> Path:

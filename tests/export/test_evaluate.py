@@ -206,3 +206,11 @@ def test_photos_with_no_labels_are_not_just_sent_to_active_learning(cli, small_b
     done = cli("evaluate", small_bundle, photos / "class_0")
     assert done.returncode == 2
     assert "label every photo or a random part" in done.stderr
+
+
+def test_a_table_that_names_no_image_gets_no_advice_on_labelling(cli, small_bundle, photos):
+    (photos / "list.csv").write_text("path,label\nnone.png,class_0\nnor.png,class_1\n")
+    done = cli("evaluate", small_bundle, photos / "list.csv")
+    assert done.returncode == 2
+    assert "list.csv" in done.stderr
+    assert "fair score" not in done.stderr

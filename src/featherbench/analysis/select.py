@@ -1,7 +1,7 @@
 """Making a ``Selection``: the one path of ``select``, ``export``, the report and ``auto``."""
 
 import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Literal, Self
@@ -89,6 +89,7 @@ class Selector:
     leaderboards: dict[Schedule, Leaderboard]
     costs: Costs
     criteria: Criteria
+    runtimes_of: Callable[[str], Collection[str]]
     assessor: Assessor
     teacher: TeacherRow | None
     unread: list[str]
@@ -110,9 +111,8 @@ class Selector:
             each.schedule: with_thresholds(each, assessor.require, assessor.sampling, config.score)
             for each in leaderboards
         }
-        return cls(
-            ruled, costs, criteria, assessor, *teacher_row(layout, leaderboards, config.score)
-        )
+        teacher = teacher_row(layout, leaderboards, config.score)
+        return cls(ruled, costs, criteria, config.runtimes_of, assessor, *teacher)
 
     def select(
         self,
@@ -188,13 +188,11 @@ class Selector:
         """Say so if the nearest miss keeps to some of the study's runtimes, as after ``auto``."""
         if ranking.choice or not (pick := ranking.pick):
             return
-        assert pick.schedule
-        own = self.leaderboards[pick.schedule].in_runtimes(self.criteria.runtimes)
-        ranked = {EAGER, *(each.point.runtime for each in own if each.point.model == pick.model)}
+        ranked = {EAGER, *self.runtimes_of(pick.model)}
         if others := [runtime for runtime in self.criteria.runtimes if runtime not in ranked]:
             yield (
-                f"{pick.model} is not ranked in {' or '.join(others)}, where it might fit. If its "
-                "variant in params.yaml has `runtimes`, delete that key and run `dvc repro`."
+                f"{pick.model} is not ranked in {' or '.join(others)}, where it might fit. Delete "
+                "`runtimes` from its variant in params.yaml, and run `dvc repro`."
             )
 
     def _near_limits(self, ranking: Selection) -> Iterator[str]:

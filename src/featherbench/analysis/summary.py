@@ -3,7 +3,6 @@
 The ``summary`` stage runs every time, so ``analyze`` writes its text and it imports little.
 """
 
-import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -27,7 +26,7 @@ def print_summary(layout: Layout) -> None:
         raise FeatherbenchError(f"{path} does not exist. Run `dvc repro`.")
     print(printable(path.read_text(encoding="utf-8")), end="")
     print(f"Report: {(layout.plots / 'report.html').relative_to(layout.root)}")
-    if "DVC_EXP_NAME" in os.environ:
+    if layout.is_experiment:
         print(f"\nThose lines are of the study. To see the focus model of each experiment:\n{SHOW}")
 
 

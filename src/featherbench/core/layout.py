@@ -62,6 +62,11 @@ class Layout:
         return home if self.root.is_relative_to(home / ".dvc") else self.root
 
     @property
+    def is_experiment(self) -> bool:
+        """Whether ``dvc exp run`` is what runs the stages."""
+        return "DVC_EXP_NAME" in os.environ
+
+    @property
     def scratch(self) -> Path:
         """Untracked caches and unfinished work, shared by a workspace and its experiments."""
         return self.workspace / ".featherbench"

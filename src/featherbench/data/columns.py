@@ -63,6 +63,10 @@ class NoLabelsError(FeatherbenchError):
     """An error for photos with no labels, or a table with no column that could hold them."""
 
 
+class UnlabelledError(NoLabelsError):
+    """An error that points to ``featherbench label``."""
+
+
 @dataclass(frozen=True)
 class Columns:
     """The columns of a table that have each role.

@@ -16,7 +16,7 @@ from featherbench.data.clutter import (
     no_classes,
     unread_notes,
 )
-from featherbench.data.columns import NoLabelsError, choose_columns
+from featherbench.data.columns import UnlabelledError, choose_columns
 from featherbench.data.detection import ADVICE, Boxes, find_boxes
 from featherbench.data.folders import (
     ClassParent,
@@ -353,7 +353,7 @@ def _no_labels(source: _Source, cause: str, meanings: dict[str, str]) -> Feather
     other = "Or else:" if not meanings else "If they have labels:"
     # A table that could not be read may well hold their labels.
     said = [*lines, pointer] if unread else [pointer, *lines]
-    return NoLabelsError("\n".join([*said, f"{other} {advice}"]))
+    return UnlabelledError("\n".join([*said, f"{other} {advice}"]))
 
 
 def _classes(listing: Listing) -> list[str]:

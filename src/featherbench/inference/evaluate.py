@@ -14,7 +14,7 @@ from featherbench.core.errors import FeatherbenchError, some, suggest
 from featherbench.core.requirements import RequireConfig
 from featherbench.core.terminal import progress
 from featherbench.data.checks import linked_rows
-from featherbench.data.columns import NoLabelsError
+from featherbench.data.columns import UnlabelledError
 from featherbench.data.duplicates import describe, distances
 from featherbench.data.fingerprints import Print
 from featherbench.data.images import UnreadableImageError, load_pixels, resize, upright_rgb
@@ -236,8 +236,8 @@ def evaluate(
     try:
         with open_source(photos, reading=reading) as listing:
             return evaluate_listing(folder, listing, against, flags, str(photos))
-    except NoLabelsError as error:
-        raise NoLabelsError(
+    except UnlabelledError as error:
+        raise FeatherbenchError(
             f"{error}\nFor a fair score, label every photo or a random part. Those that `label` "
             "picks first are the hardest."
         ) from None

@@ -85,7 +85,7 @@ def run_auto(request: AutoRequest) -> Json:
             if not found["kit"]:
                 found |= _ship(layout, finalists, request.out, limits)
         finally:
-            _commit(layout)
+            _commit(layout, dataset)
     spent = {name: round(seconds, 1) for name, seconds in seconds_spent().items()}
     other = round(time.monotonic() - request.started - sum(spent.values()), 1)
     found = dict.fromkeys(["model", "runtime", "bundle", "test_score", "costs", "verdict"]) | found
@@ -96,16 +96,15 @@ def run_auto(request: AutoRequest) -> Json:
 def _standing_limits(out: Path) -> Limits:
     """Keep the limits of a study's last search, so that an updated model still fits its device."""
     budgets = Config.load(out).budgets if (out / "params.yaml").exists() else {}
-    limits = budgets.get(SEARCH_BUDGET) or DEFAULT_LIMITS
-    verb = "stays" if budgets.get(SEARCH_BUDGET) else "is"
-    note(f"No --max was given, so the budget {verb} {limits.text}.")
+    last = budgets.get(SEARCH_BUDGET)
+    limits = last or DEFAULT_LIMITS
+    note(f"No --max was given, so the budget {'stays' if last else 'is'} {limits.text}.")
     return limits
 
 
-def _commit(layout: Layout) -> None:
+def _commit(layout: Layout, dataset: str) -> None:
     """Commit the study once photos have sides, however the run ended. A clone needs the ledger."""
-    has_sides = any(layout.root.glob("data/splits/*.csv"))
-    if has_sides and not commit_study(layout.root, "Run featherbench auto"):
+    if layout.split(dataset).exists() and not commit_study(layout.root, "Run featherbench auto"):
         note("git could not commit the study. Commit it, to keep its results and its test set.")
 
 

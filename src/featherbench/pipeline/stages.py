@@ -1,6 +1,5 @@
 """Running the stages of ``dvc.yaml``, and asking DVC which of them are due."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -90,7 +89,7 @@ def run_stage(layout: Layout, words: list[str], folder: Path) -> None:
 
 def _explain_new_stages(layout: Layout) -> None:
     """Follow up the warnings that open an experiment, which DVC has no setting to turn off."""
-    if "DVC_EXP_NAME" not in os.environ:
+    if not layout.is_experiment:
         return
     from featherbench.core.dvc_adapter import open_project
 

@@ -13,8 +13,8 @@ Step = Literal["catalogue", "timing", "probe", "race"]
 _STEPS: dict[Step, str] = {
     "catalogue": "Catalogue: {kept:,} of {tried:,} pairs of model and size could fit.",
     "timing": "Timing: {kept:,} of the {tried:,} that were measured fit.",
-    "probe": "Probe: {kept:,} of {tried:,} went on.",
-    "race": "Race: {kept:,} of the {tried:,} that trained are finalists.",
+    "probe": "Linear probe: {kept:,} of {tried:,} went on to short trainings.",
+    "race": "Race: of the {tried:,} that trained, {kept:,} reached the final.",
 }
 
 

@@ -91,7 +91,7 @@ class Scheduler:
         curves = [TrialCurve(epochs) for _ in runners]
         known: set[str] = set()
         held: dict[Trial, float] = {}
-        self.clock.say(f"{len(runners)} enter the race.")
+        self.clock.say(f"{len(runners)} enter the race: short trainings, an epoch at a time.")
         with suppress(OutOfTime):
             while True:
                 resumed = (at for at, each in enumerate(runners) if each.scores)

@@ -208,3 +208,25 @@ def test_int8_is_warned_of_only_when_worse_or_no_faster(
     check = bundle.check.model_copy(update={"agreement": agreement})
     found = [expected in text for text in int8_warnings(effect, check, costs(int8_ms))]
     assert found == ([True] if expected else [])
+
+
+class WithFeatures(torch.nn.Module):
+    """Its features are an output, and also feed the last layer, which stays in float."""
+
+    def __init__(self):
+        super().__init__()
+        self.body, self.head = torch.nn.Conv2d(3, 64, 3), torch.nn.Linear(64, 32)
+
+    def forward(self, images):
+        features = self.body(images).relu().mean((2, 3))
+        return self.head(features), features
+
+
+@pytest.mark.slow
+def test_a_litert_signature_gives_the_same_float_outputs_as_the_graph(tmp_path, out):
+    torch.manual_seed(0)
+    write_fp32("litert", model := WithFeatures().eval(), IMAGES[:2], tmp_path / "fp32")
+    tools_for("litert").calibrate(tmp_path / "fp32", [IMAGES]).write((), out)
+    named = session_of("litert")(out)._new_interpreter().get_signature_runner()(args_0=IMAGES[:1])
+    for index, wanted in enumerate(model(torch.from_numpy(IMAGES[:1]))):
+        np.testing.assert_allclose(named[f"output_{index}"], wanted.detach(), atol=0.02)

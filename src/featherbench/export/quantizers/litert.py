@@ -70,6 +70,22 @@ def _quantizer(content: bytes, recipe: Any, network: Network, in_float: Collecti
 def _save(quantizer: Any, ranges: Any, folder: Path) -> None:
     quantized = quantizer.quantize(deepcopy(ranges), enable_progress_report=False)
     quantized.export_model(folder / TFLITE_FILE)
+    _mend_signature(folder / TFLITE_FILE)
+
+
+def _mend_signature(file: Path) -> None:
+    """Point the signature, by which Android's APIs read a model, at the graph's float outputs.
+
+    The quantizer leaves it at the int8 tensor of an output that also feeds a layer in float.
+    """
+    from ai_edge_quantizer.utils import tfl_flatbuffer_utils as flatbuffer
+
+    model = flatbuffer.read_model(file.read_bytes())
+    outputs, (signature,) = model.subgraphs[0].outputs, model.signatureDefs
+    if stale := [each for each in signature.outputs if each.tensorIndex not in outputs]:
+        for each in stale:
+            each.tensorIndex = outputs[int(each.name.removeprefix(b"output_"))]
+        flatbuffer.write_model(model, file)
 
 
 def _network(content: bytes) -> Network:

@@ -73,7 +73,8 @@ def openvino_ms(folder: Path) -> float:
     )
     command = [sys.executable, "-c", tool, "-m", folder / "model.xml", *flags.split()]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    return float(re.search(r"Median: +([\d.]+) ms", printed)[1])
+    value, unit = re.search(r"Median: +([\d.]+) (ms|us)", printed).groups()
+    return float(value) / (1000 if unit == "us" else 1)
 
 
 def litert_ms(folder: Path) -> float:

@@ -58,8 +58,7 @@ test-gpu: install ## On a CUDA machine: its tests, costs and training speed (DAT
 	$(BIN)/pytest -m cuda
 	$(BIN)/featherbench profile squeezenet resnet18 mobilenetv2 shufflenetv2 mobilenetv3_small \
 		efficientnet_b0 efficientnetv2_s repvit_m1 mobilenetv4 --threads 4
-	$(BIN)/python benchmarks/train_speed.py "$(DATA)" --seconds 1 --rivals baseline \
-		--compute '{"cuda_graph": true, "resident_data": true}'
+	$(BIN)/python benchmarks/train_speed.py "$(DATA)" --rounds 3 --seconds 2 --rivals baseline
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)

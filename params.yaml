@@ -100,8 +100,6 @@ schedules:                 # the most epochs, and how many without a better scor
 compute:                   # how training runs
   device: auto             # cpu, cuda, mps, or auto for the best one present
   precision: auto          # fp32, fp16, bf16, or auto: mixed on CUDA and fp32 elsewhere
-  resident_data: false     # keep a dataset in GPU memory when it fits
-  cuda_graph: false        # replay each step as a CUDA graph
 
 profile:                   # how costs are measured, at batch 1
   num_classes: null        # the size of the head; null for the most classes in any dataset

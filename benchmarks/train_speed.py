@@ -122,9 +122,12 @@ def our_contender(
     ready()
     for _ in range(8):  # The heap takes some steps to reach its size.
         next(steps)
+    report = {"setting": ", ".join(trainer.fast_paths)}
+    if trainer.backend.is_cuda:  # Outside its graph, a part of a step is slower than the whole.
+        return partial(next, steps), report
 
     def bare() -> None:
-        trainer.model.zero_grad(set_to_none=not trainer.backend.cuda_graph)
+        trainer.model.zero_grad()
         with trainer.backend.autocast():
             logits = trainer.model(inputs)
         logits.float().square().mean().backward()
@@ -135,8 +138,7 @@ def our_contender(
         images, _, draws = next(batches)
         trainer.transform.train(images, draws)
 
-    return partial(next, steps), {
-        "setting": ", ".join(trainer.fast_paths),
+    return partial(next, steps), report | {
         "bare": images_per_second(bare, seconds),
         "augment": images_per_second(augment, seconds / 6),
     }
@@ -207,10 +209,10 @@ def race(
         for name in heat:
             leave(name)
     leave(OURS)
+    if "bare" in (own := reports[OURS]):
+        speeds |= {"bare": own["bare"], "augment_share": speeds[OURS] / own["augment"]}
     return speeds | {
         "speedups": speedups,
-        "bare": reports["featherbench"]["bare"],
-        "augment_share": speeds["featherbench"] / reports["featherbench"]["augment"],
         "rounds": timed,
         "startup_s": {name: report["startup_s"] for name, report in reports.items()},
         "peak_mib": peaks,
@@ -223,11 +225,12 @@ def ratios(speedups: dict[str, float]) -> str:
 
 
 def describe(model: str, row: Report) -> str:
-    lines = [
-        f"{model}: {ratios(row['speedups'])}; "
-        f"bare forward and backward {row['bare']:.1f} images/s; "
-        f"augmentation {row['augment_share']:.1%} of a step"
-    ]
+    lines = [f"{model}: {ratios(row['speedups'])}"]
+    if "bare" in row:
+        lines[0] += (
+            f"; bare forward and backward {row['bare']:.1f} images/s; "
+            f"augmentation {row['augment_share']:.1%} of a step"
+        )
     lines += [
         f"  {name:<15}{row[name]:7.1f} images/s  start-up {row['startup_s'][name]:4.0f} s  "
         f"peak {row['peak_mib'][name]:5.0f} MiB  {row['settings'][name]}"

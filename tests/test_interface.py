@@ -48,7 +48,7 @@ PARAMS = {
     "schedules.scratch": "epochs patience min_steps",
     "datasets.fashion_sample": "path labels columns skip_unreadable "
     "unlabelled black_level white_level",
-    "compute": "device precision resident_data cuda_graph",
+    "compute": "device precision",
     "profile": "num_classes threads warmup rounds passes gpu_warmup gpu_passes",
     "analysis": "pairs all_pairs replicates joint choose_on published",
     "search": "models exclude candidates sizes schedule non_commercial download_mib train_images "

@@ -120,9 +120,8 @@ def test_upgrade_gives_todays_files_keeps_earlier_experiments_and_runs_once(stor
     assert load(root / "dvc.yaml") == load(PIPELINE_FILE)
     assert list(load(root / "dvc.yaml")["stages"]) == list(load(PIPELINE_FILE)["stages"])
     assert (root / ".gitattributes").read_text() == FIXED_FILES[".gitattributes"]
-    assert {key for key, _ in comments - commented_keys(root)} == (
-        {"data_rules"} if name == TAUGHT else set()
-    )
+    retired = {"cuda_graph", "resident_data", *["data_rules"] * (name == TAUGHT)}
+    assert {key for key, _ in comments - commented_keys(root)} == retired
     before = files(root)
     assert upgrade() == "This study is already up to date.\n"
     assert files(root) == before

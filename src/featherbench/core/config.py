@@ -208,8 +208,6 @@ class Schedules(Section):
 class Compute(Section):
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
-    resident_data: bool = False
-    cuda_graph: bool = False
 
 
 class ProfileConfig(Section):

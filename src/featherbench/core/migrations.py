@@ -36,6 +36,8 @@ OLD_COMMAND = re.compile(rf"{_PYTHON} -m featherbench\.({'|'.join(map(re.escape,
 _RETIRED_KEYS = [
     ("data_rules",),
     ("recipe", "shortcuts"),
+    ("compute", "resident_data"),
+    ("compute", "cuda_graph"),
 ]
 
 

@@ -1,9 +1,5 @@
-"""A run's device and precision, how images reach the device, and CUDA graphs."""
+"""A run's device and precision, and how images reach the device."""
 
-import pickle
-import random
-import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,9 +17,11 @@ from featherbench.models.devices import choose_device
 class Backend:
     device: torch.device
     precision: str
-    resident_data: bool
-    cuda_graph: bool
     channels_last: bool
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device.type == "cuda"
 
     @property
     def is_mps(self) -> bool:
@@ -37,20 +35,15 @@ class Backend:
         dtype = torch.float16 if self.precision == "fp16" else torch.bfloat16
         mixed = self.precision != "fp32"
         # A captured graph must not keep casts of weights that each step changes.
-        return torch.autocast(self.device.type, dtype, mixed, cache_enabled=not self.cuda_graph)
+        return torch.autocast(self.device.type, dtype, mixed, cache_enabled=not self.is_cuda)
 
 
 def choose_backend(compute: Compute) -> Backend:
     device = choose_device(compute.device)
-    on_cuda = device.type == "cuda"
-    if not on_cuda and (compute.cuda_graph or compute.resident_data):
-        note(f"note: cuda_graph and resident_data need CUDA; training on {device} without them.")
     torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
     return Backend(
         device=device,
         precision=_choose_precision(compute.precision, device),
-        resident_data=on_cuda and compute.resident_data,
-        cuda_graph=on_cuda and compute.cuda_graph,
         # It has given wrong batch-norm gradients on MPS (pytorch/pytorch#175189).
         channels_last=device.type != "mps",
     )
@@ -98,7 +91,8 @@ def _cpu_has_bf16(device: torch.device) -> bool:
     )
 
 
-_MOST_OF_FREE_MEMORY = 0.4
+# Streaming is nearly as quick, so a store must never take the room that a model needs.
+_MOST_OF_FREE_MEMORY = 0.1
 _UPLOAD_BYTES = 2**26
 
 
@@ -127,7 +121,7 @@ class Feed:
     def __init__(self, images: Images, backend: Backend) -> None:
         self.images, self.device = images, backend.device
         self.resident: Tensor | None = None
-        if backend.resident_data:
+        if backend.is_cuda:
             free_bytes, _ = torch.cuda.mem_get_info()
             if images.nbytes <= _MOST_OF_FREE_MEMORY * free_bytes:
                 self.resident = upload(images, self.device)
@@ -153,69 +147,3 @@ def upload(images: Images, device: torch.device) -> Tensor:
         rows = np.arange(start, min(start + piece, len(images)))
         whole[start : start + piece] = torch.tensor(images[rows])
     return whole
-
-
-_WARMUP_STEPS = 3
-
-
-class GraphedStep:
-    """A wrapper for a step whose arguments keep their shapes. Each call is exactly one step.
-
-    A graph repeats the kernels of one step and none of its Python. So a step that reads a value
-    from the device, or draws a random number on the host, is never captured.
-    """
-
-    def __init__(self, step: Callable[..., Tensor]) -> None:
-        self.step = step
-        self.calls = 0
-        self.capturable = True
-        self.stream = torch.cuda.Stream()
-        self.graph: torch.cuda.CUDAGraph | None = None
-
-    def __call__(self, *batch: Tensor) -> Tensor:
-        if not self.capturable:
-            return self.step(*batch)
-        self.calls += 1
-        if self.calls <= _WARMUP_STEPS:
-            return self._warm_up(batch)
-        if self.graph is None:
-            self.batch, self.graph = [tensor.clone() for tensor in batch], torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self.graph, stream=self.stream):
-                self.loss = self.step(*self.batch)
-        for held, tensor in zip(self.batch, batch, strict=True):
-            held.copy_(tensor)
-        self.graph.replay()
-        return self.loss
-
-    def _warm_up(self, batch: tuple[Tensor, ...]) -> Tensor:
-        """Run eagerly on the capture's stream, where the optimizer's state must be made."""
-        self.stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self.stream):
-            # The first steps also set things up, which may wait for the device.
-            loss = self._watch(batch) if self.calls == _WARMUP_STEPS else self.step(*batch)
-        torch.cuda.synchronize()
-        return loss
-
-    def _watch(self, batch: tuple[Tensor, ...]) -> Tensor:
-        """Run a step, and find out whether the host takes part in it."""
-        before = _host_random_state()
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            torch.cuda.set_sync_debug_mode("warn")
-            caught.clear()  # Turning the mode on has a warning of its own.
-            try:
-                loss = self.step(*batch)
-            finally:
-                torch.cuda.set_sync_debug_mode("default")
-        # torch gives these warnings no class of their own.
-        waits = any("synchronizing CUDA operation" in str(each.message) for each in caught)
-        if waits or _host_random_state() != before:
-            self.capturable = False
-            cause = "waits for the GPU" if waits else "draws random numbers on the CPU"
-            note(f"note: training without a CUDA graph, which is slower, since the model {cause}.")
-        return loss
-
-
-def _host_random_state() -> bytes:
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()
-    return pickle.dumps(states)

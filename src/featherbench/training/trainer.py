@@ -26,8 +26,9 @@ from featherbench.models.linear_probe import (
     probe_sample,
 )
 from featherbench.models.threads import share_cores
-from featherbench.training.backend import Feed, GraphedStep, Images, choose_backend, place
+from featherbench.training.backend import Feed, Images, choose_backend, place
 from featherbench.training.cpu import subsample_first, tune_allocator, use_centre_taps
+from featherbench.training.cuda_graph import WARMUP_STEPS, GraphedStep
 from featherbench.training.job import Job
 from featherbench.training.optim import (
     batch_norms,
@@ -103,12 +104,12 @@ class Trainer:
             eps=recipe.eps,
             weight_decay=recipe.weight_decay,
             fused=not backend.is_mps,
-            capturable=backend.cuda_graph,
+            capturable=backend.is_cuda,
         )
         # A graph replays with the address of a rate, so there it must stay one tensor.
-        self.graphed_lr = torch.zeros(len(groups), device=device) if backend.cuda_graph else None
+        self.graphed_lr = torch.zeros(len(groups), device=device) if backend.is_cuda else None
         self.scaler = torch.amp.GradScaler("cuda", enabled=backend.precision == "fp16")
-        self.step = GraphedStep(self._step) if backend.cuda_graph else self._step
+        self.step = GraphedStep(self._step, model) if backend.is_cuda else self._step
         used = {
             "channels_last": backend.channels_last,
             "fused_adamw": not backend.is_mps,
@@ -120,7 +121,7 @@ class Trainer:
     @property
     def fast_paths(self) -> list[str]:
         """The speed-ups in use. A graph counts once it has been captured."""
-        graphed = isinstance(self.step, GraphedStep) and self.step.graph is not None
+        graphed = isinstance(self.step, GraphedStep) and self.step.was_captured
         return [*self._fast_paths, "cuda_graph"] if graphed else self._fast_paths
 
     @property
@@ -228,13 +229,14 @@ class Trainer:
     def step_seconds(self) -> float:
         """Time a few steps. They move the weights, so use a trainer that is thrown away."""
         ends: list[float] = []
+        untimed = _UNTIMED_STEPS + WARMUP_STEPS * self.backend.is_cuda
         for loss in chain.from_iterable(map(self.steps, count(1))):
             loss.item()
             ends.append(time.perf_counter())
-            timed = len(ends) - _UNTIMED_STEPS
+            timed = len(ends) - untimed
             if timed >= _MOST_TIMED_STEPS or (timed > 1 and ends[-1] > ends[0] + _TIMED_SECONDS):
                 break
-        return (ends[-1] - ends[_UNTIMED_STEPS - 1]) / timed
+        return (ends[-1] - ends[untimed - 1]) / timed
 
     def _step(self, images: Tensor, targets: Tensor, draws: Tensor) -> Tensor:
         self.optimizer.zero_grad()

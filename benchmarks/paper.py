@@ -1,9 +1,9 @@
-"""The paper's two MobileNets from scratch on CIFAR-10: keep a study's records, and draw them.
+"""The paper's three models from scratch on CIFAR-10: keep a study's records, and draw them.
 
     python benchmarks/paper.py [STUDY]
 
-docs/paper.md says how to make the study. Its two `run.json` go to benchmarks/results/paper/, with
-the paired comparison of their test predictions. With no study, only the figure is drawn again.
+docs/paper.md says how to make the study. Each `run.json` goes to benchmarks/results/paper/, with
+the paired comparison of the MobileNets. With no study, only the figure is drawn again.
 """
 
 import argparse
@@ -15,21 +15,27 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from featherbench.core.layout import Layout
+from featherbench.core.study import RunKey
 from featherbench.report.figures.style import model_colours
 from featherbench.runs.records import RUN_FILE, load_run, predictions_file
 
 RESULTS = Path(__file__).parent / "results/paper"
 COMPARISON = RESULTS / "comparison.json"
 FIGURE = Path(__file__).parents[1] / "docs/paper.png"
-TITLES = {"mobilenetv3_small": "MobileNetV3-Small", "mobilenetv4": "MobileNetV4-Conv-S"}
-KEYS = [f"{model}-cifar10-scratch-42" for model in TITLES]
+TITLES = {
+    "mobilenetv3_small": "MobileNetV3-Small",
+    "mobilenetv4": "MobileNetV4-Conv-S",
+    "efficientnet_b0": "EfficientNet-B0",
+}
+KEYS = [RunKey(model, "cifar10", "scratch", 42) for model in TITLES]
 PUBLISHED = {"diff": 2.55, "ci_low": 1.90, "ci_high": 3.21}
 
 
 def keep(study: Path) -> None:
-    runs = [study / "data/study/runs" / key for key in KEYS]
+    runs = [Layout(study).run(key) for key in KEYS]
     command = [sys.executable, "-m", "featherbench", "compare", "--json"]
-    files = [predictions_file(run, "test") for run in runs]
+    files = [predictions_file(run, "test") for run in runs[:2]]
     compared = subprocess.check_output([*command, *files])
     for run in runs:
         (RESULTS / run.name).mkdir(parents=True, exist_ok=True)
@@ -41,7 +47,7 @@ def draw() -> None:
     figure = Figure(figsize=(11, 3.4), dpi=110, layout="constrained")
     score, loss, gap = figure.subplots(1, 3)
     colours = model_colours(TITLES)
-    for run in (load_run(RESULTS / key) for key in KEYS):
+    for run in (load_run(RESULTS / str(key)) for key in KEYS):
         epochs, colour = [each.epoch for each in run.history], colours[run.model]
         top1 = [each.val.top1 for each in run.history]
         score.plot(epochs, top1, color=colour, label=TITLES[run.model])

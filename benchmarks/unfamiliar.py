@@ -56,6 +56,7 @@ def trained_study(root: Path, datasets: dict[str, str], options: argparse.Namesp
         params.update(image_size=options.size, model=models[0], reference=models[0], weights={})
         params["study"].update(datasets=list(datasets), seeds=[42], pretrained=models)
         params["datasets"] = {name: {"path": path} for name, path in datasets.items()}
+        params["recipe"].update(options.recipe)
         params["profile"].update(threads=[1], rounds=1, passes=5)
     resolve(layout)
     for name in datasets:
@@ -126,6 +127,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=64)
     parser.add_argument("--models", nargs="+", default=MODELS)
     parser.add_argument("--runtimes", nargs="+", default=["onnx", "onnx_int8"])
+    parser.add_argument("--recipe", type=json.loads, default={}, help="JSON for that section")
     parser.add_argument("--study", type=Path, help="keeps the runs, for a call with the same data")
     options = parser.parse_args()
     with exit_on_error(), TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):

@@ -339,16 +339,21 @@ def test_a_model_is_ranked_only_in_its_own_runtimes_without_a_word(tmp_path):
 
 
 def test_a_miss_names_the_runtimes_that_its_variant_leaves_out(tmp_path):
-    def notes(name, failed=(), **own):
-        params = {"variants": {"narrow": {"model": "squeezenet", **own}}}
-        layout = write_study(
-            tmp_path / name, ["narrow"], runtimes=RUNTIMES, unexportable=failed, params=params
-        )
+    def notes(name, **own):
+        variants = {"narrow": {"model": "squeezenet", **own}}
+        params = {"variants": variants}
+        layout = write_study(tmp_path / name, ["narrow"], runtimes=RUNTIMES, params=params)
         return " ".join(select(layout, {"file_mib": 1e-9}).notes)
 
     assert "narrow is not ranked in onnx_int8" in notes("some", runtimes=["onnx"])
     assert "not ranked" not in notes("all")
-    assert "Delete `runtimes`" not in notes("failed", ["narrow"])
+
+
+def test_a_miss_does_not_blame_a_variant_for_a_failed_export(tmp_path):
+    layout = write_study(tmp_path, ["squeezenet"], runtimes=RUNTIMES, unexportable=["squeezenet"])
+    found = select(layout, {"params": 1})
+    assert (found.choice, found.pick.model) == (None, "squeezenet")
+    assert "Delete `runtimes`" not in " ".join(found.notes)
 
 
 def test_a_limit_that_only_eager_pytorch_has_says_to_list_it(tmp_path):

@@ -209,8 +209,8 @@ def test_photos_with_no_labels_are_not_just_sent_to_active_learning(cli, small_b
 
 
 def test_a_table_that_names_no_image_gets_no_advice_on_labelling(cli, small_bundle, photos):
-    (photos / "list.csv").write_text("path,label\nnone.png,class_0\nnor.png,class_1\n")
+    (photos / "list.csv").write_text("picture,label\nnone.png,class_0\nnor.png,class_1\n")
     done = cli("evaluate", small_bundle, photos / "list.csv")
     assert done.returncode == 2
-    assert "list.csv" in done.stderr
+    assert "No column of list.csv names images" in done.stderr
     assert "fair score" not in done.stderr

@@ -91,7 +91,7 @@ def _cpu_has_bf16(device: torch.device) -> bool:
     )
 
 
-# Streaming is nearly as quick, so a store must never take the room that a model needs.
+# A store can stream and a model cannot, so the model gets the room.
 _MOST_OF_FREE_MEMORY = 0.1
 _UPLOAD_BYTES = 2**26
 
